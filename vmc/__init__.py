@@ -1,0 +1,38 @@
+"""Variational Monte Carlo for quantum many-body problems, on JAX and MPI.
+
+Importing it starts neither: a rank must first pick its threads and its GPU.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "DivergedError": "errors",
+    "ExactSum": "samplers.exact",
+    "ExchangeRule": "samplers.rules",
+    "FlipRule": "samplers.rules",
+    "InputError": "errors",
+    "Jastrow": "models.jastrow",
+    "Metropolis": "samplers.metropolis",
+    "PauliSum": "operators.pauli",
+    "RBM": "models.rbm",
+    "Result": "io.result",
+    "SpinSpace": "spaces",
+    "Stats": "stats",
+    "VariationalState": "state",
+    "solve": "job",
+    "start": "job",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vmc' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"vmc.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

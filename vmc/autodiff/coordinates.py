@@ -1,0 +1,54 @@
+"""Parameters as one vector."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.wavefunction import Mode, Params
+
+
+class Coordinates:
+    """Flattens parameters. Outside holomorphic mode, a complex number becomes two real ones."""
+
+    def __init__(self, params: Params, mode: Mode) -> None:
+        leaves, self._structure = jax.tree.flatten(params)
+        self._shapes = [leaf.shape for leaf in leaves]
+        self._is_split = [mode != "holomorphic" and jnp.iscomplexobj(leaf) for leaf in leaves]
+        self.dtype = np.dtype(complex if mode == "holomorphic" else float)
+        sizes = [
+            leaf.size * (1 + split) for leaf, split in zip(leaves, self._is_split, strict=True)
+        ]
+        self.offsets = np.cumsum([0, *sizes])
+        """Leaf i takes the coordinates from offsets[i] up to offsets[i + 1]."""
+        self.size = int(self.offsets[-1])
+
+    def pieces(self, tree: Params) -> list[Array]:
+        """Return the coordinates of each leaf."""
+        flat = [jnp.ravel(leaf) for leaf in self._structure.flatten_up_to(tree)]
+        return [
+            (jnp.concatenate([leaf.real, leaf.imag]) if split else leaf).astype(self.dtype)
+            for leaf, split in zip(flat, self._is_split, strict=True)
+        ]
+
+    def assemble(self, pieces: Sequence[Array]) -> Params:
+        """Invert `pieces`."""
+        leaves = [
+            (jax.lax.complex(*jnp.split(piece, 2)) if split else piece).reshape(shape)
+            for piece, split, shape in zip(pieces, self._is_split, self._shapes, strict=True)
+        ]
+        return jax.tree.unflatten(self._structure, leaves)
+
+    def split(self, vector: Array) -> list[Array]:
+        """Cut the last axis into the leaves' pieces."""
+        return jnp.split(vector, self.offsets[1:-1], axis=-1)
+
+    def ravel(self, tree: Params) -> Array:
+        """Return the vector of a pytree that is shaped like the parameters."""
+        return jnp.concatenate(self.pieces(tree))
+
+    def unravel(self, vector: Array) -> Params:
+        """Invert `ravel`."""
+        return self.assemble(self.split(vector))

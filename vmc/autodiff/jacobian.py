@@ -1,0 +1,129 @@
+"""The centred, weighted log-derivatives X = sqrt(w) (O - <O>), as a linear map.
+
+| Mode        | log psi                            | Rows of X          |
+|-------------|------------------------------------|--------------------|
+| real        | real                               | O                  |
+| complex     | complex                            | Re O, then Im O    |
+| holomorphic | holomorphic in complex parameters  | the complex O      |
+
+Rows are held as [groups, samples of this rank]. A group is one member's real or imaginary
+part, and each is centred on its own mean over all ranks.
+"""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.autodiff.coordinates import Coordinates
+from vmc.batch import Batch
+from vmc.chunks import map_chunks, sum_chunks
+from vmc.parallel.communicator import Communicator
+from vmc.wavefunction import Wavefunction
+
+_GRADIENT_CHUNK_BYTES = 2**25
+
+
+class Jacobian:
+    """Applies X by differentiating the model each time, so it stores nothing."""
+
+    def __init__(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> None:
+        self.psi, self.batch, self.comm = psi, batch, comm
+        self.coordinates = Coordinates(psi.params, psi.ansatz.mode)
+        self.n_parts = 2 if psi.ansatz.mode == "complex" else 1
+        self.weights = jnp.tile(batch.weights.reshape(len(batch.weights), -1), (self.n_parts, 1))
+        self._point = self.coordinates.pieces(psi.params)
+
+    def rows(self, values: Array) -> Array:
+        """Turn one number for each sample of the batch into rows, scaled by sqrt(w)."""
+        return jnp.sqrt(self.weights) * self._grouped(self._parts(values.ravel()))
+
+    def times(self, vector: Array) -> Array:
+        """Return this rank's rows of X v."""
+        tangents = self.coordinates.split(vector)
+
+        def push(x: Array) -> Array:
+            return jax.jvp(lambda point: self._model(point, x), [self._point], [tangents])[1]
+
+        return self.centred(self._grouped(map_chunks(push, self.batch.rows, self._chunk_size)))
+
+    def adjoint(self, rows: Array) -> Array:
+        """Return X^H y, summed over the ranks, for rows y that X or `rows` of centred values gave.
+
+        Such rows are orthogonal to sqrt(w), so O needs no centring here.
+        """
+
+        def pull(x: Array, cotangents: Array) -> Array:
+            _, transpose = jax.vjp(lambda point: self._model(point, x), self._point)
+            return jnp.concatenate(transpose(cotangents.conj())[0]).conj()
+
+        cotangents = (jnp.sqrt(self.weights) * rows).reshape(self.n_parts, -1).T
+        return self.comm.sum(sum_chunks(pull, self.batch.rows, cotangents, self._chunk_size))
+
+    def raw_columns(self, columns: np.ndarray) -> Array:
+        """Return O, neither centred nor weighted, for some coordinates: [groups, samples, k]."""
+        offsets = self.coordinates.offsets
+        leaves = np.unique(np.searchsorted(offsets, columns, side="right") - 1)
+        covered = np.concatenate([np.arange(offsets[i], offsets[i + 1]) for i in leaves])
+        picked = np.searchsorted(covered, columns)
+        is_run = np.array_equal(picked, picked[0] + np.arange(len(picked)))
+
+        def gradient(x: Array) -> Array:
+            def model(varied: Sequence[Array]) -> Array:
+                point = dict(enumerate(self._point)) | dict(zip(leaves, varied, strict=True))
+                return self._model(list(point.values()), x[None])[0]
+
+            value, transpose = jax.vjp(model, [self._point[i] for i in leaves])
+            pieces = jax.vmap(transpose)(jnp.eye(self.n_parts, dtype=value.dtype))[0]
+            joined = jnp.concatenate(pieces, axis=1)
+            return joined[:, picked[0] : picked[-1] + 1] if is_run else joined[:, picked]
+
+        fitting = _GRADIENT_CHUNK_BYTES // (16 * len(covered))
+        chunk_size = min(self._chunk_size, max(fitting, 8))
+        return self._grouped(map_chunks(jax.vmap(gradient), self.batch.rows, chunk_size))
+
+    def centred(self, raw: Array) -> Array:
+        """Centre and weight [groups, samples, ...]."""
+        mean = self.comm.sum(jnp.einsum("gn,gn...->g...", self.weights, raw))
+        root_weights = jnp.sqrt(self.weights).reshape(raw.shape[:2] + (1,) * (raw.ndim - 2))
+        return root_weights * (raw - mean[:, None])
+
+    @property
+    def _chunk_size(self) -> int:
+        return self.psi.ansatz.chunk_size
+
+    def _model(self, point: Sequence[Array], x: Array) -> Array:
+        return self._parts(self.psi.replace(params=self.coordinates.assemble(point)).log_model(x))
+
+    def _parts(self, values: Array) -> Array:
+        """[n] -> [n, parts]"""
+        if self.psi.ansatz.mode == "holomorphic":
+            return values.astype(complex)[:, None]
+        return jnp.stack([values.real, values.imag][: self.n_parts], axis=1)
+
+    def _grouped(self, by_sample: Array) -> Array:
+        """[members * samples, parts, ...] -> [groups, samples, ...]"""
+        return by_sample.swapaxes(0, 1).reshape(self.weights.shape + by_sample.shape[2:])
+
+
+class StoredJacobian:
+    """Holds this rank's rows of X, as one matrix or as one for each leaf of the parameters."""
+
+    def __init__(self, jacobian: Jacobian, by_leaf: bool) -> None:
+        coordinates = jacobian.coordinates
+        matrix = jacobian.centred(jacobian.raw_columns(np.arange(coordinates.size)))
+        self.blocks = coordinates.split(matrix) if by_leaf else [matrix]
+        self._split = coordinates.split if by_leaf else lambda vector: [vector]
+        self._comm = jacobian.comm
+
+    def times(self, vector: Array) -> Array:
+        """Return this rank's rows of X v."""
+        products = [b @ piece for b, piece in zip(self.blocks, self._split(vector), strict=True)]
+        return sum(products[1:], start=products[0])
+
+    def adjoint(self, rows: Array) -> Array:
+        """Return X^H y, summed over the ranks."""
+        pieces = [jnp.einsum("gn,gnp->p", rows.conj(), block) for block in self.blocks]
+        return self._comm.sum(jnp.concatenate(pieces).conj())

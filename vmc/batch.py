@@ -1,0 +1,35 @@
+"""One rank's samples, with their weights."""
+
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+
+from vmc.parallel.communicator import Communicator
+
+
+@struct.dataclass
+class Batch:
+    """Samples by member, chain and position in the chain.
+
+    A member is one (system, state) pair. Its weights sum to 1 over all ranks, and padding
+    has weight 0. An exact sum has each basis state as a chain of length 1.
+    """
+
+    walkers: Array
+    """[members, chains, length, sites]"""
+    weights: Array
+    """[members, chains, length]"""
+
+    @property
+    def rows(self) -> Array:
+        """The walkers as one list, [members * chains * length, sites]."""
+        return self.walkers.reshape(-1, *self.walkers.shape[3:])
+
+    def mean(self, values: Array, comm: Communicator) -> Array:
+        """Return each member's mean over all ranks, [members, 1, 1]."""
+        terms = jnp.where(self.weights > 0, self.weights * values, 0)
+        return comm.sum(terms.sum(axis=(1, 2), keepdims=True))
+
+    def centre(self, values: Array, comm: Communicator) -> Array:
+        """Subtract each member's mean over all ranks. Samples without weight get 0."""
+        return jnp.where(self.weights > 0, values - self.mean(values, comm), 0)

@@ -1,0 +1,61 @@
+"""Parses a command line, and turns errors into one message and an exit code."""
+
+import argparse
+import contextlib
+import io
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from vmc import __version__
+from vmc.cli import run
+from vmc.errors import InputError, VmcError
+from vmc.parallel.launcher import detect_launch
+from vmc.parallel.world import world
+
+_COMMANDS = {"run": run}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="vmc", description="Variational Monte Carlo on JAX and MPI.")
+    parser.add_argument("--version", action="version", version=f"vmc {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        # An abbreviation would stop working as soon as a later flag shares it.
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code."""
+    try:
+        ranks = world()
+    except InputError as error:
+        launch = detect_launch()
+        if launch is None or launch.rank == 0:
+            _complain(error)
+        else:
+            time.sleep(3)  # With no MPI to wait on: an early exit would get rank 0 killed unheard.
+        return error.exit_code
+    try:
+        with contextlib.redirect_stdout(sys.stdout if ranks.is_root else io.StringIO()):
+            options = _parser().parse_args(arguments)
+        return _COMMANDS[options.command].execute(options)
+    except VmcError as error:
+        if ranks.is_root:
+            _complain(error)
+        ranks.gather(None)
+        return error.exit_code
+
+
+def _complain(error: VmcError) -> None:
+    print(f"vmc: error: {error}", file=sys.stderr, flush=True)

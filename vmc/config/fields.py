@@ -1,0 +1,83 @@
+"""The types of config values, as forgiving as they can be without guessing."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+from vmc.errors import suggest
+
+
+def _whole(value: Any) -> Any:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _absolute(value: str, info: ValidationInfo) -> str:
+    if not value.strip() or "\0" in value:
+        raise ValueError("must be a path")
+    return str((info.context or {}).get("folder", Path.cwd()) / Path(value).expanduser())
+
+
+def _absolute_factory(value: str, info: ValidationInfo) -> str:
+    file, _, function = value.rpartition(":")
+    if not (file and function.strip().isidentifier()):
+        raise ValueError('must have the form "file.py:function"')
+    return f"{_absolute(file, info)}:{function.strip()}"
+
+
+AnyCase = BeforeValidator(_lower)
+OneOrMany = BeforeValidator(_listed)
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_whole)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+FilePath = Annotated[str, AfterValidator(_absolute)]
+Factory = Annotated[str, AfterValidator(_absolute_factory)]
+
+
+class Table(BaseModel):
+    """A table of the config. A value of None is one that the user left out."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True)
+
+    keys_by_kind: ClassVar[dict[str, set[str]]] = {}
+    """For tables with a `kind`: the keys that only some kinds use."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _prepare(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        for key in data:
+            if key not in cls.model_fields:
+                context = {"key": key, "cure": suggest(str(key), cls.model_fields)}
+                raise PydanticCustomError("unknown_key", "is not a known key. {cure}", context)
+        return data
+
+    def filled(self, **defaults: Any) -> Any:
+        """Return a copy with these values wherever the user gave none."""
+        missing = {key: value for key, value in defaults.items() if getattr(self, key) is None}
+        return self.model_copy(update=missing)
+
+    def idle_keys(self) -> list[str]:
+        """Return the keys that are set, but that this table's kind does not use."""
+        special: set[str] = set().union(*self.keys_by_kind.values())
+        idle = special - self.keys_by_kind.get(getattr(self, "kind", ""), set())
+        return sorted(key for key in idle if getattr(self, key) is not None)

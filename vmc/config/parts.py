@@ -1,0 +1,120 @@
+"""Builds each part of a run from its complete table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import linen as nn
+
+from vmc import schedules
+from vmc.config import schema
+from vmc.config.inputs import Inputs
+from vmc.errors import InputError
+from vmc.io.factories import call_factory
+from vmc.models.jastrow import Jastrow
+from vmc.models.rbm import RBM
+from vmc.preconditioners.base import Identity, Preconditioner
+from vmc.preconditioners.qgt import Method
+from vmc.preconditioners.sr import SR
+from vmc.samplers.base import Sampler
+from vmc.samplers.exact import ExactSum
+from vmc.samplers.metropolis import Metropolis
+from vmc.samplers.rules import ExchangeRule, FlipRule, Rule, SiteRule
+from vmc.spaces import NetKetSpace, Space, SpinSpace
+from vmc.systems import spins
+from vmc.systems.base import System
+from vmc.systems.custom import from_netket
+from vmc.systems.lattices import Bonds, EdgeGraph, Graph, Lattice
+
+
+def build_system(table: Any, inputs: Inputs) -> System:
+    """Return the system of a `[system]` table."""
+    if isinstance(table, schema.PythonSystem):
+        source = inputs.sources[table.factory]
+        return from_netket(call_factory(table.factory, source, table.args or {}, {}))
+    graph: Graph
+    if inputs.edges is None:
+        graph = Lattice(table.lattice.kind, table.lattice.size, table.lattice.periodic)
+    else:
+        bonds = Bonds(np.array(inputs.edges.pairs), np.array(inputs.edges.weights))
+        graph = EdgeGraph(inputs.edges.n_sites, bonds)
+    if isinstance(table, schema.Ising):
+        return spins.ising(graph, table.j, table.h)
+    return spins.heisenberg(graph, table.j, table.total_sz, table.sign_rule)
+
+
+def build_model(table: Any, system: System, inputs: Inputs) -> nn.Module:
+    """Return the model of a `[model]` table."""
+    if table.kind == "python":
+        on_request = {
+            "n_sites": lambda: system.space.size,
+            "hilbert": lambda: _hilbert(system.space),
+        }
+        return call_factory(
+            table.factory, inputs.sources[table.factory], table.args or {}, on_request
+        )
+    dtype = jnp.float64 if table.dtype == "real" else jnp.complex128
+    if table.kind == "jastrow":
+        return Jastrow(dtype, table.init_scale)
+    return RBM(table.alpha, dtype, table.bias, table.init_scale)
+
+
+def _hilbert(space: Space) -> Any:
+    if isinstance(space, NetKetSpace):
+        return space.hilbert
+    assert isinstance(space, SpinSpace)
+    from netket.hilbert import Spin
+
+    return Spin(0.5, space.size, total_sz=space.total_sz)
+
+
+def build_sampler(table: Any, system: System) -> Sampler:
+    """Return the sampler of a `[sampler]` table."""
+    try:
+        if table.kind == "exact":
+            return ExactSum(system.space)
+        counts = ("n_samples", "n_chains", "sweep_size", "n_discard", "n_burn_in")
+        return Metropolis(_rule(table.rule, system), **table.model_dump(include=set(counts)))
+    except InputError as error:
+        raise InputError(
+            f"sampler.{'kind' if table.kind == 'exact' else 'rule'}: {error}"
+        ) from None
+
+
+def _rule(name: str, system: System) -> Rule:
+    if name == "site":
+        return SiteRule(NetKetSpace(_hilbert(system.space)))
+    return (FlipRule if name == "flip" else ExchangeRule)(system.space, system.exchange_bonds)
+
+
+def build_preconditioner(table: Any) -> Preconditioner:
+    """Return the preconditioner of an `[optimizer]` table."""
+    if table.kind != "sr":
+        return Identity()
+    limits = table.model_dump(include={"tolerance", "max_iterations"}, exclude_none=True)
+    return SR(Method(table.qgt, table.solver, **limits), table.momentum, table.max_step or None)
+
+
+def build_optimizer(table: Any) -> optax.GradientTransformation:
+    """Return what optax does to a direction, before the learning rate."""
+    if table.kind == "adam":
+        return optax.scale_by_adam()
+    return (
+        optax.trace(table.momentum) if table.kind == "sgd" and table.momentum else optax.identity()
+    )
+
+
+def build_schedules(table: schema.Optimizer) -> Mapping[str, schedules.Schedule]:
+    """Return the schedules of an `[optimizer]` table, by key."""
+
+    def schedule(value: Any) -> schedules.Schedule:
+        if isinstance(value, schema.Ramp):
+            return schedules.ramp(value.kind, value.start, value.end, value.steps)
+        if isinstance(value, schema.InverseTime):
+            return schedules.inverse_time(value.start, value.delay)
+        return schedules.constant(value)
+
+    values = {key: getattr(table, key) for key in ("learning_rate", "diag_shift", "diag_scale")}
+    return {key: schedule(value) for key, value in values.items() if value is not None}

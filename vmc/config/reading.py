@@ -1,0 +1,143 @@
+"""From a file or a dict, and `--set`, to a checked config. It needs no JAX, so errors come fast."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from vmc.config.schema import Config
+from vmc.errors import InputError, suggest
+from vmc.io.text import read_text
+
+Source = str | os.PathLike[str] | Mapping[str, Any]
+
+_PATH_KEYS = ("output", "file", "factory", "init_from")
+_EXPECTED = {
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "finite_number": "a finite number",
+    "bool_type": "true or false",
+    "string_type": "text in quotes",
+    "dict_type": "a table",
+    "model_type": "a table",
+}
+
+
+def name_of(source: Source) -> str:
+    """Return how messages call a config."""
+    return "config" if isinstance(source, Mapping) else os.fspath(source)
+
+
+def read_config(source: Source, overrides: Sequence[str] = ()) -> Config:
+    """Return the config, with all paths absolute and `output` filled in."""
+    if isinstance(source, Mapping):
+        data, folder, stem = _plain(source), Path.cwd(), "solve"
+    else:
+        path = Path(source)
+        data, folder, stem = _parse(path), path.absolute().parent, path.stem
+    for override in overrides:
+        _apply(data, override)
+    try:
+        config = Config.model_validate(data, context={"folder": folder})
+    except ValidationError as error:
+        raise InputError(f"{name_of(source)}: {_explain(error.errors()[0])}") from None
+    return config.filled(output=str(Path.cwd() / "runs" / stem))
+
+
+def to_toml(config: Config) -> str:
+    """Return the text of a config file."""
+    return tomli_w.dumps(config.model_dump(exclude_none=True))
+
+
+def from_toml(text: str) -> Config:
+    """Invert `to_toml`."""
+    return Config.model_validate(tomllib.loads(text))
+
+
+def _plain(value: Any) -> Any:
+    """Copy a Python config into the types that TOML has."""
+    if isinstance(value, Mapping):
+        return {key: _plain(entry) for key, entry in value.items() if entry is not None}
+    if isinstance(value, list | tuple):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _parse(path: Path) -> dict[str, Any]:
+    # Text that is copied from a web page brings no-break spaces with it.
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        quoted = text.split("\n")[int(line[1]) - 1].strip()[:80] if line else ""
+        raise InputError(
+            f"{path}: not valid TOML: {error}{quoted and f': `{quoted}`'}. Write each setting once, "
+            'as key = value, with text in plain "quotes" and brackets closed.'
+        ) from None
+
+
+def _apply(data: dict[str, Any], override: str) -> None:
+    dotted, equals, text = override.partition("=")
+    *tables, key = (part.strip() for part in dotted.split("."))
+    if not (equals and key and all(tables)):
+        raise InputError(f"--set {override}: write it as section.key=value.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = _bare_value(text.strip())
+    if key in _PATH_KEYS and text.strip():
+        # On the command line, paths start from the working directory.
+        value = os.path.join(
+            Path.cwd(), os.path.expanduser(value if isinstance(value, str) else text)
+        )
+    for name in tables:
+        data = data.setdefault(name, {})
+        if not isinstance(data, dict):
+            raise InputError(f"--set {override}: '{name}' is not a table. Set it as a whole.")
+    data[key] = value
+
+
+def _bare_value(text: str) -> Any:
+    """Read what TOML does not: text whose quotes the shell removed, `.5`, `True`."""
+    try:
+        return float(text)
+    except ValueError:
+        return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _explain(error: ErrorDetails) -> str:
+    parts = [part for part in error["loc"] if isinstance(part, str) and not part.startswith("<")]
+    kind, value, context = error["type"], error["input"], error.get("ctx", {})
+    key = ".".join(parts)
+    if kind == "unknown_key":
+        return f"{'.'.join([*parts, str(context['key'])])} {error['msg']}"
+    if kind == "missing":
+        return (
+            f"{key} is missing. Add it." if parts[1:] else f"the table [{key}] is missing. Add it."
+        )
+    if kind == "union_tag_not_found":
+        if isinstance(value, dict):
+            found = [name for name in value if suggest(str(name), ["kind"]).startswith("Did")]
+            return f"{key}.kind is missing. " + (
+                f"Did you mean it by '{found[0]}'?" if found else "Add it."
+            )
+        return f"{key} must be a table with a 'kind', but it is {value!r}."
+    if kind == "union_tag_invalid":
+        kinds = set(re.findall(r"<(\w+)>", context["expected_tags"])) - {"plain"}
+        return f"{key}.kind cannot be {value['kind']!r}. {suggest(str(value['kind']), kinds)}"
+    if kind == "literal_error":
+        choices = re.findall(r"'(\w+)'|(\d+)", context["expected"])
+        return f"{key} cannot be {value!r}. {suggest(str(value), map(''.join, choices))}"
+    if kind == "value_error":
+        return f"{key} {context['error']}."
+    wanted = _EXPECTED.get(kind) or re.sub(r"^\w+ should (be )?", "", error["msg"])
+    return f"{key} must {'' if wanted.startswith('have') else 'be '}{wanted}, but it is {value!r}."

@@ -1,0 +1,106 @@
+"""Sampling and local values as compiled phases, for training and measuring alike."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from vmc.batch import Batch
+from vmc.parallel.communicator import Communicator
+from vmc.samplers.base import Sampler, SamplerState
+from vmc.stats import Stats
+from vmc.wavefunction import Wavefunction
+
+LocalValues = Callable[[Wavefunction, Batch], Array]
+
+
+class Stream(enum.IntEnum):
+    """The independent uses of a seed. Renumbering them would change every stored run."""
+
+    PARAMETERS = 0
+    WALKERS = 1
+    BURN_IN = 2
+    TRAINING = 3
+    MEASUREMENT = 4
+
+
+def random_key(seed: Array | int, stream: Stream | Array, index: Array | int = 0) -> Array:
+    """Return the key for one use of a seed. No rank's number enters it."""
+    key = jax.random.key(seed, impl="threefry2x32")
+    return jax.random.fold_in(jax.random.fold_in(key, stream), index)
+
+
+class Measurement(NamedTuple):
+    """The mean of a Hermitian operator for each member, with the parameters frozen."""
+
+    members: list[Stats]
+    acceptance: float
+
+
+class Chains:
+    """A sampler on the ranks of a communicator, compiled once for all its uses."""
+
+    def __init__(self, sampler: Sampler, seed: int, comm: Communicator) -> None:
+        self.sampler, self.seed, self.comm = sampler, seed, comm
+        self._sample = jax.jit(
+            lambda psi, state, *where: sampler.sample(psi, state, random_key(*where), comm)
+        )
+        self._gather = jax.jit(functools.partial(comm.concatenate, axis=1))
+
+    def scatter(self) -> SamplerState:
+        """Return chains at their random starting points."""
+        start = jax.jit(lambda seed: self.sampler.init(random_key(seed, Stream.WALKERS), self.comm))
+        return start(self.seed)
+
+    def sample(
+        self, psi: Wavefunction, state: SamplerState, stream: Stream, index: Array | int
+    ) -> tuple[SamplerState, Batch]:
+        """Draw the batch with this index in a stream."""
+        return self._sample(psi, state, self.seed, int(stream), index)
+
+    def burn_in(self, psi: Wavefunction, state: SamplerState, index: int = 0) -> SamplerState:
+        """Let the chains forget where they were. `index` counts the burn-ins before this one."""
+        n_batches = self.sampler.burn_in_batches
+        for batch in range(index * n_batches, (index + 1) * n_batches):
+            state = jax.block_until_ready(self.sample(psi, state, Stream.BURN_IN, batch)[0])
+        return state
+
+    def measure(
+        self, psi: Wavefunction, state: SamplerState, local_values: LocalValues, n_samples: int
+    ) -> Measurement:
+        """Measure on fresh samples, from chains that are close to equilibrium already."""
+        # The chains lag behind the last changes of the parameters.
+        n_settling = -(-self.sampler.burn_in_batches // 5)
+        gathered = []
+        for index in range(n_settling + self.sampler.batches_for(n_samples)):
+            state, batch = self.sample(psi, state, Stream.MEASUREMENT, index)
+            if index >= n_settling:
+                gathered.append(self.gather(local_values(psi, batch), batch))
+        values, weights = (np.concatenate(parts, axis=2) for parts in zip(*gathered, strict=True))
+        return Measurement(self.real_statistics(values, weights), self.acceptance(state))
+
+    def acceptance(self, state: SamplerState) -> float:
+        """Return the share of proposals that all chains accepted in their last batch."""
+        rates = np.asarray(self._gather(state.acceptance[None]))
+        return float(rates[0, : self.sampler.n_chains].mean())
+
+    def gather(self, values: Array, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values and weights of all ranks, [members, chains, length]."""
+        return jax.device_get(self._gather((values, batch.weights)))
+
+    def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+        """Summarise gathered values, member by member."""
+        return [self.sampler.statistics(v, w) for v, w in zip(values, weights, strict=True)]
+
+    def real_statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+        """Summarise a Hermitian operator. Imaginary parts add to its variance, not to its error."""
+        real = self.statistics(values.real, weights)
+        if not np.iscomplexobj(values):
+            return real
+        pairs = zip(real, self.statistics(values, weights), strict=True)
+        return [dataclasses.replace(part, variance=whole.variance) for part, whole in pairs]

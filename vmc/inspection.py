@@ -1,0 +1,203 @@
+"""Checks on a model before it is used, and the settings that follow from what they find."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+from jax.extend.core import Jaxpr
+
+from vmc.errors import InputError
+from vmc.spaces import Space, SpinSpace, probe_states
+from vmc.wavefunction import Ansatz, Kernels, Mode, Params, Wavefunction
+
+# An odd count that is unlikely to equal a width in the model.
+_N_PROBES = 7
+_CHUNK_BYTES = {"cpu": 2**24, "accelerator": 2**30}
+
+
+class Footprint(NamedTuple):
+    """What the model needs for one configuration."""
+
+    flops: float
+    activation_bytes: float
+
+
+class Outline(NamedTuple):
+    """What tracing tells about a model, before any parameter exists."""
+
+    variables: Any
+    """Shapes and dtypes."""
+    has_complex_output: bool
+    footprint: Footprint
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of parameters, counting a complex one once."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
+
+
+def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, Any]:
+    """Return a model's variables, with the parameters in double precision."""
+    variables = dict(nn.meta.unbox(model.init(key, x)))
+    widened = jax.tree.map(lambda p: p.astype(jnp.result_type(p, float)), variables.get("params"))
+    return variables | {"params": widened}
+
+
+def outline(model: nn.Module, space: Space) -> Outline:
+    """Trace a model, and refuse it if it does not map [n, sites] to [n]."""
+    name = type(model).__name__
+    if not isinstance(model, nn.Module):
+        raise InputError(f"The model is a {name}, but it must be a flax module.")
+    one = jax.eval_shape(space.random_state, jax.random.key(0))
+
+    def traced(n: int) -> tuple[Any, Any]:
+        x = jax.ShapeDtypeStruct((n, *one.shape), one.dtype)
+        variables = jax.eval_shape(lambda x: initial_variables(model, jax.random.key(0), x), x)
+        if "batch_stats" in variables:
+            raise _coupling_error(name)
+        program, output = jax.make_jaxpr(model.apply, return_shape=True)(variables, x)
+        if getattr(output, "shape", None) != (n,):
+            found = f"shape {output.shape}" if hasattr(output, "shape") else type(output).__name__
+            raise InputError(
+                f"The model {name} returned {found} for an input of shape {x.shape}. It must "
+                f"return one log-amplitude for each configuration: shape ({n},)."
+            )
+        return (variables, output), _count(program.jaxpr)
+
+    try:
+        (variables, output), many = traced(_N_PROBES)
+        _, single = traced(1)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The model {name} fails on a batch of configurations of {space.size} sites: "
+            f"{type(error).__name__}: {str(error).splitlines()[0]}"
+        ) from error
+    if not jax.tree.leaves(variables["params"]):
+        raise InputError(f"The model {name} has no parameters to optimise.")
+    # The difference leaves out what is computed from the parameters alone.
+    footprint = Footprint(*np.maximum((many - single) / (_N_PROBES - 1), 1).tolist())
+    return Outline(variables, jnp.iscomplexobj(output), footprint)
+
+
+def _count(program: Jaxpr) -> np.ndarray:
+    """Return the arithmetic of a traced function, and the bytes of all its intermediates."""
+    total = np.zeros(2)
+    for equation in program.eqns:
+        inner = [getattr(value, "jaxpr", value) for value in equation.params.values()]
+        inner = [value for value in inner if isinstance(value, Jaxpr)]
+        if inner:
+            total += equation.params.get("length", 1) * sum(map(_count, inner))
+            continue
+        output: Any = equation.outvars[0].aval if equation.outvars else None
+        if not hasattr(output, "dtype"):
+            continue
+        work = 1
+        if equation.primitive.name == "dot_general":
+            left: Any = equation.invars[0].aval
+            work = 2 * math.prod(left.shape[i] for i in equation.params["dimension_numbers"][0][0])
+        elif equation.primitive.name == "conv_general_dilated":
+            kernel: Any = equation.invars[1].aval
+            work = 2 * kernel.size // kernel.shape[equation.params["dimension_numbers"].rhs_spec[0]]
+        is_complex = jnp.issubdtype(output.dtype, jnp.complexfloating)
+        total += output.size * np.array([work * (4 if is_complex else 1), output.dtype.itemsize])
+    return total
+
+
+def default_chunk_size(footprint: Footprint) -> int:
+    """Return a power of two: small enough for a CPU's cache, or large enough to fill a GPU."""
+    budget = _CHUNK_BYTES["cpu" if jax.default_backend() == "cpu" else "accelerator"]
+    return 2 ** int(np.clip(math.log2(budget / footprint.activation_bytes), 4, 16))
+
+
+def choose_kernels(wanted: Kernels | None) -> Kernels:
+    """Return the fastest kernels that this device runs, unless others are wanted."""
+    if wanted in ("jax", "general"):
+        return wanted
+    from vmc.kernels import ffi
+
+    if wanted == "numba" and not ffi.available():
+        raise InputError("The numba kernels run on CPUs only. Use 'auto' or 'jax'.")
+    return "numba" if ffi.available() else "jax"
+
+
+def _coupling_error(name: str) -> InputError:
+    return InputError(
+        f"The output of the model {name} for one configuration depends on the others in its "
+        "batch, so results would depend on the rank count and the chunk size. Remove batch "
+        "normalisation, and any sum or mean over the first axis."
+    )
+
+
+def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None = None) -> Mode:
+    """Run a model on a few configurations, refuse it if unfit, and return its mode."""
+    name, x = type(model).__name__, probe_states(space, _N_PROBES)
+    all_complex = all(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
+
+    @jax.jit
+    def probe(variables: Any) -> tuple[Array, ...]:
+        def log_psi(params: Params, x: Array = x) -> Any:
+            return model.apply(variables | {"params": params}, x)
+
+        # Initial values, such as zeros, can hide what the model does elsewhere.
+        params = jax.tree.map(jnp.add, variables["params"], _noise(variables["params"], 1))
+        values = log_psi(variables["params"]), log_psi(params), log_psi(params, x[::-3])
+        if not all_complex:
+            return *values, jnp.zeros(1), jnp.zeros(1)
+        _, slope = jax.linearize(log_psi, params)
+        tangent = _noise(params, 2)
+        return *values, 1j * slope(tangent), slope(jax.tree.map(lambda t: 1j * t, tangent))
+
+    initial, together, apart, turned_after, turned_before = map(np.asarray, probe(variables))
+    if np.isnan(initial).any() or (initial.real == np.inf).any():
+        raise InputError(f"The model {name} gives NaN or infinity with its initial parameters.")
+    tolerance = 1e3 * np.finfo(together.dtype).eps ** 0.8
+    with np.errstate(all="ignore"):
+        if (np.abs(np.expm1(together[::-3] - apart)) > tolerance * (1 + np.abs(apart))).any():
+            raise _coupling_error(name)
+    found: Mode = "real"
+    if np.iscomplexobj(together):
+        # The Cauchy-Riemann equations, along a random direction.
+        known = np.isfinite(turned_after + turned_before)
+        defect = np.linalg.norm((turned_after - turned_before)[known])
+        holomorphic = all_complex and defect < tolerance * np.linalg.norm(turned_after[known])
+        found = "holomorphic" if holomorphic else "complex"
+    if wanted in (None, found, "complex"):
+        return wanted or found
+    reason = "it is not holomorphic in complex parameters" if wanted != "real" else "it is complex"
+    raise InputError(f"The mode '{wanted}' is wrong for the model {name}: {reason}. Use '{found}'.")
+
+
+def _noise(params: Params, seed: int) -> Params:
+    """Return small, fixed, irregular values. They compile much faster than random ones."""
+
+    def like(leaf: Array) -> Array:
+        index = (jnp.arange(leaf.size) % 1009 + seed + leaf.ndim).reshape(leaf.shape)
+        wave = jnp.exp(1j * seed * index**2) * 0.1 / math.sqrt(max(math.prod(leaf.shape[:-1]), 1))
+        return wave if jnp.iscomplexobj(leaf) else wave.real
+
+    return jax.tree.map(like, params)
+
+
+def initial_wavefunction(
+    model: nn.Module,
+    space: Space,
+    key: Array,
+    *,
+    chunk_size: int,
+    kernels: Kernels,
+    mode: Mode | None = None,
+    sign_rule: np.ndarray | None = None,
+) -> Wavefunction:
+    """Draw a model's parameters, check it, and return it as a wave function."""
+    if sign_rule is not None and not isinstance(space, SpinSpace):
+        raise InputError("A sign rule is for spins one half.")
+    x = probe_states(space, _N_PROBES)[:1]
+    variables = jax.jit(lambda key: initial_variables(model, key, x))(key)
+    ansatz = Ansatz(model, examine(model, variables, space, mode), chunk_size, kernels, sign_rule)
+    return Wavefunction(ansatz, variables.pop("params"), variables)

@@ -1,0 +1,1 @@
+"""Users' files, and what a run writes and prints."""

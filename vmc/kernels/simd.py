@@ -1,0 +1,257 @@
+"""Real and complex SIMD vectors for Numba, so that one kernel serves both.
+
+LLVM splits a vector into the registers that the CPU has. In a complex array, each run of
+`LANES` entries holds the real parts of a vector and then its imaginary parts, which
+saves the shuffles: `to_lanes` lays an array out so.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, models, overload, register_model
+
+from vmc.kernels.ffi import jitable
+
+LANES = 8
+
+_FLOATS = ir.VectorType(ir.DoubleType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(64), LANES)
+_INDEX = ir.IntType(32)
+_MANTISSA_BITS, _EXPONENT_BIAS = 52, 1023
+_FUSE = ("contract",)
+
+Parts = list[ir.Value]
+
+
+def to_lanes(array: jax.Array) -> jax.Array:
+    """Lay the last axis, a multiple of `LANES` long, out for `load`."""
+    if not jnp.iscomplexobj(array):
+        return array
+    vectors = array.reshape(*array.shape[:-1], -1, LANES)
+    planar = jnp.concatenate([vectors.real, vectors.imag], axis=-1).reshape(*array.shape, 2)
+    return jax.lax.complex(planar[..., 0], planar[..., 1])
+
+
+class Vector(types.Type):
+    """`LANES` numbers of type float64 or complex128."""
+
+    def __init__(self, scalar: types.Type) -> None:
+        self.scalar = scalar
+        self.n_parts = 2 if scalar == types.complex128 else 1
+        super().__init__(f"Vector({scalar})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.ArrayType(_FLOATS, kind.n_parts))
+
+
+_REAL = Vector(types.float64)
+
+
+def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Let `emit(builder, *values)` see vectors as their parts, and arrays as pointers."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+        def opened(kind: types.Type, value: ir.Value) -> Any:
+            if isinstance(kind, Vector):
+                return cgutils.unpack_tuple(builder, value, kind.n_parts)
+            if isinstance(kind, types.Array):
+                return context.make_array(kind)(context, builder, value).data
+            return value
+
+        result = emit(builder, *map(opened, signature.args, values))
+        if isinstance(signature.return_type, Vector):
+            return cgutils.pack_array(builder, result)
+        return context.get_dummy_value() if result is None else result
+
+    return generate
+
+
+def _addresses(builder: ir.IRBuilder, data: ir.Value, index: ir.Value, n_parts: int) -> Parts:
+    first = builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
+    return [builder.gep(first, [_INDEX(part)]) for part in range(n_parts)]
+
+
+def _integers(value: int) -> ir.Constant:
+    return _INTEGERS([value] * LANES)
+
+
+def _product(builder: ir.IRBuilder, a: Parts, b: Parts) -> Parts:
+    def times(left: ir.Value, right: ir.Value) -> ir.Value:
+        return builder.fmul(left, right, flags=_FUSE)
+
+    if len(b) == 1:
+        return [times(part, b[0]) for part in a]
+    return [
+        builder.fsub(times(a[0], b[0]), times(a[1], b[1]), flags=_FUSE),
+        builder.fadd(times(a[0], b[1]), times(a[1], b[0]), flags=_FUSE),
+    ]
+
+
+def _sum(builder: ir.IRBuilder, a: Parts, b: Parts) -> Parts:
+    return [builder.fadd(x, y, flags=_FUSE) for x, y in zip(a, b, strict=False)] + a[len(b) :]
+
+
+@intrinsic
+def load(typing_context: Any, array: Any, index: Any) -> Any:
+    """Return the vector that starts at a flat index of a contiguous array."""
+    kind = Vector(array.dtype)
+
+    def emit(builder: ir.IRBuilder, data: ir.Value, index: ir.Value) -> Parts:
+        return [builder.load(at, align=8) for at in _addresses(builder, data, index, kind.n_parts)]
+
+    return kind(array, types.intp), _lowering(emit)
+
+
+@intrinsic
+def store(typing_context: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Write a vector at a flat index of a contiguous array."""
+
+    def emit(builder: ir.IRBuilder, data: ir.Value, index: ir.Value, parts: Parts) -> None:
+        for part, at in zip(parts, _addresses(builder, data, index, len(parts)), strict=True):
+            builder.store(part, at, align=8)
+
+    return types.none(array, types.intp, Vector(array.dtype)), _lowering(emit)
+
+
+@intrinsic
+def zeros(typing_context: Any) -> Any:
+    """Return a real vector of zeros."""
+    return _REAL(), _lowering(lambda builder: [_FLOATS(None)])
+
+
+@intrinsic
+def full_like(typing_context: Any, array: Any, value: Any) -> Any:
+    """Return a vector of an array's dtype with the real `value` in every lane."""
+    kind = Vector(array.dtype)
+
+    def emit(builder: ir.IRBuilder, data: ir.Value, value: ir.Value) -> Parts:
+        single = builder.insert_element(_FLOATS(None), value, _INDEX(0))
+        return [_pick(builder, single, [0] * LANES), _FLOATS(None)][: kind.n_parts]
+
+    return kind(array, types.float64), _lowering(emit)
+
+
+def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
+
+
+def _across_lanes(combine: Callable[..., Parts]) -> Callable[..., Any]:
+    def emit(builder: ir.IRBuilder, parts: Parts) -> ir.Value:
+        width = LANES
+        while width := width // 2:
+            low = [_pick(builder, part, range(width)) for part in parts]
+            high = [_pick(builder, part, range(width, 2 * width)) for part in parts]
+            parts = combine(builder, low, high)
+        numbers = [builder.extract_element(part, _INDEX(0)) for part in parts]
+        return numbers[0] if len(numbers) == 1 else cgutils.make_anonymous_struct(builder, numbers)
+
+    return _lowering(emit)
+
+
+@intrinsic
+def product_of_lanes(typing_context: Any, vector: Any) -> Any:
+    """Return the product of a vector's numbers."""
+    return vector.scalar(vector), _across_lanes(_product)
+
+
+@intrinsic
+def sum_of_lanes(typing_context: Any, vector: Any) -> Any:
+    """Return the sum of a vector's numbers."""
+    return vector.scalar(vector), _across_lanes(_sum)
+
+
+@intrinsic
+def binary_exponent(typing_context: Any, vector: Any) -> Any:
+    """Return floor(log2) of the larger part of each lane; -1023 for zero."""
+
+    def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
+        fields = []
+        for part in parts:
+            bits = builder.lshr(builder.bitcast(part, _INTEGERS), _integers(_MANTISSA_BITS))
+            # A small whole number sits in the low bits of 2^52 plus itself.
+            bits = builder.or_(builder.and_(bits, _integers(0x7FF)), _integers(0x433 << 52))
+            fields.append(builder.bitcast(bits, _FLOATS))
+        first, last = fields[0], fields[-1]
+        largest = builder.select(builder.fcmp_ordered(">", first, last), first, last)
+        return [builder.fsub(largest, _FLOATS([2.0**52 + _EXPONENT_BIAS] * LANES))]
+
+    return _REAL(vector), _lowering(emit)
+
+
+@intrinsic
+def inverse_powers_of_two(typing_context: Any, exponent: Any) -> Any:
+    """Return 2^-exponent for a vector of whole exponents from -1023 to 1022."""
+
+    def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
+        biased = builder.fsub(_FLOATS([2.0**52 + _EXPONENT_BIAS] * LANES), parts[0])
+        bits = builder.shl(builder.bitcast(biased, _INTEGERS), _integers(_MANTISSA_BITS))
+        return [builder.bitcast(bits, _FLOATS)]
+
+    return _REAL(_REAL), _lowering(emit)
+
+
+@intrinsic
+def _float_from_bits(typing_context: Any, bits: Any) -> Any:
+    return types.float64(types.int64), _lowering(lambda b, bits: b.bitcast(bits, ir.DoubleType()))
+
+
+@intrinsic
+def _bits_of_float(typing_context: Any, value: Any) -> Any:
+    return types.int64(types.float64), _lowering(lambda b, value: b.bitcast(value, ir.IntType(64)))
+
+
+@jitable
+def power_of_two(exponent: float) -> float:
+    """Return 2^exponent for a whole exponent: zero or infinity outside the range of a float."""
+    biased = min(max(int(exponent) + _EXPONENT_BIAS, 0), 0x7FF)
+    return _float_from_bits(biased << _MANTISSA_BITS)
+
+
+@jitable
+def exponent_of(number: complex) -> float:
+    """Return floor(log2) of the larger part of a number; -1023 for zero."""
+    larger = max(abs(number.real), abs(number.imag))
+    return float((_bits_of_float(larger) >> _MANTISSA_BITS) - _EXPONENT_BIAS)
+
+
+def _define(symbol: Callable[..., Any], emit: Callable[..., Parts]) -> None:
+    """Define `a symbol b` for vectors, where b is real or of a's type."""
+
+    @intrinsic
+    def apply(typing_context: Any, a: Any, b: Any) -> Any:
+        return a(a, b), _lowering(emit)
+
+    @overload(symbol, jit_options={"forceinline": True})
+    def select(a: Any, b: Any) -> Any:
+        def implementation(a: Any, b: Any) -> Any:
+            return apply(a, b)
+
+        return implementation if isinstance(a, Vector) and b in (a, _REAL) else None
+
+
+_define(operator.mul, _product)
+_define(operator.add, _sum)
+
+
+@intrinsic
+def count_bits(typing_context: Any, word: Any) -> Any:
+    """Return the number of set bits of a uint64."""
+    return types.int64(types.uint64), _lowering(lambda builder, word: builder.ctpop(word))
+
+
+@intrinsic
+def lowest_bit(typing_context: Any, word: Any) -> Any:
+    """Return the position of the lowest set bit of a uint64."""
+
+    def emit(builder: ir.IRBuilder, word: ir.Value) -> ir.Value:
+        return builder.cttz(word, cgutils.false_bit)
+
+    return types.int64(types.uint64), _lowering(emit)

@@ -1,0 +1,128 @@
+"""The one loop: sample, evaluate, reduce, precondition, update."""
+
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import struct
+from jax import Array
+
+from vmc.batch import Batch
+from vmc.estimation import Chains, Stream
+from vmc.objectives.base import Objective
+from vmc.preconditioners.base import Controls, Preconditioner
+from vmc.samplers.base import SamplerState
+from vmc.schedules import Progress, Schedule
+from vmc.wavefunction import Wavefunction
+
+Metrics = dict[str, Any]
+
+
+@struct.dataclass
+class TrainState:
+    """All that a step reads and writes. Only `chains` differs between the ranks."""
+
+    step: int
+    """Steps finished."""
+    psi: Wavefunction
+    chains: SamplerState
+    preconditioner: Any
+    optimizer: optax.OptState
+
+
+class Outcome(NamedTuple):
+    """What a step gives back, the same on all ranks but for the chains."""
+
+    state: TrainState
+    metrics: Metrics
+    is_finite: bool
+    """If false, the new state must not be used."""
+
+
+class Loop:
+    """Advances a train state. It knows nothing of files, logs or when to stop.
+
+    The three phases are compiled apart, so that each can be timed, and so that the two
+    that hold no collective can come from JAX's compilation cache.
+    """
+
+    def __init__(
+        self,
+        chains: Chains,
+        objective: Objective,
+        preconditioner: Preconditioner,
+        optimizer: optax.GradientTransformation,
+        schedules: Mapping[str, Schedule],
+    ) -> None:
+        self.chains, self.objective, self.schedules = chains, objective, schedules
+        self.preconditioner, self.optimizer = preconditioner, optimizer
+        self.local_values = jax.jit(objective.local_values)
+        self.update = jax.jit(self._update)
+
+    def init(self, psi: Wavefunction, chains: SamplerState | None = None) -> TrainState:
+        """Return the state before the first step, with new, burnt-in chains unless given some."""
+        if chains is None:
+            chains = self.chains.burn_in(psi, self.chains.scatter())
+        memories = jax.jit(lambda p: (self.preconditioner.init(p), self.optimizer.init(p.params)))
+        return TrainState(0, psi, chains, *memories(psi))
+
+    def controls(self, progress: Progress) -> dict[str, float]:
+        """Return each schedule's value."""
+        return {name: float(schedule(progress)) for name, schedule in self.schedules.items()}
+
+    def advance(self, state: TrainState, controls: Controls) -> Outcome:
+        """Take one step. Its metrics describe the parameters before the update."""
+        times = [time.perf_counter()]
+
+        def timed(result: Any) -> Any:
+            jax.block_until_ready(result)
+            times.append(time.perf_counter())
+            return result
+
+        step = state.step + 1
+        chains, batch = timed(self.chains.sample(state.psi, state.chains, Stream.TRAINING, step))
+        values = timed(self.local_values(state.psi, batch))
+        new, report = timed(self.update(state.replace(chains=chains), batch, values, controls))
+        (values, weights), is_finite, scalars = jax.device_get(report)
+        energy = self.chains.real_statistics(values, weights)[0]
+        metrics = {
+            "step": step,
+            "energy": energy.mean,
+            "energy_error": energy.error,
+            "energy_variance": energy.variance,
+            **{name: value.item() for name, value in scalars.items()},
+            **controls,
+            "sampling_seconds": times[1] - times[0],
+            "local_energy_seconds": times[2] - times[1],
+            "update_seconds": times[3] - times[2],
+            "step_seconds": time.perf_counter() - times[0],
+        }
+        return Outcome(new.replace(step=step), metrics, bool(is_finite))
+
+    def _update(
+        self, state: TrainState, batch: Batch, values: Array, controls: Controls
+    ) -> tuple[TrainState, Any]:
+        psi, comm = state.psi, self.chains.comm
+        force = self.objective.force(psi, batch, values, comm)
+        direction, memory, metrics = self.preconditioner.update(
+            state.preconditioner, psi, batch, force, controls, comm
+        )
+        direction, optimizer = self.optimizer.update(direction, state.optimizer, psi.params)
+        params = jax.tree.map(lambda p, d: p - controls["learning_rate"] * d, psi.params, direction)
+        new = state.replace(
+            psi=psi.replace(params=params), preconditioner=memory, optimizer=optimizer
+        )
+
+        is_real = batch.weights.any(axis=(0, 2))
+        gradient_norm = optax.tree.norm(force.gradient)
+        leaves = jax.tree.leaves((params, memory, optimizer, gradient_norm))
+        is_finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
+        own = (is_real * state.chains.acceptance).sum(), is_real.sum(dtype=float), 1.0 - is_finite
+        (values, weights), (accepted, n_chains, faults) = comm.concatenate(
+            ((values, batch.weights), jax.tree.map(lambda a: a.reshape(1, 1), own)), axis=1
+        )
+        metrics |= {"acceptance": accepted.sum() / n_chains.sum(), "gradient_norm": gradient_norm}
+        return new, ((values, weights), faults.sum() == 0, metrics)

@@ -1,0 +1,78 @@
+"""The two-body Jastrow state."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.flips import CompiledUpdates, Proposal, spin_steps, table_rows
+from vmc.wavefunction import GramFactor, Params
+
+
+def _symmetric(kernel: Array, n_sites: int) -> Array:
+    """Spread the couplings i > j over a symmetric matrix with a zero diagonal."""
+    high = jnp.maximum(*jnp.indices((n_sites, n_sites), sparse=True))
+    low = jnp.minimum(*jnp.indices((n_sites, n_sites), sparse=True))
+    return jnp.where(high > low, kernel.at[high * (high - 1) // 2 + low].get(mode="clip"), 0)
+
+
+class JastrowUpdates:
+    """Keeps the field h = W x of each walker. See `vmc.flips.FastUpdates`."""
+
+    def __init__(self, couplings: Array) -> None:
+        # The extra site is the one that "no flip" reads.
+        self._couplings = jnp.pad(couplings, (0, 1))
+        self._steps = jnp.asarray(spin_steps(len(couplings)))
+        self._shifts = self._steps[:, None] * self._couplings[np.arange(len(self._steps)) // 2]
+        self.usable = jnp.asarray(True)
+
+    def start(self, x: Array) -> tuple[Array]:
+        """Return the fields."""
+        return (x @ self._couplings[:-1],)
+
+    def propose(self, cache: tuple[Array], x: Array, proposal: Proposal) -> tuple[Array, Any]:
+        """Return the log-ratio of each flip, and the fields after it."""
+        assert proposal.sites is not None
+        fields = cache[0]
+        change = jnp.zeros(len(x), fields.dtype)
+        for row in table_rows(x, proposal.sites).T:
+            change += self._steps[row] * jnp.take_along_axis(fields, row[:, None] // 2, 1)[:, 0]
+            fields += self._shifts[row]
+        return change, (fields,)
+
+    def compiled(self) -> CompiledUpdates:
+        """Return the SIMD form."""
+        from vmc.kernels.jastrow import jastrow_ratios, jastrow_sweep
+
+        return CompiledUpdates(
+            (self._shifts, self._steps), self.start, jastrow_sweep, jastrow_ratios
+        )
+
+
+class Jastrow(nn.Module):
+    """log psi(x) = sum_{i>j} W_ij x_i x_j, with parameters laid out as in NetKet."""
+
+    param_dtype: Any = jnp.float64
+    init_scale: float = 0.01
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """Return log psi for configurations [..., sites]."""
+        n_sites = x.shape[-1]
+        init = nn.initializers.normal(self.init_scale)
+        kernel = self.param("kernel", init, (n_sites * (n_sites - 1) // 2,), self.param_dtype)
+        return (x * (x @ _symmetric(kernel, n_sites))).sum(axis=-1) / 2
+
+    @nn.nowrap
+    def fast_updates(self, params: Params) -> JastrowUpdates:
+        """Return ratios that cost a few look-ups."""
+        n_sites = round((2 * params["kernel"].size) ** 0.5 + 0.5)
+        return JastrowUpdates(_symmetric(params["kernel"], n_sites))
+
+    @nn.nowrap
+    def gram_factors(self, params: Params, x: Array) -> list[GramFactor]:
+        """Return the pairs i > j as half of all pairs, less the diagonal."""
+        x = x.astype(float)
+        return [GramFactor(x, x, 0.5), GramFactor(x**2, jnp.ones((len(x), 1)), -0.5)]

@@ -1,0 +1,1 @@
+"""What is minimised: from samples to local values and a gradient."""

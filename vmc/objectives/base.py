@@ -1,0 +1,20 @@
+"""The contract of an objective."""
+
+from typing import Protocol
+
+from jax import Array
+
+from vmc.batch import Batch
+from vmc.force import Force
+from vmc.parallel.communicator import Communicator
+from vmc.wavefunction import Wavefunction
+
+
+class Objective(Protocol):
+    """A loss that is the mean of local values."""
+
+    def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
+        """Return one value for each sample, shaped like the weights. It takes no collective."""
+
+    def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
+        """Return the gradient of the loss, summed over the members."""

@@ -1,0 +1,35 @@
+"""The expectation value of a Hermitian operator."""
+
+from dataclasses import dataclass
+
+from jax import Array
+
+from vmc.autodiff.jacobian import Jacobian
+from vmc.batch import Batch
+from vmc.chunks import map_chunks
+from vmc.force import Force
+from vmc.operators.base import Operator
+from vmc.parallel.communicator import Communicator
+from vmc.wavefunction import Wavefunction
+
+
+@dataclass(frozen=True)
+class Energy:
+    """E = <E_loc>, with the gradient 2 Re <O* (E_loc - E)>."""
+
+    hamiltonian: Operator
+
+    def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
+        """Return the local energies."""
+        values = map_chunks(
+            lambda x: self.hamiltonian.local_values(psi, x), batch.rows, psi.ansatz.chunk_size
+        )
+        return values.reshape(batch.weights.shape)
+
+    def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
+        """Return the gradient over the walkers of all ranks."""
+        # Centring on this rank's own mean would make the gradient depend on the rank count.
+        residual = batch.centre(values, comm)
+        jacobian = Jacobian(psi, batch, comm)
+        gradient = jacobian.adjoint(jacobian.rows(2 * residual))
+        return Force(jacobian.coordinates.unravel(gradient), residual)

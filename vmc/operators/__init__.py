@@ -1,0 +1,1 @@
+"""Operators, known by their local values (A psi)(x) / psi(x)."""

@@ -1,0 +1,14 @@
+"""The contract of an operator."""
+
+from typing import Protocol
+
+from jax import Array
+
+from vmc.wavefunction import Wavefunction
+
+
+class Operator(Protocol):
+    """Anything with a local value."""
+
+    def local_values(self, psi: Wavefunction, x: Array) -> Array:
+        """Return (A psi)(x) / psi(x), [n], for at most one chunk of walkers x."""

@@ -1,0 +1,1 @@
+"""Ranks, their resources and their collectives. No other package imports MPI."""

@@ -1,0 +1,113 @@
+"""Each rank's share of its host: threads, GPU and memory. Chosen before JAX starts."""
+
+import functools
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from vmc.parallel.world import world
+
+_THREAD_VARIABLES = ("PJRT_NPROC", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
+
+
+class Offer(NamedTuple):
+    """What one rank can see."""
+
+    host: str
+    cores: list[int]
+    gpus: list[str]
+    memory: int
+
+
+class Share(NamedTuple):
+    """What one rank takes."""
+
+    host: str
+    threads: int
+    gpu: int | None
+    """An index among the GPUs that this rank can see."""
+    ranks_on_gpu: int
+    memory: int
+
+
+def divide(offers: Sequence[Offer]) -> list[Share]:
+    """Split cores and GPUs among the ranks that see the same ones, so bindings are kept."""
+    shares = []
+    for rank, own in enumerate(offers):
+        neighbours = {r: offer for r, offer in enumerate(offers) if offer.host == own.host}
+        on_cores = sum(not set(own.cores).isdisjoint(o.cores) for o in neighbours.values())
+        on_gpus = [r for r, offer in neighbours.items() if offer.gpus == own.gpus]
+        gpu = on_gpus.index(rank) % len(own.gpus) if own.gpus else None
+        shares.append(
+            Share(
+                host=own.host,
+                threads=max(1, len(own.cores) // on_cores),
+                gpu=gpu,
+                ranks_on_gpu=0 if gpu is None else len(on_gpus[gpu :: len(own.gpus)]),
+                memory=own.memory // len(neighbours),
+            )
+        )
+    return shares
+
+
+@functools.cache
+def claim_resources() -> list[Share]:
+    """Take this rank's threads and GPU, and return the shares of all ranks."""
+    ranks = world()
+    own = Offer(socket.gethostname(), _cores(), _gpus(), _memory())
+    shares = divide([Offer(*offer) for offer in ranks.gather(own)])
+    _apply(shares[ranks.rank])
+    return shares
+
+
+def _apply(share: Share) -> None:
+    threads = os.environ.get("OMP_NUM_THREADS") or str(share.threads)
+    if "numpy" in sys.modules and not any(name in os.environ for name in _THREAD_VARIABLES):
+        # Its BLAS has read the environment already.
+        import threadpoolctl
+
+        threadpoolctl.threadpool_limits(share.threads)
+    for name in _THREAD_VARIABLES:
+        os.environ.setdefault(name, threads)
+    if share.gpu is not None and "JAX_CUDA_VISIBLE_DEVICES" not in os.environ:
+        if share.ranks_on_gpu > 1:
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        import jax
+
+        jax.config.update("jax_cuda_visible_devices", str(share.gpu))
+
+
+def _cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def _gpus() -> list[str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        return [name for name in visible.split(",") if name.strip() not in ("", "-1")]
+    # A scheduler's cgroup leaves the device files in sight, but forbids opening them.
+    devices = Path("/dev").glob("nvidia[0-9]*")
+    return sorted(device.name for device in devices if os.access(device, os.R_OK))
+
+
+def _memory() -> int:
+    """Return the host's memory, or the limit of this process's cgroup if that is lower."""
+    limits = [psutil.virtual_memory().total]
+    listing = Path("/proc/self/cgroup")
+    for line in listing.read_text().splitlines() if listing.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            file = Path("/sys/fs/cgroup", controllers, *folder.parts[1:], name)
+            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                limits.append(int(text))
+    return min(limits)

@@ -1,0 +1,32 @@
+"""How items, such as chains or basis states, are dealt out to the ranks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Shard(NamedTuple):
+    """One rank's block of `total` items. All blocks have one length, so the last are padded."""
+
+    total: int
+    rank: int
+    n_ranks: int
+
+    @property
+    def size(self) -> int:
+        """The length of each rank's block."""
+        return -(-self.total // self.n_ranks)
+
+    @property
+    def indices(self) -> np.ndarray:
+        """The global index of each item. Padding repeats the last one, so it is valid input."""
+        return np.minimum(self._positions, self.total - 1)
+
+    @property
+    def is_real(self) -> np.ndarray:
+        """False for padding."""
+        return self._positions < self.total
+
+    @property
+    def _positions(self) -> np.ndarray:
+        return self.rank * self.size + np.arange(self.size)

@@ -1,0 +1,160 @@
+"""The ranks of a job as the host sees them: start-up, small messages, shared errors."""
+
+from __future__ import annotations
+
+import array
+import functools
+import itertools
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import TracebackType
+from typing import Any, NoReturn, TypeVar
+
+from vmc.errors import InputError, VmcError
+from vmc.parallel.launcher import Launch, detect_launch
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """The ranks of the job. Messages are JSON, so no rank ever loads a pickle."""
+
+    rank: int = 0
+    size: int = 1
+    mpi: Any = None
+    """An mpi4py communicator for the host's messages alone; None in one process."""
+
+    @property
+    def is_root(self) -> bool:
+        """Whether this is the rank that reads, writes and prints."""
+        return self.rank == 0
+
+    def gather(self, value: Any) -> list[Any]:
+        """Return every rank's JSON-like value, on every rank."""
+        message = json.dumps(value).encode()
+        if self.size == 1:
+            return [json.loads(message)]
+        lengths = array.array("q", [0] * self.size)
+        self.mpi.Allgather(array.array("q", [len(message)]), lengths)
+        joined = bytearray(sum(lengths))
+        self.mpi.Allgatherv(message, [joined, list(lengths)])
+        ends = itertools.accumulate(lengths)
+        return [json.loads(joined[end - n : end]) for end, n in zip(ends, lengths, strict=True)]
+
+    def largest(self, *numbers: float) -> list[float]:
+        """Return the maximum of each finite number over the ranks: cheap enough for every step."""
+        values = array.array("d", numbers)
+        if self.size > 1:
+            from mpi4py import MPI
+
+            self.mpi.Allreduce(MPI.IN_PLACE, values, op=MPI.MAX)
+        return values.tolist()
+
+    def from_root(self, action: Callable[[], T]) -> T:
+        """Run `action` on rank 0, and give all ranks its JSON-like value or its error."""
+        value = failure = None
+        if self.is_root:
+            try:
+                value = action()
+            except VmcError as error:
+                failure = [type(error).__name__, str(error)]
+        value, failure = self.gather([value, failure])[0]
+        if failure is not None:
+            kinds = {kind.__name__: kind for kind in VmcError.__subclasses__()}
+            raise kinds.get(failure[0], VmcError)(failure[1])
+        return value  # type: ignore[return-value]
+
+    @contextmanager
+    def agreeing(self) -> Iterator[None]:
+        """Raise a block's InputError on all ranks. The block must hold no collective."""
+        own = None
+        try:
+            yield
+        except InputError as error:
+            own = error
+        messages = self.gather(None if own is None else str(own))
+        failed = [rank for rank, message in enumerate(messages) if message is not None]
+        if len(failed) == self.size:
+            raise own or InputError(messages[0])
+        if failed:
+            if own is not None and own.__cause__ is not None:
+                # Users' code that raises on some ranks only is a failure, not bad input.
+                self.fail(own.__cause__)
+            self.gather(None)
+            raise InputError(f"{messages[failed[0]]} (on rank {failed[0]})")
+
+    def abort(self, code: int = 1) -> NoReturn:
+        """End all ranks now."""
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        if self.mpi is not None:
+            time.sleep(0.2)  # The launcher drops output that it has not yet forwarded.
+            self.mpi.Abort(code)
+        os._exit(code)
+
+    def fail(self, error: BaseException) -> NoReturn:
+        """Print this rank's traceback and end the job, since the others would wait for ever."""
+        lines = "".join(traceback.format_exception(error))
+        print(f"vmc: rank {self.rank} of {self.size} failed:\n{lines}", file=sys.stderr)
+        self.abort()
+
+    @contextmanager
+    def aborting(self) -> Iterator[None]:
+        """End the job if this rank alone leaves the block, even by `sys.exit`."""
+        try:
+            yield
+        except VmcError:
+            raise
+        except BaseException as error:
+            if self.size > 1:
+                self.fail(error)
+            raise
+
+
+@functools.cache
+def world() -> World:
+    """Join the job that the launcher started. A process started alone never loads MPI."""
+    launch = detect_launch()
+    if "mpi4py.MPI" not in sys.modules and (launch is None or launch.size == 1):
+        return World()
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError, OSError) as error:
+        assert launch is not None
+        raise InputError(
+            f"This job was started by {launch.name}, but mpi4py cannot load an MPI library "
+            f"({str(error).splitlines()[0]}). Load your cluster's MPI module, or install the "
+            "'mpich' extra and use the mpirun that comes with it."
+        ) from None
+    _check_launcher(launch, MPI.COMM_WORLD.Get_size(), MPI.get_vendor()[0])
+    if MPI.COMM_WORLD.Get_size() == 1:
+        return World()
+    joined = World(MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size(), MPI.COMM_WORLD.Clone())
+    _abort_on_uncaught_exception(joined)
+    return joined
+
+
+def _check_launcher(launch: Launch | None, world_size: int, vendor: str) -> None:
+    if launch is None or launch.size in (None, world_size):
+        return
+    raise InputError(
+        f"Wrong launcher: {launch.name} started {launch.size} processes, but the MPI library "
+        f"({vendor}) sees {world_size}, so each would run the whole job alone. Use the mpirun "
+        f"that belongs to {vendor} (after `make install` without a system MPI: .venv/bin/mpirun), "
+        "or give srun the right --mpi option."
+    )
+
+
+def _abort_on_uncaught_exception(joined: World) -> None:
+    def hook(kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
+        joined.fail(error)
+
+    sys.excepthook = hook

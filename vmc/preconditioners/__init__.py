@@ -1,0 +1,1 @@
+"""Maps from a gradient to the direction of a step."""

@@ -1,0 +1,86 @@
+"""What each form of the QGT costs, and the choice among them."""
+
+from typing import NamedTuple
+
+import jax
+
+from vmc.autodiff.coordinates import Coordinates
+from vmc.preconditioners.gram import BLOCK_BYTES
+from vmc.preconditioners.qgt import Form, Method, Solver
+from vmc.wavefunction import Wavefunction
+
+# Conjugate gradients take about this many products at the usual shifts, each a forward
+# and a backward derivative that run well below the speed of a matrix product.
+_MODEL_CALLS_FOR_CG = 300 * 10
+
+
+class Sizes(NamedTuple):
+    """The dimensions of one solve."""
+
+    rows: int
+    columns: int
+    item_bytes: int
+    factor_columns: int | None
+    """The summed width of the model's Gram factors, if it has them."""
+    model_flops: float
+    """For one configuration."""
+
+
+def sizes_of(psi: Wavefunction, x: jax.Array, n_samples: int, model_flops: float) -> Sizes:
+    """Return the sizes for a wave function, whose parameters may be mere shapes."""
+    coordinates = Coordinates(psi.params, psi.ansatz.mode)
+    width = None
+    if psi.has_gram_factors:
+        factors = jax.eval_shape(Wavefunction.gram_factors, psi, x)
+        width = sum(f.inputs.shape[1] + f.gradients.shape[1] for f in factors)
+    rows = n_samples * (2 if psi.ansatz.mode == "complex" else 1)
+    return Sizes(rows, coordinates.size, coordinates.dtype.itemsize, width, model_flops)
+
+
+def flops(method: Method, sizes: Sizes) -> float:
+    """Estimate the arithmetic of a solve, summed over the ranks."""
+    n, p = sizes.rows, sizes.columns
+    complex_factor = (sizes.item_bytes / 8) ** 2
+    if method.form == "sample_space":
+        return complex_factor * (n * n * (sizes.factor_columns or p) + n**3 / 3)
+    if method.solver == "cg":
+        return _MODEL_CALLS_FOR_CG * n * sizes.model_flops
+    return complex_factor * (n * p * p + p**3 / 3)
+
+
+def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
+    """Estimate the bytes that a solve needs on each rank."""
+    n, p, item = sizes.rows, sizes.columns, sizes.item_bytes
+    share_of_x = n * p * item // n_ranks
+    # The matrix, its centred or shifted copy, the factor, and room for the fallback.
+    matrices = 5
+    if method.form == "on_the_fly":
+        return 10 * p * item
+    if method.form != "sample_space":
+        return 3 * share_of_x + (0 if method.solver == "cg" else matrices * p * p * item)
+    if sizes.factor_columns is not None:
+        return (matrices * n + 3 * sizes.factor_columns) * n * item
+    return matrices * n * n * item + 4 * min(share_of_x, BLOCK_BYTES)
+
+
+def choose_method(
+    sizes: Sizes,
+    n_ranks: int,
+    budget: float,
+    form: Form | None = None,
+    solver: Solver | None = None,
+) -> Method:
+    """Return the cheapest method that fits in `budget` bytes, or else the smallest.
+
+    The cost ignores the rank count, so that the choice depends on it only through memory.
+    """
+    forms: list[Form] = [form] if form else ["dense", "sample_space", "on_the_fly"]
+    if form is None and solver in ("cholesky", "pinv"):
+        forms.remove("on_the_fly")
+    methods = [
+        Method(f, solver or ("cg" if f in ("on_the_fly", "pytree") else "cholesky")) for f in forms
+    ]
+    fitting = [method for method in methods if memory(method, sizes, n_ranks) <= budget]
+    if fitting:
+        return min(fitting, key=lambda method: flops(method, sizes))
+    return min(methods, key=lambda method: memory(method, sizes, n_ranks))

@@ -1,0 +1,119 @@
+"""The Gram matrix X X^H over the samples of all ranks. No rank ever holds all of X."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.autodiff.jacobian import Jacobian
+from vmc.parallel.shard import Shard
+from vmc.wavefunction import GramFactor, Kernels
+
+BLOCK_BYTES = 2**28
+"""A rank holds this much of X at a time, a few times over while it is sent."""
+
+
+def add_gram(
+    gram: Array, factor: GramFactor, kernels: Kernels, rank: int = 0, n_ranks: int = 1
+) -> Array:
+    """Add one rank's share of a factor's term; the shares of all ranks sum to the whole."""
+    a, g = factor.inputs, factor.gradients.astype(gram.dtype)
+    a = a.astype(jnp.result_type(a, float))
+    scaled = factor.coefficient * a.conj()
+    if kernels == "numba":
+        from vmc.kernels import ffi
+        from vmc.kernels import gram as kernel
+
+        work = tuple(jax.ShapeDtypeStruct((kernel.TILE**2,), part.dtype) for part in (a, g))
+        arguments = (a, scaled), (g, g.conj()), jnp.array([rank, n_ranks])
+        return ffi.call(kernel.add_gram, arguments, updated=(gram,), results=(work,))[0]
+    rows = slice(rank * len(gram) // n_ranks, (rank + 1) * len(gram) // n_ranks)
+    return gram.at[rows].add((a[rows] @ scaled.T) * (g[rows] @ g.conj().T))
+
+
+def add_outer(gram: Array, matrix: Array, kernels: Kernels) -> Array:
+    """Add matrix matrix^H."""
+    return add_gram(gram, GramFactor(jnp.ones((len(matrix), 1)), matrix), kernels)
+
+
+def column_blocks(jacobian: Jacobian, columns: np.ndarray) -> Iterator[Shard]:
+    """Deal positions in `columns` out to blocks of one size that each fit in `BLOCK_BYTES`."""
+    n_bytes = len(columns) * jacobian.weights.size * jacobian.coordinates.dtype.itemsize
+    n_blocks = min(-(-n_bytes // BLOCK_BYTES), len(columns))
+    blocks = (Shard(len(columns), block, n_blocks) for block in range(n_blocks))
+    return (block for block in blocks if block.is_real.any())
+
+
+def fold_columns(
+    jacobian: Jacobian, columns: np.ndarray, add: Callable[[Any, Array, Array], Any], total: Any
+) -> Any:
+    """Fold `add(total, O[groups, samples, k], their indices [k])` over blocks of columns.
+
+    The last block is padded with zeros. A loop, unlike unrolled code, makes XLA finish
+    with one block before it starts the next.
+    """
+    blocks = list(column_blocks(jacobian, columns))
+    if not blocks:
+        return total
+
+    def evaluator(block: Shard) -> Callable[[], Array]:
+        own = columns[block.indices[block.is_real]]
+        padding = (0, 0), (0, 0), (0, block.size - len(own))
+        return lambda: jnp.pad(jacobian.raw_columns(own), padding)
+
+    evaluators = [evaluator(block) for block in blocks]
+    indices = jnp.asarray(np.stack([columns[block.indices] for block in blocks]))
+    if len(blocks) == 1:
+        return add(total, evaluators[0](), indices[0])
+    return jax.lax.fori_loop(
+        0,
+        len(blocks),
+        lambda i, total: add(total, jax.lax.switch(i, evaluators), indices[i]),
+        total,
+    )
+
+
+def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
+    """Return X X^H on every rank, after scaling the columns of X if asked.
+
+    Its rows are ordered by group, then rank, then sample.
+    """
+    comm, psi = jacobian.comm, jacobian.psi
+    weights = comm.concatenate(jacobian.weights, axis=1)
+    gram = jnp.zeros((weights.size, weights.size), jacobian.coordinates.dtype)
+
+    def add_block(gram: Array, block: Array, indices: Array) -> Array:
+        if column_scale is not None:
+            block *= column_scale[indices]
+        # From all columns of this rank's samples to this rank's columns of all samples.
+        block = jnp.pad(block, ((0, 0), (0, 0), (0, -block.shape[2] % comm.size)))
+        dealt = jnp.moveaxis(block.reshape(*block.shape[:2], comm.size, -1), 2, 0)
+        received = comm.alltoall(dealt).swapaxes(0, 1)
+        return add_outer(gram, received.reshape(weights.size, -1), psi.ansatz.kernels)
+
+    factors = None
+    if column_scale is None and psi.has_gram_factors:
+        # The walkers are far smaller than their factors, so send those.
+        walkers = comm.concatenate(jacobian.batch.walkers, axis=1)
+        factors = psi.gram_factors(walkers.reshape(weights.size, -1))
+    for factor in factors or []:
+        gram = add_gram(gram, factor, psi.ansatz.kernels, comm.rank, comm.size)
+    if factors is None:
+        gram = fold_columns(jacobian, np.arange(jacobian.coordinates.size), add_block, gram)
+    return _centred(comm.sum(gram), weights)
+
+
+def _centred(gram: Array, weights: Array) -> Array:
+    """Turn O O^H into X X^H, for weights [groups, samples]."""
+    blocks = gram.reshape(*weights.shape, *weights.shape)
+    row_means = jnp.einsum("anbm,bm->anb", blocks, weights)
+    means = jnp.einsum("an,anb->ab", weights, row_means)
+    column_means = row_means.conj().transpose(2, 0, 1) - means[:, :, None]
+    roots = jnp.sqrt(weights)
+    blocks = (
+        (blocks - row_means[..., None] - column_means[:, None]) * roots[..., None, None] * roots
+    )
+    return blocks.reshape(gram.shape)

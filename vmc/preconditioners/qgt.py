@@ -1,0 +1,176 @@
+"""The quantum geometric tensor S = X^H X, in four forms that give the same numbers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.autodiff.jacobian import Jacobian, StoredJacobian
+from vmc.errors import InputError, suggest
+from vmc.preconditioners.gram import add_outer, fold_columns, sample_gram
+from vmc.preconditioners.solvers import Solution, cholesky, conjugate_gradients, pseudo_inverse
+from vmc.wavefunction import Params
+
+Form = Literal["on_the_fly", "dense", "pytree", "sample_space"]
+Solver = Literal["cholesky", "pinv", "cg"]
+
+
+@dataclass(frozen=True)
+class Method:
+    """How S is held and inverted."""
+
+    form: Form
+    solver: Solver
+    tolerance: float = 1e-10
+    max_iterations: int = 1000
+
+    def __post_init__(self) -> None:
+        for value, choices in ((self.form, get_args(Form)), (self.solver, get_args(Solver))):
+            if value not in choices:
+                raise InputError(f"'{value}' is not known. {suggest(value, choices)}")
+        if self.form == "on_the_fly" and self.solver != "cg":
+            raise InputError(
+                f"The on_the_fly form has no matrix for the solver '{self.solver}'. "
+                "Use 'cg', or another form."
+            )
+
+
+class QGT:
+    """S + diag_shift + diag_scale diag(S), over the samples of all ranks.
+
+    Vectors are pytrees shaped like the parameters, or flat arrays in the order of `to_dense`.
+    """
+
+    def __init__(
+        self,
+        jacobian: Jacobian,
+        method: Method,
+        diag_shift: Array | float = 0.0,
+        diag_scale: Array | float | None = None,
+    ) -> None:
+        self.method = method
+        self._jacobian, self._comm = jacobian, jacobian.comm
+        self._coordinates = jacobian.coordinates
+        is_stored = method.form in ("dense", "pytree")
+        self._x = StoredJacobian(jacobian, method.form == "pytree") if is_stored else jacobian
+        self._is_scaled = diag_scale is not None
+        self._shift = diag_shift
+        if diag_scale is not None:
+            diagonal = self._diagonal()
+            shift = diag_shift + diag_scale * diagonal
+            # A parameter that psi does not depend on has no scale, and no gradient either.
+            is_idle = (diagonal <= 1e-24 * diagonal.max()) & (diag_shift == 0)
+            self._shift = jnp.where(is_idle, 1, shift)
+
+    def __matmul__(self, vector: Params) -> Params:
+        return self._like(vector, self.times(self._flat(vector)))
+
+    def solve(self, vector: Params, start: Params | None = None) -> Params:
+        """Return the inverse times `vector`. Conjugate gradients begin at `start`."""
+        flat_start = None if start is None else self._flat(start)
+        return self._like(vector, self.solution(self._flat(vector), start=flat_start).x)
+
+    def to_dense(self) -> Array:
+        """Return the matrix. Outside holomorphic mode, a complex leaf gives real then imaginary parts."""
+        stored = self._x
+        if not isinstance(stored, StoredJacobian):
+            stored = StoredJacobian(self._jacobian, by_leaf=False)
+        size = self._coordinates.size
+        x = jnp.concatenate(stored.blocks, axis=-1).reshape(-1, size)
+        zeros = jnp.zeros((size, size), x.dtype)
+        local = add_outer(zeros, x.conj().T, self._jacobian.psi.ansatz.kernels)
+        return self._comm.sum(local) + jnp.eye(size) * self._shift
+
+    def times(self, vector: Array) -> Array:
+        """Return the product with a flat vector."""
+        return self._x.adjoint(self._x.times(vector)) + self._shift * vector
+
+    def squared_norm(self, vector: Array) -> Array:
+        """Return v^H (S + shift) v."""
+        local = jnp.sum(jnp.abs(self._x.times(vector)) ** 2)
+        return self._comm.sum(local) + jnp.sum(self._shift * jnp.abs(vector) ** 2)
+
+    def solution(
+        self,
+        b: Array,
+        rows: Array | None = None,
+        anchor: Array | None = None,
+        start: Array | None = None,
+    ) -> Solution:
+        """Solve (S + shift) v = b + shift anchor. Give `rows` if b = X^H rows."""
+        if self.method.form != "sample_space":
+            return self._in_parameter_space(
+                b if anchor is None else b + self._shift * anchor, start
+            )
+        offset = jnp.zeros_like(b) if anchor is None else anchor
+        if rows is None:
+            # Woodbury's identity. It subtracts large numbers when the shift is small.
+            offset = offset + b / self._shift
+            rows = -self._x.times(offset)
+        elif anchor is not None:
+            rows = rows - self._x.times(anchor)
+        solution = self._in_sample_space(rows)
+        return solution._replace(x=solution.x + offset)
+
+    def _in_parameter_space(self, b: Array, start: Array | None) -> Solution:
+        if self.method.solver == "cg":
+            return self._iterate(self.times, b, start)
+        return _DIRECT[self.method.solver](self.to_dense(), b)
+
+    def _in_sample_space(self, rows: Array) -> Solution:
+        """Return (S + shift)^-1 X^H rows = X^H (X X^H + shift)^-1 rows."""
+        joined = self._comm.concatenate(rows, axis=1)
+        if self.method.solver == "cg":
+            solution = self._iterate(lambda y: self._shifted_gram @ y, joined.ravel(), None)
+        else:
+            solution = _DIRECT[self.method.solver](self._shifted_gram, joined.ravel())
+        # The solve has magnified the rounding along sqrt(w), which X X^H maps to zero.
+        y = solution.x.reshape(joined.shape)
+        roots = jnp.sqrt(self._comm.concatenate(self._jacobian.weights, axis=1))
+        y -= roots * (roots * y).sum(axis=1, keepdims=True)
+        x = self._x.adjoint(y.reshape(len(y), self._comm.size, -1)[:, self._comm.rank])
+        return solution._replace(x=x / self._shift if self._is_scaled else x)
+
+    @cached_property
+    def _shifted_gram(self) -> Array:
+        # With a shift D that differs by column: (X^H X + D)^-1 X^H = D^-1 X^H (X D^-1 X^H + 1)^-1.
+        gram = sample_gram(
+            self._jacobian, jnp.asarray(self._shift) ** -0.5 if self._is_scaled else None
+        )
+        return gram + jnp.eye(len(gram)) * (1 if self._is_scaled else self._shift)
+
+    def _iterate(self, times: Callable[[Array], Array], b: Array, start: Array | None) -> Solution:
+        start = jnp.zeros_like(b) if start is None else start
+        method = self.method
+        return conjugate_gradients(
+            times, b, start, method.tolerance, method.max_iterations, self._comm
+        )
+
+    def _diagonal(self) -> Array:
+        def add(total: Array, block: Array, indices: Array) -> Array:
+            return total.at[indices].add((jnp.abs(self._jacobian.centred(block)) ** 2).sum((0, 1)))
+
+        if isinstance(self._x, StoredJacobian):
+            local = jnp.concatenate([(jnp.abs(b) ** 2).sum((0, 1)) for b in self._x.blocks])
+        else:
+            size = self._coordinates.size
+            local = fold_columns(self._jacobian, np.arange(size), add, jnp.zeros(size))
+        return self._comm.sum(local)
+
+    def _flat(self, vector: Params) -> Array:
+        if not isinstance(vector, Array | np.ndarray):
+            return self._coordinates.ravel(vector)
+        dtype, size = self._coordinates.dtype, self._coordinates.size
+        if vector.shape != (size,) or not np.can_cast(vector.dtype, dtype):
+            raise InputError(f"A flat vector for this QGT has {size} entries of type {dtype}.")
+        return jnp.asarray(vector, dtype)
+
+    def _like(self, vector: Params, flat: Array) -> Params:
+        return flat if isinstance(vector, Array | np.ndarray) else self._coordinates.unravel(flat)
+
+
+_DIRECT = {"cholesky": cholesky, "pinv": pseudo_inverse}

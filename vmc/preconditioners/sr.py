@@ -1,0 +1,56 @@
+"""Stochastic reconfiguration, with the momentum of SPRING."""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+
+from vmc.autodiff.coordinates import Coordinates
+from vmc.autodiff.jacobian import Jacobian
+from vmc.batch import Batch
+from vmc.force import Force
+from vmc.parallel.communicator import Communicator
+from vmc.preconditioners.base import Controls, Direction
+from vmc.preconditioners.qgt import QGT, Method
+from vmc.wavefunction import Wavefunction
+
+
+@dataclass(frozen=True)
+class SR:
+    """delta = (S + shift)^-1 (F + shift momentum delta_before).
+
+    It reads the controls `learning_rate`, `diag_shift` and, if present, `diag_scale`.
+    """
+
+    method: Method
+    momentum: float = 0.0
+    max_step: float | None = None
+    """A bound on the length of a step, measured by S + shift."""
+
+    def init(self, psi: Wavefunction) -> Array:
+        """Return the previous direction, which also starts conjugate gradients."""
+        coordinates = Coordinates(psi.params, psi.ansatz.mode)
+        return jnp.zeros(coordinates.size, coordinates.dtype)
+
+    def update(
+        self,
+        state: Array,
+        psi: Wavefunction,
+        batch: Batch,
+        force: Force,
+        controls: Controls,
+        comm: Communicator,
+    ) -> Direction:
+        """Return the natural gradient."""
+        jacobian = Jacobian(psi, batch, comm)
+        qgt = QGT(jacobian, self.method, controls["diag_shift"], controls.get("diag_scale"))
+        delta, metrics = qgt.solution(
+            jacobian.coordinates.ravel(force.gradient),
+            rows=None if force.residual is None else jacobian.rows(2 * force.residual),
+            anchor=self.momentum * state if self.momentum else None,
+            start=state,
+        )
+        if self.max_step is not None:
+            length = controls["learning_rate"] * jnp.sqrt(qgt.squared_norm(delta))
+            delta *= jnp.minimum(1, self.max_step / length)
+        return Direction(jacobian.coordinates.unravel(delta), delta, metrics)

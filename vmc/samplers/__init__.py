@@ -1,0 +1,1 @@
+"""Ways to draw weighted configurations from |psi|^2."""

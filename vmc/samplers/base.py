@@ -1,0 +1,56 @@
+"""The contract of a sampler."""
+
+from typing import Protocol
+
+import numpy as np
+from flax import struct
+from jax import Array
+
+from vmc.batch import Batch
+from vmc.parallel.communicator import Communicator
+from vmc.spaces import Space
+from vmc.stats import Stats
+from vmc.wavefunction import Wavefunction
+
+
+@struct.dataclass
+class SamplerState:
+    """This rank's `Shard` of the chains: every leaf has one row for each."""
+
+    walkers: Array
+    acceptance: Array
+    """The share of proposals accepted in the last batch."""
+
+
+class Sampler(Protocol):
+    """Draws batches. Its randomness depends on the key and the chain's global index alone."""
+
+    @property
+    def space(self) -> Space:
+        """Where the walkers live."""
+
+    @property
+    def n_chains(self) -> int:
+        """The number of chains over all ranks."""
+
+    @property
+    def n_samples(self) -> int:
+        """The size of a batch over all ranks."""
+
+    @property
+    def burn_in_batches(self) -> int:
+        """How many batches to discard after `init`."""
+
+    def batches_for(self, n_samples: int) -> int:
+        """Return how many batches make a measurement with at least this many samples."""
+
+    def init(self, key: Array, comm: Communicator) -> SamplerState:
+        """Return this rank's starting walkers."""
+
+    def sample(
+        self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
+    ) -> tuple[SamplerState, Batch]:
+        """Return the advanced chains and this rank's part of a batch."""
+
+    def statistics(self, values: np.ndarray, weights: np.ndarray) -> Stats:
+        """Summarise one member's local values from all ranks, [chains, length]."""

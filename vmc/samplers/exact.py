@@ -1,0 +1,49 @@
+"""The sum over all basis states, shared among the ranks."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from vmc.batch import Batch
+from vmc.parallel.communicator import Communicator
+from vmc.parallel.shard import Shard
+from vmc.samplers.base import SamplerState
+from vmc.spaces import as_space, require_listable
+from vmc.stats import exact_statistics
+from vmc.wavefunction import Wavefunction
+
+
+class ExactSum:
+    """Takes every configuration of a small space once, with the weight |psi|^2."""
+
+    burn_in_batches = 0
+    statistics = staticmethod(exact_statistics)
+
+    def __init__(self, space: Any) -> None:
+        self.space = as_space(space)
+        require_listable(self.space)
+        self.n_chains = self.n_samples = int(self.space.n_states)
+
+    def batches_for(self, n_samples: int) -> int:
+        """Return 1: a second batch would be the same."""
+        return 1
+
+    def init(self, key: Array, comm: Communicator) -> SamplerState:
+        """Return this rank's basis states."""
+        shard = Shard(self.n_chains, comm.rank, comm.size)
+        states = self.space.all_states()[shard.indices]
+        return SamplerState(jnp.asarray(states), jnp.ones(shard.size))
+
+    def sample(
+        self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
+    ) -> tuple[SamplerState, Batch]:
+        """Return this rank's basis states with their probabilities."""
+        is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
+        log_weights = jnp.where(is_real, 2 * psi.log_amplitudes(state.walkers).real, -jnp.inf)
+        peaks, heaviest = comm.gather((log_weights.max(), state.walkers[log_weights.argmax()]))
+        weights = jnp.exp(log_weights - peaks.max())
+        weights /= comm.sum(weights.sum())
+        # A node of psi has no weight, but its derivatives would still put NaN into the sums.
+        walkers = jnp.where(weights[:, None] > 0, state.walkers, heaviest[peaks.argmax()])
+        return state, Batch(walkers[None, :, None], weights[None, :, None])

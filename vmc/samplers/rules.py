@@ -1,0 +1,174 @@
+"""Rules that propose moves for Metropolis chains."""
+
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.lax import population_count
+from numpy.typing import ArrayLike
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from vmc.errors import InputError
+from vmc.flips import MAX_FAST_FLIPS, Proposal, flipped
+from vmc.spaces import NetKetSpace, Space, SpinSpace, as_space
+
+_WORD = 64
+
+
+class Rule(Protocol):
+    """Proposes moves for all of a rank's walkers at once."""
+
+    @property
+    def space(self) -> Space:
+        """Where the walkers live."""
+
+    @property
+    def n_flips(self) -> int | None:
+        """The most spins that a move flips; None if moves are not flips."""
+
+    def noise(self, key: Array, n_proposals: int) -> Array:
+        """Return one chain's random numbers, [n_proposals, k]. The last is uniform, for accepting."""
+
+    def start(self, x: Array) -> Any:
+        """Return what the rule remembers about each walker."""
+
+    def propose(self, memo: Any, x: Array, noise: Array) -> tuple[Proposal, Array, Any]:
+        """Return the proposals, q(x'->x) / q(x->x'), and the memo if they are accepted."""
+
+
+class SpinMoves:
+    """Picks uniformly among single flips and those exchanges whose two spins differ.
+
+    Each walker keeps one bit for each move, set while the move is open to it.
+    """
+
+    n_flips = MAX_FAST_FLIPS
+
+    def __init__(self, space: SpinSpace, singles: ArrayLike, pairs: ArrayLike) -> None:
+        self.space = space
+        singles = np.asarray(singles, np.int32)
+        pairs = np.asarray(pairs, np.int32).reshape(-1, 2)
+        self.sites = np.vstack([np.column_stack([singles, np.full_like(singles, -1)]), pairs])
+        moves = np.arange(len(singles), len(self.sites))
+        # Flipping a spin opens its closed exchanges and closes the open ones. The last row
+        # serves the padding, site -1.
+        self.toggles = np.zeros((space.size + 1, -(-len(self.sites) // _WORD)), np.uint64)
+        for ends in pairs.T:
+            bits = np.uint64(1) << (moves % _WORD).astype(np.uint64)
+            np.bitwise_xor.at(self.toggles, (ends, moves // _WORD), bits)
+
+    def noise(self, key: Array, n_proposals: int) -> Array:
+        """Return uniform numbers to pick a move and to accept it."""
+        return jax.random.uniform(key, (n_proposals, 2))
+
+    def start(self, x: Array) -> Array:
+        """Return the bits of the open moves, [n, words]."""
+        is_open = (self.sites[:, 1] < 0) | (x[:, self.sites[:, 0]] != x[:, self.sites[:, 1]])
+        is_open = jnp.pad(is_open, ((0, 0), (0, -len(self.sites) % _WORD)))
+        bits = is_open.reshape(len(x), -1, _WORD).astype(jnp.uint64)
+        return (bits << jnp.arange(_WORD, dtype=jnp.uint64)).sum(axis=2)
+
+    def propose(self, memo: Array, x: Array, noise: Array) -> tuple[Proposal, Array, Array]:
+        """Pick the same move as the CPU kernel does from the same number."""
+        counts = population_count(memo).astype(jnp.int32)
+        n_open = counts.sum(axis=1)
+        nth = (noise[:, 0] * n_open).astype(jnp.int32)
+        passed = jnp.cumsum(counts, axis=1) <= nth[:, None]
+        word = passed.sum(axis=1)
+        nth -= (counts * passed).sum(axis=1)
+        bits = jnp.take_along_axis(memo, word[:, None], axis=1, mode="clip")
+        up_to_bit = np.cumsum(np.uint64(1) << np.arange(_WORD, dtype=np.uint64))
+        bit = (population_count(bits & up_to_bit).astype(jnp.int32) <= nth[:, None]).sum(axis=1)
+        sites = jnp.asarray(self.sites).at[_WORD * word + bit].get(mode="clip")
+        toggles = jnp.asarray(self.toggles)
+        after = memo ^ toggles[sites[:, 0]] ^ toggles[sites[:, 1]]
+        correction = n_open / jnp.maximum(population_count(after).sum(axis=1), 1).astype(float)
+        return Proposal(flipped(x, sites), sites), correction, after
+
+
+def _spin_space(space: Any, rule: str) -> SpinSpace:
+    space = as_space(space)
+    if not isinstance(space, SpinSpace):
+        raise InputError(f"The {rule} rule is for spins one half. Use the 'site' rule here.")
+    return space
+
+
+def _checked_pairs(pairs: ArrayLike, n_sites: int) -> np.ndarray:
+    pairs = np.asarray(pairs, int).reshape(-1, 2)
+    if ((pairs < 0) | (pairs >= n_sites)).any() or (pairs[:, 0] == pairs[:, 1]).any():
+        raise InputError(f"Each bond must join two different sites from 0 to {n_sites - 1}.")
+    return pairs
+
+
+class FlipRule(SpinMoves):
+    """Flips one spin; with `bonds`, it also exchanges spins across them."""
+
+    def __init__(self, space: Any, bonds: ArrayLike = ()) -> None:
+        space = _spin_space(space, "flip")
+        if space.total_sz is not None:
+            raise InputError(
+                f"Single flips would leave the sector total_sz = {space.total_sz:g}. "
+                "Use the exchange rule."
+            )
+        super().__init__(space, np.arange(space.size), _checked_pairs(bonds, space.size))
+
+
+class ExchangeRule(SpinMoves):
+    """Exchanges two opposite spins across a bond, as NetKet's rule of that name does."""
+
+    def __init__(self, space: Any, bonds: ArrayLike) -> None:
+        space = _spin_space(space, "exchange")
+        if space.total_sz is None:
+            raise InputError(
+                "Exchanges keep the magnetisation, but this system has no fixed sector, so the "
+                "chains could not reach all its states. Use the flip rule."
+            )
+        pairs = _checked_pairs(bonds, space.size)
+        # Each disconnected part would keep the magnetisation that it happened to start with.
+        graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(space.size, space.size))
+        _, firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)
+        super().__init__(space, [], np.vstack([pairs, np.column_stack([firsts[:-1], firsts[1:]])]))
+
+
+class SiteRule:
+    """Moves for any discrete NetKet space; those that break its constraint are rejected.
+
+    It sets one site to another value, swaps two sites, or raises one and lowers another.
+    """
+
+    n_flips = None
+
+    def __init__(self, space: NetKetSpace) -> None:
+        self.space = space
+        values = [sorted(space.hilbert.states_at_index(site)) for site in range(space.size)]
+        self._n_levels = np.array([len(levels) for levels in values])
+        self._values = np.full((space.size, self._n_levels.max()), np.nan)
+        for row, levels in zip(self._values, values, strict=True):
+            row[: len(levels)] = levels
+
+    def noise(self, key: Array, n_proposals: int) -> Array:
+        """Return uniform numbers for the kind of move, two sites, a value, and accepting."""
+        return jax.random.uniform(key, (n_proposals, 5))
+
+    def start(self, x: Array) -> Array:
+        """Return the level of each site, counted from its lowest value."""
+        return jnp.argmax(x[:, :, None] == self._values, axis=2)
+
+    def propose(self, memo: Array, x: Array, noise: Array) -> tuple[Proposal, Array, Array]:
+        """Return symmetric proposals."""
+        size, n_levels, walkers = self.space.size, jnp.asarray(self._n_levels), jnp.arange(len(x))
+        kind, i = (3 * noise[:, 0]).astype(int), (size * noise[:, 1]).astype(int)
+        j = (i + 1 + ((size - 1) * noise[:, 2]).astype(int)) % size
+        at_i, at_j = memo[walkers, i], memo[walkers, j]
+        other = (at_i + 1 + ((n_levels[i] - 1) * noise[:, 3]).astype(int)) % n_levels[i]
+        new_i = jnp.choose(kind, [other, at_j, at_i + 1], mode="clip")
+        new_j = jnp.choose(kind, [at_j, at_i, at_j - 1], mode="clip")
+        levels = memo.at[walkers, j].set(new_j).at[walkers, i].set(new_i)
+        allowed = ((levels >= 0) & (levels < n_levels)).all(axis=1) & ((kind == 0) | (i != j))
+        levels = jnp.where(allowed[:, None], levels, memo)
+        new = jnp.asarray(self._values)[np.arange(size), levels].astype(x.dtype)
+        allowed &= self.space.contains(new) & (new != x).any(axis=1)
+        return Proposal(jnp.where(allowed[:, None], new, x)), allowed.astype(float), levels

@@ -1,0 +1,43 @@
+"""Settings that change during a run."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Progress(NamedTuple):
+    """How far the run has come."""
+
+    step: int
+    """Steps finished."""
+    fraction: float
+    """From 0 to 1: of the steps, or of the minutes in a run that the clock paces."""
+
+
+Schedule = Callable[[Progress], float]
+
+_SHAPES: dict[str, Callable[[float, float, float], float]] = {
+    "linear": lambda start, end, t: start + (end - start) * t,
+    "cosine": lambda start, end, t: end + (start - end) * (1 + math.cos(math.pi * t)) / 2,
+    "exponential": lambda start, end, t: start * (end / start) ** t,
+}
+
+
+def constant(value: float) -> Schedule:
+    """Return a schedule that never changes."""
+    return lambda progress: value
+
+
+def ramp(shape: str, start: float, end: float, steps: int | None = None) -> Schedule:
+    """Go from `start` to `end` within `steps`, or else over the whole run, and stay there."""
+
+    def value(progress: Progress) -> float:
+        fraction = progress.fraction if steps is None else progress.step / steps
+        return _SHAPES[shape](start, end, min(fraction, 1.0))
+
+    return value
+
+
+def inverse_time(start: float, delay: float) -> Schedule:
+    """Return start / (1 + step / delay)."""
+    return lambda progress: start / (1 + progress.step / delay)

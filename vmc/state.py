@@ -1,0 +1,198 @@
+"""The object that users hold: a model, its parameters and a sampler, spread over the ranks."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.autodiff.jacobian import Jacobian
+from vmc.batch import Batch
+from vmc.errors import InputError
+from vmc.estimation import Chains, Stream, random_key
+from vmc.inspection import choose_kernels, default_chunk_size, initial_wavefunction, outline
+from vmc.objectives.energy import Energy
+from vmc.operators.connected import as_operator
+from vmc.parallel.communicator import Communicator, communicator
+from vmc.parallel.resources import claim_resources
+from vmc.parallel.shard import Shard
+from vmc.preconditioners.cost import choose_method, sizes_of
+from vmc.preconditioners.qgt import QGT, Form, Solver
+from vmc.samplers.base import Sampler, SamplerState
+from vmc.spaces import as_space
+from vmc.stats import Stats
+from vmc.wavefunction import Kernels, Mode, Params, Wavefunction
+
+
+class VariationalState:
+    """A wave function with its samples. Every rank must call each method, and gets the same answer.
+
+    Args:
+        sampler: A `Metropolis` or an `ExactSum`.
+        model: A flax module from configurations [n, sites] to log psi [n].
+        seed: Fixes the initial parameters and all samples, on any number of ranks.
+        chunk_size: The most configurations in one call of the model. No result depends on it.
+        kernels: "numba", "jax", or "general" to ignore the model's fast updates.
+        mode: "real", "complex" or "holomorphic". Detected if left out, and checked if given.
+        sign_rule: A factor of modulus 1 for each site; psi gets it wherever that spin is down.
+        comm: The ranks that share the work: by default, all.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        model: nn.Module,
+        *,
+        seed: int = 0,
+        chunk_size: int | None = None,
+        kernels: Kernels | None = None,
+        mode: Mode | None = None,
+        sign_rule: Any = None,
+        comm: Communicator | None = None,
+    ) -> None:
+        job = communicator()
+        comm = comm or job
+        if chunk_size is not None and chunk_size < 1:
+            raise InputError(f"chunk_size is {chunk_size}, but it must be at least 1.")
+        self._footprint = outline(model, sampler.space).footprint
+        # Ranks whose scripts chose different seeds must still hold one wave function.
+        seed = comm.world.from_root(lambda: int(seed))
+        self._psi = initial_wavefunction(
+            model,
+            sampler.space,
+            random_key(seed, Stream.PARAMETERS),
+            chunk_size=chunk_size or default_chunk_size(self._footprint),
+            kernels=choose_kernels(kernels),
+            mode=mode,
+            sign_rule=None if sign_rule is None else np.asarray(sign_rule),
+        )
+        self._chains, self._comm = Chains(sampler, seed, comm), comm
+        self._walkers: SamplerState | None = None
+        self._batch: Batch | None = None
+        self._n_batches = self._n_burn_ins = 0
+        self._compiled: dict[int, tuple[Any, Callable[..., Any], Callable[..., Any]]] = {}
+
+    @property
+    def parameters(self) -> Params:
+        """The model's parameters. Setting them discards the samples and keeps the chains."""
+        return jax.tree.map(lambda leaf: leaf, self._psi.params)
+
+    @parameters.setter
+    def parameters(self, params: Params) -> None:
+        def converted(path: Any, old: Array, new: Any) -> Array:
+            if np.shape(new) != old.shape or (jnp.iscomplexobj(new) and not jnp.iscomplexobj(old)):
+                name = jax.tree_util.keystr(path)
+                raise InputError(f"The parameter {name} must be {old.dtype} of shape {old.shape}.")
+            return jnp.asarray(new, old.dtype)
+
+        params = jax.tree.map_with_path(converted, self._psi.params, params)
+        self._psi, self._batch = self._psi.replace(params=params), None
+
+    @property
+    def n_parameters(self) -> int:
+        """The number of parameters, counting a complex one once."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self._psi.params))
+
+    def thermalize(self) -> None:
+        """Burn the chains in. The first `sample` does so; call it after a large change of psi."""
+        walkers = self._walkers or self._chains.scatter()
+        self._walkers = self._chains.burn_in(self._psi, walkers, self._n_burn_ins)
+        self._n_burn_ins += 1
+        self._batch = None
+
+    def sample(self) -> np.ndarray:
+        """Draw a new batch for the other methods to use, and return it: [chains, length, sites]."""
+        self._batch = None
+        walkers = self._comm.concatenate(self._current_batch().walkers[0])
+        return np.asarray(walkers[: self._chains.sampler.n_chains])
+
+    def acceptance(self) -> float:
+        """Return the share of proposals that were accepted while the batch was drawn."""
+        self._current_batch()
+        assert self._walkers is not None
+        return self._chains.acceptance(self._walkers)
+
+    def local_values(self, operator: Any) -> np.ndarray:
+        """Return (A psi)(x) / psi(x) for the batch, [chains, length]."""
+        values, _ = self._chains.gather(self._evaluate(operator), self._current_batch())
+        return values[0, : self._chains.sampler.n_chains]
+
+    def expect(self, operator: Any) -> Stats:
+        """Return the mean of a `PauliSum` or a discrete NetKet operator over the batch."""
+        return self._statistics(self._evaluate(operator))
+
+    def expect_and_grad(self, operator: Any) -> tuple[Stats, Params]:
+        """Return the mean of a Hermitian operator and its gradient, 2 Re <O* (A_loc - A)>."""
+        if not getattr(operator, "is_hermitian", True):
+            raise InputError("expect_and_grad needs a Hermitian operator.")
+        values = self._evaluate(operator)
+        force = self._functions(operator)[1](self._psi, self._current_batch(), values)
+        return self._statistics(values), force.gradient
+
+    def quantum_geometric_tensor(
+        self,
+        diag_shift: float = 0.0,
+        *,
+        diag_scale: float | None = None,
+        form: Form | None = None,
+        solver: Solver | None = None,
+    ) -> QGT:
+        """Return S + diag_shift + diag_scale diag(S) on the batch, by default in the cheapest form."""
+        batch, comm = self._current_batch(), self._comm
+        if not diag_shift and not diag_scale:
+            if form == "sample_space":
+                raise InputError("The sample_space form needs a diag_shift or a diag_scale.")
+            form = form or "dense"
+        n_samples = self._chains.sampler.n_samples
+        sizes = sizes_of(self._psi, batch.rows, n_samples, self._footprint.flops)
+        budget = min(share.memory for share in claim_resources()) / 2
+        method = choose_method(sizes, comm.size, budget, form, solver)
+        return QGT(Jacobian(self._psi, batch, comm), method, diag_shift, diag_scale)
+
+    def to_array(self, normalize: bool = True, *, root: int | None = None) -> np.ndarray | None:
+        """Return psi on all basis states, in NetKet's order. With `root`, other ranks get None."""
+        comm, states = self._comm, self._chains.sampler.space.all_states()
+        if root is not None and not 0 <= root < comm.size:
+            raise InputError(f"root is {root}, but the ranks are 0 to {comm.size - 1}.")
+        own = states[Shard(len(states), comm.rank, comm.size).indices]
+        log_psi = comm.concatenate(jax.jit(Wavefunction.log_amplitudes)(self._psi, own))
+        log_psi = np.asarray(log_psi[: len(states)])
+        if root not in (None, comm.rank):
+            return None
+        psi = np.exp(log_psi - normalize * log_psi.real.max()) * np.asarray(self._psi.sign(states))
+        return psi / np.linalg.norm(psi) if normalize else psi
+
+    def _current_batch(self) -> Batch:
+        if self._walkers is None:
+            self.thermalize()
+        assert self._walkers is not None
+        if self._batch is None:
+            self._n_batches += 1
+            self._walkers, self._batch = self._chains.sample(
+                self._psi, self._walkers, Stream.TRAINING, self._n_batches
+            )
+        return self._batch
+
+    def _functions(self, operator: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """Return the compiled local values and force, kept for the last few operators."""
+        if id(operator) not in self._compiled:
+            space = self._chains.sampler.space
+            if hasattr(operator, "hilbert") and as_space(operator.hilbert).size != space.size:
+                raise InputError(f"The operator acts on {operator.hilbert}, the state on {space}.")
+            energy = Energy(as_operator(operator))
+            force = functools.partial(energy.force, comm=self._comm)
+            # The entry holds the operator, so that its id cannot pass to another.
+            self._compiled[id(operator)] = operator, jax.jit(energy.local_values), jax.jit(force)
+            if len(self._compiled) > 32:
+                del self._compiled[next(iter(self._compiled))]
+        return self._compiled[id(operator)][1:]
+
+    def _evaluate(self, operator: Any) -> Array:
+        return self._functions(operator)[0](self._psi, self._current_batch())
+
+    def _statistics(self, values: Array) -> Stats:
+        return self._chains.statistics(*self._chains.gather(values, self._current_batch()))[0]

@@ -1,0 +1,30 @@
+"""What every system tells the rest of the engine."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vmc.operators.base import Operator
+from vmc.spaces import Space
+
+
+@dataclass(frozen=True)
+class System:
+    """A Hamiltonian on a space, with what is known about its ground state."""
+
+    description: str
+    space: Space
+    hamiltonian: Operator
+    exchange_bonds: np.ndarray
+    """Pairs of spins that the Hamiltonian exchanges, [n, 2]."""
+    energy_scale: float
+    """The energy of a local excitation, roughly. Learning rates are in inverse energy."""
+    n_connected: int
+    """About how many configurations the Hamiltonian connects each one to."""
+    is_positive: bool
+    """Whether the ground state has no signs beyond those of `sign_rule`."""
+    sign_rule: np.ndarray | None = None
+    is_even: bool = False
+    """Whether a flip of all spins leaves the ground state, without its sign rule, unchanged."""
+    notes: list[str] = field(default_factory=list)
+    """What was derived rather than given, for the log."""

@@ -1,0 +1,75 @@
+"""The Heisenberg and Ising models, in Pauli matrices."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from vmc.errors import InputError
+from vmc.operators.pauli import PauliSum, Term
+from vmc.spaces import SpinSpace
+from vmc.systems.base import System
+from vmc.systems.lattices import Bonds, Graph, couplings
+from vmc.systems.sign_rule import best_sign_rule
+
+
+def _largest_field(n_sites: int, bonds: Bonds) -> float:
+    """Return the largest sum of |J| over the bonds of one site."""
+    return float(np.bincount(bonds.pairs.ravel(), np.abs(bonds.weights).repeat(2), n_sites).max())
+
+
+def _terms(bonds: Bonds, *strings: str) -> list[Term]:
+    return [(j, string, pair) for pair, j in zip(*bonds, strict=True) for string in strings]
+
+
+def heisenberg(
+    graph: Graph, j: Sequence[float], total_sz: float | None = None, use_sign_rule: bool = True
+) -> System:
+    """Return H = sum j sigma . sigma."""
+    n_sites, bonds, notes = graph.n_sites, couplings(graph, j), []
+    if not len(bonds.pairs):
+        raise InputError("system.j makes every coupling zero, so there is nothing to solve.")
+    if total_sz is None:
+        total_sz = n_sites % 2 / 2
+        notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
+    try:
+        space = SpinSpace(n_sites, total_sz)
+    except InputError as error:
+        raise InputError(f"system.{error}") from None
+    signs, is_positive = best_sign_rule(n_sites, bonds)
+    if not use_sign_rule:
+        signs, is_positive = np.ones(n_sites), bool((bonds.weights < 0).all())
+    if n_flipped := int((signs < 0).sum()):
+        quality = "exact" if is_positive else "approximate, as the bonds are frustrated"
+        notes.append(f"Sign rule: on {n_flipped} sites; {quality}.")
+    return System(
+        description=f"Heisenberg model, {graph}, {n_sites} sites",
+        space=space,
+        hamiltonian=PauliSum(n_sites, _terms(bonds, "xx", "yy", "zz")),
+        exchange_bonds=bonds.pairs,
+        energy_scale=2 * _largest_field(n_sites, bonds),
+        n_connected=len(bonds.pairs) * 2 // 3,
+        is_positive=is_positive,
+        sign_rule=signs if n_flipped else None,
+        # A positive ground state cannot be odd.
+        is_even=is_positive and total_sz == 0,
+        notes=notes,
+    )
+
+
+def ising(graph: Graph, j: Sequence[float], h: float) -> System:
+    """Return H = j sum sigma^z sigma^z - h sum sigma^x."""
+    n_sites, bonds = graph.n_sites, couplings(graph, j)
+    if not (h or len(bonds.pairs)):
+        raise InputError("system.j and system.h are both zero, so there is nothing to solve.")
+    terms = _terms(bonds, "zz") + [(-h, "x", (site,)) for site in range(n_sites)]
+    return System(
+        description=f"Ising model, {graph}, {n_sites} sites",
+        space=SpinSpace(n_sites),
+        hamiltonian=PauliSum(n_sites, terms),
+        exchange_bonds=np.zeros((0, 2), int),
+        energy_scale=_largest_field(n_sites, bonds) + abs(h),
+        n_connected=n_sites if h else 0,
+        is_positive=True,
+        sign_rule=-np.ones(n_sites) if h < 0 else None,
+        is_even=True,
+    )

@@ -1,0 +1,1 @@
+"""Driving the loop: budgets, callbacks and stops."""

@@ -1,0 +1,161 @@
+"""A flax model as a wave function: amplitudes, and their ratios by the fastest path."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from flax import struct
+from jax import Array
+
+from vmc.chunks import map_chunks, map_wanted
+from vmc.flips import MAX_FAST_FLIPS, CompiledUpdates, Proposal, Updates, flipped
+
+Params = Any
+T = TypeVar("T")
+Kernels = Literal["numba", "jax", "general"]
+Mode = Literal["real", "complex", "holomorphic"]
+
+
+class GramFactor(NamedTuple):
+    """Log-derivatives of the form O = a (x) g, which add (a a^H) o (g g^H) to the Gram matrix."""
+
+    inputs: Array
+    """a, [n, A]"""
+    gradients: Array
+    """g, [n, G]"""
+    coefficient: float = 1.0
+
+
+def offer(model: nn.Module, name: str) -> Callable[..., Any] | None:
+    """Return a model's optional method, unless a subclass has since changed the function."""
+    for cls in type(model).__mro__:
+        if name in vars(cls):
+            return getattr(model, name)
+        if "__call__" in vars(cls):
+            break
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Ansatz:
+    """All that is fixed about a wave function: psi(x) = sign(x) exp(model(x))."""
+
+    model: nn.Module
+    """Maps configurations [n, sites] to log-amplitudes [n]."""
+    mode: Mode
+    """How derivatives are taken: see `vmc.autodiff.jacobian`."""
+    chunk_size: int
+    kernels: Kernels = "jax"
+    sign_rule: np.ndarray | None = None
+    """One factor of modulus 1 for each site; sign(x) is their product over the down spins."""
+
+
+class FullEvaluation(NamedTuple):
+    """Updates for any model: evaluate it on each proposal."""
+
+    log_model: Callable[[Array], Array]
+
+    def start(self, x: Array) -> Array:
+        """Return log psi, which is all that needs caching."""
+        return self.log_model(x)
+
+    def propose(self, cache: Array, x: Array, proposal: Proposal) -> tuple[Array, Array]:
+        """Return the log-ratio and the new log psi."""
+        log_psi = self.log_model(proposal.x)
+        return log_psi - cache, log_psi
+
+
+@struct.dataclass
+class Wavefunction:
+    """An ansatz with its parameters. Amplitudes and ratios are in the physical basis."""
+
+    ansatz: Ansatz = struct.field(pytree_node=False)
+    params: Params
+    model_state: Any
+
+    def log_model(self, x: Array) -> Array:
+        """Return the model's own output, without the sign rule, in one call."""
+        value: Any = self.ansatz.model.apply({"params": self.params, **self.model_state}, x)
+        return value.astype(jnp.result_type(value, jnp.float64))
+
+    def sign(self, x: Array) -> Array | float:
+        """Return the sign rule's factor for each configuration."""
+        if self.ansatz.sign_rule is None:
+            return 1.0
+        return jnp.where(x < 0, self.ansatz.sign_rule, 1).prod(axis=-1)
+
+    def log_amplitudes(self, x: Array) -> Array:
+        """Return `log_model` for any number of configurations."""
+        return map_chunks(self.log_model, x, self.ansatz.chunk_size)
+
+    def with_updates(self, use: Callable[[Updates | CompiledUpdates], T], n_flips: int | None) -> T:
+        """Call `use` with the fastest updates for moves that flip this many spins.
+
+        `n_flips` is None for moves of any other kind.
+        """
+        full = FullEvaluation(self.log_model)
+        build = offer(self.ansatz.model, "fast_updates")
+        fits = n_flips is not None and n_flips <= MAX_FAST_FLIPS
+        fast = build(self.params) if build and fits and self.ansatz.kernels != "general" else None
+        if fast is None:
+            return use(full)
+        compiled = fast.compiled() if self.ansatz.kernels == "numba" else None
+        return jax.lax.cond(fast.usable, lambda: use(compiled or fast), lambda: use(full))
+
+    def flip_ratios(self, x: Array, sites: np.ndarray, wanted: Array) -> Array:
+        """Return psi(x') / psi(x) where `wanted` [n, flips], and 0 elsewhere.
+
+        x' is the walker x [n, N] with the spins at `sites` [flips, k] flipped.
+        """
+        table = jnp.asarray(sites)
+
+        def compute(updates: Updates | CompiledUpdates) -> Array:
+            if isinstance(updates, CompiledUpdates):
+                return updates.ratios(x, table, wanted)
+            cache = updates.start(x)
+
+            def ratio(walkers: Array, flips: Array) -> Array:
+                old = x[walkers]
+                proposal = Proposal(flipped(old, table[flips]), table[flips])
+                rows = jax.tree.map(lambda leaf: leaf[walkers], cache)
+                return jnp.exp(updates.propose(rows, old, proposal)[0])
+
+            return map_wanted(ratio, wanted, self.ansatz.chunk_size)
+
+        return self.with_updates(compute, sites.shape[1]) * self._sign_ratios(x, sites)
+
+    def ratios(self, x: Array, others: Array, wanted: Array) -> Array:
+        """Return psi(others) / psi(x) where `wanted`, for x [n, N] and others [n, m, N]."""
+        log_psi = self.log_model(x)
+        inverse_sign = jnp.broadcast_to(jnp.conj(self.sign(x)), len(x))
+
+        def ratio(walkers: Array, slots: Array) -> Array:
+            new = others[walkers, slots]
+            sign = self.sign(new) * inverse_sign[walkers]
+            return sign * jnp.exp(self.log_model(new) - log_psi[walkers])
+
+        return map_wanted(ratio, wanted, self.ansatz.chunk_size)
+
+    @property
+    def has_gram_factors(self) -> bool:
+        """Whether `gram_factors` serves this model in this mode."""
+        allowed = self.ansatz.kernels != "general" and self.ansatz.mode != "complex"
+        return allowed and offer(self.ansatz.model, "gram_factors") is not None
+
+    def gram_factors(self, x: Array) -> list[GramFactor]:
+        """Return the log-derivatives at x, up to a constant, as a sum of structured terms."""
+        return self.ansatz.model.gram_factors(self.params, x)
+
+    def _sign_ratios(self, x: Array, sites: np.ndarray) -> Array | np.ndarray | float:
+        if self.ansatz.sign_rule is None:
+            return 1.0
+        factors = np.where(sites < 0, 1, self.ansatz.sign_rule[sites])
+        if not np.iscomplexobj(factors):
+            return factors.prod(axis=1)
+        return jnp.where(x[:, sites] > 0, factors, factors.conj()).prod(axis=2)
