@@ -7,8 +7,7 @@ from jax import Array
 from vmc.parallel.communicator import Communicator
 
 
-@struct.dataclass
-class Batch:
+class Batch(struct.PyTreeNode):
     """Samples by member, chain and position in the chain.
 
     A member is one (system, state) pair. Its weights sum to 1 over all ranks, and padding

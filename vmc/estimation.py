@@ -29,6 +29,7 @@ class Stream(enum.IntEnum):
     MEASUREMENT = 4
 
 
+@jax.jit
 def random_key(seed: Array | int, stream: Stream | Array, index: Array | int = 0) -> Array:
     """Return the key for one use of a seed. No rank's number enters it."""
     key = jax.random.key(seed, impl="threefry2x32")
@@ -54,8 +55,7 @@ class Chains:
 
     def scatter(self) -> SamplerState:
         """Return chains at their random starting points."""
-        start = jax.jit(lambda seed: self.sampler.init(random_key(seed, Stream.WALKERS), self.comm))
-        return start(self.seed)
+        return self.sampler.init(random_key(self.seed, Stream.WALKERS), self.comm)
 
     def sample(
         self, psi: Wavefunction, state: SamplerState, stream: Stream, index: Array | int

@@ -44,7 +44,7 @@ def solve(config: Source, *, overrides: Sequence[str] = (), fresh: bool = False)
         DivergedError: The optimisation gave numbers that are not finite.
     """
     with world().aborting():
-        plan = _prepare(config, overrides, fresh)
+        plan = prepare(config, overrides, fresh)
         from vmc.execution import execute
 
         return execute(plan)
@@ -53,14 +53,15 @@ def solve(config: Source, *, overrides: Sequence[str] = (), fresh: bool = False)
 def check(config: Source, overrides: Sequence[str] = ()) -> str:
     """Return the resolved config, under comments that describe the run. Write nothing."""
     with world().aborting():
-        plan = _prepare(config, overrides, fresh=True)
+        plan = prepare(config, overrides, fresh=True)
         from vmc.config.summary import summary
 
         lines = "\n".join(summary(plan)).splitlines()
         return "".join(f"# {line}\n" for line in lines) + "\n" + to_toml(plan.config)
 
 
-def _prepare(source: Source, overrides: Sequence[str], fresh: bool) -> Plan:
+def prepare(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Plan:
+    """Read and check everything, and build the parts of the run."""
     ranks = world()
     claim_resources()
     config = from_toml(ranks.from_root(lambda: to_toml(read_config(source, overrides))))

@@ -21,8 +21,7 @@ from vmc.wavefunction import Wavefunction
 Metrics = dict[str, Any]
 
 
-@struct.dataclass
-class TrainState:
+class TrainState(struct.PyTreeNode):
     """All that a step reads and writes. Only `chains` differs between the ranks."""
 
     step: int

@@ -1,5 +1,6 @@
 """The sets of configurations that walkers live in."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -45,9 +46,10 @@ def require_listable(space: Space) -> None:
         )
 
 
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def probe_states(space: Space, n: int) -> Array:
     """Return n random configurations for checks at set-up, the same ones in every run."""
-    return jax.jit(lambda: jax.vmap(space.random_state)(jax.random.split(jax.random.key(0), n)))()
+    return jax.vmap(space.random_state)(jax.random.split(jax.random.key(0), n))
 
 
 @dataclass(frozen=True)

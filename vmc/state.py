@@ -141,7 +141,7 @@ class VariationalState:
         form: Form | None = None,
         solver: Solver | None = None,
     ) -> QGT:
-        """Return S + diag_shift + diag_scale diag(S) on the batch, by default in the cheapest form."""
+        """Return S + diag_shift + diag_scale diag(S), by default in the cheapest form."""
         batch, comm = self._current_batch(), self._comm
         if not diag_shift and not diag_scale:
             if form == "sample_space":

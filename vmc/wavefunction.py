@@ -71,8 +71,7 @@ class FullEvaluation(NamedTuple):
         return log_psi - cache, log_psi
 
 
-@struct.dataclass
-class Wavefunction:
+class Wavefunction(struct.PyTreeNode):
     """An ansatz with its parameters. Amplitudes and ratios are in the physical basis."""
 
     ansatz: Ansatz = struct.field(pytree_node=False)
@@ -84,7 +83,7 @@ class Wavefunction:
         value: Any = self.ansatz.model.apply({"params": self.params, **self.model_state}, x)
         return value.astype(jnp.result_type(value, jnp.float64))
 
-    def sign(self, x: Array) -> Array | float:
+    def sign(self, x: Array | np.ndarray) -> Array | float:
         """Return the sign rule's factor for each configuration."""
         if self.ansatz.sign_rule is None:
             return 1.0
@@ -113,7 +112,7 @@ class Wavefunction:
 
         x' is the walker x [n, N] with the spins at `sites` [flips, k] flipped.
         """
-        table = jnp.asarray(sites)
+        x, table = jnp.asarray(x), jnp.asarray(sites)
 
         def compute(updates: Updates | CompiledUpdates) -> Array:
             if isinstance(updates, CompiledUpdates):

@@ -27,7 +27,7 @@ class Coordinates:
 
     def pieces(self, tree: Params) -> list[Array]:
         """Return the coordinates of each leaf."""
-        flat = [jnp.ravel(leaf) for leaf in self._structure.flatten_up_to(tree)]
+        flat = [jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)]
         return [
             (jnp.concatenate([leaf.real, leaf.imag]) if split else leaf).astype(self.dtype)
             for leaf, split in zip(flat, self._is_split, strict=True)

@@ -50,16 +50,16 @@ def optimizer_defaults(given: schema.Optimizer, system: System) -> schema.Optimi
     """Return an `[optimizer]` that lacks only the method of its solve."""
     if given.kind == "adam":
         return given.filled(learning_rate=_ramp("cosine", 3e-3, 1e-4))
-    rate = 0.2 / system.energy_scale
+    rate = 0.032 / system.energy_scale
     if given.kind == "sgd":
-        return given.filled(learning_rate=_ramp("cosine", rate / 4, rate / 40), momentum=0.0)
+        return given.filled(learning_rate=_ramp("cosine", rate * 2, rate / 5), momentum=0.0)
     if given.learning_rate is not None:
         # A learning rate means what it means in NetKet.
         given = given.filled(momentum=0.0, max_step=0.0)
     return given.filled(
         learning_rate=_ramp("cosine", rate, rate / 10),
-        diag_shift=_ramp("exponential", 1e-3, 1e-4),
-        momentum=0.0,
+        diag_shift=_ramp("exponential", 1e-2, 1e-3),
+        momentum=0.9,
         max_step=0.2,
     )
 

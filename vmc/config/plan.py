@@ -54,13 +54,13 @@ def make_plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
     # Hosts can differ in memory and devices, and so in what they would choose.
     if len(set(comm.world.gather(to_toml(plan.config)))) > 1:
         raise InputError(
-            "The ranks chose different defaults, because their devices differ. Give all ranks one "
-            "kind of device, or set run.chunk_size and optimizer.qgt."
+            "The ranks chose different defaults, because their devices differ. Give all ranks "
+            "one kind of device, or set run.chunk_size and optimizer.qgt."
         )
     if len(set(comm.world.gather(_fingerprint(plan.system)))) > 1:
         raise InputError(
-            "The ranks built different Hamiltonians. Seed any random numbers in system.factory, and "
-            "give all hosts the same files."
+            "The ranks built different Hamiltonians. Seed any random numbers in "
+            "system.factory, and give all hosts the same files."
         )
     psi = jax.jit(comm.broadcast)(plan.psi)
     return dataclasses.replace(plan, psi=psi)
@@ -84,7 +84,7 @@ def _plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
     optimizer = without_idle_keys("optimizer", defaults.optimizer_defaults(given.optimizer, system))
     if sampler_table.n_samples and given.sampler.n_samples not in (None, sampler_table.n_samples):
         notes.append(
-            f"sampler.n_samples is rounded up to {sampler_table.n_samples}, for chains of one length."
+            f"sampler.n_samples is rounded up to {sampler_table.n_samples}, to fill the chains."
         )
 
     model = parts.build_model(model_table, system, inputs)

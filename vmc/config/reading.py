@@ -80,8 +80,8 @@ def _parse(path: Path) -> dict[str, Any]:
         line = re.search(r"at line (\d+)", str(error))
         quoted = text.split("\n")[int(line[1]) - 1].strip()[:80] if line else ""
         raise InputError(
-            f"{path}: not valid TOML: {error}{quoted and f': `{quoted}`'}. Write each setting once, "
-            'as key = value, with text in plain "quotes" and brackets closed.'
+            f"{path}: not valid TOML: {error}{quoted and f': `{quoted}`'}. Write each setting "
+            'once, as key = value, with text in plain "quotes" and brackets closed.'
         ) from None
 
 

@@ -16,6 +16,7 @@ from vmc.config.fields import (
     Table,
     Whole,
 )
+from vmc.config.run_table import Run
 
 MAX_SITES = 20_000
 MAX_ORDERS = 64
@@ -51,12 +52,13 @@ class RegularLattice(Table):
 
     kind: Annotated[str, AnyCase]
     size: Annotated[list[Count], OneOrMany]
-    periodic: Annotated[list[bool], OneOrMany] = [True]
+    periodic: Annotated[list[bool], OneOrMany] = Field(default=[True])
 
     @model_validator(mode="after")
     def _one_entry_for_each_axis(self) -> Self:
         n_axes, cell = _LATTICES[self.kind]
-        for key, values in (("size", self.size), ("periodic", self.periodic)):
+        for key in ("size", "periodic"):
+            values = getattr(self, key)
             if len(values) not in (1, n_axes):
                 raise ValueError(
                     f"is a {self.kind} lattice: '{key}' needs {n_axes} entries, or one for all axes"
@@ -80,7 +82,9 @@ class LatticeSystem(Table):
 
     kind: Annotated[str, AnyCase]
     lattice: _by_kind(dict.fromkeys(_LATTICES, RegularLattice) | {"edges": EdgeLattice})  # type: ignore[valid-type]
-    j: Annotated[list[float], Field(min_length=1, max_length=MAX_ORDERS), OneOrMany] = [1.0]
+    j: Annotated[list[float], Field(min_length=1, max_length=MAX_ORDERS), OneOrMany] = Field(
+        default=[1.0]
+    )
     n_states: Literal[1] = 1
 
 
@@ -210,16 +214,6 @@ class Optimizer(Table):
     mode: Annotated[Literal["auto", "real", "complex", "holomorphic"], AnyCase] | None = None
     tolerance: Positive | None = None
     max_iterations: Count | None = None
-
-
-class Run(Table):
-    """`[run]`"""
-
-    steps: Count | None = None
-    max_minutes: Positive | None = None
-    precision: Annotated[Literal["double"], AnyCase] = "double"
-    chunk_size: Count | None = None
-    kernels: Annotated[Literal["auto", "numba", "jax", "general"], AnyCase] = "auto"
 
 
 class Measure(Table):

@@ -31,7 +31,8 @@ def summary(plan: Plan) -> list[str]:
     optimizer, model = config.optimizer, config.model
     drawn = f"exact sum over {sampler.n_samples:,} states"
     if config.sampler.kind == "metropolis":
-        drawn = f"{sampler.n_samples:,} samples from {sampler.n_chains:,} chains, {config.sampler.rule} rule"
+        drawn = f"{sampler.n_samples:,} samples from {sampler.n_chains:,} chains"
+        drawn += f", {config.sampler.rule} rule"
     solve = (
         f", {optimizer.qgt} by {optimizer.solver}, {optimizer.mode} mode" if optimizer.qgt else ""
     )
@@ -46,7 +47,8 @@ def summary(plan: Plan) -> list[str]:
         + f", {kernels_in_use(plan)} kernels",
         f"Sampler: {drawn}",
         f"Optimizer: {optimizer.kind}{solve}",
-        f"Memory: about {format_bytes(plan.memory_bytes)} on each rank, of {format_bytes(available_memory())}",
+        f"Memory: about {format_bytes(plan.memory_bytes)} on each rank, "
+        f"of {format_bytes(available_memory())}",
         *plan.notes,
     ]
 

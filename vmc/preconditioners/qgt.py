@@ -75,7 +75,7 @@ class QGT:
         return self._like(vector, self.solution(self._flat(vector), start=flat_start).x)
 
     def to_dense(self) -> Array:
-        """Return the matrix. Outside holomorphic mode, a complex leaf gives real then imaginary parts."""
+        """Return the matrix. Outside holomorphic mode, each complex leaf is split: Re, then Im."""
         stored = self._x
         if not isinstance(stored, StoredJacobian):
             stored = StoredJacobian(self._jacobian, by_leaf=False)

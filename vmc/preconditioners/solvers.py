@@ -14,7 +14,7 @@ class Solution(NamedTuple):
     """A solution, with what the log should know about how it was found."""
 
     x: Array
-    metrics: dict[str, Array]
+    metrics: dict[str, Any]
 
 
 def _resolution(matrix: Array) -> float:

@@ -13,8 +13,7 @@ from vmc.stats import Stats
 from vmc.wavefunction import Wavefunction
 
 
-@struct.dataclass
-class SamplerState:
+class SamplerState(struct.PyTreeNode):
     """This rank's `Shard` of the chains: every leaf has one row for each."""
 
     walkers: Array

@@ -1,5 +1,6 @@
 """Metropolis-Hastings chains."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -79,7 +80,7 @@ class Metropolis:
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
         """Return this rank's chains at random configurations."""
-        walkers = jax.vmap(self.space.random_state)(self._chain_keys(key, comm))
+        walkers = self._random_walkers(key, comm)
         return SamplerState(walkers, jnp.zeros(len(walkers)))
 
     def sample(
@@ -98,6 +99,10 @@ class Metropolis:
         return SamplerState(samples[:, -1], accepted / n_proposals), Batch(
             samples[None], weights[None]
         )
+
+    @functools.partial(jax.jit, static_argnums=(0, 2))
+    def _random_walkers(self, key: Array, comm: Communicator) -> Array:
+        return jax.vmap(self.space.random_state)(self._chain_keys(key, comm))
 
     def _chain_keys(self, key: Array, comm: Communicator) -> Array:
         indices = Shard(self.n_chains, comm.rank, comm.size).indices

@@ -30,7 +30,7 @@ class Rule(Protocol):
         """The most spins that a move flips; None if moves are not flips."""
 
     def noise(self, key: Array, n_proposals: int) -> Array:
-        """Return one chain's random numbers, [n_proposals, k]. The last is uniform, for accepting."""
+        """Return one chain's noise, [n_proposals, k]. The last column is uniform, to accept by."""
 
     def start(self, x: Array) -> Any:
         """Return what the rule remembers about each walker."""
@@ -67,8 +67,8 @@ class SpinMoves:
     def start(self, x: Array) -> Array:
         """Return the bits of the open moves, [n, words]."""
         is_open = (self.sites[:, 1] < 0) | (x[:, self.sites[:, 0]] != x[:, self.sites[:, 1]])
-        is_open = jnp.pad(is_open, ((0, 0), (0, -len(self.sites) % _WORD)))
-        bits = is_open.reshape(len(x), -1, _WORD).astype(jnp.uint64)
+        padded = jnp.pad(is_open, ((0, 0), (0, -len(self.sites) % _WORD)))
+        bits = padded.reshape(len(x), -1, _WORD).astype(jnp.uint64)
         return (bits << jnp.arange(_WORD, dtype=jnp.uint64)).sum(axis=2)
 
     def propose(self, memo: Array, x: Array, noise: Array) -> tuple[Proposal, Array, Array]:

@@ -12,7 +12,7 @@ from vmc.schedules import Progress
 
 @dataclass(frozen=True)
 class Budget:
-    """The run ends at whichever limit comes first. Without `steps`, the clock paces the schedules."""
+    """The first limit reached ends the run. Without `steps`, the clock paces the schedules."""
 
     steps: int | None
     seconds: float | None = None

@@ -1,0 +1,33 @@
+VENV ?= .venv
+PYTHON ?= python3
+# The environment's own mpirun, if it has one, comes before the system's.
+RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
+# Open MPI asks for consent to run as root, or with more ranks than cores.
+RUN += OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+RUN += OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+
+.PHONY: run install test lint bench accuracy
+
+run: install
+	$(RUN) mpirun -n 2 python -m vmc.run drivers/heisenberg_chain.toml --fresh
+	@$(RUN) python drivers/compare_with_exact.py runs/heisenberg_chain
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: setup.cfg scripts/install.sh
+	VENV="$(VENV)" PYTHON="$(PYTHON)" scripts/install.sh
+
+test: install
+	$(RUN) pytest -n 2 --dist loadfile $(ARGS)
+
+lint: install
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+bench: install
+	$(RUN) python -m benchmarks.speed $(ARGS)
+
+accuracy: install
+	$(RUN) python -m benchmarks.accuracy $(ARGS)

@@ -1,0 +1,1 @@
+"""Speed beside NetKet, and accuracy against exact values."""

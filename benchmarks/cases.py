@@ -1,0 +1,46 @@
+"""The same problems, stated once for vmc and once for NetKet."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+LEARNING_RATE, DIAG_SHIFT = 0.01, 0.01
+
+
+class Case(NamedTuple):
+    """A config, the same problem as NetKet's (Hamiltonian, sampler, model), and our variants."""
+
+    config: dict[str, Any]
+    in_netket: Callable[[], tuple[Any, Any, Any]]
+    variants: dict[str, list[str]]
+    """Each variant's name, and its settings as for --set."""
+    n_steps: int = 10
+
+
+def _rbm_case(system: dict[str, Any]) -> Case:
+    def in_netket() -> tuple[Any, Any, Any]:
+        import netket as nk
+
+        graph, chains = nk.graph.Square(10), {"n_chains": 256, "sweep_size": 100}
+        if system["kind"] == "ising":
+            hilbert = nk.hilbert.Spin(0.5, 100)
+            hamiltonian = nk.operator.IsingJax(hilbert, graph, h=system["h"])
+            sampler = nk.sampler.MetropolisLocal(hilbert, **chains)
+        else:
+            hilbert = nk.hilbert.Spin(0.5, 100, total_sz=0)
+            hamiltonian = nk.operator.Heisenberg(hilbert, graph).to_jax_operator()
+            sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, **chains)
+        return hamiltonian, sampler, nk.models.RBM(alpha=4, param_dtype=float)
+
+    config = {
+        "system": system | {"lattice": {"kind": "square", "size": [10, 10]}},
+        "model": {"kind": "rbm", "alpha": 4, "dtype": "real", "bias": True, "symmetry": "none"},
+        "sampler": {"n_samples": 1024, "n_chains": 256, "sweep_size": 100, "n_discard": 0},
+        "optimizer": {"kind": "sr", "learning_rate": LEARNING_RATE, "diag_shift": DIAG_SHIFT},
+    }
+    return Case(config, in_netket, {"default kernels": [], "JAX kernels": ["run.kernels=jax"]})
+
+
+CASES = {
+    "heisenberg": _rbm_case({"kind": "heisenberg"}),
+    "ising": _rbm_case({"kind": "ising", "h": 3.044}),
+}

@@ -1,0 +1,90 @@
+"""Times one contender on one case, in a process of its own, and prints JSON.
+
+Usage: python -m benchmarks.worker CASE vmc VARIANT | CASE netket DRIVER CHUNK_SIZE
+"""
+
+import json
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from typing import Any
+
+from benchmarks.cases import CASES, DIAG_SHIFT, LEARNING_RATE, Case
+
+PHASES = ("sampling", "local_energy", "update", "step")
+WARM_UP_STEPS = 2
+NETKET_DRIVERS = ("SR on the fly", "SR pytree", "VMC_SR", "VMC_SR on the fly")
+
+
+def time_vmc(case: Case, variant: str) -> list[dict[str, float]]:
+    """Return the seconds of each phase of each step."""
+    from vmc.job import prepare
+    from vmc.schedules import Progress
+
+    with tempfile.TemporaryDirectory() as unused:
+        plan = prepare(case.config | {"output": unused}, case.variants[variant])
+    state, rows = plan.loop.init(plan.psi), []
+    for step in range(WARM_UP_STEPS + case.n_steps):
+        state, metrics, _ = plan.loop.advance(state, plan.loop.controls(Progress(step, 0)))
+        rows.append({phase: metrics[f"{phase}_seconds"] for phase in PHASES} | metrics)
+    return rows
+
+
+def time_netket(case: Case, name: str, chunk_size: int | None) -> list[dict[str, float]]:
+    """Return the seconds of each step. NetKet's phases are timed beside it, not within it."""
+    import jax
+    import netket as nk
+
+    hamiltonian, sampler, model = case.in_netket()
+    n_samples = case.config["sampler"]["n_samples"]
+    state = nk.vqs.MCState(
+        sampler, model, n_samples=n_samples, n_discard_per_chain=0, seed=0, sampler_seed=0
+    )
+    state.chunk_size = chunk_size
+    optimizer = nk.optimizer.Sgd(LEARNING_RATE)
+    if name.startswith("VMC_SR"):
+        options = {"diag_shift": DIAG_SHIFT, "use_ntk": True, "on_the_fly": name != "VMC_SR"}
+        driver = nk.driver.VMC_SR(hamiltonian, optimizer, variational_state=state, **options)
+    else:
+        forms = nk.optimizer.qgt
+        qgt = forms.QGTOnTheFly if name == "SR on the fly" else forms.QGTJacobianPyTree
+        sr = nk.optimizer.SR(qgt, diag_shift=DIAG_SHIFT)
+        driver = nk.driver.VMC(hamiltonian, optimizer, variational_state=state, preconditioner=sr)
+
+    def seconds(action: Any) -> float:
+        start = time.perf_counter()
+        jax.block_until_ready((action(), state.parameters))
+        return time.perf_counter() - start
+
+    steps = [
+        {"step": seconds(lambda: driver.run(1, out=None, show_progress=False))}
+        for _ in range(WARM_UP_STEPS + case.n_steps)
+    ]
+    peak = _peak_mib()
+    sampling = min(seconds(state.sample) for _ in range(2))
+    local = min(seconds(lambda: state.local_estimators(hamiltonian).data) for _ in range(2))
+    shared = {"sampling": sampling, "local_energy": local, "energy": driver.energy.mean.real.item()}
+    return [r | shared | {"update": r["step"] - sampling - local, "peak": peak} for r in steps]
+
+
+def _peak_mib() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def main(case: str, contender: str, variant: str, chunk_size: str = "0") -> None:
+    """Print the median seconds by phase, the last energy and the peak memory."""
+    if contender == "vmc":
+        rows = [
+            row | {"step": row["step_seconds"], "peak": _peak_mib()}
+            for row in time_vmc(CASES[case], variant)
+        ]
+    else:
+        rows = time_netket(CASES[case], variant, int(chunk_size) or None)
+    medians = {phase: statistics.median(r[phase] for r in rows[WARM_UP_STEPS:]) for phase in PHASES}
+    print(json.dumps(medians | {key: rows[-1][key] for key in ("energy", "peak")}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,26 @@
+"""Rank 1 alone stops, raises or exits at step 3."""
+
+import sys
+
+import vmc
+from vmc import job
+from vmc.training.driver import Budget, Callback, train
+
+comm = vmc.start()
+
+
+class Fault(Callback):
+    def after_step(self, state, metrics):
+        if comm.rank != 1 or state.step != 3:
+            return False
+        if sys.argv[2] == "raise":
+            raise RuntimeError("the disk is on fire")
+        if sys.argv[2] == "exit":
+            sys.exit(0)
+        return True
+
+
+plan = job.prepare(sys.argv[1])
+with comm.world.aborting():
+    state = train(plan.loop, plan.loop.init(plan.psi), Budget(10**6), [Fault()])
+print(f"stopped at {state.step}")

@@ -1,0 +1,33 @@
+"""The manual's examples run."""
+
+import re
+
+import pytest
+
+from launch import ROOT
+from vmc import job
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    return [
+        pytest.param(text, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, text in enumerate(
+            re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)
+        )
+    ]
+
+
+@pytest.mark.parametrize("source", blocks("python"))
+def test_python_examples_print_a_result(source, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(source, {"__name__": __name__})
+    assert re.search(r"-\d+\.\d+", capsys.readouterr().out.splitlines()[-1])
+
+
+@pytest.mark.parametrize("text", blocks("toml"))
+def test_config_examples_pass_the_check(text, tmp_path):
+    (tmp_path / "c.toml").write_text(text)
+    assert "[optimizer]" in job.check(tmp_path / "c.toml", [f"output={tmp_path}/out"])
