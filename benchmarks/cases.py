@@ -13,7 +13,7 @@ class Case(NamedTuple):
     in_netket: Callable[[], tuple[Any, Any, Any]]
     variants: dict[str, list[str]]
     """Each variant's name, and its settings as for --set."""
-    n_steps: int = 10
+    n_steps: int = 5
 
 
 def _rbm_case(system: dict[str, Any]) -> Case:
