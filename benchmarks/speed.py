@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.cases import CASES
 from benchmarks.worker import NETKET_DRIVERS, PHASES
 
-NETKET_CHUNK_SIZES = (256, 2048)
+NETKET_CHUNK_SIZES = (256, 1024)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), "1")
 
 
@@ -50,9 +50,7 @@ def main() -> None:
         best = min(row["step"] for row in rows.values())
         for variant in CASES[case].variants:
             rows[f"vmc, {variant}"] = measure(case, "vmc", variant) or sys.exit(1)
-        print(
-            f"\n| {case} | Sampling | Local energy | Update | Step (s) | Speed-up | Peak MiB | Energy |"
-        )
+        print(f"\n| {case} | Sampling | Local energy | Update | Step (s) | Ratio | MiB | Energy |")
         print("|---|" + "---:|" * 7)
         for name, row in rows.items():
             seconds = " | ".join(f"{row[phase]:.3f}" for phase in PHASES)

@@ -65,7 +65,8 @@ def time_netket(case: Case, name: str, chunk_size: int | None) -> list[dict[str,
     peak = _peak_mib()
     sampling = min(seconds(state.sample) for _ in range(2))
     local = min(seconds(lambda: state.local_estimators(hamiltonian).data) for _ in range(2))
-    shared = {"sampling": sampling, "local_energy": local, "energy": driver.energy.mean.real.item()}
+    energy = state.expect(hamiltonian).mean.real.item()
+    shared = {"sampling": sampling, "local_energy": local, "energy": energy}
     return [r | shared | {"update": r["step"] - sampling - local, "peak": peak} for r in steps]
 
 

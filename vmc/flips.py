@@ -78,7 +78,7 @@ class CompiledUpdates(NamedTuple):
 
 
 class FastUpdates(Updates, Protocol):
-    """What a model's `fast_updates(params)` returns. It serves flips of one or two spins."""
+    """What a model's `fast_updates(variables)` returns. It serves flips of one or two spins."""
 
     @property
     def usable(self) -> Array:

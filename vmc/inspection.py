@@ -1,5 +1,7 @@
 """Checks on a model before it is used, and the settings that follow from what they find."""
 
+import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -10,7 +12,9 @@ from flax import linen as nn
 from jax import Array
 from jax.extend.core import Jaxpr
 
+from vmc.autodiff.capture import irregular_like, verified_layers
 from vmc.errors import InputError
+from vmc.models.projection import Projected
 from vmc.spaces import Space, SpinSpace, probe_states
 from vmc.wavefunction import Ansatz, Kernels, Mode, Params, Wavefunction
 
@@ -49,9 +53,7 @@ def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, Any]:
 
 def outline(model: nn.Module, space: Space) -> Outline:
     """Trace a model, and refuse it if it does not map [n, sites] to [n]."""
-    name = type(model).__name__
-    if not isinstance(model, nn.Module):
-        raise InputError(f"The model is a {name}, but it must be a flax module.")
+    name = _name_of(model)
     one = jax.eval_shape(space.random_state, jax.random.key(0))
 
     def traced(n: int) -> tuple[Any, Any]:
@@ -59,7 +61,13 @@ def outline(model: nn.Module, space: Space) -> Outline:
         variables = jax.eval_shape(lambda x: initial_variables(model, jax.random.key(0), x), x)
         if "batch_stats" in variables:
             raise _coupling_error(name)
-        program, output = jax.make_jaxpr(model.apply, return_shape=True)(variables, x)
+        apply = functools.partial(model.apply, mutable=list(variables.keys() - {"params"}))
+        program, (output, state) = jax.make_jaxpr(apply, return_shape=True)(variables, x)
+        if _shapes(state) != _shapes({key: variables[key] for key in state}):
+            raise InputError(
+                f"The state of the model {name} changes its shape with each call. Use `sow` on the "
+                'collection "intermediates" only.'
+            )
         if getattr(output, "shape", None) != (n,):
             found = f"shape {output.shape}" if hasattr(output, "shape") else type(output).__name__
             raise InputError(
@@ -83,6 +91,14 @@ def outline(model: nn.Module, space: Space) -> Outline:
     # The difference leaves out what is computed from the parameters alone.
     footprint = Footprint(*np.maximum((many - single) / (_N_PROBES - 1), 1).tolist())
     return Outline(variables, jnp.iscomplexobj(output), footprint)
+
+
+def _name_of(model: nn.Module) -> str:
+    return _name_of(model.model) if isinstance(model, Projected) else type(model).__name__
+
+
+def _shapes(tree: Any) -> Any:
+    return jax.tree.map(jnp.shape, tree)
 
 
 def _count(program: Jaxpr) -> np.ndarray:
@@ -128,7 +144,7 @@ def choose_kernels(wanted: Kernels | None) -> Kernels:
 
 def _coupling_error(name: str) -> InputError:
     return InputError(
-        f"The output of the model {name} for one configuration depends on the others in its "
+        f"The output or state of the model {name} depends on the others in its "
         "batch, so results would depend on the rank count and the chunk size. Remove batch "
         "normalisation, and any sum or mean over the first axis."
     )
@@ -136,52 +152,56 @@ def _coupling_error(name: str) -> InputError:
 
 def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None = None) -> Mode:
     """Run a model on a few configurations, refuse it if unfit, and return its mode."""
-    name, x = type(model).__name__, probe_states(space, _N_PROBES)
+    name, x = _name_of(model), probe_states(space, _N_PROBES)
     all_complex = all(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
+
+    state = list(variables.keys() - {"params"})
 
     @jax.jit
     def probe(variables: Any) -> tuple[Array, ...]:
         def log_psi(params: Params, x: Array = x) -> Any:
-            return model.apply(variables | {"params": params}, x)
+            return model.apply(variables | {"params": params}, x, mutable=state)[0]
+
+        states = [model.apply(variables, rows, mutable=state)[1] for rows in (x, x[1:3])]
+        alike = jax.tree.map(lambda a, b: a.shape == b.shape and jnp.allclose(a, b), *states)
 
         # Initial values, such as zeros, can hide what the model does elsewhere.
-        params = jax.tree.map(jnp.add, variables["params"], _noise(variables["params"], 1))
-        values = log_psi(variables["params"]), log_psi(params), log_psi(params, x[::-3])
+        params = jax.tree.map(jnp.add, variables["params"], irregular_like(variables["params"], 1))
+        is_alike = jnp.array(jax.tree.leaves(alike), bool).all()
+        values = is_alike, log_psi(variables["params"]), log_psi(params), log_psi(params, x[::-3])
         if not all_complex:
             return *values, jnp.zeros(1), jnp.zeros(1)
         _, slope = jax.linearize(log_psi, params)
-        tangent = _noise(params, 2)
+        tangent = irregular_like(params, 2)
         return *values, 1j * slope(tangent), slope(jax.tree.map(lambda t: 1j * t, tangent))
 
-    initial, together, apart, turned_after, turned_before = map(np.asarray, probe(variables))
+    found = map(np.asarray, probe(variables))
+    state_ignores_batch, initial, together, apart, turned_after, turned_before = found
+    if not state_ignores_batch:
+        raise _coupling_error(name)
     if np.isnan(initial).any() or (initial.real == np.inf).any():
         raise InputError(f"The model {name} gives NaN or infinity with its initial parameters.")
     tolerance = 1e3 * np.finfo(together.dtype).eps ** 0.8
     with np.errstate(all="ignore"):
-        if (np.abs(np.expm1(together[::-3] - apart)) > tolerance * (1 + np.abs(apart))).any():
+        # Where symmetry makes psi vanish, its logarithm is that of rounding errors.
+        relevance = np.exp(np.minimum(apart.real - np.nanmax(together.real) + 10, 0))
+        if (
+            np.abs(np.expm1(together[::-3] - apart)) * relevance > tolerance * (1 + np.abs(apart))
+        ).any():
             raise _coupling_error(name)
-    found: Mode = "real"
+    mode: Mode = "real"
     if np.iscomplexobj(together):
         # The Cauchy-Riemann equations, along a random direction.
-        known = np.isfinite(turned_after + turned_before)
+        known = np.isfinite(turned_after + turned_before) & (
+            together.real > together.real.max() - 15
+        )
         defect = np.linalg.norm((turned_after - turned_before)[known])
         holomorphic = all_complex and defect < tolerance * np.linalg.norm(turned_after[known])
-        found = "holomorphic" if holomorphic else "complex"
-    if wanted in (None, found, "complex"):
-        return wanted or found
+        mode = "holomorphic" if holomorphic else "complex"
+    if wanted in (None, mode, "complex"):
+        return wanted or mode
     reason = "it is not holomorphic in complex parameters" if wanted != "real" else "it is complex"
-    raise InputError(f"The mode '{wanted}' is wrong for the model {name}: {reason}. Use '{found}'.")
-
-
-def _noise(params: Params, seed: int) -> Params:
-    """Return small, fixed, irregular values. They compile much faster than random ones."""
-
-    def like(leaf: Array) -> Array:
-        index = (jnp.arange(leaf.size) % 1009 + seed + leaf.ndim).reshape(leaf.shape)
-        wave = jnp.exp(1j * seed * index**2) * 0.1 / math.sqrt(max(math.prod(leaf.shape[:-1]), 1))
-        return wave if jnp.iscomplexobj(leaf) else wave.real
-
-    return jax.tree.map(like, params)
+    raise InputError(f"The mode '{wanted}' is wrong for the model {name}: {reason}. Use '{mode}'.")
 
 
 def initial_wavefunction(
@@ -193,6 +213,8 @@ def initial_wavefunction(
     kernels: Kernels,
     mode: Mode | None = None,
     sign_rule: np.ndarray | None = None,
+    is_mixed: bool = False,
+    wants_layers: bool = False,
 ) -> Wavefunction:
     """Draw a model's parameters, check it, and return it as a wave function."""
     if sign_rule is not None and not isinstance(space, SpinSpace):
@@ -200,4 +222,6 @@ def initial_wavefunction(
     x = probe_states(space, _N_PROBES)[:1]
     variables = jax.jit(lambda key: initial_variables(model, key, x))(key)
     ansatz = Ansatz(model, examine(model, variables, space, mode), chunk_size, kernels, sign_rule)
-    return Wavefunction(ansatz, variables.pop("params"), variables)
+    psi = Wavefunction(ansatz, variables.pop("params"), variables)
+    layers = verified_layers(psi, probe_states(space, _N_PROBES)) if wants_layers else ()
+    return psi.replace(ansatz=dataclasses.replace(ansatz, layers=layers, is_mixed=is_mixed))

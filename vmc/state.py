@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import linen as nn
 from jax import Array
 
 from vmc.autodiff.jacobian import Jacobian
@@ -15,6 +14,7 @@ from vmc.batch import Batch
 from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import choose_kernels, default_chunk_size, initial_wavefunction, outline
+from vmc.models.nnx_bridge import as_linen
 from vmc.objectives.energy import Energy
 from vmc.operators.connected import as_operator
 from vmc.parallel.communicator import Communicator, communicator
@@ -25,7 +25,7 @@ from vmc.preconditioners.qgt import QGT, Form, Solver
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.spaces import as_space
 from vmc.stats import Stats
-from vmc.wavefunction import Kernels, Mode, Params, Wavefunction
+from vmc.wavefunction import Kernels, Mode, Params, Wavefunction, offer
 
 
 class VariationalState:
@@ -33,7 +33,7 @@ class VariationalState:
 
     Args:
         sampler: A `Metropolis` or an `ExactSum`.
-        model: A flax module from configurations [n, sites] to log psi [n].
+        model: A linen or nnx module from configurations [n, sites] to log psi [n].
         seed: Fixes the initial parameters and all samples, on any number of ranks.
         chunk_size: The most configurations in one call of the model. No result depends on it.
         kernels: "numba", "jax", or "general" to ignore the model's fast updates.
@@ -45,7 +45,7 @@ class VariationalState:
     def __init__(
         self,
         sampler: Sampler,
-        model: nn.Module,
+        model: Any,
         *,
         seed: int = 0,
         chunk_size: int | None = None,
@@ -58,6 +58,7 @@ class VariationalState:
         comm = comm or job
         if chunk_size is not None and chunk_size < 1:
             raise InputError(f"chunk_size is {chunk_size}, but it must be at least 1.")
+        model = as_linen(model)
         self._footprint = outline(model, sampler.space).footprint
         # Ranks whose scripts chose different seeds must still hold one wave function.
         seed = comm.world.from_root(lambda: int(seed))
@@ -69,7 +70,9 @@ class VariationalState:
             kernels=choose_kernels(kernels),
             mode=mode,
             sign_rule=None if sign_rule is None else np.asarray(sign_rule),
+            wants_layers=offer(model, "fast_updates") is None,
         )
+        self._psi = comm.broadcast(self._psi)
         self._chains, self._comm = Chains(sampler, seed, comm), comm
         self._walkers: SamplerState | None = None
         self._batch: Batch | None = None

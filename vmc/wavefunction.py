@@ -15,8 +15,10 @@ from jax import Array
 
 from vmc.chunks import map_chunks, map_wanted
 from vmc.flips import MAX_FAST_FLIPS, CompiledUpdates, Proposal, Updates, flipped
+from vmc.layers import Layer
 
 Params = Any
+Variables = dict[str, Any]
 T = TypeVar("T")
 Kernels = Literal["numba", "jax", "general"]
 Mode = Literal["real", "complex", "holomorphic"]
@@ -54,6 +56,10 @@ class Ansatz:
     kernels: Kernels = "jax"
     sign_rule: np.ndarray | None = None
     """One factor of modulus 1 for each site; sign(x) is their product over the down spins."""
+    layers: tuple[Layer, ...] = ()
+    """The linear layers whose inputs and outputs are known to give their derivatives."""
+    is_mixed: bool = False
+    """Whether the model runs in single precision."""
 
 
 class FullEvaluation(NamedTuple):
@@ -78,10 +84,29 @@ class Wavefunction(struct.PyTreeNode):
     params: Params
     model_state: Any
 
+    @property
+    def variables(self) -> Variables:
+        """What flax calls the variables: the parameters and the model's other collections."""
+        return {"params": self.params, **self.model_state}
+
     def log_model(self, x: Array) -> Array:
         """Return the model's own output, without the sign rule, in one call."""
-        value: Any = self.ansatz.model.apply({"params": self.params, **self.model_state}, x)
+        value, _ = self._apply(x)
         return value.astype(jnp.result_type(value, jnp.float64))
+
+    def with_next_state(self, x: Array) -> Wavefunction:
+        """Keep what one call changes in the model's state. Only a training step does this."""
+        _, state = self._apply(x[:1])
+        kept = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, self.model_state)
+        return self.replace(model_state=kept)
+
+    def _apply(self, x: Array) -> tuple[Array, Any]:
+        def narrowed(leaf: Array) -> Array:
+            return leaf.astype(jnp.complex64 if jnp.iscomplexobj(leaf) else jnp.float32)
+
+        params = jax.tree.map(narrowed, self.params) if self.ansatz.is_mixed else self.params
+        variables = self.variables | {"params": params}
+        return self.ansatz.model.apply(variables, x, mutable=list(self.model_state))
 
     def sign(self, x: Array | np.ndarray) -> Array | float:
         """Return the sign rule's factor for each configuration."""
@@ -101,7 +126,9 @@ class Wavefunction(struct.PyTreeNode):
         full = FullEvaluation(self.log_model)
         build = offer(self.ansatz.model, "fast_updates")
         fits = n_flips is not None and n_flips <= MAX_FAST_FLIPS
-        fast = build(self.params) if build and fits and self.ansatz.kernels != "general" else None
+        fast = (
+            build(self.variables) if build and fits and self.ansatz.kernels != "general" else None
+        )
         if fast is None:
             return use(full)
         compiled = fast.compiled() if self.ansatz.kernels == "numba" else None
@@ -142,6 +169,13 @@ class Wavefunction(struct.PyTreeNode):
         return map_wanted(ratio, wanted, self.ansatz.chunk_size)
 
     @property
+    def has_fast_updates(self) -> bool:
+        """Whether the model has fast updates."""
+        build, found = offer(self.ansatz.model, "fast_updates"), []
+        jax.eval_shape(lambda variables: found.append(build and build(variables)), self.variables)
+        return found[0] is not None
+
+    @property
     def has_gram_factors(self) -> bool:
         """Whether `gram_factors` serves this model in this mode."""
         allowed = self.ansatz.kernels != "general" and self.ansatz.mode != "complex"
@@ -149,7 +183,7 @@ class Wavefunction(struct.PyTreeNode):
 
     def gram_factors(self, x: Array) -> list[GramFactor]:
         """Return the log-derivatives at x, up to a constant, as a sum of structured terms."""
-        return self.ansatz.model.gram_factors(self.params, x)
+        return self.ansatz.model.gram_factors(self.variables, x)
 
     def _sign_ratios(self, x: Array, sites: np.ndarray) -> Array | np.ndarray | float:
         if self.ansatz.sign_rule is None:

@@ -1,6 +1,6 @@
 """Parameters as one vector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +10,22 @@ from jax import Array
 from vmc.wavefunction import Mode, Params
 
 
+def parts_of(values: Array, mode: Mode) -> Array:
+    """Return what is differentiated, [n] -> [n, parts]: see `vmc.autodiff.jacobian`."""
+    if mode == "holomorphic":
+        return values.astype(complex)[:, None]
+    return jnp.stack([values.real, values.imag] if mode == "complex" else [values.real], axis=1)
+
+
 class Coordinates:
     """Flattens parameters. Outside holomorphic mode, a complex number becomes two real ones."""
 
     def __init__(self, params: Params, mode: Mode) -> None:
         leaves, self._structure = jax.tree.flatten(params)
+        self.paths = [
+            tuple(jax.tree_util.keystr((key,), simple=True) for key in path)
+            for path, _ in jax.tree.leaves_with_path(params)
+        ]
         self._shapes = [leaf.shape for leaf in leaves]
         self._is_split = [mode != "holomorphic" and jnp.iscomplexobj(leaf) for leaf in leaves]
         self.dtype = np.dtype(complex if mode == "holomorphic" else float)
@@ -40,6 +51,17 @@ class Coordinates:
             for piece, split, shape in zip(pieces, self._is_split, self._shapes, strict=True)
         ]
         return jax.tree.unflatten(self._structure, leaves)
+
+    def from_derivative(self, leaf: int, derivative: Array) -> Array:
+        """Turn JAX's derivative by a leaf, flat in its last axis, into that by its coordinates."""
+        if self._is_split[leaf]:
+            return jnp.concatenate([derivative.real, -derivative.imag], axis=-1)
+        return derivative if self.dtype == complex else derivative.real
+
+    def columns(self, leaves: Iterable[int]) -> np.ndarray:
+        """Return the indices of these leaves' coordinates."""
+        runs = [np.arange(self.offsets[leaf], self.offsets[leaf + 1]) for leaf in leaves]
+        return np.concatenate([np.zeros(0, int), *runs])
 
     def split(self, vector: Array) -> list[Array]:
         """Cut the last axis into the leaves' pieces."""

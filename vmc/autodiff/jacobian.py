@@ -17,9 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.autodiff.coordinates import Coordinates
+from vmc.autodiff.capture import log_derivatives, sample_derivatives
+from vmc.autodiff.coordinates import Coordinates, parts_of
 from vmc.batch import Batch
 from vmc.chunks import map_chunks, sum_chunks
+from vmc.layers import Layer
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction import Wavefunction
 
@@ -64,25 +66,28 @@ class Jacobian:
 
     def raw_columns(self, columns: np.ndarray) -> Array:
         """Return O, neither centred nor weighted, for some coordinates: [groups, samples, k]."""
-        offsets = self.coordinates.offsets
-        leaves = np.unique(np.searchsorted(offsets, columns, side="right") - 1)
-        covered = np.concatenate([np.arange(offsets[i], offsets[i + 1]) for i in leaves])
+        leaves = np.unique(np.searchsorted(self.coordinates.offsets, columns, "right") - 1).tolist()
+        covered = self.coordinates.columns(leaves)
         picked = np.searchsorted(covered, columns)
         is_run = np.array_equal(picked, picked[0] + np.arange(len(picked)))
 
         def gradient(x: Array) -> Array:
-            def model(varied: Sequence[Array]) -> Array:
-                point = dict(enumerate(self._point)) | dict(zip(leaves, varied, strict=True))
-                return self._model(list(point.values()), x[None])[0]
-
-            value, transpose = jax.vjp(model, [self._point[i] for i in leaves])
-            pieces = jax.vmap(transpose)(jnp.eye(self.n_parts, dtype=value.dtype))[0]
-            joined = jnp.concatenate(pieces, axis=1)
+            joined = jnp.concatenate(log_derivatives(self.psi, x, leaves), axis=1)
             return joined[:, picked[0] : picked[-1] + 1] if is_run else joined[:, picked]
 
         fitting = _GRADIENT_CHUNK_BYTES // (16 * len(covered))
         chunk_size = min(self._chunk_size, max(fitting, 8))
         return self._grouped(map_chunks(jax.vmap(gradient), self.batch.rows, chunk_size))
+
+    def layer_factors(self, layers: Sequence[Layer]) -> list[tuple[Array, Array]]:
+        """Return a and g, [groups, samples, width] each, for layers that are used once."""
+
+        def factors(x: Array) -> list[tuple[Array, Array]]:
+            found, _ = sample_derivatives(self.psi, x, layers, [])
+            return [(a.repeat(self.n_parts, axis=0), g[:, 0]) for a, g in found]
+
+        found = map_chunks(jax.vmap(factors), self.batch.rows, self._chunk_size)
+        return jax.tree.map(self._grouped, found)
 
     def centred(self, raw: Array) -> Array:
         """Centre and weight [groups, samples, ...]."""
@@ -98,10 +103,7 @@ class Jacobian:
         return self._parts(self.psi.replace(params=self.coordinates.assemble(point)).log_model(x))
 
     def _parts(self, values: Array) -> Array:
-        """[n] -> [n, parts]"""
-        if self.psi.ansatz.mode == "holomorphic":
-            return values.astype(complex)[:, None]
-        return jnp.stack([values.real, values.imag][: self.n_parts], axis=1)
+        return parts_of(values, self.psi.ansatz.mode)
 
     def _grouped(self, by_sample: Array) -> Array:
         """[members * samples, parts, ...] -> [groups, samples, ...]"""

@@ -1,25 +1,102 @@
 """Values for what a config leaves out. Each follows from properties of the system."""
 
 import math
+from typing import Any
 
 from vmc.config import schema
+from vmc.errors import InputError
 from vmc.inspection import Outline
 from vmc.samplers.metropolis import default_burn_in, default_sweep_size
 from vmc.spaces import SpinSpace
 from vmc.systems.base import System
+from vmc.systems.lattices import EdgeGraph, Lattice
+from vmc.systems.sectors import Sector
+from vmc.systems.space_group import graph_group, lattice_group, n_translations
+
+PROJECTED_INIT_SCALE = 0.05
+
+# Hidden units over all images of a projected RBM: the cost of one ratio of amplitudes.
+_USUAL_UNITS, _MOST_UNITS = 4096, 12_000
+# Below this many steps, a search for the sector would outlast the run.
+_STEPS_WORTH_A_SEARCH = 200
 
 
-def model_defaults(given: schema.Model, system: System) -> schema.Model:
-    """Return a complete `[model]`."""
-    model = given.filled(kind="python" if given.factory else "rbm", symmetry="none")
+def _affordable_symmetry(system: System) -> str:
+    """Return the largest group under which an RBM with one unit for each site stays cheap."""
+    graph, most = system.graph, _MOST_UNITS // system.space.size
+    if isinstance(graph, Lattice) and n_translations(graph) <= most and system.space.size <= 144:
+        if len(lattice_group(graph).group) <= most:
+            return "full"
+        return "translation" if n_translations(graph) > 1 else "none"
+    if isinstance(graph, EdgeGraph) and system.space.size <= 144:
+        try:
+            return "full" if len(graph_group(graph).group) <= most else "none"
+        except InputError:
+            return "none"
+    return "none"
+
+
+def symmetry_defaults(given: schema.Model, system: System, run: Any) -> schema.Model:
+    """Return a `[model]` with its kind and symmetry. A model that the user sized is left as it is."""
+    model = given.filled(kind="python" if given.factory else "rbm")
+    if given.irrep is not None or given.group is not None:
+        model = model.filled(symmetry="full")
+    elif given.momentum is not None:
+        model = model.filled(symmetry="translation")
+    elif given.kind is None and given.factory is None and given.alpha is None:
+        is_short = (run.steps or math.inf) < _STEPS_WORTH_A_SEARCH or (run.max_minutes or 1) < 1
+        if system.is_positive or not is_short:
+            model = model.filled(symmetry=_affordable_symmetry(system))
+    elif model.kind in ("cnn", "vit") and given.symmetry is None and system.is_positive:
+        # These models can have translations for free, but a spin flip doubles their cost.
+        if isinstance(system.graph, Lattice) and any(system.graph.periodic) and model.kind == "cnn":
+            model = model.filled(symmetry="translation", spin_flip=0)
+    model = model.filled(symmetry="none")
+    if (
+        model.symmetry != "none"
+        and system.has_spin_flip
+        and (model.kind == "jastrow" or model.bias is False)
+    ):
+        model = model.filled(spin_flip=parity_of_even_model(system))
+    return model
+
+
+def parity_of_even_model(system: System) -> int:
+    """Return what a flip of all spins does to the sign rule."""
+    return 1 if system.sign_rule is None else int(system.sign_rule.prod())
+
+
+def search_alpha(system: System) -> float:
+    """Return the size of the RBM that tries the sectors."""
+    return 8 * math.ceil(system.space.size / 8) / system.space.size + 1e-9
+
+
+def model_defaults(
+    model: Any, system: System, sector: Sector | None, is_positive: bool
+) -> schema.Model:
+    """Return a complete `[model]`, for a sector whose lowest state may be known to be positive."""
     if model.kind == "python":
         return model
-    model = model.filled(dtype="real" if system.is_positive else "complex", init_scale=0.01)
+    model = model.filled(dtype="real" if is_positive else "complex")
+    if model.kind == "cnn":
+        return model.filled(width=8, depth=2)
+    if model.kind == "vit":
+        size = getattr(system.graph, "size", ())
+        patch = [2 if length % 2 == 0 else 1 for length in size] or None
+        return model.filled(width=32, depth=2, heads=math.gcd(model.width or 32, 4), patch=patch)
+    model = model.filled(init_scale=0.01 if sector is None else PROJECTED_INIT_SCALE)
     if model.kind == "jastrow":
         return model
     n_sites = system.space.size
-    alpha = 8 if n_sites <= 36 else 4 if n_sites <= 144 else 2 if n_sites <= 400 else 1
-    return model.filled(alpha=float(alpha), bias=not system.is_even)
+    is_even = sector is not None and sector.spin_flip == parity_of_even_model(system)
+    model = model.filled(bias=not is_even)
+    n_images = (
+        1 if sector is None else len(sector.group) // (2 if is_even and not model.bias else 1)
+    )
+    widest = 8 if n_sites <= 36 else 4 if n_sites <= 144 else 2 if n_sites <= 400 else 1
+    return model.filled(
+        alpha=float(min(max(round(_USUAL_UNITS / (n_images * n_sites)), 1), widest))
+    )
 
 
 def sampler_defaults(given: schema.Sampler, system: System) -> schema.Sampler:
@@ -30,7 +107,7 @@ def sampler_defaults(given: schema.Sampler, system: System) -> schema.Sampler:
     if isinstance(space, SpinSpace):
         rule = "flip" if space.total_sz is None else "exchange"
     sampler = given.filled(
-        rule=rule, n_samples=1024, sweep_size=default_sweep_size(space.size), n_discard=0
+        rule=rule, n_samples=512, sweep_size=default_sweep_size(space.size), n_discard=0
     )
     # The largest count that divides the samples, unless that is far too few.
     most = max(min(256, sampler.n_samples), sampler.n_samples // 16)
@@ -48,19 +125,28 @@ def _ramp(kind: str, start: float, end: float) -> schema.Ramp:
 
 def optimizer_defaults(given: schema.Optimizer, system: System) -> schema.Optimizer:
     """Return an `[optimizer]` that lacks only the method of its solve."""
-    if given.kind == "adam":
-        return given.filled(learning_rate=_ramp("cosine", 3e-3, 1e-4))
-    rate = 0.032 / system.energy_scale
-    if given.kind == "sgd":
-        return given.filled(learning_rate=_ramp("cosine", rate * 2, rate / 5), momentum=0.0)
-    if given.learning_rate is not None:
+    table = given.filled(kind="sr", clip=0.0)
+    unit = 1 / system.energy_scale
+    if table.kind == "adam":
+        return table.filled(learning_rate=_ramp("cosine", 3e-3, 1e-4))
+    if table.kind == "sgd":
+        return table.filled(learning_rate=_ramp("cosine", 0.05 * unit, 0.005 * unit), momentum=0.0)
+    if table.kind == "kfac":
+        return table.filled(
+            learning_rate=_ramp("cosine", 0.2 * unit, 0.02 * unit),
+            diag_shift=1e-3,
+            momentum=0.0,
+            max_step=0.1,
+            decay=0.95,
+            inversion_interval=1,
+        )
+    if table.learning_rate is not None:
         # A learning rate means what it means in NetKet.
-        given = given.filled(momentum=0.0, max_step=0.0)
-    return given.filled(
-        learning_rate=_ramp("cosine", rate, rate / 10),
-        diag_shift=_ramp("exponential", 1e-2, 1e-3),
-        momentum=0.9,
-        max_step=0.2,
+        table = table.filled(momentum=0.0, max_step=0.0)
+    table = table.filled(momentum=0.9, max_step=0.2)
+    rate = 0.1 * unit * math.sqrt(1 - table.momentum)
+    return table.filled(
+        learning_rate=_ramp("cosine", rate, rate / 10), diag_shift=_ramp("exponential", 1e-2, 1e-3)
     )
 
 

@@ -44,6 +44,7 @@ def _absolute_factory(value: str, info: ValidationInfo) -> str:
 
 AnyCase = BeforeValidator(_lower)
 OneOrMany = BeforeValidator(_listed)
+Integer = Annotated[int, Field(ge=-(10**12), le=10**12), BeforeValidator(_whole)]
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]

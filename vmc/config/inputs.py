@@ -31,5 +31,7 @@ def _read(config: schema.Config) -> Inputs:
         edges = read_edge_list(Path(lattice.file), lattice.n_sites)
         if edges.n_sites > schema.MAX_SITES:
             raise InputError(f"{lattice.file}: more sites than the limit of {schema.MAX_SITES:,}.")
-    factories = filter(None, (getattr(config.system, "factory", None), config.model.factory))
+    factories = filter(
+        None, (getattr(config.system, "factory", None), config.model.factory, config.model.group)
+    )
     return Inputs(edges, {factory: read_text(factory_path(factory)) for factory in factories})

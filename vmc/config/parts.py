@@ -3,28 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import optax
-from flax import linen as nn
 
 from vmc import schedules
 from vmc.config import schema
 from vmc.config.inputs import Inputs
 from vmc.errors import InputError
 from vmc.io.factories import call_factory
-from vmc.models.jastrow import Jastrow
-from vmc.models.rbm import RBM
 from vmc.preconditioners.base import Identity, Preconditioner
+from vmc.preconditioners.kfac import KFAC
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import SR
 from vmc.samplers.base import Sampler
 from vmc.samplers.exact import ExactSum
 from vmc.samplers.metropolis import Metropolis
 from vmc.samplers.rules import ExchangeRule, FlipRule, Rule, SiteRule
-from vmc.spaces import NetKetSpace, Space, SpinSpace
+from vmc.spaces import NetKetSpace
 from vmc.systems import spins
-from vmc.systems.base import System
+from vmc.systems.base import System, netket_hilbert
 from vmc.systems.custom import from_netket
 from vmc.systems.lattices import Bonds, EdgeGraph, Graph, Lattice
 
@@ -45,31 +42,6 @@ def build_system(table: Any, inputs: Inputs) -> System:
     return spins.heisenberg(graph, table.j, table.total_sz, table.sign_rule)
 
 
-def build_model(table: Any, system: System, inputs: Inputs) -> nn.Module:
-    """Return the model of a `[model]` table."""
-    if table.kind == "python":
-        on_request = {
-            "n_sites": lambda: system.space.size,
-            "hilbert": lambda: _hilbert(system.space),
-        }
-        return call_factory(
-            table.factory, inputs.sources[table.factory], table.args or {}, on_request
-        )
-    dtype = jnp.float64 if table.dtype == "real" else jnp.complex128
-    if table.kind == "jastrow":
-        return Jastrow(dtype, table.init_scale)
-    return RBM(table.alpha, dtype, table.bias, table.init_scale)
-
-
-def _hilbert(space: Space) -> Any:
-    if isinstance(space, NetKetSpace):
-        return space.hilbert
-    assert isinstance(space, SpinSpace)
-    from netket.hilbert import Spin
-
-    return Spin(0.5, space.size, total_sz=space.total_sz)
-
-
 def build_sampler(table: Any, system: System) -> Sampler:
     """Return the sampler of a `[sampler]` table."""
     try:
@@ -85,12 +57,14 @@ def build_sampler(table: Any, system: System) -> Sampler:
 
 def _rule(name: str, system: System) -> Rule:
     if name == "site":
-        return SiteRule(NetKetSpace(_hilbert(system.space)))
+        return SiteRule(NetKetSpace(netket_hilbert(system.space)))
     return (FlipRule if name == "flip" else ExchangeRule)(system.space, system.exchange_bonds)
 
 
 def build_preconditioner(table: Any) -> Preconditioner:
     """Return the preconditioner of an `[optimizer]` table."""
+    if table.kind == "kfac":
+        return KFAC(table.decay, table.momentum, table.max_step or None, table.inversion_interval)
     if table.kind != "sr":
         return Identity()
     limits = table.model_dump(include={"tolerance", "max_iterations"}, exclude_none=True)

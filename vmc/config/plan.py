@@ -2,6 +2,8 @@
 
 import dataclasses
 import hashlib
+import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +12,10 @@ import numpy as np
 
 from vmc.config import defaults, memory, parts, schema
 from vmc.config.inputs import Inputs
+from vmc.config.models import build_model
 from vmc.config.reading import to_toml
+from vmc.config.sector_search import Effort, SectorSearch
+from vmc.config.symmetry import sector_choices
 from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import (
@@ -23,12 +28,16 @@ from vmc.inspection import (
 from vmc.loop import Loop
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners import cost
+from vmc.preconditioners import cost, kfac
 from vmc.samplers.base import Sampler
 from vmc.spaces import probe_states
 from vmc.systems.base import System
+from vmc.systems.sectors import Sector, holds_positive_state
 from vmc.training.driver import Budget
 from vmc.wavefunction import Wavefunction
+
+# A step of the search costs a small part of one of the run.
+_SEARCH_STEPS_PER_STEP, _SEARCH_SHARE = 4, 0.25
 
 
 @dataclass(frozen=True)
@@ -47,10 +56,67 @@ class Plan:
     notes: list[str]
 
 
-def make_plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
-    """Return the plan, or raise the same InputError on every rank."""
+def make_plan(
+    given: schema.Config, inputs: Inputs, comm: Communicator, search: bool = True
+) -> Plan:
+    """Return the plan, or raise the same InputError on every rank.
+
+    Where the sector is open, all checks pass before the search for it. Without `search`, the
+    plan stands for any of the candidates, and its config leaves the sector open.
+    """
     with comm.world.agreeing():
-        plan = _plan(given, inputs, comm)
+        system = parts.build_system(given.system, inputs)
+        table = defaults.symmetry_defaults(given.model, system, given.run)
+        choices = sector_choices(table, system, inputs)
+        derived = choices and choices.derived()
+        candidates = [derived] if choices is None or derived else choices.require_some()
+        plan = _plan(_with_sector(given, table, candidates[0]), inputs, system, candidates[0], comm)
+    plan = _agreed(plan, comm)
+    if choices is None or len(candidates) == 1:
+        return plan
+    if not search:
+        note = f"Sector: the run will try {len(candidates)}; the figures here are for the first."
+        notes = [line for line in plan.notes if not line.startswith("Symmetry")] + [note]
+        return dataclasses.replace(
+            plan, config=plan.config.model_copy(update={"model": table}), notes=notes
+        )
+
+    started = time.monotonic()
+
+    def say(line: str) -> None:
+        if comm.world.is_root:
+            print(line, flush=True)
+
+    say(f"Sector search: the ground state is in one of {len(candidates)} symmetry sectors.")
+    budget = plan.budget
+    effort = Effort(
+        _SEARCH_STEPS_PER_STEP * (budget.steps or math.inf),
+        _SEARCH_SHARE * (budget.seconds or math.inf),
+    )
+    sector = SectorSearch(choices, given.seed, plan.psi.ansatz.kernels, comm, say).run(effort)
+    with comm.world.agreeing():
+        plan = _plan(_with_sector(given, table, sector), inputs, system, sector, comm)
+    (seconds,) = comm.world.largest(time.monotonic() - started)
+    if budget.seconds is not None:
+        plan = dataclasses.replace(
+            plan,
+            budget=Budget(plan.budget.steps, max(budget.seconds - seconds, budget.seconds / 2)),
+        )
+    plan.notes.append(
+        f"That sector was the lowest of {len(candidates)} in a search of {seconds:.0f} s."
+    )
+    return _agreed(plan, comm)
+
+
+def _with_sector(given: schema.Config, table: schema.Model, sector: Sector | None) -> schema.Config:
+    if sector is not None:
+        dropped = {} if sector.symmetry == "full" else {"group": None}
+        table = table.model_copy(update=sector.labels | dropped)
+    return given.model_copy(update={"model": table})
+
+
+def _agreed(plan: Plan, comm: Communicator) -> Plan:
+    """Return the plan with rank 0's parameters, if all ranks have the same one otherwise."""
     # Hosts can differ in memory and devices, and so in what they would choose.
     if len(set(comm.world.gather(to_toml(plan.config)))) > 1:
         raise InputError(
@@ -66,9 +132,14 @@ def make_plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
     return dataclasses.replace(plan, psi=psi)
 
 
-def _plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
-    system = parts.build_system(given.system, inputs)
+def _plan(
+    given: schema.Config, inputs: Inputs, system: System, sector: Sector | None, comm: Communicator
+) -> Plan:
     notes = list(system.notes)
+    is_positive = system.is_positive and (sector is None or holds_positive_state(sector, system))
+    if sector is not None:
+        reason = " It holds the ground state, which is positive." if is_positive else ""
+        notes.append(f"Symmetry: {len(sector.group)} elements; {sector}.{reason}")
     if inputs.edges is not None and inputs.edges.first_label:
         notes.append("The edge list has no site 0, so its sites are taken to count from 1.")
 
@@ -79,7 +150,9 @@ def _plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
         )
         return table.model_copy(update=dict.fromkeys(idle))
 
-    model_table = without_idle_keys("model", defaults.model_defaults(given.model, system))
+    model_table = without_idle_keys(
+        "model", defaults.model_defaults(given.model, system, sector, is_positive)
+    )
     sampler_table = without_idle_keys("sampler", defaults.sampler_defaults(given.sampler, system))
     optimizer = without_idle_keys("optimizer", defaults.optimizer_defaults(given.optimizer, system))
     if sampler_table.n_samples and given.sampler.n_samples not in (None, sampler_table.n_samples):
@@ -87,7 +160,8 @@ def _plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
             f"sampler.n_samples is rounded up to {sampler_table.n_samples}, to fill the chains."
         )
 
-    model = parts.build_model(model_table, system, inputs)
+    kernels = choose_kernels(_unless_auto(given.run.kernels))
+    model, sign_rule = build_model(model_table, system, sector, inputs, kernels)
     sampler = parts.build_sampler(sampler_table, system)
     shapes = outline(model, system.space)
     run = given.run.filled(chunk_size=default_chunk_size(shapes.footprint))
@@ -107,11 +181,18 @@ def _plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
         system.space,
         random_key(given.seed, Stream.PARAMETERS),
         chunk_size=run.chunk_size,
-        kernels=choose_kernels(_unless_auto(run.kernels)),
+        kernels=kernels,
         mode=_unless_auto(optimizer.mode),
-        sign_rule=system.sign_rule,
+        sign_rule=sign_rule,
+        is_mixed=run.precision == "mixed",
+        wants_layers=optimizer.kind == "kfac"
+        or (optimizer.kind == "sr" and model_table.kind not in ("rbm", "jastrow")),
     )
-    if psi.ansatz.mode == "real" and not system.is_positive:
+    if optimizer.kind == "kfac":
+        notes += kfac.describe_blocks(psi, probe_states(system.space, 1)[0])
+        needs["Choose narrower layers, or optimizer.kind = 'sr'"] = kfac.memory(psi)
+        memory.require_fit(needs)
+    if psi.ansatz.mode == "real" and not is_positive:
         notes.append(
             "The model is real, so it cannot learn the signs that this ground state may have."
         )
@@ -123,7 +204,7 @@ def _plan(given: schema.Config, inputs: Inputs, comm: Communicator) -> Plan:
 
     loop = Loop(
         Chains(sampler, given.seed, comm),
-        Energy(system.hamiltonian),
+        Energy(system.hamiltonian, optimizer.clip or None),
         parts.build_preconditioner(optimizer),
         parts.build_optimizer(optimizer),
         parts.build_schedules(optimizer),

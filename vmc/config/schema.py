@@ -10,6 +10,7 @@ from vmc.config.fields import (
     Count,
     Factory,
     FilePath,
+    Integer,
     NonNegative,
     OneOrMany,
     Positive,
@@ -125,17 +126,27 @@ class Model(Table):
     keys_by_kind: ClassVar = {
         "rbm": {"alpha", "dtype", "bias", "init_scale"},
         "jastrow": {"dtype", "init_scale"},
+        "cnn": {"dtype", "width", "depth"},
+        "vit": {"dtype", "width", "depth", "heads", "patch"},
         "python": {"factory", "args"},
     }
 
-    kind: Annotated[Literal["rbm", "jastrow", "python"], AnyCase] | None = None
+    kind: Annotated[Literal["rbm", "jastrow", "cnn", "vit", "python"], AnyCase] | None = None
     alpha: Annotated[Positive, Field(le=1e6)] | None = None
     dtype: Annotated[Literal["real", "complex"], AnyCase] | None = None
     bias: bool | None = None
     init_scale: Positive | None = None
-    symmetry: Annotated[Literal["none"], AnyCase] | None = None
+    width: Annotated[Count, Field(le=2**16)] | None = None
+    depth: Annotated[Count, Field(le=256)] | None = None
+    heads: Count | None = None
+    patch: Annotated[list[Count], OneOrMany] | None = None
     factory: Factory | None = None
     args: dict[str, Any] | None = None
+    symmetry: Annotated[Literal["none", "translation", "full"], AnyCase] | None = None
+    momentum: Annotated[list[Integer], OneOrMany] | None = None
+    irrep: Whole | None = None
+    spin_flip: Annotated[Integer, Field(ge=-1, le=1)] | None = None
+    group: Factory | None = None
 
     @model_validator(mode="after")
     def _factory_with_python(self) -> Self:
@@ -198,10 +209,11 @@ class Optimizer(Table):
             *("diag_shift", "diag_scale", "momentum", "max_step"),
             *("qgt", "solver", "mode", "tolerance", "max_iterations"),
         },
+        "kfac": {"diag_shift", "momentum", "max_step", "mode", "decay", "inversion_interval"},
         "sgd": {"momentum"},
     }
 
-    kind: Annotated[Literal["sr", "adam", "sgd"], AnyCase] = "sr"
+    kind: Annotated[Literal["sr", "kfac", "adam", "sgd"], AnyCase] | None = None
     learning_rate: Scheduled | None = None
     diag_shift: Scheduled | None = None
     diag_scale: Scheduled | None = None
@@ -214,6 +226,9 @@ class Optimizer(Table):
     mode: Annotated[Literal["auto", "real", "complex", "holomorphic"], AnyCase] | None = None
     tolerance: Positive | None = None
     max_iterations: Count | None = None
+    decay: Annotated[float, Field(ge=0, lt=1)] | None = None
+    inversion_interval: Count | None = None
+    clip: NonNegative | None = None
 
 
 class Measure(Table):

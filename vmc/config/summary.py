@@ -9,7 +9,6 @@ from vmc import __version__
 from vmc.config.memory import available_memory, format_bytes
 from vmc.config.plan import Plan
 from vmc.parallel.resources import claim_resources
-from vmc.wavefunction import offer
 
 _TRANSPORTS = {
     "none": "none, in one process",
@@ -22,7 +21,8 @@ def kernels_in_use(plan: Plan) -> str:
     """Return the path that sampling and local energies take."""
     ansatz, rule = plan.psi.ansatz, getattr(plan.loop.chains.sampler, "rule", None)
     has_flips = rule is None or rule.n_flips is not None
-    return ansatz.kernels if has_flips and offer(ansatz.model, "fast_updates") else "general"
+    is_fast = (has_flips and plan.psi.has_fast_updates) or plan.config.model.kind == "cnn"
+    return ansatz.kernels if is_fast else "general"
 
 
 def summary(plan: Plan) -> list[str]:
@@ -33,15 +33,13 @@ def summary(plan: Plan) -> list[str]:
     if config.sampler.kind == "metropolis":
         drawn = f"{sampler.n_samples:,} samples from {sampler.n_chains:,} chains"
         drawn += f", {config.sampler.rule} rule"
-    solve = (
-        f", {optimizer.qgt} by {optimizer.solver}, {optimizer.mode} mode" if optimizer.qgt else ""
-    )
+    solve = f", {optimizer.qgt} by {optimizer.solver}" if optimizer.qgt else ""
     return [
         f"vmc {__version__}, jax {version('jax')}, {comm.size} rank{'s' * (comm.size > 1)}",
         f"Collectives: {_TRANSPORTS[comm.name]}",
         *_rank_map(),
         f"System: {plan.system.description}",
-        f"Model: {model.kind}, {plan.n_parameters:,} {model.dtype or ''} parameters".replace(
+        f"Model: {model.kind}, {plan.n_parameters:,} parameters, {plan.psi.ansatz.mode} mode".replace(
             "  ", " "
         )
         + f", {kernels_in_use(plan)} kernels",

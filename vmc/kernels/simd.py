@@ -38,18 +38,19 @@ def to_lanes(array: jax.Array) -> jax.Array:
 
 
 class Vector(types.Type):
-    """`LANES` numbers of type float64 or complex128."""
+    """`LANES` numbers of type float32, float64 or complex128."""
 
     def __init__(self, scalar: types.Type) -> None:
         self.scalar = scalar
         self.n_parts = 2 if scalar == types.complex128 else 1
+        self.part = ir.VectorType(ir.FloatType(), LANES) if scalar == types.float32 else _FLOATS
         super().__init__(f"Vector({scalar})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
-        super().__init__(manager, kind, ir.ArrayType(_FLOATS, kind.n_parts))
+        super().__init__(manager, kind, ir.ArrayType(kind.part, kind.n_parts))
 
 
 _REAL = Vector(types.float64)
@@ -74,9 +75,9 @@ def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
     return generate
 
 
-def _addresses(builder: ir.IRBuilder, data: ir.Value, index: ir.Value, n_parts: int) -> Parts:
-    first = builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
-    return [builder.gep(first, [_INDEX(part)]) for part in range(n_parts)]
+def _addresses(builder: ir.IRBuilder, data: ir.Value, index: ir.Value, kind: Vector) -> Parts:
+    first = builder.bitcast(builder.gep(data, [index]), kind.part.as_pointer())
+    return [builder.gep(first, [_INDEX(part)]) for part in range(kind.n_parts)]
 
 
 def _integers(value: int) -> ir.Constant:
@@ -105,7 +106,7 @@ def load(typing_context: Any, array: Any, index: Any) -> Any:
     kind = Vector(array.dtype)
 
     def emit(builder: ir.IRBuilder, data: ir.Value, index: ir.Value) -> Parts:
-        return [builder.load(at, align=8) for at in _addresses(builder, data, index, kind.n_parts)]
+        return [builder.load(at, align=4) for at in _addresses(builder, data, index, kind)]
 
     return kind(array, types.intp), _lowering(emit)
 
@@ -115,8 +116,8 @@ def store(typing_context: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector at a flat index of a contiguous array."""
 
     def emit(builder: ir.IRBuilder, data: ir.Value, index: ir.Value, parts: Parts) -> None:
-        for part, at in zip(parts, _addresses(builder, data, index, len(parts)), strict=True):
-            builder.store(part, at, align=8)
+        for part, at in zip(parts, _addresses(builder, data, index, vector), strict=True):
+            builder.store(part, at, align=4)
 
     return types.none(array, types.intp, Vector(array.dtype)), _lowering(emit)
 
@@ -133,10 +134,10 @@ def full_like(typing_context: Any, array: Any, value: Any) -> Any:
     kind = Vector(array.dtype)
 
     def emit(builder: ir.IRBuilder, data: ir.Value, value: ir.Value) -> Parts:
-        single = builder.insert_element(_FLOATS(None), value, _INDEX(0))
-        return [_pick(builder, single, [0] * LANES), _FLOATS(None)][: kind.n_parts]
+        single = builder.insert_element(kind.part(None), value, _INDEX(0))
+        return [_pick(builder, single, [0] * LANES), kind.part(None)][: kind.n_parts]
 
-    return kind(array, types.float64), _lowering(emit)
+    return kind(array, getattr(array.dtype, "underlying_float", array.dtype)), _lowering(emit)
 
 
 def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:

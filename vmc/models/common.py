@@ -1,4 +1,8 @@
-"""Pieces that several models share."""
+"""Functions that several models share.
+
+XLA's complex functions run one number at a time on a CPU. These keep to real arrays,
+which it vectorises.
+"""
 
 import math
 from typing import Any
@@ -7,14 +11,80 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(11)]
+_COSINE = [(-1) ** k / math.factorial(2 * k) for k in range(12)]
+# A product of this many factors of modulus up to 2 neither overflows nor underflows.
+_FACTORS_PER_LOG = 8
+
+
+def real_times_complex(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+    """Return x @ kernel for a real x, in half the arithmetic of a complex product."""
+    x = x.real.astype(kernel.real.dtype)
+    if not jnp.iscomplexobj(kernel):
+        return x @ kernel
+    return jax.lax.complex(x @ kernel.real, x @ kernel.imag)
+
+
+def _exp_parts(real: Array, angle: Array) -> tuple[Array, Array]:
+    turns = jnp.round(angle * (1 / math.pi))
+    angle -= turns * math.pi
+    size, square = jnp.exp(real) * (1 - 2 * (turns - 2 * jnp.floor(turns / 2))), angle**2
+
+    def series(coefficients: list[float]) -> Array:
+        total = jnp.zeros_like(square)
+        for coefficient in reversed(coefficients):
+            total = total * square + coefficient
+        return total
+
+    return size * series(_COSINE), size * angle * series(_SINE)
+
+
+def exp(z: Array) -> Array:
+    """Return exp(z)."""
+    return jax.lax.complex(*_exp_parts(z.real, z.imag)) if jnp.iscomplexobj(z) else jnp.exp(z)
+
+
+def _decay(theta: Array) -> tuple[Array, Array, Array]:
+    """Return the sign s of Re theta, and the parts of exp(-2 s theta)."""
+    sign = jnp.where(theta.real < 0, -1, 1).astype(theta.real.dtype)
+    return sign, *_exp_parts(-2 * sign * theta.real, -2 * sign * theta.imag)
+
+
+def tanh(theta: Array) -> Array:
+    """Return tanh(theta)."""
+    if not jnp.iscomplexobj(theta):
+        return jnp.tanh(theta)
+    sign, real, imag = _decay(theta)
+    scale = sign / ((1 + real) ** 2 + imag**2)
+    return jax.lax.complex(scale * (1 - real**2 - imag**2), -2 * scale * imag)
+
+
+def _blocks(values: Array) -> list[Array]:
+    padding = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % _FACTORS_PER_LOG)]
+    return jnp.split(jnp.pad(values, padding), _FACTORS_PER_LOG, axis=-1)
+
 
 @jax.custom_jvp
-def log_cosh(theta: Array) -> Array:
-    """Return log cosh(theta) without overflow, for real and complex theta."""
-    theta = jnp.where(theta.real < 0, -theta, theta)
-    return theta + jnp.log1p(jnp.exp(-2 * theta)) - math.log(2)
+def sum_log_cosh(theta: Array) -> Array:
+    """Return the sum of log cosh over the last axis, up to multiples of 2 pi i, without overflow."""
+    if jnp.iscomplexobj(theta):
+        sign, *parts = _decay(theta)
+        decay = jax.lax.complex(*parts)
+    else:
+        sign, decay = jnp.sign(theta), jnp.exp(-2 * jnp.abs(theta))
+    products = math.prod(0.5 + 0.5 * block for block in _blocks(decay))
+    n_padded = -theta.shape[-1] % _FACTORS_PER_LOG
+    return (sign * theta).sum(axis=-1) + jnp.log(products).sum(axis=-1) + n_padded * math.log(2)
 
 
-@log_cosh.defjvp
-def _log_cosh_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return log_cosh(primals[0]), jnp.tanh(primals[0]) * tangents[0]
+@sum_log_cosh.defjvp
+def _sum_log_cosh_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return sum_log_cosh(primals[0]), (tanh(primals[0]) * tangents[0]).sum(axis=-1)
+
+
+def log_weighted_sum(terms: Array, weights: Array) -> Array:
+    """Return log sum_g weights[g] exp(terms[..., g]). Negative weights must be of complex type."""
+    if len(weights) == 1:
+        return terms[..., 0] + jnp.log(weights[0])
+    peak = jax.lax.stop_gradient(terms.real.max(axis=-1))
+    return peak + jnp.log((weights * jnp.exp(terms - peak[..., None])).sum(axis=-1))

@@ -8,7 +8,7 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.flips import CompiledUpdates, Proposal, spin_steps, table_rows
-from vmc.wavefunction import GramFactor, Params
+from vmc.wavefunction import GramFactor, Variables
 
 
 def _symmetric(kernel: Array, n_sites: int) -> Array:
@@ -66,13 +66,13 @@ class Jastrow(nn.Module):
         return (x * (x @ _symmetric(kernel, n_sites))).sum(axis=-1) / 2
 
     @nn.nowrap
-    def fast_updates(self, params: Params) -> JastrowUpdates:
+    def fast_updates(self, variables: Variables) -> JastrowUpdates:
         """Return ratios that cost a few look-ups."""
-        n_sites = round((2 * params["kernel"].size) ** 0.5 + 0.5)
-        return JastrowUpdates(_symmetric(params["kernel"], n_sites))
+        kernel = variables["params"]["kernel"]
+        return JastrowUpdates(_symmetric(kernel, round((2 * kernel.size) ** 0.5 + 0.5)))
 
     @nn.nowrap
-    def gram_factors(self, params: Params, x: Array) -> list[GramFactor]:
+    def gram_factors(self, variables: Variables, x: Array) -> list[GramFactor]:
         """Return the pairs i > j as half of all pairs, less the diagonal."""
         x = x.astype(float)
         return [GramFactor(x, x, 0.5), GramFactor(x**2, jnp.ones((len(x), 1)), -0.5)]

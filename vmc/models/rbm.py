@@ -6,9 +6,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from vmc.models.common import log_cosh
+from vmc.groups import Group
+from vmc.models.common import real_times_complex, sum_log_cosh, tanh
 from vmc.models.rbm_updates import RBMUpdates
-from vmc.wavefunction import GramFactor, Params
+from vmc.wavefunction import GramFactor, Variables
 
 
 class RBM(nn.Module):
@@ -32,24 +33,34 @@ class RBM(nn.Module):
             param_dtype=self.param_dtype,
             kernel_init=init,
             bias_init=init,
+            dot_general=real_times_complex,
             name="Dense",
         )
-        log_psi = log_cosh(hidden(x)).sum(axis=-1)
+        log_psi = sum_log_cosh(hidden(x))
         if self.use_bias:
             log_psi += x @ self.param("visible_bias", init, (n_sites,), self.param_dtype)
         return log_psi
 
     @nn.nowrap
-    def fast_updates(self, params: Params) -> RBMUpdates:
+    def fast_updates(self, variables: Variables) -> RBMUpdates:
         """Return ratios that cost one pass over the hidden units."""
-        dense = params["Dense"]
-        return RBMUpdates(dense["kernel"], dense.get("bias", 0.0), params.get("visible_bias", 0.0))
+        return self.projected_updates(variables, None, jnp.ones(1), 0.0)
 
     @nn.nowrap
-    def gram_factors(self, params: Params, x: Array) -> list[GramFactor]:
+    def projected_updates(
+        self, variables: Variables, group: Group | None, weights: Array, slopes: Any
+    ) -> RBMUpdates:
+        """Return the updates of the sum over g of weights[g] exp(slopes . gx) psi(gx)."""
+        params, dense = variables["params"], variables["params"]["Dense"]
+        visible = params.get("visible_bias", 0.0) + slopes
+        return RBMUpdates(dense["kernel"], dense.get("bias", 0.0), visible, group, weights)
+
+    @nn.nowrap
+    def gram_factors(self, variables: Variables, x: Array) -> list[GramFactor]:
         """Return O = (x, 1) (x) (tanh theta, 1). Its one constant entry is lost in centring."""
-        dense = params["Dense"]
-        factors = [x.astype(float), jnp.tanh(x @ dense["kernel"] + dense.get("bias", 0.0))]
+        dense = variables["params"]["Dense"]
+        theta = real_times_complex(x, dense["kernel"]) + dense.get("bias", 0.0)
+        factors = [x.astype(float), tanh(theta)]
         if self.use_bias:
             factors = [jnp.pad(factor, ((0, 0), (0, 1)), constant_values=1) for factor in factors]
         return [GramFactor(factors[0], factors[1])]

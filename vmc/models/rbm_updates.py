@@ -11,35 +11,25 @@ function, and unlike tanh(theta), u does not saturate.
 import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from vmc.flips import CompiledUpdates, Proposal, spin_steps, table_rows
+from vmc.groups import Group
+from vmc.models.common import exp, log_weighted_sum, real_times_complex
 
 _LOG_FLOAT_MAX = 690.0
 # The JAX form takes a logarithm after this many factors.
 _BLOCK = 8
 
 
-class Images(NamedTuple):
-    """The terms of psi(x) = sum_g character_g rbm(spin_sign_g * x[permutation_g])."""
-
-    permutations: np.ndarray
-    spin_signs: np.ndarray
-    characters: np.ndarray
-
-    def of(self, x: Array) -> Array:
-        """[..., sites] -> [..., images, sites]"""
-        return x[..., self.permutations] * self.spin_signs[:, None].astype(x.dtype)
-
-    def rows(self) -> np.ndarray:
-        """Return the table row that each image sees for each row of x, [rows, images]."""
-        n_images, n_sites = self.permutations.shape
-        positions = np.repeat(np.argsort(self.permutations, axis=1).T, 2, axis=0)
-        is_up = np.tile([-1, 1], n_sites)[:, None] * self.spin_signs > 0
-        return np.vstack([2 * positions + is_up, np.full(n_images, 2 * n_sites)]).astype(np.int32)
+def _image_rows(group: Group) -> np.ndarray:
+    """Return the table row that each image sees for each row of x, [rows, images]."""
+    n_images, n_sites = group.permutations.shape
+    positions = np.repeat(np.argsort(group.permutations, axis=1).T, 2, axis=0)
+    is_up = np.tile([-1, 1], n_sites)[:, None] * group.spin_signs > 0
+    return np.vstack([2 * positions + is_up, np.full(n_images, 2 * n_sites)]).astype(np.int32)
 
 
 class _Cache(NamedTuple):
@@ -56,11 +46,14 @@ class RBMUpdates:
         kernel: Array,
         hidden_bias: Array | float,
         visible_bias: Array | float,
-        images: Images | None = None,
+        group: Group | None,
+        weights: Array,
     ) -> None:
         n_sites = len(kernel)
-        self._kernel, self._hidden_bias = kernel, hidden_bias
-        self._images = images or Images(np.arange(n_sites)[None], np.ones(1), np.ones(1))
+        kernel = kernel.astype(jnp.result_type(kernel, visible_bias, weights))
+        self._kernel, self._hidden_bias, self._weights = kernel, hidden_bias, weights
+        self._group = group or Group.of_sites([np.arange(n_sites)])
+        self._rows = jnp.asarray(_image_rows(self._group))
         self._slopes = visible_bias - kernel.sum(axis=1)
         steps, sites = spin_steps(n_sites), np.arange(2 * n_sites + 1) // 2 % n_sites
         self._linear_steps = steps * self._slopes[sites]
@@ -84,7 +77,7 @@ class RBMUpdates:
         assert proposal.sites is not None
         u, linear = cache.u, cache.linear
         for row in table_rows(x, proposal.sites).T:
-            rows = jnp.asarray(self._images.rows())[row]
+            rows = self._rows[row]
             u, linear = u * self._factors[rows], linear + self._linear_steps[rows]
         log_psi = self._log_psi(u, linear)
         return log_psi - cache.log_psi, _Cache(u, linear, log_psi)
@@ -96,26 +89,23 @@ class RBMUpdates:
         def start(x: Array) -> tuple[Array, ...]:
             u, linear = self._evaluate(x)
             exponents = jnp.floor(linear.real / math.log(2))
-            mantissas = self._images.characters * jnp.exp(linear - exponents * math.log(2))
+            mantissas = self._weights * exp(linear - exponents * math.log(2))
             return simd.to_lanes(u), mantissas, exponents
 
         span = jnp.clip(_LOG_FLOAT_MAX // self._log_largest_factor, 1, 64).astype(jnp.int64)
-        rows = jnp.asarray(self._images.rows())
-        tables = (simd.to_lanes(self._factors), jnp.exp(self._linear_steps), rows, span[None])
+        tables = (simd.to_lanes(self._factors), jnp.exp(self._linear_steps), self._rows, span[None])
         return CompiledUpdates(tables, start, rbm.rbm_sweep, rbm.rbm_ratios)
 
     def _evaluate(self, x: Array) -> tuple[Array, Array]:
-        images = self._images.of(x)
-        u = jnp.exp(2 * (images @ self._kernel + self._hidden_bias))
-        return self._padded(u), images @ self._slopes
+        images = self._group.images(x)
+        u = exp(2 * (real_times_complex(images, self._kernel) + self._hidden_bias))
+        return self._padded(u), real_times_complex(images, self._slopes)
 
     def _log_psi(self, u: Array, linear: Array) -> Array:
         # Slices multiplied one by one vectorise in XLA, where a product along an axis does not.
         blocks = math.prod(1 + part for part in jnp.split(u, _BLOCK, axis=-1))
         terms = linear + jnp.log(blocks).sum(axis=-1)
-        if terms.shape[-1] == 1:
-            return terms[..., 0]
-        return jax.nn.logsumexp(terms, axis=-1, b=self._images.characters)
+        return log_weighted_sum(terms, self._weights)
 
     @staticmethod
     def _padded(units: Array) -> Array:

@@ -8,6 +8,7 @@ from vmc.autodiff.jacobian import Jacobian
 from vmc.batch import Batch
 from vmc.chunks import map_chunks
 from vmc.force import Force
+from vmc.objectives.clipping import clipped
 from vmc.operators.base import Operator
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction import Wavefunction
@@ -18,6 +19,8 @@ class Energy:
     """E = <E_loc>, with the gradient 2 Re <O* (E_loc - E)>."""
 
     hamiltonian: Operator
+    clip: float | None = None
+    """For the gradient only, clip E_loc to this many mean deviations from its median."""
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return the local energies."""
@@ -28,6 +31,8 @@ class Energy:
 
     def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
         """Return the gradient over the walkers of all ranks."""
+        if self.clip is not None:
+            values = clipped(values, batch, self.clip, comm)
         # Centring on this rank's own mean would make the gradient depend on the rank count.
         residual = batch.centre(values, comm)
         jacobian = Jacobian(psi, batch, comm)

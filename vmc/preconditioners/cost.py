@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import jax
 
+from vmc.autodiff.capture import leaves_of
 from vmc.autodiff.coordinates import Coordinates
-from vmc.preconditioners.gram import BLOCK_BYTES
+from vmc.preconditioners.gram import BLOCK_BYTES, factored_layers
 from vmc.preconditioners.qgt import Form, Method, Solver
 from vmc.wavefunction import Wavefunction
 
@@ -20,8 +21,10 @@ class Sizes(NamedTuple):
     rows: int
     columns: int
     item_bytes: int
-    factor_columns: int | None
-    """The summed width of the model's Gram factors, if it has them."""
+    factor_columns: int
+    """The summed width of the Gram matrix's structured factors."""
+    plain_columns: int
+    """The columns of X that no such factor covers."""
     model_flops: float
     """For one configuration."""
 
@@ -29,12 +32,15 @@ class Sizes(NamedTuple):
 def sizes_of(psi: Wavefunction, x: jax.Array, n_samples: int, model_flops: float) -> Sizes:
     """Return the sizes for a wave function, whose parameters may be mere shapes."""
     coordinates = Coordinates(psi.params, psi.ansatz.mode)
-    width = None
     if psi.has_gram_factors:
         factors = jax.eval_shape(Wavefunction.gram_factors, psi, x)
-        width = sum(f.inputs.shape[1] + f.gradients.shape[1] for f in factors)
+        width, plain = sum(f.inputs.shape[1] + f.gradients.shape[1] for f in factors), 0
+    else:
+        layers = factored_layers(psi, x[0])
+        width = sum(layer.n_inputs + layer.n_outputs for layer in layers)
+        plain = coordinates.size - len(coordinates.columns(leaves_of(layers, coordinates)))
     rows = n_samples * (2 if psi.ansatz.mode == "complex" else 1)
-    return Sizes(rows, coordinates.size, coordinates.dtype.itemsize, width, model_flops)
+    return Sizes(rows, coordinates.size, coordinates.dtype.itemsize, width, plain, model_flops)
 
 
 def flops(method: Method, sizes: Sizes) -> float:
@@ -42,7 +48,7 @@ def flops(method: Method, sizes: Sizes) -> float:
     n, p = sizes.rows, sizes.columns
     complex_factor = (sizes.item_bytes / 8) ** 2
     if method.form == "sample_space":
-        return complex_factor * (n * n * (sizes.factor_columns or p) + n**3 / 3)
+        return complex_factor * (n * n * (sizes.factor_columns + sizes.plain_columns) + n**3 / 3)
     if method.solver == "cg":
         return _MODEL_CALLS_FOR_CG * n * sizes.model_flops
     return complex_factor * (n * p * p + p**3 / 3)
@@ -58,9 +64,8 @@ def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
         return 10 * p * item
     if method.form != "sample_space":
         return 3 * share_of_x + (0 if method.solver == "cg" else matrices * p * p * item)
-    if sizes.factor_columns is not None:
-        return (matrices * n + 3 * sizes.factor_columns) * n * item
-    return matrices * n * n * item + 4 * min(share_of_x, BLOCK_BYTES)
+    block = min(n * sizes.plain_columns * item // n_ranks, BLOCK_BYTES)
+    return (matrices * n + 3 * sizes.factor_columns) * n * item + 4 * block
 
 
 def choose_method(

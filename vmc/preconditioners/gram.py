@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from vmc.autodiff.capture import count_uses, leaves_of
+from vmc.autodiff.coordinates import Coordinates
 from vmc.autodiff.jacobian import Jacobian
+from vmc.layers import Layer
 from vmc.parallel.shard import Shard
-from vmc.wavefunction import GramFactor, Kernels
+from vmc.wavefunction import GramFactor, Kernels, Wavefunction
 
 BLOCK_BYTES = 2**28
 """A rank holds this much of X at a time, a few times over while it is sent."""
@@ -94,16 +97,30 @@ def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
         received = comm.alltoall(dealt).swapaxes(0, 1)
         return add_outer(gram, received.reshape(weights.size, -1), psi.ansatz.kernels)
 
-    factors = None
+    factors, columns = [], np.arange(jacobian.coordinates.size)
     if column_scale is None and psi.has_gram_factors:
         # The walkers are far smaller than their factors, so send those.
         walkers = comm.concatenate(jacobian.batch.walkers, axis=1)
-        factors = psi.gram_factors(walkers.reshape(weights.size, -1))
-    for factor in factors or []:
+        factors, columns = psi.gram_factors(walkers.reshape(weights.size, -1)), columns[:0]
+    elif column_scale is None and (layers := factored_layers(psi, jacobian.batch.rows[0])):
+        pairs = comm.concatenate(jacobian.layer_factors(layers), axis=1)
+        factors = [GramFactor(*(part.reshape(weights.size, -1) for part in pair)) for pair in pairs]
+        covered = jacobian.coordinates.columns(leaves_of(layers, jacobian.coordinates))
+        columns = np.setdiff1d(columns, covered)
+    for factor in factors:
         gram = add_gram(gram, factor, psi.ansatz.kernels, comm.rank, comm.size)
-    if factors is None:
-        gram = fold_columns(jacobian, np.arange(jacobian.coordinates.size), add_block, gram)
-    return _centred(comm.sum(gram), weights)
+    return _centred(comm.sum(fold_columns(jacobian, columns, add_block, gram)), weights)
+
+
+def factored_layers(psi: Wavefunction, x: Any) -> list[Layer]:
+    """Return the layers whose share of the Gram matrix is a single `GramFactor`."""
+    coordinates = Coordinates(psi.params, psi.ansatz.mode)
+
+    def is_unsplit(layer: Layer) -> bool:
+        size = (layer.n_inputs + bool(layer.bias)) * layer.n_outputs
+        return len(coordinates.columns(leaves_of([layer], coordinates))) == size
+
+    return [layer for layer, n in count_uses(psi, x).items() if n == 1 and is_unsplit(layer)]
 
 
 def _centred(gram: Array, weights: Array) -> Array:

@@ -1,11 +1,13 @@
 """What every system tells the rest of the engine."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from vmc.operators.base import Operator
-from vmc.spaces import Space
+from vmc.spaces import NetKetSpace, Space, SpinSpace
+from vmc.systems.lattices import Graph
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,18 @@ class System:
     is_positive: bool
     """Whether the ground state has no signs beyond those of `sign_rule`."""
     sign_rule: np.ndarray | None = None
-    is_even: bool = False
-    """Whether a flip of all spins leaves the ground state, without its sign rule, unchanged."""
+    graph: Graph | None = None
+    has_spin_flip: bool = False
+    """Whether a flip of all spins is known to be a symmetry within the space."""
     notes: list[str] = field(default_factory=list)
     """What was derived rather than given, for the log."""
+
+
+def netket_hilbert(space: Space) -> Any:
+    """Return a space as NetKet's Hilbert space."""
+    if isinstance(space, NetKetSpace):
+        return space.hilbert
+    assert isinstance(space, SpinSpace)
+    from netket.hilbert import Spin
+
+    return Spin(0.5, space.size, total_sz=space.total_sz)

@@ -50,8 +50,8 @@ def heisenberg(
         n_connected=len(bonds.pairs) * 2 // 3,
         is_positive=is_positive,
         sign_rule=signs if n_flipped else None,
-        # A positive ground state cannot be odd.
-        is_even=is_positive and total_sz == 0,
+        graph=graph,
+        has_spin_flip=total_sz == 0,
         notes=notes,
     )
 
@@ -71,5 +71,6 @@ def ising(graph: Graph, j: Sequence[float], h: float) -> System:
         n_connected=n_sites if h else 0,
         is_positive=True,
         sign_rule=-np.ones(n_sites) if h < 0 else None,
-        is_even=True,
+        graph=graph,
+        has_spin_flip=True,
     )

@@ -1,0 +1,112 @@
+"""Builds the model of a `[model]` table, projected on its sector."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+
+from vmc.config.inputs import Inputs
+from vmc.errors import InputError
+from vmc.groups import Group
+from vmc.io.factories import call_factory
+from vmc.models.cnn import CNN
+from vmc.models.grid import Grid
+from vmc.models.jastrow import Jastrow
+from vmc.models.nnx_bridge import as_linen
+from vmc.models.projection import Projected
+from vmc.models.rbm import RBM
+from vmc.models.vit import ViT
+from vmc.systems import sectors
+from vmc.systems.base import System, netket_hilbert
+from vmc.systems.lattices import Lattice
+from vmc.systems.sectors import Sector
+from vmc.systems.space_group import lattice_group
+from vmc.wavefunction import Kernels
+
+
+class BuiltModel(NamedTuple):
+    """A model, and the sign rule that still has to multiply it."""
+
+    module: nn.Module
+    sign_rule: np.ndarray | None
+
+
+def spin_flip_group(n_sites: int) -> Group:
+    """Return the identity and the flip of all spins."""
+    return Group.of_sites([range(n_sites)]).with_spin_flip()
+
+
+def lattice_of(system: System, kind: str) -> Lattice:
+    """Return the lattice that a model of this kind cannot do without."""
+    if not isinstance(system.graph, Lattice):
+        raise InputError(
+            f"model.kind: a {kind} needs a regular lattice. Use rbm, or a python model."
+        )
+    return system.graph
+
+
+def build_model(
+    table: Any, system: System, sector: Sector | None, inputs: Inputs, kernels: Kernels
+) -> BuiltModel:
+    """Return the model of a complete table."""
+    invariances = None
+    if table.kind == "python":
+        on_request = {
+            "n_sites": lambda: system.space.size,
+            "hilbert": lambda: netket_hilbert(system.space),
+        }
+        made = call_factory(
+            table.factory, inputs.sources[table.factory], table.args or {}, on_request
+        )
+        module = as_linen(made)
+    elif table.kind in ("cnn", "vit"):
+        module, invariances = _deep_model(table, system, sector, kernels)
+    else:
+        dtype = jnp.float64 if table.dtype == "real" else jnp.complex128
+        module = Jastrow(dtype, table.init_scale)
+        if table.kind == "rbm":
+            module = RBM(table.alpha, dtype, table.bias, table.init_scale)
+        if sector is not None and sector.spin_flip and not table.bias:
+            invariances = spin_flip_group(system.space.size)
+            if not sectors.admits(sector, system, invariances):
+                raise InputError(
+                    f"model.spin_flip = {sector.spin_flip} leaves nothing of a model without "
+                    "biases. Use an rbm with bias = true."
+                )
+    return projected(module, system, sector, invariances)
+
+
+def projected(
+    module: nn.Module, system: System, sector: Sector | None, invariances: Group | None = None
+) -> BuiltModel:
+    """Project a model, leaving out the images that its own `invariances` make equal."""
+    if sector is None:
+        return BuiltModel(module, system.sign_rule)
+    projector = sectors.projector(sector, system, invariances)
+    if projector.sign_rule is not None:
+        return BuiltModel(Projected(module, projector), None)
+    is_needed = len(projector.group) > 1
+    return BuiltModel(Projected(module, projector) if is_needed else module, system.sign_rule)
+
+
+def _deep_model(
+    table: Any, system: System, sector: Sector | None, kernels: Kernels
+) -> tuple[nn.Module, Group | None]:
+    """Return the model, invariant under translations if the sector allows, and those."""
+    lattice = lattice_of(system, table.kind)
+    grid = Grid(tuple(lattice.size), tuple(lattice.periodic))
+    stride = tuple(table.patch) if table.kind == "vit" else (1,) * len(grid.size)
+    if len(stride) != len(grid.size) or np.mod(grid.size, stride).any():
+        raise InputError(f"model.patch needs one divisor of each length in {list(grid.size)}.")
+    if table.kind == "vit" and table.width % table.heads:
+        raise InputError(f"model.heads = {table.heads} must divide model.width = {table.width}.")
+    invariances = None
+    if sector is not None and sector.momentum is not None:
+        symmetry = lattice_group(lattice)
+        strides = symmetry.group[np.flatnonzero(~(symmetry.shifts % stride).any(axis=1))]
+        invariances = strides if sectors.admits(sector, system, strides) else None
+    shared = table.dtype == "complex", invariances is not None
+    if table.kind == "vit":
+        return ViT(grid, stride, table.width, table.depth, table.heads, *shared), invariances
+    return CNN(grid, table.width, table.depth, *shared, compiled=kernels == "numba"), invariances

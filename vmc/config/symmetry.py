@@ -1,0 +1,136 @@
+"""From the symmetry keys of `[model]` to the sectors that they allow."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from vmc.config.inputs import Inputs
+from vmc.errors import InputError
+from vmc.io.factories import call_factory
+from vmc.spaces import SpinSpace
+from vmc.systems import sectors
+from vmc.systems.base import System
+from vmc.systems.lattices import EdgeGraph, Lattice
+from vmc.systems.sectors import Level, Sector
+from vmc.systems.space_group import SpaceGroup, graph_group, lattice_group
+
+
+@dataclass(frozen=True)
+class SectorChoices:
+    """What a config leaves open about the sector."""
+
+    table: Any
+    system: System
+    symmetry: SpaceGroup
+
+    def at(self, level: Level, known: Sector | None = None) -> list[Sector]:
+        """Return the non-empty sectors that agree with the config, and with a coarser one."""
+        table, origin = self.table, [0] * len(self.symmetry.periods)
+        given = known or table
+        momenta = [given.momentum or origin]
+        if level != "none" and given.momentum is None:
+            momenta = sectors.momenta(self.symmetry)
+        flips = [given.spin_flip]
+        if given.spin_flip is None:
+            flips = [1, -1] if self.system.has_spin_flip else [0]
+        found = [
+            sector
+            for momentum, flip in itertools.product(momenta, flips)
+            for sector in sectors.sectors(self.symmetry, level, momentum, flip)
+            if level != "full" or table.irrep in (None, sector.irrep)
+        ]
+        return [sector for sector in found if not sectors.is_empty(sector, self.system)]
+
+    def derived(self) -> Sector | None:
+        """Return the allowed sector that is known to hold the ground state, if there is one."""
+        if not self.system.is_positive:
+            return None
+        # A positive state has real characters, which rules most momenta out cheaply.
+        periods = self.symmetry.periods
+        real = [k.tolist() for k in self.symmetry.shifts if not (2 * k % periods).any()]
+        for momentum in real if self.table.momentum is None else [self.table.momentum]:
+            narrowed = SectorChoices(
+                self.table.filled(momentum=momentum), self.system, self.symmetry
+            )
+            for sector in narrowed.at(self.table.symmetry):
+                if sectors.holds_positive_state(sector, self.system):
+                    return sector
+        return None
+
+    def require_some(self) -> list[Sector]:
+        """Return the sectors at the config's own level, or say why there are none."""
+        if found := self.at(self.table.symmetry):
+            return found
+        others = SectorChoices(
+            self.table.model_copy(update={"irrep": None}), self.system, self.symmetry
+        )
+        listed = "; ".join(
+            f"{s.irrep}{s.point_group_values}" for s in others.at(self.table.symmetry)
+        )
+        raise InputError(
+            "model.momentum, model.irrep and model.spin_flip select no one-dimensional sector with "
+            "states in it. " + (f"The irreps are: {listed}." if listed else "Choose others.")
+        )
+
+
+def space_group(table: Any, system: System, inputs: Inputs) -> SpaceGroup:
+    """Return the permutations that the config offers: the user's own, or the lattice's."""
+    if table.group is not None:
+        group = call_factory(table.group, inputs.sources[table.group], {}, {})
+        found = SpaceGroup.without_translations(group)
+        if found.group.permutations.shape[1] != system.space.size:
+            raise InputError(f"model.group must permute the system's {system.space.size} sites.")
+        if (broken := sectors.broken_element(found.group, system)) is not None:
+            raise InputError(
+                f"model.group: the Hamiltonian is not symmetric under {found.names[broken]}."
+            )
+        return found
+    if isinstance(system.graph, Lattice):
+        return lattice_group(system.graph)
+    if isinstance(system.graph, EdgeGraph):
+        return graph_group(system.graph)
+    raise InputError(
+        "model.symmetry: a python system has no lattice to take a group from. Give one as "
+        'model.group = "file.py:function".'
+    )
+
+
+def sector_choices(table: Any, system: System, inputs: Inputs) -> SectorChoices | None:
+    """Check the symmetry keys of a `[model]`. Return None if it asks for no projection."""
+    level = table.symmetry
+    for key, levels in (("momentum", "translation full"), ("irrep", "full"), ("group", "full")):
+        if getattr(table, key) is not None and level not in levels.split():
+            raise InputError(
+                f'model.{key} needs model.symmetry = "{levels.split()[0]}", not "{level}".'
+            )
+    if level == "none" and not table.spin_flip:
+        return None
+    symmetry = SpaceGroup.without_translations([range(system.space.size)])
+    if table.spin_flip and not system.has_spin_flip:
+        flip = symmetry.group.with_spin_flip()
+        if (
+            not isinstance(system.space, SpinSpace)
+            or sectors.broken_element(flip, system) is not None
+        ):
+            raise InputError(
+                "model.spin_flip: a flip of all spins is not a symmetry of this Hamiltonian within "
+                "its sector. Remove the key."
+            )
+    if level != "none":
+        symmetry = space_group(table, system, inputs)
+    if (level == "translation" or table.momentum is not None) and len(symmetry.shifts) == 1:
+        raise InputError(
+            "model.symmetry: the Hamiltonian has no translation symmetry, as it has no periodic "
+            'axis. Use "full" or "none", without a momentum.'
+        )
+    if table.momentum is not None:
+        periods = symmetry.periods
+        if (
+            len(table.momentum) != len(periods)
+            or (periods[[k != 0 for k in table.momentum]] == 1).any()
+        ):
+            raise InputError(
+                f"model.momentum needs {len(periods)} whole numbers m, for k = 2 pi m / length, with "
+                "0 on an open axis, which has no translation symmetry."
+            )
+    return SectorChoices(table, system, symmetry)

@@ -1,0 +1,86 @@
+"""Runs a flax nnx module as a linen one, with its linear layers in sight."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from vmc.errors import InputError
+from vmc.layers import Layer, identity_kernel, tap
+
+
+@dataclass(frozen=True, eq=False)
+class _Parts:
+    graph: Any
+    state: Any
+    """Flat: pairs of a path and a variable."""
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return ".".join(map(str, path))
+
+
+class FromNNX(nn.Module):
+    """Keeps nnx parameters under their dotted paths, and other variables in the collection "nnx"."""
+
+    parts: _Parts
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """Return the nnx module's output."""
+        from flax import nnx
+
+        state, mutable = [], {}
+        for path, variable in self.parts.state:
+            value = variable.get_value() if isinstance(variable, nnx.Variable) else variable
+            if isinstance(variable, nnx.Param):
+                value = self.param(_name(path), lambda key, value=value: jnp.asarray(value))
+            elif isinstance(variable, nnx.Variable) and not isinstance(variable, nnx.RngState):
+                collection = "batch_stats" if isinstance(variable, nnx.BatchStat) else "nnx"
+                mutable[path] = self.variable(collection, _name(path), jnp.asarray, value)
+                value = mutable[path].value
+            state.append(
+                (path, variable.replace(value) if isinstance(variable, nnx.Variable) else value)
+            )
+        module = nnx.merge(self.parts.graph, nnx.from_flat_state(state))
+        for path, layer in nnx.iter_modules(module):
+            if isinstance(layer, nnx.Linear):
+                layer.dot_general = _tapped(layer.dot_general, path, layer.use_bias, "dense")
+            elif isinstance(layer, nnx.Conv) and layer.feature_group_count == 1:
+                product = _tapped(layer.conv_general_dilated, path, layer.use_bias, "convolution")
+                layer.conv_general_dilated = product
+        output = module(x)
+        for path, variable in nnx.to_flat_state(nnx.state(module)):
+            if path in mutable and mutable[path].is_mutable() and not self.is_initializing():
+                mutable[path].value = variable.get_value()
+        return output
+
+
+def _tapped(product: Callable[..., Array], path: tuple[Any, ...], has_bias: bool, kind: str) -> Any:
+    def call(x: Array, kernel: Array, *args: Any, **kwargs: Any) -> Array:
+        def inputs() -> Array:
+            if kind == "dense":
+                return x
+            return product(x, identity_kernel(kernel).astype(x.dtype), *args, **kwargs)
+
+        n_outputs = kernel.shape[-1]
+        bias = (_name((*path, "bias")),) if has_bias else None
+        layer = Layer((_name((*path, "kernel")),), bias, kernel.size // n_outputs, n_outputs, kind)
+        return tap(layer, inputs, product(x, kernel, *args, **kwargs))
+
+    return call
+
+
+def as_linen(model: Any) -> nn.Module:
+    """Return a linen module as it is, and wrap an nnx one."""
+    if isinstance(model, nn.Module):
+        return model
+    nnx = sys.modules.get("flax.nnx")
+    if nnx is None or not isinstance(model, nnx.Module):
+        raise InputError(f"The model is a {type(model).__name__}, but it must be a flax module.")
+    graph, state = nnx.split(model)
+    return FromNNX(_Parts(graph, list(nnx.to_flat_state(state))))

@@ -1,0 +1,96 @@
+"""Projection of any model on a sector of a symmetry group."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.errors import InputError
+from vmc.flips import FastUpdates
+from vmc.groups import Group
+from vmc.models.common import log_weighted_sum
+from vmc.models.nnx_bridge import as_linen
+from vmc.wavefunction import Variables, offer
+
+
+@dataclass(frozen=True, eq=False)
+class Projector:
+    """psi(x) = mean over g of conj(characters[g]) sign(gx) f(gx)."""
+
+    group: Group
+    characters: np.ndarray
+    sign_rule: np.ndarray | None = None
+    """Signs that the group does not preserve, and that must therefore be summed over with f."""
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Real only if all are positive, since log psi is otherwise complex."""
+        weights = np.conj(self.characters) / len(self.group)
+        return weights.real if np.allclose(self.characters, 1) else weights.astype(complex)
+
+    @property
+    def slopes(self) -> np.ndarray | float:
+        """log sign(x) = slopes . x + a constant."""
+        return 0.0 if self.sign_rule is None else -0.5j * np.angle(self.sign_rule)
+
+
+class Projected(nn.Module):
+    """A model under a `Projector`.
+
+    The weights are a variable, so that one compiled step can try several sectors.
+    """
+
+    model: nn.Module
+    projector: Projector
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """Return log psi for configurations [..., sites]."""
+        weights = self.variable("sector", "weights", lambda: jnp.asarray(self.projector.weights))
+        images = self.projector.group.images(x)
+        terms = self.model(images.reshape(-1, x.shape[-1]))
+        if terms.shape != (images.size // x.shape[-1],):
+            return terms  # The check of the output's shape then names the fault.
+        terms = terms.reshape(images.shape[:-1]).astype(jnp.result_type(terms, float))
+        if self.projector.sign_rule is not None:
+            terms += images @ self.projector.slopes
+        return log_weighted_sum(terms, weights.value)
+
+    @nn.nowrap
+    def fast_updates(self, variables: Variables) -> FastUpdates | None:
+        """Return the model's updates for a sum of its images, if it has any."""
+        build = offer(self.model, "projected_updates")
+        if build is None:
+            return None
+        inner = {name: tree["model"] for name, tree in variables.items() if "model" in tree}
+        return build(
+            inner, self.projector.group, variables["sector"]["weights"], self.projector.slopes
+        )
+
+
+def project(
+    model: Any, group: Any, characters: Any = None, spin_flip: int | None = None
+) -> nn.Module:
+    """Return a model with psi(x[group[g]]) = characters[g] psi(x).
+
+    Args:
+        model: Any flax module.
+        group: A NetKet PermutationGroup, or an array of permutations, [elements, sites].
+        characters: One for each element, as in a row of `group.character_table()`. By default, 1.
+        spin_flip: 1 or -1, for psi(-x) = spin_flip psi(x) as well.
+    """
+    elements = Group.of_sites(group)
+    values = np.ones(len(elements)) if characters is None else np.asarray(characters)
+    if values.shape != (len(elements),) or not elements.is_character(values):
+        raise InputError(
+            f"The characters must be those of a one-dimensional representation: {len(elements)} "
+            "numbers of modulus 1, one for each distinct element, that multiply as the elements do."
+        )
+    if spin_flip not in (None, 1, -1):
+        raise InputError(f"spin_flip is {spin_flip}, but it must be 1, -1 or None.")
+    if spin_flip is not None:
+        elements, values = elements.with_spin_flip(), np.append(values, spin_flip * values)
+    return Projected(as_linen(model), Projector(elements, values))

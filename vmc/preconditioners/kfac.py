@@ -1,0 +1,221 @@
+"""Kronecker-factored approximate curvature: S ~ A (x) G for each linear layer.
+
+A = <a* a^T> is averaged over a layer's uses in a sample, and G = <g* g^T> is summed over
+them. Every other leaf of the parameters gets its own block of S, or that block's diagonal.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.autodiff.capture import count_uses, leaves_of, sample_derivatives
+from vmc.autodiff.coordinates import Coordinates
+from vmc.batch import Batch
+from vmc.chunks import sum_chunks
+from vmc.force import Force
+from vmc.parallel.communicator import Communicator
+from vmc.preconditioners.base import Controls, Direction
+from vmc.wavefunction import Params, Wavefunction
+
+LARGEST_DENSE_BLOCK = 256
+
+
+class Curvature(NamedTuple):
+    """Factors, or their damped inverses."""
+
+    layers: list[tuple[Array, Array]]
+    """A and G for each of the ansatz's layers."""
+    others: list[Array]
+    """A matrix or a diagonal for each of `other_leaves`."""
+
+
+class KFACState(NamedTuple):
+    """What KFAC remembers."""
+
+    count: Array
+    averages: Curvature
+    inverses: Curvature
+    velocity: Params
+
+
+def other_leaves(psi: Wavefunction) -> dict[int, int]:
+    """Return the leaves that belong to no captured layer, with the number of their coordinates."""
+    coordinates = Coordinates(psi.params, psi.ansatz.mode)
+    covered, sizes = leaves_of(psi.ansatz.layers, coordinates), np.diff(coordinates.offsets)
+    return {leaf: int(size) for leaf, size in enumerate(sizes) if leaf not in covered}
+
+
+def describe_blocks(psi: Wavefunction, x: Array) -> list[str]:
+    """Return one line for each parameter, naming its block."""
+    paths = Coordinates(psi.params, psi.ansatz.mode).paths
+    kinds = {
+        paths[
+            leaf
+        ]: f"{'full' if size <= LARGEST_DENSE_BLOCK else 'diagonal'} fallback block, as it "
+        "is in no linear layer that can be captured"
+        for leaf, size in other_leaves(psi).items()
+    }
+    for layer, n_uses in count_uses(psi, x).items():
+        kind = "repeated dense" if layer.kind == "dense" and n_uses > 1 else layer.kind
+        kinds |= dict.fromkeys(filter(None, (layer.kernel, layer.bias)), f"{kind} block")
+    return [f"KFAC: {'/'.join(path)}: {kinds[path]}" for path in paths]
+
+
+def _second_moment(vectors: Array, weights: Array, is_diagonal: bool = False) -> Array:
+    """Sum w v* v^T over all axes of vectors [n, ..., k] but the last."""
+    rows = jnp.sqrt(weights).reshape(-1, *(1,) * (vectors.ndim - 1)) * vectors
+    rows = rows.reshape(-1, vectors.shape[-1])
+    return (rows.conj() * rows).sum(axis=0) if is_diagonal else rows.conj().T @ rows
+
+
+def curvature(psi: Wavefunction, batch: Batch, comm: Communicator) -> Curvature:
+    """Return the factors over the samples of all ranks, in one reduction."""
+    n_members, others = len(batch.weights), other_leaves(psi)
+    is_diagonal = [size > LARGEST_DENSE_BLOCK for size in others.values()]
+    kernels = [jax.tree.leaves(psi.params)[leaf] for leaf in _kernel_leaves(psi)]
+
+    def sums(x: Array, by_member: Array) -> Any:
+        weights = by_member.sum(axis=1)
+        found, plain = jax.vmap(lambda x: sample_derivatives(psi, x, psi.ansatz.layers, [*others]))(
+            x
+        )
+        layers = []
+        for (a, g), kernel in zip(found, kernels, strict=True):
+            factors = (
+                _second_moment(a, weights / (n_members * a.shape[1])),
+                _second_moment(g, weights),
+            )
+            if not jnp.iscomplexobj(kernel):
+                factors = factors[0].real, factors[1].real
+            elif psi.ansatz.mode != "holomorphic":
+                # Each real coordinate of a complex weight has half of this curvature.
+                factors = factors[0], factors[1] / 2
+            layers.append(factors)
+        moments = [
+            _second_moment(o, weights, flag) for o, flag in zip(plain, is_diagonal, strict=True)
+        ]
+        return layers, moments, [jnp.einsum("nm,npk->mpk", by_member, o) for o in plain]
+
+    by_member = jnp.einsum("mct,mk->mctk", batch.weights, jnp.eye(n_members)).reshape(-1, n_members)
+    layers, moments, means = comm.sum(
+        sum_chunks(sums, batch.rows, by_member, psi.ansatz.chunk_size)
+    )
+    centred = [
+        moment - _second_moment(mean, jnp.ones(n_members), flag)
+        for moment, mean, flag in zip(moments, means, is_diagonal, strict=True)
+    ]
+    return Curvature(layers, centred)
+
+
+def _kernel_leaves(psi: Wavefunction) -> list[int]:
+    paths = Coordinates(psi.params, psi.ansatz.mode).paths
+    return [paths.index(layer.kernel) for layer in psi.ansatz.layers]
+
+
+def _inverse(matrix: Array, damping: Array) -> Array:
+    if matrix.ndim == 1:
+        return (1 / (jnp.maximum(matrix.real, 0) + damping)).astype(matrix.dtype)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return jax.scipy.linalg.solve(matrix + damping * identity, identity, assume_a="pos")
+
+
+def _inverses(factors: Curvature, damping: Array, comm: Communicator) -> Curvature:
+    """Invert each matrix on one rank, and share the results."""
+    dampings = []
+    for a, g in factors.layers:
+        # A layer whose inputs or gradients are all zero has no trace to go by.
+        mean_a, mean_g = (jnp.trace(m).real / len(m) + 1e-6 * damping for m in (a, g))
+        dampings += [jnp.sqrt(damping * mean_a / mean_g), jnp.sqrt(damping * mean_g / mean_a)]
+    matrices, structure = jax.tree.flatten(factors)
+    dampings += [damping] * len(factors.others)
+    loads, results = np.zeros(comm.size), list(map(jnp.zeros_like, matrices))
+    for i in sorted(range(len(matrices)), key=lambda i: -matrices[i].size):
+        owner = loads.argmin()
+        loads[owner] += matrices[i].size ** 1.5
+        if owner == comm.rank:
+            results[i] = _inverse(matrices[i], dampings[i])
+    return jax.tree.unflatten(structure, comm.sum(results))
+
+
+def _precondition(psi: Wavefunction, inverses: Curvature, gradient: Params) -> Params:
+    coordinates = Coordinates(psi.params, psi.ansatz.mode)
+    pieces = coordinates.pieces(gradient)
+    for leaf, inverse in zip(other_leaves(psi), inverses.others, strict=True):
+        pieces[leaf] = inverse * pieces[leaf] if inverse.ndim == 1 else inverse @ pieces[leaf]
+    leaves, structure = jax.tree.flatten(coordinates.assemble(pieces))
+    for layer, (a, g) in zip(psi.ansatz.layers, inverses.layers, strict=True):
+        own = leaves_of([layer], coordinates)
+        matrix = jnp.concatenate([leaves[leaf].reshape(-1, layer.n_outputs) for leaf in own])
+        for leaf, part in zip(own, jnp.split(a @ matrix @ g.T, [layer.n_inputs]), strict=False):
+            part = part if jnp.iscomplexobj(leaves[leaf]) else part.real
+            leaves[leaf] = part.reshape(leaves[leaf].shape)
+    return jax.tree.unflatten(structure, leaves)
+
+
+@dataclass(frozen=True)
+class KFAC:
+    """It reads the controls `learning_rate` and `diag_shift`, which is the damping."""
+
+    decay: float = 0.95
+    """Of the factors' moving averages."""
+    momentum: float = 0.0
+    max_step: float | None = math.sqrt(1e-3)
+    """A bound on the length of a step before momentum, measured by the damped curvature."""
+    inversion_interval: int = 1
+
+    def init(self, psi: Wavefunction) -> KFACState:
+        """Return zeros. The first update fills them."""
+        leaves, dtype = jax.tree.leaves(psi.params), Coordinates(psi.params, psi.ansatz.mode).dtype
+        layers = [
+            tuple(
+                jnp.zeros((n, n), leaves[leaf].dtype)
+                for n in (layer.n_inputs + bool(layer.bias), layer.n_outputs)
+            )
+            for layer, leaf in zip(psi.ansatz.layers, _kernel_leaves(psi), strict=True)
+        ]
+        shapes = [(n,) if n > LARGEST_DENSE_BLOCK else (n, n) for n in other_leaves(psi).values()]
+        zeros = Curvature(layers, [jnp.zeros(shape, dtype) for shape in shapes])  # type: ignore[arg-type]
+        return KFACState(jnp.zeros((), int), zeros, zeros, jax.tree.map(jnp.zeros_like, psi.params))
+
+    def update(
+        self,
+        state: KFACState,
+        psi: Wavefunction,
+        batch: Batch,
+        force: Force,
+        controls: Controls,
+        comm: Communicator,
+    ) -> Direction:
+        """Return the preconditioned gradient."""
+        count = state.count + 1
+        # This share corrects the moving average for its start at zero.
+        share = (1 - self.decay) / (1 - self.decay**count)
+        averages = jax.tree.map(
+            lambda old, new: old + share * (new - old), state.averages, curvature(psi, batch, comm)
+        )
+        inverses = jax.lax.cond(
+            state.count % self.inversion_interval == 0,
+            lambda: _inverses(averages, controls["diag_shift"], comm),
+            lambda: state.inverses,
+        )
+        delta, scale = _precondition(psi, inverses, force.gradient), 1.0
+        if self.max_step is not None:
+            pairs = zip(jax.tree.leaves(force.gradient), jax.tree.leaves(delta), strict=True)
+            length = controls["learning_rate"] * jnp.sqrt(
+                abs(sum(jnp.vdot(f, d) for f, d in pairs))
+            )
+            scale = jnp.minimum(1, self.max_step / length)  # type: ignore[assignment]
+        velocity = jax.tree.map(lambda v, d: self.momentum * v + scale * d, state.velocity, delta)
+        return Direction(velocity, KFACState(count, averages, inverses, velocity), {})
+
+
+def memory(psi: Wavefunction) -> int:
+    """Estimate the bytes of the state, its successor and the new factors."""
+    return 4 * sum(
+        a.size * a.dtype.itemsize for a in jax.tree.leaves(jax.eval_shape(KFAC().init, psi))
+    )
