@@ -35,7 +35,7 @@ def command(*arguments, ranks=1, executable=sys.executable):
 
 
 def environment(**extra):
-    return os.environ | OPEN_MPI_CONSENT | {"PYTHONPATH": str(ROOT / "tests")} | extra
+    return os.environ | OPEN_MPI_CONSENT | {"PYTHONPATH": f"{ROOT / 'tests'}:{ROOT}"} | extra
 
 
 def python(*arguments, ranks=1, cwd=None, env=None, timeout=400, executable=sys.executable):

@@ -160,7 +160,7 @@ def test_fresh_moves_an_earlier_run_aside(tmp_path):
     config = {"output": tmp_path / "out", "system": ISING, "run": {"steps": 1}}
     vmc.solve(config)
     first = (tmp_path / "out" / "result.json").read_bytes()
-    with pytest.raises(vmc.InputError, match="--fresh"):
+    with pytest.raises(vmc.InputError, match=r"seed.*--fresh"):
         vmc.solve(config | {"seed": 1})
     vmc.solve(config | {"seed": 1}, fresh=True)
     assert (tmp_path / "out.old-1" / "result.json").read_bytes() == first

@@ -22,6 +22,16 @@ class DivergedError(VmcError):
     exit_code = 3
 
 
+class StoppedError(VmcError):
+    """A signal or the wall time stopped the run. It has a checkpoint: run it again to go on."""
+
+    exit_code = 75
+
+
+class OutputError(VmcError):
+    """The output could not be written. The last checkpoint is whole."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a sentence that names the choice nearest to a misspelt word, or lists them all."""
     choices = sorted(choices)

@@ -1,62 +1,204 @@
 """Carries out a plan: train, measure, and write the output."""
 
 import math
-from collections.abc import Callable
-from contextlib import closing
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from jax import Array
+
+from vmc import __version__
+from vmc.batch import Batch
 from vmc.config.plan import Plan
 from vmc.config.reading import to_toml
+from vmc.config.restoring import Restorer
 from vmc.config.summary import kernels_in_use, summary
-from vmc.errors import DivergedError
+from vmc.errors import DivergedError, StoppedError
+from vmc.estimation import Measurement
 from vmc.io import files
+from vmc.io.checkpointer import Checkpointer, Policy
 from vmc.io.metrics import MetricsFile
 from vmc.io.progress import Reporter
+from vmc.io.recorder import Recorder
 from vmc.io.result import Member, Result
-from vmc.loop import TrainState
+from vmc.io.supervision import Supervisor
+from vmc.io.tensorboard import EventFile
+from vmc.loop import Metrics, TrainState
 from vmc.measure.verdict import sampling_warnings
+from vmc.parallel.watchdog import Watchdog
 from vmc.training.driver import Callback, train
+from vmc.wavefunction import Wavefunction
 
 
-def execute(plan: Plan) -> Result:
-    """Return the result on every rank. Rank 0 alone writes and prints."""
-    ranks, folder = plan.loop.chains.comm.world, Path(plan.config.output)
-    aside = ranks.from_root(lambda: str(files.create_output(folder) or ""))
-    if not ranks.is_root:
-        result = _measure(plan, _train(plan, []))
-    else:
-        with closing(Reporter(folder / files.LOG, plan.budget)) as reporter:
-            files.write_atomically(folder / files.CONFIG, to_toml(plan.config))
-            for line in summary(plan) + [f"The earlier run is now in {aside}."] * bool(aside):
-                reporter.say(line)
-            with closing(MetricsFile(folder / files.METRICS)) as metrics:
-                state = _train(plan, [metrics, reporter])
-            reporter.end_bar()
-            result = _measure(plan, state)
-            files.write_atomically(folder / files.RESULT, result.to_json())
-            _announce(result, reporter.say)
-    # A script may read the files on any rank as soon as this returns.
-    ranks.gather(None)
-    return result
+class Execution(Callback):
+    """One job's part of a run. All ranks get the result; rank 0 alone writes and prints."""
+
+    def __init__(self, restorer: Restorer, supervisor: Supervisor, watchdog: Watchdog) -> None:
+        self._restorer, self._supervisor, self._watchdog = restorer, supervisor, watchdog
+        self._plan, self._origin = restorer.plan, restorer.origin
+        self._ranks, self._folder = supervisor.ranks, supervisor.folder
+        self._has_stepped = False
+
+    def run(self, fresh: bool, evaluate: bool) -> Result:
+        """Train to the end of the budget, unless only asked to evaluate, and measure."""
+        state = self._restorer.first_state()
+        self._supervisor.open_folder(fresh)
+        self._supervisor.say(*summary(self._plan), *self._restorer.notes)
+        is_over = self._plan.budget.is_spent(state)
+        if is_over and not evaluate:
+            self._supervisor.say(
+                f"The optimisation is over, after {state.step} steps and {state.seconds / 60:.1f} "
+                "minutes. Raise run.steps, or run.max_minutes, to extend it."
+            )
+        is_settled = is_over and not (evaluate or self._origin.changes)
+        if not (is_settled and (result := self._stored_result(state.step))):
+            state = state if evaluate else self._train(state)
+            result = _result(self._plan, state, self._measure(state))
+            text = result.to_json()
+            self._ranks.from_root(lambda: files.write_atomically(self._folder / files.RESULT, text))
+        self._supervisor.say(*_announcement(result))
+        return result
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> bool:
+        """Ask for a stop after a signal, or if two more steps would pass the wall time."""
+        self._watchdog.feed()
+        # The first step has compiled, so its time says little about the next.
+        needed, self._has_stepped = 2 * metrics["step_seconds"] * self._has_stepped, True
+        return self._supervisor.wants_a_stop(needed)
+
+    def _train(self, state: TrainState) -> TrainState:
+        plan, run, source = self._plan, self._plan.config.run, self._origin.source
+        policy = Policy(run.checkpoint_every, 60 * run.checkpoint_minutes, run.keep_checkpoints)
+        self._ranks.from_root(self._tidy_folder)
+        writers: dict[str, Callback] = {}
+        checkpointer = Checkpointer(
+            self._folder, policy, plan.loop.chains, self._restorer.describe, writers
+        )
+        if not self._origin.resumes:
+            # First, since a folder with metrics and no checkpoint is refused.
+            checkpointer.write(state)
+        with self._writers(state.step) as opened:
+            writers |= opened
+            if source is not None and self._origin.resumes:
+                checkpointer.resume(state, source.checkpoint)
+                if self._origin.changes:
+                    checkpointer.write(state, again=True)
+            if not self._any_wants_a_stop(None):
+                callbacks = [self, *writers.values(), checkpointer]
+                try:
+                    state = train(plan.loop, state, plan.budget, callbacks, run.max_retries)
+                except DivergedError as error:
+                    raise DivergedError(
+                        f"{error} The last checkpoint stands, and {self._folder / files.DUMP} "
+                        "holds the failed step."
+                    ) from None
+            checkpointer.write(state)
+        if not plan.budget.is_spent(state):
+            raise self._stopped(f"at step {state.step}")
+        return state
+
+    def _tidy_folder(self) -> None:
+        """Store the config, and rename what this job would otherwise overwrite or belie."""
+        files.write_atomically(self._folder / files.CONFIG, to_toml(self._plan.config))
+        if not (self._origin.resumes and (source := self._origin.source)):
+            return
+        with files.writing(self._folder):
+            for path in source.damaged:
+                path.rename(files.free_name(path, "damaged"))
+            if (result := self._folder / files.RESULT).exists():
+                result.rename(files.free_name(result, "old"))
+
+    @contextmanager
+    def _writers(self, last_step: int) -> Iterator[dict[str, Callback]]:
+        plan, run, log = self._plan, self._plan.config.run, self._supervisor.log
+        chains, extras = plan.loop.chains, run.extra_metrics or ()
+        writers: dict[str, Callback] = {"metrics": Recorder(chains, extras)}
+        with ExitStack() as stack:
+
+            def open_files() -> None:
+                table = MetricsFile(
+                    self._folder / files.METRICS, last_step, _metadata(plan), log.say
+                )
+                stack.callback(table.close)
+                events = None
+                if run.tensorboard:
+                    events = EventFile(self._folder / files.TENSORBOARD, last_step)
+                    stack.callback(events.close)
+                writers["metrics"] = Recorder(chains, extras, table, events)
+                writers["progress"] = stack.enter_context(closing(Reporter(log, plan.budget)))
+
+            self._ranks.from_root(open_files)
+            yield writers
+
+    def _measure(self, state: TrainState) -> Measurement:
+        loop = self._plan.loop
+
+        def watched_local_values(psi: Wavefunction, batch: Batch) -> Array:
+            # A job that only measures ignores the clock, or the run might never finish.
+            if self._any_wants_a_stop(0 if self._has_stepped else None):
+                raise self._stopped(f"in the measurement after step {state.step}")
+            values = loop.local_values(psi, batch)
+            self._watchdog.feed()
+            return values
+
+        self._watchdog.expect_delay()
+        n_samples = self._plan.config.measure.n_samples
+        return loop.chains.measure(state.psi, state.chains, watched_local_values, n_samples)
+
+    def _any_wants_a_stop(self, seconds_needed: float | None) -> bool:
+        return bool(self._ranks.largest(self._supervisor.wants_a_stop(seconds_needed))[0])
+
+    def _stopped(self, where: str) -> StoppedError:
+        return StoppedError(
+            f"Stopped by {self._supervisor.cause_of_stop()} {where}, with a checkpoint in "
+            f"{self._folder}. Run the same command again to go on."
+        )
+
+    def _stored_result(self, step: int) -> Result | None:
+        def read() -> str:
+            with suppress(OSError, ValueError):
+                return (self._folder / files.RESULT).read_text()
+            return ""
+
+        text = self._ranks.from_root(read)
+        # Whatever cannot be read back is measured again.
+        with suppress(ValueError, KeyError, TypeError):
+            result = Result.from_json(text, self._folder)
+            return result if (result.status, result.steps) == ("finished", step) else None
+        return None
 
 
-def _train(plan: Plan, callbacks: list[Callback]) -> TrainState:
-    return train(plan.loop, plan.loop.init(plan.psi), plan.budget, callbacks)
+def _metadata(plan: Plan) -> dict[str, Any]:
+    return {
+        "vmc_version": __version__,
+        "jax_version": version("jax"),
+        "config": to_toml(plan.config),
+        "system": plan.system.description,
+        "n_parameters": plan.n_parameters,
+        "n_ranks": plan.loop.chains.comm.size,
+        "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
+    }
 
 
-def _measure(plan: Plan, state: TrainState) -> Result:
+def _result(plan: Plan, state: TrainState, measured: Measurement) -> Result:
     loop, config = plan.loop, plan.config
-    measured = loop.chains.measure(
-        state.psi, state.chains, loop.local_values, config.measure.n_samples
-    )
     if not all(math.isfinite(stats.variance) for stats in measured.members):
         raise DivergedError("The final energy is not finite. Lower optimizer.learning_rate.")
     # Where the Hamiltonian moves nothing, a walker that stays put is an eigenstate.
     should_move = (
         config.sampler.sweep_size and plan.system.n_connected and plan.system.space.n_states > 1
     )
+    warnings = sampling_warnings(measured, config.sampler.sweep_size) if should_move else []
+    if state.recovery.n_retries:
+        warnings.append(
+            f"Steps gave numbers that are not finite {state.recovery.n_retries} times, and were "
+            "taken again. Check that the energy converged, or lower optimizer.learning_rate."
+        )
     return Result(
-        status="finished",
+        status="finished" if plan.budget.is_spent(state) else "unfinished",
         steps=state.step,
         n_ranks=loop.chains.comm.size,
         collectives=loop.chains.comm.name,
@@ -66,17 +208,16 @@ def _measure(plan: Plan, state: TrainState) -> Result:
         acceptance=measured.acceptance,
         members=[Member(0, index, stats) for index, stats in enumerate(measured.members)],
         observables={},
-        warnings=sampling_warnings(measured, config.sampler.sweep_size) if should_move else [],
+        warnings=warnings,
         output=Path(config.output),
     )
 
 
-def _announce(result: Result, say: Callable[[str], None]) -> None:
+def _announcement(result: Result) -> list[str]:
     energy = result.energy
-    say(
+    return [
         f"Energy: {energy}  (variance {energy.variance:.3g}, tau {energy.tau:.2f}, "
-        f"R-hat {energy.r_hat:.3f}, acceptance {result.acceptance:.2f})"
-    )
-    for warning in result.warnings:
-        say(f"Warning: {warning}")
-    say(f"Output: {result.output}")
+        f"R-hat {energy.r_hat:.3f}, acceptance {result.acceptance:.2f})",
+        *(f"Warning: {warning}" for warning in result.warnings),
+        f"Output: {result.output}",
+    ]

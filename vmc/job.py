@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import dataclasses
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vmc.config.inputs import read_inputs
 from vmc.config.reading import Source, from_toml, name_of, read_config, to_toml
+from vmc.config.schema import Config, Optimizer
 from vmc.errors import InputError
 from vmc.io.files import check_output
+from vmc.io.supervision import supervising
+from vmc.parallel.interrupts import catching_signals
 from vmc.parallel.resources import claim_resources
 from vmc.parallel.world import world
 
 if TYPE_CHECKING:
+    from vmc.config.origin import Origin
     from vmc.config.plan import Plan
+    from vmc.config.restoring import Restorer
     from vmc.io.result import Result
     from vmc.parallel.communicator import Communicator
+    from vmc.state import VariationalState
 
 
 def start() -> Communicator:
@@ -31,48 +40,118 @@ def start() -> Communicator:
     return communicator()
 
 
-def solve(config: Source, *, overrides: Sequence[str] = (), fresh: bool = False) -> Result:
-    """Run a config, given as a path or a dict, and return the same result on every rank.
+def solve(
+    config: Source,
+    *,
+    overrides: Sequence[str] = (),
+    fresh: bool = False,
+    evaluate: bool = False,
+    walltime: float | None = None,
+) -> Result:
+    """Run or resume a config, given as a path or a dict, and return one result on every rank.
 
     Args:
         config: The config. Under mpirun, rank 0's is used.
         overrides: Settings such as "run.steps=100", as for `--set`.
         fresh: Move an earlier run in the output folder aside.
+        evaluate: Measure the stored state, and take no step.
+        walltime: Stop within this many seconds.
 
     Raises:
         InputError: The input is bad. Nothing has been written.
         DivergedError: The optimisation gave numbers that are not finite.
+        StoppedError: A signal or the wall time stopped the run. The same call resumes it.
+        OutputError: The disk is full, or the folder can no longer be written.
     """
-    with world().aborting():
-        plan = prepare(config, overrides, fresh)
-        from vmc.execution import execute
+    ranks = world()
+    with ranks.aborting(), catching_signals():
+        if fresh and evaluate:
+            raise InputError("--fresh would move aside the run that --evaluate measures. Drop one.")
+        given = _read(config, overrides)
+        with supervising(ranks, Path(str(given.output)), walltime) as supervisor:
+            supervisor.reserve_folder()
+            origin = _find_origin(given, fresh)
+            if evaluate and not origin.resumes:
+                raise InputError(f"--evaluate: {given.output} holds no checkpoint. Run it first.")
+            watchdog = supervisor.watch(origin.config.run.watchdog_minutes)
+            restorer = _build(origin, name_of(config))
+            from vmc.execution import Execution
 
-        return execute(plan)
+            return Execution(restorer, supervisor, watchdog).run(fresh, evaluate)
 
 
-def check(config: Source, overrides: Sequence[str] = ()) -> str:
+def load(path: str | os.PathLike[str]) -> VariationalState:
+    """Return the state in a run's newest checkpoint, or in a checkpoint file, with its walkers.
+
+    It writes nothing, so the run may be going on. Python files that the run's config names are
+    run again. All ranks must call it.
+    """
+    ranks = world()
+    claim_resources()
+    from vmc.config.origin import stored_origin
+
+    with ranks.aborting():
+        origin = stored_origin(Path(path).expanduser(), ranks)
+        # No step will be taken, so the run's optimiser need not fit into this machine.
+        config = origin.config.model_copy(update={"optimizer": Optimizer(kind="sgd")})
+        restorer = _build(dataclasses.replace(origin, config=config), os.fspath(path))
+        state = restorer.first_state()
+        for note in origin.source.notes if origin.source and ranks.is_root else ():
+            print(note, file=sys.stderr)
+        from vmc.state import VariationalState
+
+        n_batches = state.step + state.recovery.n_retries
+        return VariationalState._restored(
+            state.psi, restorer.plan.loop.chains, state.chains, n_batches
+        )
+
+
+def check(config: Source, overrides: Sequence[str] = (), fresh: bool = False) -> str:
     """Return the resolved config, under comments that describe the run. Write nothing."""
     with world().aborting():
-        plan = prepare(config, overrides, fresh=True)
+        restorer = _prepare(config, overrides, fresh, search=False)
+        restorer.check()
         from vmc.config.summary import summary
 
-        lines = "\n".join(summary(plan)).splitlines()
-        return "".join(f"# {line}\n" for line in lines) + "\n" + to_toml(plan.config)
+        lines = "\n".join(summary(restorer.plan) + restorer.notes).splitlines()
+        return "".join(f"# {line}\n" for line in lines) + "\n" + to_toml(restorer.plan.config)
 
 
 def prepare(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Plan:
     """Read and check everything, and build the parts of the run."""
-    ranks = world()
-    claim_resources()
-    config = from_toml(ranks.from_root(lambda: to_toml(read_config(source, overrides))))
-    inputs = read_inputs(config, ranks)
-    ranks.from_root(lambda: check_output(Path(str(config.output)), fresh))
+    return _prepare(source, overrides, fresh).plan
 
+
+def _prepare(
+    source: Source, overrides: Sequence[str], fresh: bool, search: bool = True
+) -> Restorer:
+    given = _read(source, overrides)
+    world().from_root(lambda: check_output(Path(str(given.output))))
+    return _build(_find_origin(given, fresh), name_of(source), search)
+
+
+def _read(source: Source, overrides: Sequence[str]) -> Config:
+    claim_resources()
+    text = world().from_root(lambda: to_toml(read_config(source, overrides), given_only=True))
+    return from_toml(text)
+
+
+def _find_origin(given: Config, fresh: bool) -> Origin:
+    # NumPy loads only now, and finds the threads chosen.
+    from vmc.config.origin import find_origin
+
+    return find_origin(given, world(), fresh)
+
+
+def _build(origin: Origin, name: str, search: bool = True) -> Restorer:
+    inputs = read_inputs(origin.config, world())
     # JAX loads only now: it takes seconds, and must find the threads and device chosen.
     comm = start()
     from vmc.config.plan import make_plan
+    from vmc.config.restoring import Restorer
 
     try:
-        return make_plan(config, inputs, comm)
+        plan = make_plan(origin.config, inputs, comm, search)
     except InputError as error:
-        raise InputError(f"{name_of(source)}: {error}") from error.__cause__
+        raise InputError(f"{name}: {error}") from error.__cause__
+    return Restorer(plan, origin, reads_files=any(inputs))

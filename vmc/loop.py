@@ -1,11 +1,13 @@
 """The one loop: sample, evaluate, reduce, precondition, update."""
 
+import math
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import struct
 from jax import Array
@@ -16,9 +18,24 @@ from vmc.objectives.base import Objective
 from vmc.preconditioners.base import Controls, Preconditioner
 from vmc.samplers.base import SamplerState
 from vmc.schedules import Progress, Schedule
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction import Params, Wavefunction
 
 Metrics = dict[str, Any]
+
+
+SAMPLE_METRICS = ("local_energies", "weights")
+"""The metrics with a value for each sample, [members, chains, length]. Any other metric is a
+number, a vector over the members, or a matrix over pairs of them."""
+
+
+class Recovery(NamedTuple):
+    """What is kept against steps that are not finite."""
+
+    earlier_params: Params
+    """The parameters before the last update."""
+    caution: float = 0.0
+    """Rises by 1 with each failed step, and fades with each good one."""
+    n_retries: int = 0
 
 
 class TrainState(struct.PyTreeNode):
@@ -30,6 +47,9 @@ class TrainState(struct.PyTreeNode):
     chains: SamplerState
     preconditioner: Any
     optimizer: optax.OptState
+    recovery: Recovery
+    seconds: float = 0.0
+    """The time spent on those steps, over all restarts."""
 
 
 class Outcome(NamedTuple):
@@ -60,13 +80,14 @@ class Loop:
         self.preconditioner, self.optimizer = preconditioner, optimizer
         self.local_values = jax.jit(objective.local_values)
         self.update = jax.jit(self._update)
+        self._memories = jax.jit(lambda psi: (preconditioner.init(psi), optimizer.init(psi.params)))
 
     def init(self, psi: Wavefunction, chains: SamplerState | None = None) -> TrainState:
         """Return the state before the first step, with new, burnt-in chains unless given some."""
         if chains is None:
             chains = self.chains.burn_in(psi, self.chains.scatter())
-        memories = jax.jit(lambda p: (self.preconditioner.init(p), self.optimizer.init(p.params)))
-        return TrainState(0, psi, chains, *memories(psi))
+        preconditioner, optimizer = self._memories(psi)
+        return TrainState(0, psi, chains, preconditioner, optimizer, Recovery(psi.params))
 
     def controls(self, progress: Progress) -> dict[str, float]:
         """Return each schedule's value."""
@@ -82,24 +103,33 @@ class Loop:
             return result
 
         step = state.step + 1
-        chains, batch = timed(self.chains.sample(state.psi, state.chains, Stream.TRAINING, step))
+        # A retry must not draw the samples that have just failed.
+        draw = step + state.recovery.n_retries
+        chains, batch = timed(self.chains.sample(state.psi, state.chains, Stream.TRAINING, draw))
         values = timed(self.local_values(state.psi, batch))
         new, report = timed(self.update(state.replace(chains=chains), batch, values, controls))
         (values, weights), is_finite, scalars = jax.device_get(report)
-        energy = self.chains.real_statistics(values, weights)[0]
+        members = self.chains.real_statistics(values, weights)
+        energy, n_chains = members[0], self.chains.sampler.n_chains
         metrics = {
             "step": step,
             "energy": energy.mean,
             "energy_error": energy.error,
             "energy_variance": energy.variance,
-            **{name: value.item() for name, value in scalars.items()},
+            **({"member_energy": np.array([m.mean for m in members])} if members[1:] else {}),
+            "local_energies": values[:, :n_chains],
+            "weights": weights[:, :n_chains],
+            **{name: value if value.ndim else value.item() for name, value in scalars.items()},
             **controls,
             "sampling_seconds": times[1] - times[0],
             "local_energy_seconds": times[2] - times[1],
             "update_seconds": times[3] - times[2],
             "step_seconds": time.perf_counter() - times[0],
         }
-        return Outcome(new.replace(step=step), metrics, bool(is_finite))
+        recovery = state.recovery._replace(earlier_params=state.psi.params)
+        new = new.replace(step=step, recovery=recovery, seconds=state.seconds)
+        is_finite = is_finite and all(math.isfinite(member.variance) for member in members)
+        return Outcome(new, metrics, bool(is_finite))
 
     def _update(
         self, state: TrainState, batch: Batch, values: Array, controls: Controls

@@ -59,22 +59,36 @@ class VariationalState:
         if chunk_size is not None and chunk_size < 1:
             raise InputError(f"chunk_size is {chunk_size}, but it must be at least 1.")
         model = as_linen(model)
-        self._footprint = outline(model, sampler.space).footprint
+        footprint = outline(model, sampler.space).footprint
         # Ranks whose scripts chose different seeds must still hold one wave function.
         seed = comm.world.from_root(lambda: int(seed))
-        self._psi = initial_wavefunction(
+        psi = initial_wavefunction(
             model,
             sampler.space,
             random_key(seed, Stream.PARAMETERS),
-            chunk_size=chunk_size or default_chunk_size(self._footprint),
+            chunk_size=chunk_size or default_chunk_size(footprint),
             kernels=choose_kernels(kernels),
             mode=mode,
             sign_rule=None if sign_rule is None else np.asarray(sign_rule),
             wants_layers=offer(model, "fast_updates") is None,
         )
-        self._psi = comm.broadcast(self._psi)
-        self._chains, self._comm = Chains(sampler, seed, comm), comm
-        self._walkers: SamplerState | None = None
+        self._hold(comm.broadcast(psi), Chains(sampler, seed, comm), None, footprint)
+
+    @classmethod
+    def _restored(
+        cls, psi: Wavefunction, chains: Chains, walkers: SamplerState, n_batches: int
+    ) -> "VariationalState":
+        """Return a state that goes on from a run's chains, after the batches that it drew."""
+        state = cls.__new__(cls)
+        state._hold(psi, chains, walkers, outline(psi.ansatz.model, chains.sampler.space).footprint)
+        state._n_batches, state._n_burn_ins = n_batches, 1
+        return state
+
+    def _hold(
+        self, psi: Wavefunction, chains: Chains, walkers: SamplerState | None, footprint: Any
+    ) -> None:
+        self._psi, self._footprint = psi, footprint
+        self._chains, self._comm, self._walkers = chains, chains.comm, walkers
         self._batch: Batch | None = None
         self._n_batches = self._n_burn_ins = 0
         self._compiled: dict[int, tuple[Any, Callable[..., Any], Callable[..., Any]]] = {}

@@ -10,7 +10,8 @@ from typing import NoReturn
 
 from vmc import __version__
 from vmc.cli import run
-from vmc.errors import InputError, VmcError
+from vmc.errors import InputError, StoppedError, VmcError
+from vmc.parallel.interrupts import catch_signals
 from vmc.parallel.launcher import detect_launch
 from vmc.parallel.world import world
 
@@ -37,6 +38,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if list(arguments[:1]) == ["run"] and "--check" not in arguments:
+        # At once, since MPI can take long to start, and an uncaught SIGUSR1 kills.
+        catch_signals()
     try:
         ranks = world()
     except InputError as error:
@@ -58,4 +63,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _complain(error: VmcError) -> None:
-    print(f"vmc: error: {error}", file=sys.stderr, flush=True)
+    label = "vmc" if isinstance(error, StoppedError) else "vmc: error"
+    print(f"{label}: {error}", file=sys.stderr, flush=True)

@@ -1,8 +1,12 @@
-"""Solve the system that a config describes."""
+"""Solve the system that a config describes, or go on with its run."""
 
 import argparse
+import time
 
+from vmc.parallel.interrupts import parse_walltime
 from vmc.parallel.world import world
+
+_STARTED = time.monotonic()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,16 +25,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="print the resolved settings and a memory estimate, and write nothing",
     )
+    parser.add_argument(
+        "--evaluate", action="store_true", help="measure the stored state, and take no step"
+    )
+    parser.add_argument(
+        "--walltime", metavar="HH:MM:SS", help="stop with a checkpoint within this time"
+    )
 
 
 def execute(options: argparse.Namespace) -> int:
     """Run the command and return its exit code."""
     from vmc import job
 
+    walltime: float | None = None
+    if options.walltime is not None:
+        walltime = parse_walltime(options.walltime) - (time.monotonic() - _STARTED)
     if not options.check:
-        job.solve(options.config, overrides=options.set, fresh=options.fresh)
+        job.solve(
+            options.config,
+            overrides=options.set,
+            fresh=options.fresh,
+            evaluate=options.evaluate,
+            walltime=walltime,
+        )
         return 0
-    text = job.check(options.config, options.set)
+    text = job.check(options.config, options.set, options.fresh)
     if world().is_root:
         print(text, end="")
     return 0

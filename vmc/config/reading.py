@@ -43,21 +43,26 @@ def read_config(source: Source, overrides: Sequence[str] = ()) -> Config:
         data, folder, stem = _parse(path), path.absolute().parent, path.stem
     for override in overrides:
         _apply(data, override)
-    try:
-        config = Config.model_validate(data, context={"folder": folder})
-    except ValidationError as error:
-        raise InputError(f"{name_of(source)}: {_explain(error.errors()[0])}") from None
+    config = validated(data, name_of(source), folder)
     return config.filled(output=str(Path.cwd() / "runs" / stem))
 
 
-def to_toml(config: Config) -> str:
-    """Return the text of a config file."""
-    return tomli_w.dumps(config.model_dump(exclude_none=True))
+def validated(data: Mapping[str, Any], name: str, folder: Path | None = None) -> Config:
+    """Return the config that `data` spells. Its relative paths start from `folder`."""
+    try:
+        return Config.model_validate(data, context={"folder": folder or Path.cwd()})
+    except ValidationError as error:
+        raise InputError(f"{name}: {_explain(error.errors()[0])}") from None
 
 
-def from_toml(text: str) -> Config:
+def to_toml(config: Config, *, given_only: bool = False) -> str:
+    """Return the text of a config file, if asked without the keys that its author left out."""
+    return tomli_w.dumps(config.model_dump(exclude_none=True, exclude_unset=given_only))
+
+
+def from_toml(text: str, name: str = "config") -> Config:
     """Invert `to_toml`."""
-    return Config.model_validate(tomllib.loads(text))
+    return validated(tomllib.loads(text), name)
 
 
 def _plain(value: Any) -> Any:

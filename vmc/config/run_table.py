@@ -2,7 +2,20 @@
 
 from typing import Annotated, Literal
 
-from vmc.config.fields import AnyCase, Count, Positive, Table
+from pydantic import Field
+
+from vmc.config.fields import (
+    AnyCase,
+    Count,
+    FilePath,
+    NonNegative,
+    OneOrMany,
+    Positive,
+    Table,
+    Whole,
+)
+
+ExtraMetric = Annotated[Literal["local_energies", "weights", "walkers", "parameters"], AnyCase]
 
 
 class Run(Table):
@@ -13,3 +26,12 @@ class Run(Table):
     precision: Annotated[Literal["double", "mixed"], AnyCase] = "double"
     chunk_size: Count | None = None
     kernels: Annotated[Literal["auto", "numba", "jax", "general"], AnyCase] = "auto"
+    checkpoint_every: Count = 100
+    checkpoint_minutes: Positive = 10.0
+    keep_checkpoints: Count = 3
+    init_from: FilePath | None = None
+    reuse_walkers: bool = True
+    max_retries: Annotated[Whole, Field(le=100)] = 5
+    watchdog_minutes: NonNegative = 30.0
+    extra_metrics: Annotated[list[ExtraMetric], OneOrMany] | None = None
+    tensorboard: bool = True

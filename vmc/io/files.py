@@ -2,54 +2,105 @@
 
 import itertools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from vmc.errors import InputError
+from vmc.errors import InputError, OutputError
 
 RESULT, CONFIG, METRICS, LOG = "result.json", "config.toml", "metrics.h5", "run.log"
-OUTPUTS = (RESULT, CONFIG, METRICS, LOG)
+CHECKPOINTS, TENSORBOARD, DUMP = "checkpoints", "tensorboard", "diverged.h5"
+_SET_ASIDE = (f"{RESULT}.old-*", f"{METRICS}.damaged-*")
+# The log comes last, because it marks a folder as a run's.
+_OUTPUTS = (CHECKPOINTS, RESULT, METRICS, TENSORBOARD, DUMP, CONFIG, *_SET_ASIDE, LOG)
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """Replace a file so that a reader, or a crash, sees the old text or the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("w", encoding="utf-8") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-
-
-def check_output(folder: Path, fresh: bool) -> None:
-    """Refuse a folder that cannot be written, or where something would be overwritten."""
-    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
-        raise InputError(f"output: {existing} is not a folder that can be written. Choose another.")
-    taken = [name for name in OUTPUTS if (folder / name).exists()]
-    if taken and not (folder / LOG).exists():
-        raise InputError(
-            f"output: {folder} holds a {taken[0]} that is not from a run. Choose another folder."
-        )
-    if taken and not fresh:
-        raise InputError(
-            f"output: {folder} holds an earlier run. Choose another folder, or add --fresh to "
-            "move that run aside."
-        )
-
-
-def create_output(folder: Path) -> Path | None:
-    """Make the folder. Return where the files of an earlier run in it were moved, if any."""
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the block's failure to write into an error for users."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        earlier = [folder / name for name in OUTPUTS if (folder / name).exists()]
-        if not earlier:
-            return None
-        # Only the run's own files move: the folder may hold a user's too.
-        names = (folder.with_name(f"{folder.name}.old-{n}") for n in itertools.count(1))
-        aside = next(name for name in names if not os.path.lexists(name))
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise OutputError(
+            f"Cannot write {path}: {reason}. The checkpoints written so far are whole. Free some "
+            "space or mend the folder, then run again to go on."
+        ) from None
+
+
+def partial_path(path: Path) -> Path:
+    """Return where a file is built before it gets its name."""
+    return path.with_name(f".{path.name}.partial")
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, is on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(path: Path) -> None:
+    """Give a finished file its name, so that even a power cut leaves the old file or the new."""
+    sync(partial_path(path))
+    partial_path(path).replace(path)
+    with suppress(OSError):  # Some file systems cannot sync a folder.
+        sync(path.parent)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """Replace a file so that a reader, or a crash, sees the old content or the new."""
+    with writing(path):
+        try:
+            partial_path(path).write_bytes(
+                content.encode() if isinstance(content, str) else content
+            )
+            publish(path)
+        finally:
+            partial_path(path).unlink(missing_ok=True)
+
+
+def free_name(path: Path, suffix: str) -> Path:
+    """Return the first of `path`.`suffix`-1, -2 and so on that is not taken."""
+    names = (path.with_name(f"{path.name}.{suffix}-{n}") for n in itertools.count(1))
+    return next(name for name in names if not os.path.lexists(name))
+
+
+def holds_a_run(folder: Path) -> bool:
+    """Return whether a run has started in the folder."""
+    return (folder / LOG).exists() or any((folder / CHECKPOINTS).glob("step-*.h5"))
+
+
+def check_output(folder: Path) -> None:
+    """Refuse a folder that cannot be written, or where a user's file would be overwritten."""
+    for wanted in (folder, folder / CHECKPOINTS):
+        existing = next(path for path in (wanted, *wanted.parents) if os.path.lexists(path))
+        if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+            raise InputError(
+                f"output: {existing} is not a folder that can be written. Mend its permissions, "
+                "or choose another."
+            )
+    if (taken := _outputs_in(folder)) and not holds_a_run(folder):
+        raise InputError(
+            f"output: {folder} holds a {taken[0].name} that is not from a run. Choose another "
+            "folder."
+        )
+
+
+def move_aside(folder: Path) -> Path | None:
+    """Return where the files of an earlier run in the folder were moved, if there was one."""
+    # Only the run's own files move: the folder may hold a user's too.
+    if not (earlier := _outputs_in(folder)):
+        return None
+    aside = free_name(folder.resolve(), "old")
+    with writing(aside):
         aside.mkdir()
         for path in earlier:
             path.rename(aside / path.name)
-    except OSError as error:
-        raise InputError(f"output: cannot write {error.filename}: {error.strerror}.") from None
     return aside
+
+
+def _outputs_in(folder: Path) -> list[Path]:
+    return [path for pattern in _OUTPUTS for path in folder.glob(pattern)]

@@ -1,12 +1,13 @@
-"""What a run says: a bar on a terminal, plain lines in a batch log, and run.log."""
+"""A run's progress: a bar on a terminal, and plain lines in a batch log."""
 
 import datetime
 import time
-from pathlib import Path
+from contextlib import ExitStack
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from vmc.io.log import RunLog
 from vmc.io.terminal import shows_on_terminal
 from vmc.loop import Metrics, TrainState
 from vmc.stats import format_with_error
@@ -19,28 +20,22 @@ _EVENTS = {
     "pseudo-inverse. A larger optimizer.diag_shift avoids that",
     "solver_unconverged": "conjugate gradients stopped before their tolerance. Raise "
     "optimizer.diag_shift or optimizer.max_iterations",
+    "retries": "it gave numbers that are not finite, and was taken again more cautiously",
+    "realigned": "the ranks' parameters differed by rounding, so all took those of rank 0",
 }
 
 
 class Reporter(Callback):
     """Speaks for the job, on rank 0."""
 
-    def __init__(self, log: Path, budget: Budget) -> None:
-        self._log = log.open("a", encoding="utf-8", buffering=1)
-        self._budget = budget
+    def __init__(self, log: RunLog, budget: Budget) -> None:
+        self._log, self._budget = log, budget
         self._first: Metrics | None = None
         self._last_line = (-1, time.monotonic())
         self._event_counts = dict.fromkeys(_EVENTS, 0)
         self._bar: Progress | None = None
+        self._while_drawing = ExitStack()
         self._on_terminal = shows_on_terminal()
-
-    def say(self, text: str) -> None:
-        """Print a line and log it."""
-        self._write_log(text)
-        if self._bar is None:
-            print(text, flush=True)
-        else:
-            self._bar.console.print(text, markup=False, highlight=False)
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
         """Show the step's energy and the time left."""
@@ -58,29 +53,20 @@ class Reporter(Callback):
             details = (
                 f"variance {metrics['energy_variance']:.3g}  acceptance {metrics['acceptance']:.2f}"
             )
-            write = self._write_log if self._on_terminal else self.say
+            write = self._log.write if self._on_terminal else self._log.say
             write(f"{step}  {energy}  {details}  {left}")
 
-    def end_bar(self) -> None:
-        """Leave the bar as it stands, and give the cursor back."""
-        if self._bar is not None:
-            self._bar.stop()
-            self._bar = None
-
     def close(self) -> None:
-        """Close the log."""
-        self.end_bar()
-        self._log.close()
-
-    def _write_log(self, text: str) -> None:
-        self._log.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}\n")
+        """Leave the bar as it stands, and give the cursor back."""
+        self._while_drawing.close()
+        self._bar = None
 
     def _report_events(self, metrics: Metrics) -> None:
         for name in filter(metrics.get, _EVENTS):
             count = self._event_counts[name] = self._event_counts[name] + 1
             if count in (1, 10, 100, 1000):
                 times = f" ({count} times so far)" if count > 1 else ""
-                self.say(f"Step {metrics['step']}{times}: {_EVENTS[name]}.")
+                self._log.say(f"Step {metrics['step']}{times}: {_EVENTS[name]}.")
 
     def _time_left(self, metrics: Metrics, spent: float) -> str:
         # The first step is left out of the rate, because it compiles.
@@ -99,8 +85,12 @@ class Reporter(Callback):
                 TextColumn("{task.fields[after]}"),
             )
             self._bar = Progress(
-                *columns, console=Console(force_terminal=True), refresh_per_second=4
+                *columns,
+                console=Console(file=self._log.screen, force_terminal=True),
+                refresh_per_second=4,
             )
             self._bar.add_task(before, total=1, after=after)
-            self._bar.start()
+            self._while_drawing.enter_context(self._bar)
+            # The bar has taken over the streams, to print above itself.
+            self._while_drawing.enter_context(self._log.capturing())
         self._bar.update(self._bar.task_ids[0], completed=spent, description=before, after=after)

@@ -44,6 +44,21 @@ class Result:
         del fields["output"]
         return json.dumps({"format": FORMAT} | _strict(fields), indent=2, allow_nan=False) + "\n"
 
+    @classmethod
+    def from_json(cls, text: str, output: Path) -> "Result":
+        """Invert `to_json`."""
+
+        def stats(fields: dict[str, Any]) -> Stats:
+            return Stats(**{key: math.nan if v is None else v for key, v in fields.items()})  # type: ignore[arg-type]
+
+        fields = json.loads(text)
+        del fields["format"]
+        fields["energy"] = stats(fields["energy"])
+        fields["members"] = [
+            Member(**m | {"energy": stats(m["energy"])}) for m in fields["members"]
+        ]
+        return cls(**fields, output=output)
+
 
 def _strict(value: Any) -> Any:
     if isinstance(value, dict):

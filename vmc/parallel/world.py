@@ -21,6 +21,9 @@ from vmc.parallel.launcher import Launch, detect_launch
 
 T = TypeVar("T")
 
+# MPI counts in 32 bits.
+_LONGEST_MESSAGE = 2**30
+
 
 @dataclass(frozen=True, eq=False)
 class World:
@@ -57,6 +60,25 @@ class World:
             self.mpi.Allreduce(MPI.IN_PLACE, values, op=MPI.MAX)
         return values.tolist()
 
+    def broadcast(self, data: bytes) -> bytes:
+        """Return rank 0's bytes."""
+        if self.size == 1:
+            return data
+        length = array.array("q", [len(data)])
+        self.mpi.Bcast(length)
+        buffer = memoryview(bytearray(data if self.is_root else length[0]))
+        for start in range(0, len(buffer), _LONGEST_MESSAGE):
+            self.mpi.Bcast(buffer[start : start + _LONGEST_MESSAGE])
+        return buffer.tobytes()
+
+    def collect(self, data: bytes) -> bytes:
+        """Join the ranks' bytes, which have one length, on rank 0. The others get none."""
+        if self.size == 1:
+            return data
+        joined = bytearray(len(data) * self.size * self.is_root)
+        self.mpi.Gather(data, joined if self.is_root else None)
+        return bytes(joined)
+
     def from_root(self, action: Callable[[], T]) -> T:
         """Run `action` on rank 0, and give all ranks its JSON-like value or its error."""
         value = failure = None
@@ -64,12 +86,15 @@ class World:
             try:
                 value = action()
             except VmcError as error:
-                failure = [type(error).__name__, str(error)]
-        value, failure = self.gather([value, failure])[0]
+                failure = _described(error)
+        value, failure = json.loads(self.broadcast(json.dumps([value, failure]).encode()))
         if failure is not None:
-            kinds = {kind.__name__: kind for kind in VmcError.__subclasses__()}
-            raise kinds.get(failure[0], VmcError)(failure[1])
+            raise _rebuilt(*failure)
         return value  # type: ignore[return-value]
+
+    def raise_first(self, own: VmcError | None) -> NoReturn:
+        """Raise on all ranks the error of the lowest rank that has one. Some rank must."""
+        raise _rebuilt(*next(filter(None, self.gather(own and _described(own)))))
 
     @contextmanager
     def agreeing(self) -> Iterator[None]:
@@ -117,6 +142,14 @@ class World:
             if self.size > 1:
                 self.fail(error)
             raise
+
+
+def _described(error: VmcError) -> list[str]:
+    return [type(error).__name__, str(error)]
+
+
+def _rebuilt(name: str, message: str) -> VmcError:
+    return {kind.__name__: kind for kind in VmcError.__subclasses__()}.get(name, VmcError)(message)
 
 
 @functools.cache

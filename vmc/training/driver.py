@@ -4,10 +4,13 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from vmc.errors import DivergedError
-from vmc.loop import Loop, Metrics, TrainState
+from vmc.errors import DivergedError, VmcError
+from vmc.loop import Loop, Metrics, Outcome, TrainState
+from vmc.parallel.world import World
 from vmc.schedules import Progress
+from vmc.training import drift, recovery
 
 
 @dataclass(frozen=True)
@@ -27,33 +30,75 @@ class Budget:
         """Return the share that is used of the limit that is nearer."""
         return max(step / (self.steps or math.inf), seconds / (self.seconds or math.inf))
 
+    def is_spent(self, state: TrainState) -> bool:
+        """Return whether the optimisation is over."""
+        return self.spent(state.step, state.seconds) >= 1
+
 
 class Callback:
-    """Hears of each step, on every rank that it is given to."""
+    """Hears of each step, on every rank that it is given to.
+
+    A `VmcError` from `after_step` on any rank is raised on all.
+    """
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool | None:
         """Return true, on any rank, to stop all ranks after this step."""
         return None
 
+    def after_divergence(self, state: TrainState, failed: Outcome) -> None:
+        """Hear of the last good state and the last failed step, before the run gives up."""
+
+    def save(self) -> Any:
+        """Put all output so far on disk, and return JSON-like state for a checkpoint to keep."""
+        return None
+
+    def restore(self, saved: Any) -> None:
+        """Take back what `save` returned on rank 0."""
+
 
 def train(
-    loop: Loop, state: TrainState, budget: Budget, callbacks: Sequence[Callback] = ()
+    loop: Loop,
+    state: TrainState,
+    budget: Budget,
+    callbacks: Sequence[Callback] = (),
+    max_retries: int = recovery.MAX_RETRIES,
 ) -> TrainState:
     """Return the last state. Every rank leaves at the same step."""
-    ranks = loop.chains.comm.world
-    started = time.monotonic()
-    seconds, stop = 0.0, 0.0
-    while budget.spent(state.step, seconds) < 1 and not stop:
-        outcome = loop.advance(state, loop.controls(budget.progress(state.step, seconds)))
+    comm = loop.chains.comm
+    origin = time.monotonic() - state.seconds
+    while not budget.is_spent(state):
+        controls = loop.controls(budget.progress(state.step, state.seconds))
+        outcome = recovery.advance(loop, state, controls, max_retries)
         if not outcome.is_finite:
+            for callback in callbacks:
+                callback.after_divergence(state, outcome)
             raise DivergedError(
-                f"Step {state.step + 1} gave numbers that are not finite. Lower "
-                "optimizer.learning_rate, or raise optimizer.diag_shift."
+                f"Step {state.step + 1} gave numbers that are not finite, and smaller steps did "
+                "not help. Lower optimizer.learning_rate, or raise optimizer.diag_shift."
             )
-        state = outcome.state
-        elapsed = time.monotonic() - started
-        metrics = outcome.metrics | {"wall_seconds": elapsed}
-        wishes = [callback.after_step(state, metrics) for callback in callbacks]
         # The ranks' clocks differ, and the schedules must not.
-        seconds, stop = ranks.largest(elapsed, any(wishes))
+        own = drift.checksum(outcome.state, comm)
+        seconds, highest, lowest = comm.world.largest(time.monotonic() - origin, own, -own)
+        state, has_drifted = outcome.state.replace(seconds=seconds), highest != -lowest
+        if has_drifted:
+            state = drift.realign(state, comm)
+        metrics = outcome.metrics | {"wall_seconds": seconds, "realigned": has_drifted}
+        if _any_wants_a_stop(callbacks, state, metrics, comm.world):
+            break
     return state
+
+
+def _any_wants_a_stop(
+    callbacks: Sequence[Callback], state: TrainState, metrics: Metrics, ranks: World
+) -> bool:
+    wish, failure = False, None
+    for callback in callbacks:
+        # The later callbacks must still run: the other ranks may wait in their collectives.
+        try:
+            wish |= bool(callback.after_step(state, metrics))
+        except VmcError as error:
+            failure = failure or error
+    stop, failed = ranks.largest(wish, failure is not None)
+    if failed:
+        ranks.raise_first(failure)
+    return bool(stop)

@@ -1,0 +1,152 @@
+"""Where a run starts: anew, from its own checkpoint, or from another run's. It needs no JAX."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from vmc.config.reading import from_toml, to_toml, validated
+from vmc.config.schema import Config
+from vmc.errors import InputError
+from vmc.io import files
+from vmc.io.checkpoint import Found, read_newest, steps_in
+from vmc.parallel.world import World
+
+Settings = dict[str, Any]
+"""Values by dotted key, such as "run.steps". A schedule is one value."""
+
+_FIXED = ("seed", "system.", "model.", "run.init_from")
+# A run's files may move. What they hold is checked by its effect, once the run is built.
+_PLACES = ("output", ".file", ".factory", ".group")
+_DEPENDANTS = {
+    "model.kind": ("model.",),
+    "model.factory": ("model.",),
+    "model.symmetry": ("model.momentum", "model.irrep", "model.spin_flip", "model.group"),
+    "model.momentum": ("model.irrep",),
+    "sampler.kind": ("sampler.",),
+    "optimizer.kind": ("optimizer.",),
+    "optimizer.qgt": ("optimizer.solver",),
+}
+"""A stored value is void once the key that it was chosen for changes."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A config that is completed from the stored one, with the checkpoint to start from."""
+
+    config: Config
+    given: Config
+    source: Found | None = None
+    resumes: bool = False
+    changes: Settings = field(default_factory=dict)
+    """What differs from the source's config."""
+
+
+def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
+    """Return the same origin on every rank, or raise the same error."""
+    folder = Path(str(given.output))
+    if not fresh and ranks.from_root(lambda: _can_resume(folder)):
+        return _resumed(given, read_newest(folder, ranks), ranks)
+    if given.run.init_from is None:
+        return Origin(given, given)
+    try:
+        source = read_newest(Path(given.run.init_from), ranks)
+    except InputError as error:
+        raise InputError(f"run.init_from: {error}") from None
+    own = _settings(to_toml(given, given_only=True))
+    inherited = _within(_settings(source.checkpoint.config), "model.")
+    changes = _changes(_within(own, "model."), source)
+    merged = _merged(inherited, changes, own) | {k: v for k, v in own.items() if k not in inherited}
+    return Origin(_config(merged, source), given, source, changes=changes)
+
+
+def stored_origin(path: Path, ranks: World) -> Origin:
+    """Return the origin that goes on from a run or a checkpoint, just as it is stored."""
+    source = read_newest(path, ranks)
+    config = from_toml(source.checkpoint.config, str(source.path))
+    return Origin(config, config, source, resumes=True)
+
+
+def refusal(key: str, difference: str, folder: str | None) -> InputError:
+    """Return the error for a change that would make the stored run another run."""
+    return InputError(
+        f"{key} {difference}, so the run in {folder} cannot go on. Undo the change, choose another "
+        "output (run.init_from can start it from this run), or add --fresh to move this run aside."
+    )
+
+
+def require_no_new_keys(origin: Origin, resolved: Config) -> None:
+    """Refuse a key of the model that the stored run lacked, unless it turned out to be idle."""
+    used = _settings(to_toml(resolved))
+    for key, value in _within(origin.changes, "model.").items():
+        if origin.resumes and key in used and not key.endswith(_PLACES):
+            raise refusal(key, f"is {value!r}, but was not set", resolved.output)
+
+
+def _can_resume(folder: Path) -> bool:
+    if steps_in(folder / files.CHECKPOINTS):
+        return True
+    if (folder / files.RESULT).exists() or (folder / files.METRICS).exists():
+        raise InputError(
+            f"output: {folder} holds an earlier run, but no checkpoint to go on from. Choose "
+            "another folder, or add --fresh to move that run aside."
+        )
+    return False
+
+
+def _resumed(given: Config, source: Found, ranks: World) -> Origin:
+    stored = _settings(to_toml(from_toml(source.checkpoint.config, str(source.path))))
+    # A key left out of [system] has a fixed meaning, so leaving it out is a change too.
+    own = _settings(to_toml(given, given_only=True)) | _within(_settings(to_toml(given)), "system.")
+    changes = _changes(own, source)
+    changes |= dict.fromkeys(_within(stored, "system.").keys() - own.keys())
+    earlier_start = stored.get("run.init_from")
+    if earlier_start and not ranks.from_root(Path(earlier_start).exists):
+        changes.pop("run.init_from", None)  # It has moved, with this run.
+    for key, value in changes.items():
+        may_be_idle = key.startswith("model.") and key not in stored
+        if key.startswith(_FIXED) and not key.endswith(_PLACES) and not may_be_idle:
+            now, then = ("not set" if v is None else repr(v) for v in (value, stored.get(key)))
+            raise refusal(key, f"is {now}, but was {then}", given.output)
+    places = {key: value for key, value in own.items() if key.endswith(_PLACES)}
+    changes = {key: value for key, value in changes.items() if key not in places}
+    config = _config(_merged(stored, changes, own) | places, source)
+    return Origin(config, given, source, resumes=True, changes=changes)
+
+
+def _changes(own: Settings, source: Found) -> Settings:
+    """Return the settings that are new. Asking again for "auto", say, is no change."""
+    resolved, asked = _settings(source.checkpoint.config), _settings(source.checkpoint.given)
+    return {k: value for k, value in own.items() if value not in (resolved.get(k), asked.get(k))}
+
+
+def _merged(stored: Settings, changes: Settings, own: Settings) -> Settings:
+    void = tuple(prefix for key in changes for prefix in _DEPENDANTS.get(key, ()))
+    kept = {key: value for key, value in stored.items() if not key.startswith(void)}
+    return kept | {key: value for key, value in own.items() if key.startswith(void)} | changes
+
+
+def _within(settings: Settings, prefix: str) -> Settings:
+    return {key: value for key, value in settings.items() if key.startswith(prefix)}
+
+
+def _settings(text: str) -> Settings:
+    def flat(table: dict[str, Any], prefix: str) -> Settings:
+        settings: Settings = {}
+        for key, value in table.items():
+            opens = isinstance(value, dict) and prefix in ("", "system.") and key != "args"
+            settings |= flat(value, f"{prefix}{key}.") if opens else {prefix + key: value}
+        return settings
+
+    return flat(tomllib.loads(text), "")
+
+
+def _config(settings: Settings, source: Found) -> Config:
+    data: dict[str, Any] = {}
+    for dotted, value in settings.items():
+        *names, key = dotted.split(".")
+        table = data
+        for name in names:
+            table = table.setdefault(name, {})
+        table[key] = value
+    return validated(data, f"with the settings stored in {source.path}")

@@ -1,0 +1,167 @@
+"""From a train state to a checkpoint and back, with the checks that it belongs to the run."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+
+from vmc.config.origin import Origin, refusal, require_no_new_keys
+from vmc.config.plan import Plan
+from vmc.config.reading import from_toml, to_toml
+from vmc.errors import InputError
+from vmc.io.checkpoint import Checkpoint
+from vmc.loop import TrainState
+from vmc.samplers.base import SamplerState
+from vmc.training.driver import Budget
+from vmc.training.snapshot import Arrays, filled_from, named_arrays, own_chains
+from vmc.wavefunction import Wavefunction
+
+_N_PROBES = 32
+_TOLERANCES = {"double": 1e-8, "mixed": 1e-3}
+
+
+class Restorer:
+    """Builds a run's first state, and describes its later ones.
+
+    Args:
+        reads_files: Whether users' files define the system or the model. The config then does
+            not say what they are, so checkpoints also hold psi and H psi at a few walkers.
+    """
+
+    def __init__(self, plan: Plan, origin: Origin, reads_files: bool) -> None:
+        if origin.source and origin.resumes and plan.budget.seconds:
+            # What the search for a sector took of `max_minutes` stays spent.
+            searched = float(origin.source.checkpoint.arrays["search_seconds"])
+            seconds = max(plan.budget.seconds - searched, plan.budget.seconds / 2)
+            plan = dataclasses.replace(plan, budget=Budget(plan.budget.steps, seconds))
+        self.plan, self.origin, self._reads_files = plan, origin, reads_files
+        self.notes: list[str] = []
+        """What `first_state` has to tell."""
+        self._probe = jax.jit(
+            lambda psi, x: (psi.log_model(x), plan.system.hamiltonian.local_values(psi, x))
+        )
+
+    def describe(self, whole: TrainState) -> Checkpoint:
+        """Return the checkpoint of a state that has the chains of all ranks."""
+        arrays = named_arrays(whole) | named_arrays(whole.psi.ansatz.sign_rule, "sign_rule")
+        granted = 60 * (self.plan.config.run.max_minutes or 0)
+        arrays["search_seconds"] = np.asarray(granted - (self.plan.budget.seconds or 0.0))
+        if self._reads_files:
+            walkers = whole.chains.walkers
+            x = walkers[np.arange(_N_PROBES) * len(walkers) // _N_PROBES]
+            arrays |= named_arrays({"walkers": x, **self._values_at(whole.psi, x)}, "probe")
+        given = to_toml(self.origin.given, given_only=True)
+        return Checkpoint(arrays, to_toml(self.plan.config), given)
+
+    def check(self) -> Wavefunction:
+        """Return the first wave function, if the source fits the run. All ranks must call it."""
+        plan, source = self.plan, self.origin.source
+        if source is None:
+            return plan.psi
+        arrays = source.checkpoint.arrays
+        self.notes += source.notes
+        with plan.loop.chains.comm.world.agreeing():
+            psi = self._stored_psi(arrays, source.path)
+            if self.origin.resumes:
+                require_no_new_keys(self.origin, plan.config)
+                precision = from_toml(source.checkpoint.config).run.precision
+                self._require_same_physics(psi, arrays, precision)
+        if self.origin.resumes:
+            self.notes.append(f"Resuming from step {source.checkpoint.step}, in {source.path}.")
+            self.notes += [f"{key} is now {value}." for key, value in self.origin.changes.items()]
+        else:
+            self.notes.append(f"Starting from the parameters in {source.path}.")
+            if not self._has_same_signs(arrays):
+                self.notes.append("Warning: that run had another sign rule, so psi's signs change.")
+        return psi
+
+    def first_state(self) -> TrainState:
+        """Return the state to go on from. All ranks must call it."""
+        plan, source, psi = self.plan, self.origin.source, self.check()
+        if source is None:
+            return plan.loop.init(psi)
+        arrays, stored_kind = (
+            source.checkpoint.arrays,
+            from_toml(source.checkpoint.config).sampler.kind,
+        )
+        # The rows of an exact sum are the basis, not samples.
+        reuses = stored_kind == plan.config.sampler.kind != "exact"
+        if not self.origin.resumes:
+            reuses = reuses and plan.config.run.reuse_walkers and self._suit_this_run(arrays)
+            self.notes.append(f"Its walkers are {'reused' if reuses else 'not reused'}.")
+        state = plan.loop.init(psi, self._stored_chains(psi, arrays) if reuses else None)
+        return self._with_history(state, arrays) if self.origin.resumes else state
+
+    def _stored_psi(self, arrays: Arrays, path: object) -> Wavefunction:
+        try:
+            return filled_from(arrays, self.plan.psi, "psi")
+        except InputError as error:
+            if self.origin.resumes:
+                raise refusal("model", f"has changed ({error})", self.plan.config.output) from None
+            raise InputError(
+                f"run.init_from: the parameters in {path} do not fit this model and system: "
+                f"{error}. Use that run's [model], and as many sites."
+            ) from None
+
+    def _stored_chains(self, psi: Wavefunction, arrays: Arrays) -> SamplerState:
+        chains = self.plan.loop.chains
+        before, now = len(arrays["chains/walkers"]), chains.sampler.n_chains
+        own = own_chains(arrays, chains)
+        if now < before:
+            self.notes.append(f"{now} of the {before} stored chains go on.")
+        if now <= before:
+            return own
+        self.notes.append(f"The {before} stored chains are copied to make {now}, and thermalised.")
+        return chains.burn_in(psi, own, 1 + int(arrays["step"]))
+
+    def _with_history(self, state: TrainState, arrays: Arrays) -> TrainState:
+        def stored(*names: str) -> dict[str, object]:
+            return {name: filled_from(arrays, getattr(state, name), name) for name in names}
+
+        state = state.replace(**stored("step", "seconds", "recovery"))
+        reason = "its kind has changed"
+        if "optimizer.kind" not in self.origin.changes:
+            try:
+                return state.replace(**stored("preconditioner", "optimizer"))
+            except InputError as error:
+                reason = str(error)
+        self.notes.append(f"The optimiser starts without its stored memory: {reason}.")
+        return state
+
+    def _suit_this_run(self, arrays: Arrays) -> bool:
+        """Return whether another run's walkers are samples of this psi, in this space."""
+        walkers, space = arrays["chains/walkers"], self.plan.system.space
+        if self.origin.changes or walkers.shape[1:] != (space.size,):
+            return False
+        return bool(np.all(space.contains(jax.device_put(walkers))))
+
+    def _has_same_signs(self, arrays: Arrays) -> bool:
+        own = self.plan.psi.ansatz.sign_rule
+        return bool(np.allclose(arrays.get("sign_rule", 1), 1 if own is None else own))
+
+    def _require_same_physics(self, psi: Wavefunction, arrays: Arrays, precision: str) -> None:
+        config = self.plan.config
+        if not self._has_same_signs(arrays):
+            raise refusal("system", "has another sign rule than it had", config.output)
+        if "probe/walkers" not in arrays:
+            return
+        tolerance = max(_TOLERANCES[precision], _TOLERANCES[config.run.precision])
+        keys = {
+            "psi": "model.factory" if config.model.factory else "model",
+            "h_psi": "system.factory"
+            if hasattr(config.system, "factory")
+            else "system.lattice.file",
+        }
+        for name, now in self._values_at(psi, arrays["probe/walkers"]).items():
+            then = arrays[f"probe/{name}"]
+            if np.abs(now - then).max() > tolerance * np.abs(then).max():
+                raise refusal(keys[name], "gives other values than it did", config.output)
+
+    def _values_at(self, psi: Wavefunction, x: Any) -> dict[str, np.ndarray]:
+        # Unlike logarithms and ratios, these are not ruled by rounding near a node.
+        log_psi, local_energies = jax.device_get(self._probe(psi, x))
+        with np.errstate(all="ignore"):
+            amplitudes = np.exp(log_psi - log_psi.real.max())
+            values = {"psi": amplitudes, "h_psi": amplitudes * local_energies}
+        return {name: np.where(np.isfinite(each), each, 0) for name, each in values.items()}

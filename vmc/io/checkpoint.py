@@ -1,0 +1,142 @@
+"""The checkpoint format: HDF5, behind a header with the format and a checksum of all the rest.
+
+The header lies in HDF5's user block, so any HDF5 tool reads the file. It lets damage be found
+before the HDF5 library, which can crash on it, sees a byte.
+"""
+
+import hashlib
+import io
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from vmc import __version__
+from vmc.errors import InputError
+from vmc.io.files import CHECKPOINTS
+from vmc.parallel.world import World
+
+FORMAT = 1
+BEST = "best.h5"
+_HEADER_BYTES = 512
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The contents of one file."""
+
+    arrays: dict[str, np.ndarray]
+    """The leaves of the train state by path, with the chains of all ranks."""
+    config: str
+    """The resolved config, as TOML."""
+    given: str
+    """The keys that the user set, as TOML."""
+    callbacks: dict[str, Any] = field(default_factory=dict)
+    """What each callback saved, by name."""
+
+    @property
+    def step(self) -> int:
+        """Steps finished."""
+        return int(self.arrays["step"])
+
+
+def encode(checkpoint: Checkpoint) -> bytes:
+    """Return the bytes of the file."""
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w", userblock_size=_HEADER_BYTES) as file:
+        file.attrs.update(format=FORMAT, vmc_version=__version__, step=checkpoint.step)
+        file.attrs.update(config=checkpoint.config, given=checkpoint.given)
+        file.attrs["callbacks"] = json.dumps(checkpoint.callbacks)
+        for name, values in checkpoint.arrays.items():
+            file[name] = values
+    body = buffer.getvalue()[_HEADER_BYTES:]
+    return _header(FORMAT, body) + body
+
+
+def decode(data: bytes) -> Checkpoint:
+    """Invert `encode`, for bytes that are whole."""
+    arrays = {}
+
+    def read(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset):
+            arrays[name] = item[...]
+
+    with h5py.File(io.BytesIO(data)) as file:
+        file.visititems(read)
+        attrs = file.attrs
+        return Checkpoint(arrays, attrs["config"], attrs["given"], json.loads(attrs["callbacks"]))
+
+
+def _header(version: int, body: bytes) -> bytes:
+    digest = hashlib.sha256(b"%d" % version + body).hexdigest()
+    return f"vmc checkpoint, format {version}, sha256 {digest}\n".encode().ljust(
+        _HEADER_BYTES, b"\0"
+    )
+
+
+def _read_if_whole(path: Path) -> bytes | None:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+    match = re.match(rb"vmc checkpoint, format (\d{1,9}),", data)
+    if not match or data[:_HEADER_BYTES] != _header(int(match[1]), data[_HEADER_BYTES:]):
+        return None
+    if int(match[1]) > FORMAT:
+        raise InputError(
+            f"{path} has format {int(match[1])}, and this vmc reads up to {FORMAT}. Upgrade vmc."
+        )
+    return data
+
+
+def step_path(folder: Path, step: int) -> Path:
+    """Return the name of a step's checkpoint in a folder of checkpoints."""
+    return folder / f"step-{step:08d}.h5"
+
+
+def steps_in(folder: Path) -> list[int]:
+    """Return the steps that a folder of checkpoints holds, oldest first."""
+    matches = (re.fullmatch(r"step-(\d{8,})\.h5", path.name) for path in folder.glob("step-*.h5"))
+    return sorted(int(match[1]) for match in matches if match)
+
+
+@dataclass(frozen=True)
+class Found:
+    """The newest checkpoint that is whole."""
+
+    checkpoint: Checkpoint
+    path: Path
+    damaged: list[Path]
+    """The newer ones that are not."""
+
+    @property
+    def notes(self) -> list[str]:
+        """What a user must be told."""
+        return [f"Warning: {p} is damaged; falling back to {self.path.name}." for p in self.damaged]
+
+
+def read_newest(source: Path, ranks: World) -> Found:
+    """Read a checkpoint file, or the newest whole one of a run, on rank 0 for all ranks."""
+    data = b""
+
+    def search() -> list[str]:
+        nonlocal data
+        folder = source / CHECKPOINTS if (source / CHECKPOINTS).is_dir() else source
+        steps = reversed(steps_in(folder))
+        paths = [source] if source.is_file() else [step_path(folder, step) for step in steps]
+        if not paths:
+            raise InputError(f"{source} holds no checkpoint. Name a run's folder, or a checkpoint.")
+        for count, path in enumerate(paths, 1):
+            if data := _read_if_whole(path) or b"":
+                return [str(tried) for tried in paths[:count]]
+        raise InputError(
+            f"{paths[0]} is damaged, or is not a checkpoint of vmc, and there is no whole one "
+            "before it. Restore it from a copy, or start anew."
+        )
+
+    *damaged, path = map(Path, ranks.from_root(search))
+    return Found(decode(ranks.broadcast(data)), path, damaged)

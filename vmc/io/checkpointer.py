@@ -1,0 +1,115 @@
+"""When checkpoints are written, and which are kept."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vmc.estimation import Chains
+from vmc.io import checkpoint, files
+from vmc.io.checkpoint import Checkpoint
+from vmc.loop import Metrics, Outcome, TrainState
+from vmc.training.driver import Callback
+from vmc.training.snapshot import named_arrays, whole_state
+
+_OWN_NAME = "checkpoints"
+_STEPS_IN_SCORE = 20
+
+
+class Policy(NamedTuple):
+    """A checkpoint is due after either interval. `keep` counts the newest."""
+
+    steps: int
+    seconds: float
+    keep: int
+
+
+class Checkpointer(Callback):
+    """Writes checkpoints. Every rank must have one, after the callbacks whose state it keeps.
+
+    Args:
+        folder: The run's folder.
+        describe: Returns the checkpoint of a whole state. Only rank 0 calls it.
+        companions: This rank's other callbacks, under names that last from run to run.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        policy: Policy,
+        chains: Chains,
+        describe: Callable[[TrainState], Checkpoint],
+        companions: Mapping[str, Callback],
+    ) -> None:
+        self._folder, self._dump = folder / files.CHECKPOINTS, folder / files.DUMP
+        self._policy, self._chains, self._describe = policy, chains, describe
+        self._companions = companions
+        self._saved_step, self._saved_seconds = -1, 0.0
+        self._recent: list[float] = []
+        self._best: float | None = None
+
+    @property
+    def _savers(self) -> dict[str, Callback]:
+        return {**self._companions, _OWN_NAME: self}
+
+    def resume(self, state: TrainState, stored: Checkpoint) -> None:
+        """Go on from a checkpoint, and give each callback what it saved there."""
+        self._saved_step, self._saved_seconds = state.step, state.seconds
+        for name, callback in self._savers.items():
+            if stored.callbacks.get(name) is not None:
+                callback.restore(stored.callbacks[name])
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> None:
+        """Write a checkpoint if one is due."""
+        # The error keeps a lucky or wild estimate from passing for the best.
+        bound = metrics["energy"] + 2 * metrics["energy_error"]
+        self._recent = [*self._recent, bound][-_STEPS_IN_SCORE:]
+        waited = state.seconds - self._saved_seconds
+        if state.step % self._policy.steps == 0 or waited >= self._policy.seconds:
+            self.write(state)
+
+    def write(self, state: TrainState, again: bool = False) -> None:
+        """Write this step's checkpoint, if it has none or `again`. All ranks must call it."""
+        if again or state.step != self._saved_step:
+            whole = whole_state(state, self._chains)
+            self._chains.comm.world.from_root(lambda: self._write(whole))
+            self._saved_step, self._saved_seconds = state.step, state.seconds
+
+    def after_divergence(self, state: TrainState, failed: Outcome) -> None:
+        """Write the last finite state with the failed step beside it, for a diagnosis."""
+        good, bad = (whole_state(each, self._chains) for each in (state, failed.state))
+
+        def dump() -> None:
+            stored = self._describe(good)
+            extra = named_arrays({"state": bad, "metrics": failed.metrics}, "failed")
+            whole = dataclasses.replace(stored, arrays=stored.arrays | extra)
+            files.write_atomically(self._dump, checkpoint.encode(whole))
+
+        self._chains.comm.world.from_root(dump)
+
+    def save(self) -> Any:
+        """Return what the choice of the best checkpoint rests on."""
+        return {"recent": self._recent, "best": self._best}
+
+    def restore(self, saved: Any) -> None:
+        """Invert `save`."""
+        self._recent, self._best = saved["recent"], saved["best"]
+
+    def _write(self, state: TrainState) -> None:
+        score = statistics.fmean(self._recent) if self._recent else math.inf
+        if is_best := score < (math.inf if self._best is None else self._best):
+            self._best = score
+        # This puts the metrics on disk first, so that no checkpoint is ever ahead of them.
+        saved = {name: callback.save() for name, callback in self._savers.items()}
+        data = checkpoint.encode(dataclasses.replace(self._describe(state), callbacks=saved))
+        with files.writing(self._folder):
+            self._folder.mkdir(exist_ok=True)
+            if is_best:
+                files.write_atomically(self._folder / checkpoint.BEST, data)
+            files.write_atomically(checkpoint.step_path(self._folder, state.step), data)
+            for step in filter(None, checkpoint.steps_in(self._folder)[: -self._policy.keep]):
+                checkpoint.step_path(self._folder, step).unlink()
+            for left_by_a_kill in self._folder.glob(files.partial_path(Path("*")).name):
+                left_by_a_kill.unlink()

@@ -1,0 +1,57 @@
+"""Ends a job that waits for ever on a frozen rank or a dead link."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from vmc.parallel.world import World
+
+_TICK_SECONDS = 0.25
+_SHORTEST_START_SECONDS = 3600.0
+_GRACE_SECONDS = 2.0
+
+
+class Watchdog:
+    """A thread on each rank, because a rank that waits in a collective runs no Python."""
+
+    def __init__(self, ranks: World, limit_seconds: float, log: Callable[[str], None]) -> None:
+        self._ranks, self._limit, self._log = ranks, limit_seconds, log
+        self._closed = threading.Event()
+        self.expect_delay()
+        if ranks.size > 1 and limit_seconds:
+            threading.Thread(target=self._watch, name="vmc watchdog", daemon=True).start()
+
+    def feed(self) -> None:
+        """Report progress."""
+        self._allowed, self._waited = self._limit, 0.0
+
+    def expect_delay(self) -> None:
+        """Allow for compiling and burning in, until the next `feed`."""
+        self._allowed, self._waited = max(self._limit, _SHORTEST_START_SECONDS), 0.0
+
+    def close(self) -> None:
+        """Stop watching."""
+        self._closed.set()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            # Counting ticks leaves out the time for which a scheduler suspended the whole job.
+            self._waited += _TICK_SECONDS
+            if self._waited > self._allowed:
+                # Saying so may hang too, on the same dead link.
+                threading.Thread(target=self._complain, daemon=True).start()
+                time.sleep(_GRACE_SECONDS)
+                os._exit(1)
+
+    def _complain(self) -> None:
+        message = (
+            f"vmc: error: rank {self._ranks.rank} saw no progress for {self._allowed:.0f} s, so "
+            "the watchdog ends the job. A rank or a link is probably dead: run again to go on from "
+            "the last checkpoint. If a step takes that long, raise run.watchdog_minutes."
+        )
+        with suppress(OSError):
+            os.write(2, f"{message}\n".encode())
+        self._log(message)
+        self._ranks.abort()
