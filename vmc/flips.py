@@ -57,6 +57,8 @@ class CompiledUpdates(NamedTuple):
     start: Callable[[Array], tuple[Array, ...]]
     sweep_kernel: Callable[..., None]
     ratios_kernel: Callable[..., None]
+    derivatives: Callable[[Array], Any] | None = None
+    """Returns O for walkers, nested like the last keys of the parameters' paths."""
 
     def ratios(self, x: Array, sites: Array, wanted: Array) -> Array:
         """Return psi(x') / psi(x) for each walker and flip that is wanted, and 0 elsewhere."""

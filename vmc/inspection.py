@@ -224,4 +224,8 @@ def initial_wavefunction(
     ansatz = Ansatz(model, examine(model, variables, space, mode), chunk_size, kernels, sign_rule)
     psi = Wavefunction(ansatz, variables.pop("params"), variables)
     layers = verified_layers(psi, probe_states(space, _N_PROBES)) if wants_layers else ()
-    return psi.replace(ansatz=dataclasses.replace(ansatz, layers=layers, is_mixed=is_mixed))
+    return psi.replace(
+        ansatz=dataclasses.replace(
+            ansatz, layers=layers, is_mixed=is_mixed, has_spins=isinstance(space, SpinSpace)
+        )
+    )

@@ -14,7 +14,7 @@ from flax import struct
 from jax import Array
 
 from vmc.chunks import map_chunks, map_wanted
-from vmc.flips import MAX_FAST_FLIPS, CompiledUpdates, Proposal, Updates, flipped
+from vmc.flips import MAX_FAST_FLIPS, CompiledUpdates, FastUpdates, Proposal, Updates, flipped
 from vmc.layers import Layer
 
 Params = Any
@@ -58,6 +58,8 @@ class Ansatz:
     """One factor of modulus 1 for each site; sign(x) is their product over the down spins."""
     layers: tuple[Layer, ...] = ()
     """The linear layers whose inputs and outputs are known to give their derivatives."""
+    has_spins: bool = True
+    """Whether sites are +1 or -1, as fast updates assume."""
     is_mixed: bool = False
     """Whether the model runs in single precision."""
 
@@ -124,11 +126,7 @@ class Wavefunction(struct.PyTreeNode):
         `n_flips` is None for moves of any other kind.
         """
         full = FullEvaluation(self.log_model)
-        build = offer(self.ansatz.model, "fast_updates")
-        fits = n_flips is not None and n_flips <= MAX_FAST_FLIPS
-        fast = (
-            build(self.variables) if build and fits and self.ansatz.kernels != "general" else None
-        )
+        fast = self._fast_updates() if n_flips is not None and n_flips <= MAX_FAST_FLIPS else None
         if fast is None:
             return use(full)
         compiled = fast.compiled() if self.ansatz.kernels == "numba" else None
@@ -170,10 +168,29 @@ class Wavefunction(struct.PyTreeNode):
 
     @property
     def has_fast_updates(self) -> bool:
-        """Whether the model has fast updates."""
-        build, found = offer(self.ansatz.model, "fast_updates"), []
-        jax.eval_shape(lambda variables: found.append(build and build(variables)), self.variables)
-        return found[0] is not None
+        """Whether flips take a fast path."""
+        return self._ask(lambda fast: True)
+
+    @property
+    def has_derivative_kernel(self) -> bool:
+        """Whether the compiled updates have `derivatives` that serve this mode."""
+        allowed = self.ansatz.kernels == "numba" and self.ansatz.mode != "complex"
+        return allowed and self._ask(
+            lambda fast: bool(getattr(fast.compiled(), "derivatives", None))
+        )
+
+    def _fast_updates(self) -> FastUpdates | None:
+        build = offer(self.ansatz.model, "fast_updates")
+        allowed = self.ansatz.has_spins and self.ansatz.kernels != "general"
+        return build(self.variables) if build and allowed else None
+
+    def _ask(self, question: Callable[[FastUpdates], bool]) -> bool:
+        """Put a question to the fast updates without computing their tables."""
+        answers = []
+        jax.eval_shape(
+            lambda psi: answers.append((fast := psi._fast_updates()) and question(fast)), self
+        )
+        return bool(answers[0])
 
     @property
     def has_gram_factors(self) -> bool:

@@ -10,22 +10,30 @@ Rows are held as [groups, samples of this rank]. A group is one member's real or
 part, and each is centred on its own mean over all ranks.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.traverse_util import flatten_dict
 from jax import Array
 
 from vmc.autodiff.capture import log_derivatives, sample_derivatives
 from vmc.autodiff.coordinates import Coordinates, parts_of
 from vmc.batch import Batch
 from vmc.chunks import map_chunks, sum_chunks
+from vmc.flips import CompiledUpdates, Updates
 from vmc.layers import Layer
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction import Wavefunction
 
 _GRADIENT_CHUNK_BYTES = 2**25
+
+
+def _take(matrix: Array, columns: np.ndarray) -> Array:
+    is_run = columns[-1] - columns[0] == len(columns) - 1
+    return matrix[..., columns[0] : columns[-1] + 1] if is_run else matrix[..., columns]
 
 
 class Jacobian:
@@ -44,12 +52,13 @@ class Jacobian:
 
     def times(self, vector: Array) -> Array:
         """Return this rank's rows of X v."""
-        tangents = self.coordinates.split(vector)
 
         def push(x: Array) -> Array:
+            tangents = self.coordinates.split(vector)
             return jax.jvp(lambda point: self._model(point, x), [self._point], [tangents])[1]
 
-        return self.centred(self._grouped(map_chunks(push, self.batch.rows, self._chunk_size)))
+        product = self._by_fastest(push, lambda o: o @ vector, self._map)
+        return self.centred(self._grouped(product))
 
     def adjoint(self, rows: Array) -> Array:
         """Return X^H y, summed over the ranks, for rows y that X or `rows` of centred values gave.
@@ -57,27 +66,31 @@ class Jacobian:
         Such rows are orthogonal to sqrt(w), so O needs no centring here.
         """
 
-        def pull(x: Array, cotangents: Array) -> Array:
+        def pull(x: Array, y: Array) -> Array:
             _, transpose = jax.vjp(lambda point: self._model(point, x), self._point)
-            return jnp.concatenate(transpose(cotangents.conj())[0]).conj()
+            return jnp.concatenate(transpose(y)[0])
 
-        cotangents = (jnp.sqrt(self.weights) * rows).reshape(self.n_parts, -1).T
-        return self.comm.sum(sum_chunks(pull, self.batch.rows, cotangents, self._chunk_size))
+        def add_up(function: Callable[..., Array]) -> Array:
+            return sum_chunks(function, self.batch.rows, cotangents, self._chunk_size)
+
+        cotangents = (jnp.sqrt(self.weights) * rows).reshape(self.n_parts, -1).T.conj()
+        local = self._by_fastest(pull, lambda o, y: jnp.einsum("np,npk->k", y, o), add_up)
+        return self.comm.sum(local.conj())
 
     def raw_columns(self, columns: np.ndarray) -> Array:
         """Return O, neither centred nor weighted, for some coordinates: [groups, samples, k]."""
         leaves = np.unique(np.searchsorted(self.coordinates.offsets, columns, "right") - 1).tolist()
         covered = self.coordinates.columns(leaves)
-        picked = np.searchsorted(covered, columns)
-        is_run = np.array_equal(picked, picked[0] + np.arange(len(picked)))
 
         def gradient(x: Array) -> Array:
             joined = jnp.concatenate(log_derivatives(self.psi, x, leaves), axis=1)
-            return joined[:, picked[0] : picked[-1] + 1] if is_run else joined[:, picked]
+            return _take(joined, np.searchsorted(covered, columns))
 
-        fitting = _GRADIENT_CHUNK_BYTES // (16 * len(covered))
-        chunk_size = min(self._chunk_size, max(fitting, 8))
-        return self._grouped(map_chunks(jax.vmap(gradient), self.batch.rows, chunk_size))
+        fitting = max(_GRADIENT_CHUNK_BYTES // (16 * len(covered)), 8)
+        in_chunks = functools.partial(self._map, chunk_size=fitting)
+        return self._grouped(
+            self._by_fastest(jax.vmap(gradient), lambda o: _take(o, columns), in_chunks)
+        )
 
     def layer_factors(self, layers: Sequence[Layer]) -> list[tuple[Array, Array]]:
         """Return a and g, [groups, samples, width] each, for layers that are used once."""
@@ -98,6 +111,37 @@ class Jacobian:
     @property
     def _chunk_size(self) -> int:
         return self.psi.ansatz.chunk_size
+
+    def _map(self, function: Callable[[Array], Array], chunk_size: int = 2**62) -> Array:
+        return map_chunks(function, self.batch.rows, min(chunk_size, self._chunk_size))
+
+    def _by_fastest(
+        self,
+        by_autodiff: Callable[..., Array],
+        from_derivatives: Callable[..., Array],
+        loop: Callable[[Callable[..., Array]], Array],
+    ) -> Array:
+        """Loop over `by_autodiff(x, ...)`, or `from_derivatives(O, ...)` if a kernel gives O."""
+
+        def use(updates: Updates | CompiledUpdates) -> Array:
+            derivatives = getattr(updates, "derivatives", None)
+            if derivatives is None:
+                return loop(by_autodiff)
+
+            def explicit(x: Array, *rest: Array) -> Array:
+                found = flatten_dict(derivatives(x))
+                pieces = [
+                    next(o for key, o in found.items() if path[-len(key) :] == key)
+                    for path in self.coordinates.paths
+                ]
+                joined = jnp.concatenate([piece.reshape(len(x), 1, -1) for piece in pieces], axis=2)
+                return from_derivatives(joined, *rest)
+
+            return loop(explicit)
+
+        return (
+            self.psi.with_updates(use, 1) if self.psi.has_derivative_kernel else loop(by_autodiff)
+        )
 
     def _model(self, point: Sequence[Array], x: Array) -> Array:
         return self._parts(self.psi.replace(params=self.coordinates.assemble(point)).log_model(x))

@@ -39,10 +39,8 @@ def summary(plan: Plan) -> list[str]:
         f"Collectives: {_TRANSPORTS[comm.name]}",
         *_rank_map(),
         f"System: {plan.system.description}",
-        f"Model: {model.kind}, {plan.n_parameters:,} parameters, {plan.psi.ansatz.mode} mode".replace(
-            "  ", " "
-        )
-        + f", {kernels_in_use(plan)} kernels",
+        f"Model: {model.kind}, {plan.n_parameters:,} parameters, {plan.psi.ansatz.mode} mode, "
+        f"{kernels_in_use(plan)} kernels",
         f"Sampler: {drawn}",
         f"Optimizer: {optimizer.kind}{solve}",
         f"Memory: about {format_bytes(plan.memory_bytes)} on each rank, "

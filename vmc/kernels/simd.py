@@ -37,6 +37,14 @@ def to_lanes(array: jax.Array) -> jax.Array:
     return jax.lax.complex(planar[..., 0], planar[..., 1])
 
 
+def from_lanes(array: jax.Array) -> jax.Array:
+    """Invert `to_lanes`."""
+    if not jnp.iscomplexobj(array):
+        return array
+    planar = jnp.stack([array.real, array.imag], axis=-1).reshape(*array.shape[:-1], -1, 2, LANES)
+    return jax.lax.complex(planar[..., 0, :], planar[..., 1, :]).reshape(array.shape)
+
+
 class Vector(types.Type):
     """`LANES` numbers of type float32, float64 or complex128."""
 
@@ -123,21 +131,32 @@ def store(typing_context: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def zeros(typing_context: Any) -> Any:
-    """Return a real vector of zeros."""
-    return _REAL(), _lowering(lambda builder: [_FLOATS(None)])
+def broadcast(typing_context: Any, value: Any) -> Any:
+    """Return a vector with `value` in every lane."""
+    kind = Vector(types.unliteral(value))
+
+    def emit(builder: ir.IRBuilder, value: ir.Value) -> Parts:
+        numbers = cgutils.unpack_tuple(builder, value, 2) if kind.n_parts == 2 else [value]
+        singles = (builder.insert_element(kind.part(None), n, _INDEX(0)) for n in numbers)
+        return [_pick(builder, single, [0] * LANES) for single in singles]
+
+    return kind(kind.scalar), _lowering(emit)
 
 
 @intrinsic
-def full_like(typing_context: Any, array: Any, value: Any) -> Any:
-    """Return a vector of an array's dtype with the real `value` in every lane."""
-    kind = Vector(array.dtype)
+def reciprocal(typing_context: Any, vector: Any) -> Any:
+    """Return 1 / vector. The square of a complex number's modulus must fit in a float."""
 
-    def emit(builder: ir.IRBuilder, data: ir.Value, value: ir.Value) -> Parts:
-        single = builder.insert_element(kind.part(None), value, _INDEX(0))
-        return [_pick(builder, single, [0] * LANES), kind.part(None)][: kind.n_parts]
+    def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
+        ones = _FLOATS([1.0] * LANES)
+        if len(parts) == 1:
+            return [builder.fdiv(ones, parts[0])]
+        conjugate = [parts[0], builder.fneg(parts[1])]
+        return _product(
+            builder, conjugate, [builder.fdiv(ones, _product(builder, parts, conjugate)[0])]
+        )
 
-    return kind(array, getattr(array.dtype, "underlying_float", array.dtype)), _lowering(emit)
+    return vector(vector), _lowering(emit)
 
 
 def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:

@@ -11,6 +11,7 @@ function, and unlike tanh(theta), u does not saturate.
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,10 +19,12 @@ from jax import Array
 from vmc.flips import CompiledUpdates, Proposal, spin_steps, table_rows
 from vmc.groups import Group
 from vmc.models.common import exp, log_weighted_sum, real_times_complex
+from vmc.wavefunction import Params
 
 _LOG_FLOAT_MAX = 690.0
 # The JAX form takes a logarithm after this many factors.
 _BLOCK = 8
+_MOST_SITES_FOR_PRODUCTS = 100
 
 
 def _image_rows(group: Group) -> np.ndarray:
@@ -69,7 +72,8 @@ class RBMUpdates:
 
     def start(self, x: Array) -> _Cache:
         """Return the cache of each walker."""
-        u, linear = self._evaluate(x)
+        images = self._group.images(x)
+        u, linear = self._units(images), real_times_complex(images, self._slopes)
         return _Cache(u, linear, self._log_psi(u, linear))
 
     def propose(self, cache: _Cache, x: Array, proposal: Proposal) -> tuple[Array, _Cache]:
@@ -84,22 +88,47 @@ class RBMUpdates:
 
     def compiled(self) -> CompiledUpdates:
         """Return the SIMD form."""
-        from vmc.kernels import rbm, simd
-
-        def start(x: Array) -> tuple[Array, ...]:
-            u, linear = self._evaluate(x)
-            exponents = jnp.floor(linear.real / math.log(2))
-            mantissas = self._weights * exp(linear - exponents * math.log(2))
-            return simd.to_lanes(u), mantissas, exponents
+        from vmc.kernels import ffi, rbm, simd
 
         span = jnp.clip(_LOG_FLOAT_MAX // self._log_largest_factor, 1, 64).astype(jnp.int64)
-        tables = (simd.to_lanes(self._factors), jnp.exp(self._linear_steps), self._rows, span[None])
-        return CompiledUpdates(tables, start, rbm.rbm_sweep, rbm.rbm_ratios)
+        factors, shape = simd.to_lanes(self._factors), jax.ShapeDtypeStruct
+        tables = factors, jnp.exp(self._linear_steps), self._rows, span[None]
+        (n_sites, n_units), width = self._kernel.shape, factors.shape[1]
+        all_up = simd.to_lanes(self._units(jnp.ones(n_sites)))
 
-    def _evaluate(self, x: Array) -> tuple[Array, Array]:
-        images = self._group.images(x)
-        u = exp(2 * (real_times_complex(images, self._kernel) + self._hidden_bias))
-        return self._padded(u), real_times_complex(images, self._slopes)
+        def start(x: Array) -> tuple[Array, ...]:
+            images = self._group.images(x)
+            if jnp.iscomplexobj(factors) and n_sites <= _MOST_SITES_FOR_PRODUCTS:
+                flat = images.reshape(-1, n_sites)
+                results = shape((len(flat), width), factors.dtype), shape((n_sites + 1,), int)
+                u = ffi.call(rbm.rbm_units, (factors, all_up, flat), results=results)[0]
+            else:
+                u = simd.to_lanes(self._units(images))
+            linear = real_times_complex(images, self._slopes)
+            exponents = jnp.floor(linear.real / math.log(2))
+            mantissas = self._weights * exp(linear - exponents * math.log(2))
+            return u.reshape(*linear.shape, width), mantissas, exponents
+
+        def derivatives(x: Array) -> Params:
+            inputs = jnp.pad(
+                self._group.images(x).astype(float), ((0, 0), (0, 0), (0, 1)), constant_values=1
+            )
+            n, n_images = inputs.shape[:2]
+            sizes = (n, n_images), (n, n_sites + 1, width), (n_images, width)
+            out = tuple(shape(size, factors.dtype) for size in sizes)
+            shares, sums, _ = ffi.call(
+                rbm.rbm_derivatives, (tables, start(x), inputs), results=(out,)
+            )[0]
+            sums = simd.from_lanes(sums)[..., :n_units]
+            visible = (shares[..., None] * inputs[..., :-1]).sum(axis=1)
+            return {"Dense": {"kernel": sums[:, :-1], "bias": sums[:, -1]}, "visible_bias": visible}
+
+        # A single image's derivatives are an outer product, which is cheaper left as one.
+        explicit = derivatives if len(self._group) > 1 else None
+        return CompiledUpdates(tables, start, rbm.rbm_sweep, rbm.rbm_ratios, explicit)
+
+    def _units(self, x: Array) -> Array:
+        return self._padded(exp(2 * (real_times_complex(x, self._kernel) + self._hidden_bias)))
 
     def _log_psi(self, u: Array, linear: Array) -> Array:
         # Slices multiplied one by one vectorise in XLA, where a product along an axis does not.
