@@ -1,6 +1,7 @@
 """The same problems, stated once for vmc and once for NetKet."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 LEARNING_RATE, DIAG_SHIFT = 0.01, 0.01
@@ -40,7 +41,32 @@ def _rbm_case(system: dict[str, Any]) -> Case:
     return Case(config, in_netket, {"default kernels": [], "JAX kernels": ["run.kernels=jax"]})
 
 
+def _cnn_case() -> Case:
+    def in_netket() -> tuple[Any, Any, Any]:
+        import netket as nk
+
+        from benchmarks.plain_cnn import PlainCNN
+
+        graph = nk.graph.Square(6, max_neighbor_order=2)
+        hilbert = nk.hilbert.Spin(0.5, 36, total_sz=0)
+        hamiltonian = nk.operator.Heisenberg(hilbert, graph, J=[1, 0.5], sign_rule=[True, False])
+        sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=256, sweep_size=36)
+        return hamiltonian.to_jax_operator(), sampler, PlainCNN()
+
+    config = {
+        "system": {"kind": "heisenberg", "lattice": {"kind": "square", "size": 6}, "j": [1, 0.5]},
+        "sampler": {"n_samples": 512, "n_chains": 256, "sweep_size": 36, "n_burn_in": 2},
+        "optimizer": {"kind": "sr", "learning_rate": LEARNING_RATE, "diag_shift": DIAG_SHIFT},
+    }
+    ours = "kind='cnn', width=8, depth=2, symmetry='translation', momentum=[0, 0], spin_flip=0"
+    theirs = f"model.factory={Path(__file__).with_name('plain_cnn.py')}:PlainCNN"
+    return Case(
+        config, in_netket, {"its CNN": [f"model={{{ours}}}"], "the same flax module": [theirs]}, 3
+    )
+
+
 CASES = {
     "heisenberg": _rbm_case({"kind": "heisenberg"}),
     "ising": _rbm_case({"kind": "ising", "h": 3.044}),
+    "cnn": _cnn_case(),
 }

@@ -10,7 +10,7 @@ from typing import Any
 from benchmarks.cases import CASES
 from benchmarks.worker import NETKET_DRIVERS, PHASES
 
-NETKET_CHUNK_SIZES = (256, 1024)
+NETKET_CHUNK_SIZES = (128, 512)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), "1")
 
 

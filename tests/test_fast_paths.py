@@ -17,9 +17,14 @@ from vmc.wavefunction import Ansatz, Wavefunction
 
 N = 12
 FAST = sorted({"jax", choose_kernels(None)})
+SHIFTS = (np.arange(N) + np.arange(N)[:, None]) % N
 MODELS = {
     "real rbm": vmc.RBM(1.75, init_scale=0.2),
     "complex rbm": vmc.RBM(1, complex, use_bias=False, init_scale=0.2),
+    "projected rbm": vmc.project(vmc.RBM(init_scale=0.2), SHIFTS),
+    "complex projected rbm": vmc.project(
+        vmc.RBM(0.75, complex, init_scale=0.2), SHIFTS, np.exp(2j * np.pi * np.arange(N) / N), -1
+    ),
     "real jastrow": vmc.Jastrow(init_scale=0.2),
     "complex jastrow": vmc.Jastrow(complex, init_scale=0.2),
 }
@@ -29,8 +34,8 @@ HAMILTONIAN = vmc.PauliSum(N, ising_terms(N, 0.7) + heisenberg_terms(ring(N, 2))
 
 
 def wavefunction(model, kernels):
-    params = model.init(jax.random.key(1), np.ones((1, N), np.int8))["params"]
-    return Wavefunction(Ansatz(model, "complex", 64, kernels), params, {})
+    variables = jax.jit(model.init)(jax.random.key(1), np.ones((1, N), np.int8))
+    return Wavefunction(Ansatz(model, "complex", 64, kernels), variables.pop("params"), variables)
 
 
 def make_run(rule):
@@ -74,7 +79,7 @@ def test_thousands_of_units_with_weights_of_any_size(dtype):
         dense = general.params["Dense"]
         scaled = {"kernel": weights * dense["kernel"], "bias": biases * dense["bias"]}
         params = general.params | {"Dense": scaled}
-        took_fast_path.append(bool(model.fast_updates(params).usable))
+        took_fast_path.append(bool(model.fast_updates({"params": params}).usable))
         expected = run(general.replace(params=params))
         for psi in fast:
             assert_same_run(run(psi.replace(params=params)), expected)

@@ -90,7 +90,7 @@ def test_what_is_derived_about_the_ground_state_is_true(lattice, j, is_positive)
     )
     rotated = vectors[:, 0] * signs
     assert system.is_positive == is_positive == bool((rotated * rotated[0] > 1e-14).all())
-    if system.is_even:
+    if is_positive and system.has_spin_flip:
         np.testing.assert_allclose(rotated, rotated[::-1], atol=1e-10)
 
 

@@ -25,6 +25,7 @@ _HOMES = {
     "StoppedError": "errors",
     "VariationalState": "state",
     "load": "job",
+    "project": "models.projection",
     "solve": "job",
     "start": "job",
 }

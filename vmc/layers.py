@@ -73,7 +73,7 @@ def _tap_linen(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -
         return outputs
     x, kernel = (*args, *kwargs.values())[0], nn.meta.unbox(module.get_variable("params", "kernel"))
 
-    def inputs() -> Array:
+    def inputs() -> Any:
         if hasattr(module, "windows"):
             return module.windows(x)
         if not isinstance(module, nn.Conv):

@@ -142,7 +142,9 @@ class Loop:
         direction, optimizer = self.optimizer.update(direction, state.optimizer, psi.params)
         params = jax.tree.map(lambda p, d: p - controls["learning_rate"] * d, psi.params, direction)
         new = state.replace(
-            psi=psi.replace(params=params), preconditioner=memory, optimizer=optimizer
+            psi=psi.with_next_state(batch.rows).replace(params=params),
+            preconditioner=memory,
+            optimizer=optimizer,
         )
 
         is_real = batch.weights.any(axis=(0, 2))

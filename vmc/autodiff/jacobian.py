@@ -77,6 +77,11 @@ class Jacobian:
         local = self._by_fastest(pull, lambda o, y: jnp.einsum("np,npk->k", y, o), add_up)
         return self.comm.sum(local.conj())
 
+    @functools.cached_property
+    def raw_matrix(self) -> Array:
+        """All of `raw_columns`."""
+        return self.raw_columns(np.arange(self.coordinates.size))
+
     def raw_columns(self, columns: np.ndarray) -> Array:
         """Return O, neither centred nor weighted, for some coordinates: [groups, samples, k]."""
         leaves = np.unique(np.searchsorted(self.coordinates.offsets, columns, "right") - 1).tolist()
@@ -159,7 +164,7 @@ class StoredJacobian:
 
     def __init__(self, jacobian: Jacobian, by_leaf: bool) -> None:
         coordinates = jacobian.coordinates
-        matrix = jacobian.centred(jacobian.raw_columns(np.arange(coordinates.size)))
+        matrix = jacobian.centred(jacobian.raw_matrix)
         self.blocks = coordinates.split(matrix) if by_leaf else [matrix]
         self._split = coordinates.split if by_leaf else lambda vector: [vector]
         self._comm = jacobian.comm

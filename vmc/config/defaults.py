@@ -37,7 +37,7 @@ def _affordable_symmetry(system: System) -> str:
 
 
 def symmetry_defaults(given: schema.Model, system: System, run: Any) -> schema.Model:
-    """Return a `[model]` with its kind and symmetry. A model that the user sized is left as it is."""
+    """Return a `[model]` with its kind and symmetry. A model that the user chose stays plain."""
     model = given.filled(kind="python" if given.factory else "rbm")
     if given.irrep is not None or given.group is not None:
         model = model.filled(symmetry="full")
@@ -47,10 +47,14 @@ def symmetry_defaults(given: schema.Model, system: System, run: Any) -> schema.M
         is_short = (run.steps or math.inf) < _STEPS_WORTH_A_SEARCH or (run.max_minutes or 1) < 1
         if system.is_positive or not is_short:
             model = model.filled(symmetry=_affordable_symmetry(system))
-    elif model.kind in ("cnn", "vit") and given.symmetry is None and system.is_positive:
-        # These models can have translations for free, but a spin flip doubles their cost.
-        if isinstance(system.graph, Lattice) and any(system.graph.periodic) and model.kind == "cnn":
-            model = model.filled(symmetry="translation", spin_flip=0)
+    elif (
+        model.kind == "cnn"
+        and given.symmetry is None
+        and system.is_positive
+        and any(getattr(system.graph, "periodic", ()))
+    ):
+        # It can have translations for free, but a spin flip would double its cost.
+        model = model.filled(symmetry="translation", spin_flip=0)
     model = model.filled(symmetry="none")
     if (
         model.symmetry != "none"

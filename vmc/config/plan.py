@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,8 +69,10 @@ def make_plan(
         system = parts.build_system(given.system, inputs)
         table = defaults.symmetry_defaults(given.model, system, given.run)
         choices = sector_choices(table, system, inputs)
-        derived = choices and choices.derived()
-        candidates = [derived] if choices is None or derived else choices.require_some()
+        derived = choices.derived() if choices else None
+        candidates: Sequence[Sector | None] = (
+            [derived] if choices is None or derived else choices.require_some()
+        )
         plan = _plan(_with_sector(given, table, candidates[0]), inputs, system, candidates[0], comm)
     plan = _agreed(plan, comm)
     if choices is None or len(candidates) == 1:

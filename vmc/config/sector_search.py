@@ -92,7 +92,8 @@ class SectorSearch:
             )
             for trial in trials[:3]:
                 self.say(
-                    f"Sector search, best of {len(trials)}: E = {trial.energy:.5g} after {trial.state.step} steps for {trial.sector}"
+                    f"Sector search, of {len(trials)}: E = {trial.energy:.5g} after "
+                    f"{trial.state.step} steps for {trial.sector}"
                 )
             trials = trials[: -(-len(trials) // 2)]
         return trials[0]
@@ -138,7 +139,8 @@ class SectorSearch:
         return loop, trials
 
     def _train(self, loop: Loop, trial: Trial, effort: Effort) -> Trial:
-        state, started, seconds, energies = trial.state, time.monotonic(), 0.0, []
+        state, started, seconds = trial.state, time.monotonic(), 0.0
+        energies: list[float] = []
         n_steps = int(np.clip(effort.steps, _FEWEST_STEPS, _MOST_STEPS))
         while (spent := max(len(energies) / n_steps, seconds / effort.seconds)) < 1 or len(
             energies

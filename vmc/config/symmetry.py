@@ -130,7 +130,7 @@ def sector_choices(table: Any, system: System, inputs: Inputs) -> SectorChoices 
             or (periods[[k != 0 for k in table.momentum]] == 1).any()
         ):
             raise InputError(
-                f"model.momentum needs {len(periods)} whole numbers m, for k = 2 pi m / length, with "
-                "0 on an open axis, which has no translation symmetry."
+                f"model.momentum needs {len(periods)} whole numbers m, for k = 2 pi m / length, "
+                "with 0 on an open axis, which has no translation symmetry."
             )
     return SectorChoices(table, system, symmetry)

@@ -66,7 +66,7 @@ def _blocks(values: Array) -> list[Array]:
 
 @jax.custom_jvp
 def sum_log_cosh(theta: Array) -> Array:
-    """Return the sum of log cosh over the last axis, up to multiples of 2 pi i, without overflow."""
+    """Sum log cosh over the last axis, up to multiples of 2 pi i, without overflow."""
     if jnp.iscomplexobj(theta):
         sign, *parts = _decay(theta)
         decay = jax.lax.complex(*parts)

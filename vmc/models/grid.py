@@ -27,7 +27,7 @@ class Grid:
         return np.indices(self.size).reshape(len(self.size), -1).T
 
     def neighbours(self, reach: int) -> np.ndarray:
-        """Return the cells within `reach` along every axis, [cells, window]; `n_cells` if outside."""
+        """Return the cells within `reach` on every axis, [cells, window]; `n_cells` outside."""
         offsets = np.array(list(itertools.product(range(-reach, reach + 1), repeat=len(self.size))))
         moved = self.cells[:, None] + offsets
         is_inside = (np.array(self.periodic) | ((moved >= 0) & (moved < self.size))).all(axis=2)

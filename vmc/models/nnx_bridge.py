@@ -25,7 +25,7 @@ def _name(path: tuple[Any, ...]) -> str:
 
 
 class FromNNX(nn.Module):
-    """Keeps nnx parameters under their dotted paths, and other variables in the collection "nnx"."""
+    """Keeps parameters under their dotted paths, and other variables in the collection "nnx"."""
 
     parts: _Parts
 

@@ -32,7 +32,7 @@ class FactoredAttention(nn.Module):
 
 
 class ViT(nn.Module):
-    """Encodes patches of cells, pools them, and ends in a layer of log cosh. Its parameters are real."""
+    """Encodes patches, pools them, and ends in a layer of log cosh. Its parameters are real."""
 
     grid: Grid
     patch: tuple[int, ...]

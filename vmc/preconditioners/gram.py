@@ -61,6 +61,8 @@ def fold_columns(
     blocks = list(column_blocks(jacobian, columns))
     if not blocks:
         return total
+    if len(blocks) == 1 and len(columns) == jacobian.coordinates.size:
+        return add(total, jacobian.raw_matrix, jnp.asarray(columns))
 
     def evaluator(block: Shard) -> Callable[[], Array]:
         own = columns[block.indices[block.is_real]]
@@ -69,14 +71,19 @@ def fold_columns(
 
     evaluators = [evaluator(block) for block in blocks]
     indices = jnp.asarray(np.stack([columns[block.indices] for block in blocks]))
-    if len(blocks) == 1:
-        return add(total, evaluators[0](), indices[0])
     return jax.lax.fori_loop(
         0,
         len(blocks),
         lambda i, total: add(total, jax.lax.switch(i, evaluators), indices[i]),
         total,
     )
+
+
+def builds_whole_jacobian(jacobian: Jacobian) -> bool:
+    """Return whether `sample_gram` holds all of this rank's rows at once."""
+    psi, columns = jacobian.psi, np.arange(jacobian.coordinates.size)
+    is_structured = psi.has_gram_factors or factored_layers(psi, jacobian.batch.rows[0])
+    return not is_structured and len(list(column_blocks(jacobian, columns))) == 1
 
 
 def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
@@ -104,7 +111,9 @@ def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
         factors, columns = psi.gram_factors(walkers.reshape(weights.size, -1)), columns[:0]
     elif column_scale is None and (layers := factored_layers(psi, jacobian.batch.rows[0])):
         pairs = comm.concatenate(jacobian.layer_factors(layers), axis=1)
-        factors = [GramFactor(*(part.reshape(weights.size, -1) for part in pair)) for pair in pairs]
+        factors = [
+            GramFactor(jax.lax.collapse(a, 0, 2), jax.lax.collapse(g, 0, 2)) for a, g in pairs
+        ]
         covered = jacobian.coordinates.columns(leaves_of(layers, jacobian.coordinates))
         columns = np.setdiff1d(columns, covered)
     for factor in factors:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array
 
 from vmc.autodiff.capture import count_uses, leaves_of, sample_derivatives
@@ -37,7 +38,7 @@ class Curvature(NamedTuple):
 class KFACState(NamedTuple):
     """What KFAC remembers."""
 
-    count: Array
+    n_updates: Array
     averages: Curvature
     inverses: Curvature
     velocity: Params
@@ -192,22 +193,21 @@ class KFAC:
         comm: Communicator,
     ) -> Direction:
         """Return the preconditioned gradient."""
-        count = state.count + 1
+        count = state.n_updates + 1
         # This share corrects the moving average for its start at zero.
         share = (1 - self.decay) / (1 - self.decay**count)
         averages = jax.tree.map(
             lambda old, new: old + share * (new - old), state.averages, curvature(psi, batch, comm)
         )
         inverses = jax.lax.cond(
-            state.count % self.inversion_interval == 0,
+            state.n_updates % self.inversion_interval == 0,
             lambda: _inverses(averages, controls["diag_shift"], comm),
             lambda: state.inverses,
         )
         delta, scale = _precondition(psi, inverses, force.gradient), 1.0
         if self.max_step is not None:
-            pairs = zip(jax.tree.leaves(force.gradient), jax.tree.leaves(delta), strict=True)
             length = controls["learning_rate"] * jnp.sqrt(
-                abs(sum(jnp.vdot(f, d) for f, d in pairs))
+                jnp.abs(optax.tree.vdot(force.gradient, delta))
             )
             scale = jnp.minimum(1, self.max_step / length)  # type: ignore[assignment]
         velocity = jax.tree.map(lambda v, d: self.momentum * v + scale * d, state.velocity, delta)

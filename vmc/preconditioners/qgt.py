@@ -11,7 +11,7 @@ from jax import Array
 
 from vmc.autodiff.jacobian import Jacobian, StoredJacobian
 from vmc.errors import InputError, suggest
-from vmc.preconditioners.gram import add_outer, fold_columns, sample_gram
+from vmc.preconditioners.gram import add_outer, builds_whole_jacobian, fold_columns, sample_gram
 from vmc.preconditioners.solvers import Solution, cholesky, conjugate_gradients, pseudo_inverse
 from vmc.wavefunction import Params
 
@@ -56,6 +56,7 @@ class QGT:
         self._jacobian, self._comm = jacobian, jacobian.comm
         self._coordinates = jacobian.coordinates
         is_stored = method.form in ("dense", "pytree")
+        is_stored |= method.form == "sample_space" and builds_whole_jacobian(jacobian)
         self._x = StoredJacobian(jacobian, method.form == "pytree") if is_stored else jacobian
         self._is_scaled = diag_scale is not None
         self._shift = diag_shift

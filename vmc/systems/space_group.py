@@ -58,7 +58,7 @@ def lattice_group(lattice: Lattice) -> SpaceGroup:
         return sites if len(np.unique(sites[sites >= 0])) == len(sites) else None
 
     periods = np.where(wraps, lattice.size, 1)
-    shifts = np.indices(periods).reshape(n_axes, -1).T
+    shifts = np.indices(periods.tolist()).reshape(n_axes, -1).T
     translations = np.array([permutation(points + _STEPS_PER_CELL * shift) for shift in shifts])
     elements, names, seen = [], [], set()
     for matrix in _point_operations(vectors):
