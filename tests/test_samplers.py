@@ -96,3 +96,17 @@ def test_exact_gradient_equals_finite_differences_even_with_nodes():
     assert energy.error == 0
     assert_close(energy.mean, dense_energy(1.0), 1e-12)
     assert_close(gradient, (dense_energy(1 + 1e-5) - dense_energy(1 - 1e-5)) / 2e-5, 1e-8)
+
+
+@pytest.mark.parametrize("kernels", [None, "general"])
+def test_a_lower_power_flattens_the_samples_and_weights_restore_the_mean(kernels):
+    space, model = vmc.SpinSpace(5), vmc.RBM(2, init_scale=0.3)
+    sampler = vmc.Metropolis(
+        vmc.FlipRule(space), n_samples=8000, n_chains=400, sweep_size=51, power=1
+    )
+    state, terms = vmc.VariationalState(sampler, model, kernels=kernels), ising_terms(5, 1.0)
+    counts = (state.sample().reshape(-1, 1, 5) == space.all_states()).all(axis=2).sum(axis=0)
+    psi, energy = state.to_array(), state.expect(vmc.PauliSum(5, terms))
+    assert chisquare(counts, psi / psi.sum() * 8000).pvalue > 1e-3
+    assert abs(energy.mean - psi @ dense_pauli(5, terms) @ psi) < 3 * energy.error < 0.15
+    assert sampler.for_measuring().power == 2

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
+from jax.nn import logsumexp
 
 from vmc.parallel.communicator import Communicator
 
@@ -32,3 +33,8 @@ class Batch(struct.PyTreeNode):
     def centre(self, values: Array, comm: Communicator) -> Array:
         """Subtract each member's mean over all ranks. Samples without weight get 0."""
         return jnp.where(self.weights > 0, values - self.mean(values, comm), 0)
+
+
+def normalised(log_weights: Array, comm: Communicator) -> Array:
+    """Return weights that sum to 1 over all ranks."""
+    return jnp.exp(log_weights - logsumexp(comm.gather(logsumexp(log_weights))))

@@ -53,6 +53,12 @@ class Chains:
         )
         self._gather = jax.jit(functools.partial(comm.concatenate, axis=1))
 
+    @functools.cached_property
+    def measuring(self) -> "Chains":
+        """The chains for final results. If they are not these, walkers need a new burn-in."""
+        sampler = self.sampler.for_measuring()
+        return self if sampler is self.sampler else Chains(sampler, self.seed, self.comm)
+
     def scatter(self) -> SamplerState:
         """Return chains at their random starting points."""
         return self.sampler.init(random_key(self.seed, Stream.WALKERS), self.comm)
@@ -74,6 +80,10 @@ class Chains:
         self, psi: Wavefunction, state: SamplerState, local_values: LocalValues, n_samples: int
     ) -> Measurement:
         """Measure on fresh samples, from chains that are close to equilibrium already."""
+        if self.measuring is not self:
+            return self.measuring.measure(
+                psi, self.measuring.burn_in(psi, state, 1), local_values, n_samples
+            )
         # The chains lag behind the last changes of the parameters.
         n_settling = -(-self.sampler.burn_in_batches // 5)
         gathered = []

@@ -80,8 +80,11 @@ class VariationalState:
     ) -> "VariationalState":
         """Return a state that goes on from a run's chains, after the batches that it drew."""
         state = cls.__new__(cls)
-        state._hold(psi, chains, walkers, outline(psi.ansatz.model, chains.sampler.space).footprint)
+        footprint = outline(psi.ansatz.model, chains.sampler.space).footprint
+        state._hold(psi, chains.measuring, walkers, footprint)
         state._n_batches, state._n_burn_ins = n_batches, 1
+        if chains.measuring is not chains:
+            state.thermalize()
         return state
 
     def _hold(

@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
+from flax import linen as nn
+
 from vmc.config import schema
 from vmc.errors import InputError
 from vmc.inspection import Outline
+from vmc.models.projection import Projected
 from vmc.samplers.metropolis import default_burn_in, default_sweep_size
 from vmc.spaces import SpinSpace
 from vmc.systems.base import System
@@ -16,7 +19,8 @@ from vmc.systems.space_group import graph_group, lattice_group, n_translations
 PROJECTED_INIT_SCALE = 0.05
 
 # Hidden units over all images of a projected RBM: the cost of one ratio of amplitudes.
-_USUAL_UNITS, _MOST_UNITS = 4096, 12_000
+_USUAL_UNITS, _MOST_UNITS = 2048, 12_000
+_USUAL_SECONDS = 50
 # Below this many steps, a search for the sector would outlast the run.
 _STEPS_WORTH_A_SEARCH = 200
 
@@ -99,11 +103,16 @@ def model_defaults(
     )
     widest = 8 if n_sites <= 36 else 4 if n_sites <= 144 else 2 if n_sites <= 400 else 1
     return model.filled(
-        alpha=float(min(max(round(_USUAL_UNITS / (n_images * n_sites)), 1), widest))
+        alpha=float(
+            min(
+                max(round(_USUAL_UNITS * (1 if is_positive else 2) / (n_images * n_sites)), 1),
+                widest,
+            )
+        )
     )
 
 
-def sampler_defaults(given: schema.Sampler, system: System) -> schema.Sampler:
+def sampler_defaults(given: schema.Sampler, system: System, learns_signs: bool) -> schema.Sampler:
     """Return a complete `[sampler]`, with `n_samples` rounded up to whole chains."""
     if given.kind == "exact":
         return given
@@ -113,6 +122,8 @@ def sampler_defaults(given: schema.Sampler, system: System) -> schema.Sampler:
     sampler = given.filled(
         rule=rule, n_samples=512, sweep_size=default_sweep_size(space.size), n_discard=0
     )
+    # The spread of the weights grows with the number of sites, so the power must approach 2.
+    sampler = sampler.filled(power=round(2 - min(1, 18 / space.size), 2) if learns_signs else 2.0)
     # The largest count that divides the samples, unless that is far too few.
     most = max(min(256, sampler.n_samples), sampler.n_samples // 16)
     n_chains = next((n for n in range(most, most // 4, -1) if sampler.n_samples % n == 0), most)
@@ -147,18 +158,36 @@ def optimizer_defaults(given: schema.Optimizer, system: System) -> schema.Optimi
     if table.learning_rate is not None:
         # A learning rate means what it means in NetKet.
         table = table.filled(momentum=0.0, max_step=0.0)
-    table = table.filled(momentum=0.9, max_step=0.2)
-    rate = 0.1 * unit * math.sqrt(1 - table.momentum)
+    table = table.filled(momentum=0.8, max_step=0.2)
+    # Steps in imaginary time turn unstable from about twice this.
+    rate = 0.1 * unit
     return table.filled(
-        learning_rate=_ramp("cosine", rate, rate / 10), diag_shift=_ramp("exponential", 1e-2, 1e-3)
+        learning_rate=_ramp("cosine", rate, rate / 6), diag_shift=_ramp("exponential", 1e-2, 1e-4)
     )
 
 
-def default_steps(system: System, model: Outline) -> int:
-    """Return the steps of a run that sets neither steps nor minutes."""
-    return 1000
+def step_seconds(config: Any, system: System, model: nn.Module, shapes: Outline) -> float:
+    """Estimate one core's time for a step. It reads no clock, so defaults do not vary by machine."""
+    sampler, space = config.sampler, system.space
+    n_samples = sampler.n_samples or space.n_states
+    ratio = 1.5e-10 * shapes.footprint.flops
+    if config.model.kind == "rbm" and isinstance(space, SpinSpace):
+        n_images = len(model.projector.group) if isinstance(model, Projected) else 1
+        units = n_images * (config.model.alpha * space.size + 24)
+        ratio = 4e-10 * units * (2.5 if shapes.has_complex_output else 1)
+    seconds = n_samples * ((sampler.sweep_size or 0) + system.n_connected + 12) * (ratio + 1.5e-7)
+    if config.optimizer.kind == "sr":
+        rows = n_samples * (2 if shapes.has_complex_output else 1)
+        seconds += 5e-11 * rows * shapes.n_parameters * min(rows, shapes.n_parameters)
+    return seconds
 
 
-def default_measurement(n_samples: int, steps: int | None) -> int:
+def default_steps(optimizer: schema.Optimizer, seconds: float) -> int:
+    """Return the steps of a run that sets neither steps nor minutes: about a minute of one core."""
+    fewest, most = (400, 1500) if optimizer.kind in ("sr", "kfac") else (1500, 4000)
+    return min(max(50 * round(_USUAL_SECONDS / seconds / 50), fewest), most)
+
+
+def default_measurement(n_samples: int, steps: float) -> int:
     """Return the samples of the final measurement: about a tenth of the run's."""
-    return n_samples * (32 if steps is None else min(max(math.ceil(steps / 10), 16), 128))
+    return n_samples * min(max(math.ceil(steps / 10), 16), 128)

@@ -47,7 +47,7 @@ def build_sampler(table: Any, system: System) -> Sampler:
     try:
         if table.kind == "exact":
             return ExactSum(system.space)
-        counts = ("n_samples", "n_chains", "sweep_size", "n_discard", "n_burn_in")
+        counts = ("n_samples", "n_chains", "sweep_size", "n_discard", "n_burn_in", "power")
         return Metropolis(_rule(table.rule, system), **table.model_dump(include=set(counts)))
     except InputError as error:
         raise InputError(

@@ -156,7 +156,10 @@ def _plan(
     model_table = without_idle_keys(
         "model", defaults.model_defaults(given.model, system, sector, is_positive)
     )
-    sampler_table = without_idle_keys("sampler", defaults.sampler_defaults(given.sampler, system))
+    learns_signs = not is_positive and sector is not None and model_table.kind == "rbm"
+    sampler_table = without_idle_keys(
+        "sampler", defaults.sampler_defaults(given.sampler, system, learns_signs)
+    )
     optimizer = without_idle_keys("optimizer", defaults.optimizer_defaults(given.optimizer, system))
     if sampler_table.n_samples and given.sampler.n_samples not in (None, sampler_table.n_samples):
         notes.append(
@@ -168,10 +171,13 @@ def _plan(
     sampler = parts.build_sampler(sampler_table, system)
     shapes = outline(model, system.space)
     run = given.run.filled(chunk_size=default_chunk_size(shapes.footprint))
+    tables = {"model": model_table, "sampler": sampler_table, "optimizer": optimizer}
+    seconds = defaults.step_seconds(given.model_copy(update=tables), system, model, shapes)
     if run.max_minutes is None:
-        run = run.filled(steps=defaults.default_steps(system, shapes))
+        run = run.filled(steps=defaults.default_steps(optimizer, seconds))
+    n_steps = run.steps or 60 * run.max_minutes / seconds
     measure = given.measure.filled(
-        n_samples=defaults.default_measurement(sampler.n_samples, run.steps)
+        n_samples=defaults.default_measurement(sampler.n_samples, n_steps)
     )
     n_measured = sampler.n_samples * sampler.batches_for(measure.n_samples)
     needs = memory.needs_before_solve(
@@ -212,8 +218,8 @@ def _plan(
         parts.build_optimizer(optimizer),
         parts.build_schedules(optimizer),
     )
-    tables = {"model": model_table, "sampler": sampler_table, "optimizer": optimizer}
-    config = given.model_copy(update=tables | {"run": run, "measure": measure})
+    tables |= {"optimizer": optimizer, "run": run, "measure": measure}
+    config = given.model_copy(update=tables)
     budget = Budget(run.steps, run.max_minutes and 60 * run.max_minutes)
     return Plan(config, system, psi, loop, budget, shapes.n_parameters, sum(needs.values()), notes)
 

@@ -159,7 +159,15 @@ class Sampler(Table):
     """`[sampler]`"""
 
     keys_by_kind: ClassVar = {
-        "metropolis": {"rule", "n_samples", "n_chains", "sweep_size", "n_discard", "n_burn_in"}
+        "metropolis": {
+            "rule",
+            "n_samples",
+            "n_chains",
+            "sweep_size",
+            "n_discard",
+            "n_burn_in",
+            "power",
+        }
     }
 
     kind: Annotated[Literal["metropolis", "exact"], AnyCase] = "metropolis"
@@ -169,6 +177,7 @@ class Sampler(Table):
     sweep_size: Count | None = None
     n_discard: Whole | None = None
     n_burn_in: Whole | None = None
+    power: Annotated[float, Field(gt=0, le=2)] | None = None
     n_replicas: Literal[1] = 1
 
 

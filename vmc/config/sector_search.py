@@ -117,7 +117,9 @@ class SectorSearch:
             kernels=self.kernels,
             sign_rule=sign_rule,
         )
-        table = defaults.sampler_defaults(schema.Sampler(n_samples=_N_SAMPLES, n_burn_in=4), system)
+        table = defaults.sampler_defaults(
+            schema.Sampler(n_samples=_N_SAMPLES, n_burn_in=4), system, True
+        )
         optimizer: Any = defaults.optimizer_defaults(schema.Optimizer(kind="sr"), system)
         loop = Loop(
             Chains(parts.build_sampler(table, system), self.seed, self.comm),

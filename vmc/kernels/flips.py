@@ -51,8 +51,8 @@ def sweep(
     cache: Arrays,
     chains: Arrays,
 ) -> None:
-    """Advance each chain by one proposal for each pair of uniform numbers."""
-    sites, toggles, uniforms = moves
+    """Advance each chain of |psi|^power by one proposal for each pair of uniform numbers."""
+    sites, toggles, power, uniforms = moves
     x, open_moves, accepted = chains
     no_flip = 2 * x.shape[1]
     for walker in range(x.shape[0]):
@@ -69,8 +69,11 @@ def sweep(
                 after = open_moves[walker, word] ^ toggles[i, word] ^ toggles[j, word]
                 n_open_after += count_bits(after)
             proposed = amplitude(tables, cache, walker, a, b)
-            weight = _squared(proposed[0]) * power_of_two(2 * (proposed[1] - current[1])) * n_open
-            if uniforms[walker, proposal, 1] * _squared(current[0]) * n_open_after < weight:
+            odds = _squared(proposed[0]) / _squared(current[0])
+            odds *= power_of_two(2 * (proposed[1] - current[1]))
+            if power[0] != 2:
+                odds **= power[0] / 2
+            if uniforms[walker, proposal, 1] * n_open_after < odds * n_open:
                 current = accept(tables, cache, walker, a, b, proposed)
                 x[walker, i] = -x[walker, i]
                 if j >= 0:

@@ -2,7 +2,8 @@
 
 from vmc.estimation import Measurement
 
-_LARGEST_R_HAT = 1.05
+# Many short chains in equilibrium reach 1.1 from autocorrelation alone, which the error covers.
+_LARGEST_R_HAT = 1.2
 _FEWEST_MOVES_PER_SAMPLE = 0.02
 
 

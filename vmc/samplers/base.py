@@ -40,6 +40,9 @@ class Sampler(Protocol):
     def burn_in_batches(self) -> int:
         """How many batches to discard after `init`."""
 
+    def for_measuring(self) -> "Sampler":
+        """Return the sampler for final results, which goes on from the same state."""
+
     def batches_for(self, n_samples: int) -> int:
         """Return how many batches make a measurement with at least this many samples."""
 

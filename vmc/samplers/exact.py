@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch
+from vmc.batch import Batch, normalised
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
@@ -25,6 +25,10 @@ class ExactSum:
         require_listable(self.space)
         self.n_chains = self.n_samples = int(self.space.n_states)
 
+    def for_measuring(self) -> "ExactSum":
+        """Return this sampler."""
+        return self
+
     def batches_for(self, n_samples: int) -> int:
         """Return 1: a second batch would be the same."""
         return 1
@@ -41,9 +45,8 @@ class ExactSum:
         """Return this rank's basis states with their probabilities."""
         is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
         log_weights = jnp.where(is_real, 2 * psi.log_amplitudes(state.walkers).real, -jnp.inf)
-        peaks, heaviest = comm.gather((log_weights.max(), state.walkers[log_weights.argmax()]))
-        weights = jnp.exp(log_weights - peaks.max())
-        weights /= comm.sum(weights.sum())
+        weights = normalised(log_weights, comm)
+        peaks, heaviest = comm.gather((weights.max(), state.walkers[weights.argmax()]))
         # A node of psi has no weight, but its derivatives would still put NaN into the sums.
         walkers = jnp.where(weights[:, None] > 0, state.walkers, heaviest[peaks.argmax()])
         return state, Batch(walkers[None, :, None], weights[None, :, None])

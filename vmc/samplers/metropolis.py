@@ -1,5 +1,6 @@
 """Metropolis-Hastings chains."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch
+from vmc.batch import Batch, normalised
 from vmc.chunks import map_chunks
 from vmc.errors import InputError
 from vmc.flips import CompiledUpdates, Updates
@@ -46,6 +47,8 @@ class Metropolis:
         sweep_size: Proposals between two samples of a chain.
         n_discard: Samples of each chain dropped before each batch.
         n_burn_in: Samples of each chain dropped once, at the start.
+        power: The chains sample |psi|^power, and weights restore |psi|^2. Below 2, they see
+            more of the rare configurations, where a state with signs is hardest to learn.
     """
 
     statistics = staticmethod(chain_statistics)
@@ -59,6 +62,7 @@ class Metropolis:
         sweep_size: int | None = None,
         n_discard: int = 0,
         n_burn_in: int | None = None,
+        power: float = 2.0,
     ) -> None:
         self.rule, self.space = rule, rule.space
         self.sweep_size = default_sweep_size(self.space.size) if sweep_size is None else sweep_size
@@ -67,12 +71,22 @@ class Metropolis:
                 "n_samples, n_chains and sweep_size must be at least 1, and n_discard and "
                 "n_burn_in at least 0."
             )
-        self.n_chains, self.n_discard = n_chains, n_discard
+        if not 0 < power <= 2:
+            raise InputError(f"power is {power}, but it must be above 0 and at most 2.")
+        self.n_chains, self.n_discard, self.power = n_chains, n_discard, float(power)
         self.chain_length = -(-n_samples // n_chains)
         self.n_samples = self.chain_length * n_chains
         if n_burn_in is None:
             n_burn_in = default_burn_in(self.space.size, self.sweep_size)
         self.burn_in_batches = -(-n_burn_in // (n_discard + self.chain_length))
+
+    def for_measuring(self) -> "Metropolis":
+        """Return a sampler of |psi|^2: weights that are normalised batch by batch are biased."""
+        if self.power == 2:
+            return self
+        plain = copy.copy(self)
+        plain.power = 2.0
+        return plain
 
     def batches_for(self, n_samples: int) -> int:
         """Return how many batches hold at least this many samples."""
@@ -86,7 +100,7 @@ class Metropolis:
     def sample(
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
-        """Advance this rank's chains. It takes no collective."""
+        """Advance this rank's chains. At power 2, that takes no collective."""
         chains = state.walkers, self._chain_keys(key, comm)
 
         def run(updates: Updates | CompiledUpdates) -> tuple[Array, Array]:
@@ -96,6 +110,9 @@ class Metropolis:
         n_proposals = self.sweep_size * (self.n_discard + self.chain_length)
         is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
         weights = jnp.broadcast_to(is_real[:, None] / self.n_samples, samples.shape[:2])
+        if self.power != 2:
+            log_psi = psi.log_amplitudes(jax.lax.collapse(samples, 0, 2)).reshape(weights.shape)
+            weights = normalised(jnp.log(weights) + (2 - self.power) * log_psi.real, comm)
         return SamplerState(samples[:, -1], accepted / n_proposals), Batch(
             samples[None], weights[None]
         )
@@ -131,7 +148,7 @@ class Metropolis:
         rule = self.rule
         if isinstance(updates, CompiledUpdates):
             assert isinstance(rule, SpinMoves)
-            moves = jnp.asarray(rule.sites), jnp.asarray(rule.toggles)
+            moves = jnp.asarray(rule.sites), jnp.asarray(rule.toggles), jnp.array([self.power])
             return lambda noise, cache, chains: updates.sweep((*moves, noise), cache, chains)
 
         def step(carry: Any, noise: Array) -> tuple[Any, None]:
@@ -139,7 +156,9 @@ class Metropolis:
             proposal, correction, new_memo = rule.propose(memo, x, noise)
             log_ratio, new_cache = updates.propose(cache, x, proposal)
             # The ratio of two zeros is NaN. A walker that started on a node must walk off it.
-            probability = jnp.where(jnp.isnan(log_ratio.real), 1, jnp.exp(2 * log_ratio.real))
+            probability = jnp.where(
+                jnp.isnan(log_ratio.real), 1, jnp.exp(self.power * log_ratio.real)
+            )
             accept = noise[:, -1] < probability * correction
 
             def choose(new: Array, old: Array) -> Array:
