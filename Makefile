@@ -6,7 +6,7 @@ RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 RUN += OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 RUN += OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
-.PHONY: run install test lint bench accuracy
+.PHONY: run install test test-openmpi lint bench accuracy endurance
 
 run: install
 	$(RUN) mpirun -n 2 python -m vmc.run drivers/heisenberg_chain.toml --fresh
@@ -20,6 +20,14 @@ $(VENV)/.installed: setup.cfg scripts/install.sh
 test: install
 	$(RUN) pytest -n 2 --dist loadfile $(ARGS)
 
+# The multi-rank tests again, on the system's Open MPI: tests/launch.py reads the variable.
+test-openmpi: $(VENV)/openmpi/.installed
+	$(RUN) VMC_TEST_OPENMPI="$(abspath $(VENV))/openmpi" \
+		pytest -n 2 --dist loadfile -m "mpi and not one_mpi" $(ARGS)
+
+$(VENV)/openmpi/.installed: $(VENV)/.installed scripts/install_openmpi.sh
+	VENV="$(VENV)" scripts/install_openmpi.sh "$(@D)"
+
 lint: install
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
@@ -28,6 +36,10 @@ lint: install
 
 bench: install
 	$(RUN) python -m benchmarks.speed $(ARGS)
+	$(RUN) python -m benchmarks.scaling
 
 accuracy: install
 	$(RUN) python -m benchmarks.accuracy $(ARGS)
+
+endurance: install
+	$(RUN) python tests/kills.py $(ARGS)

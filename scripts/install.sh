@@ -13,7 +13,7 @@ pip() { "$VENV/bin/python" -m pip --disable-pip-version-check --quiet "$@"; }
 
 extras=dev
 mpicc=${MPICC:-$(command -v mpicc || true)}
-if [ -z "$mpicc" ] || [ -x "$VENV/bin/mpicc" ]; then
+if [ -z "$mpicc" ] || [ "${MPI:-}" = mpich ] || [ -x "$VENV/bin/mpicc" ]; then
     mpicc=$VENV/bin/mpicc
     extras+=,mpich
 fi

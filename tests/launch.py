@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
+import psutil
 import tomli_w
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -18,12 +20,19 @@ OPEN_MPI_CONSENT = {
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
 
 
+# `make test-openmpi` names the folder of an mpi4jax that is built for the system's Open MPI.
+OTHER_MPI4JAX = os.environ.get("VMC_TEST_OPENMPI")
+
+
 def mpirun():
+    if OTHER_MPI4JAX:
+        return shutil.which("mpirun.openmpi")
     found = shutil.which("mpirun", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     assert found, "no mpirun: run `make install`"
     return found
@@ -35,13 +44,16 @@ def command(*arguments, ranks=1, executable=sys.executable):
 
 
 def environment(**extra):
-    return os.environ | OPEN_MPI_CONSENT | {"PYTHONPATH": f"{ROOT / 'tests'}:{ROOT}"} | extra
+    paths = [str(ROOT / "tests"), str(ROOT), *filter(None, [OTHER_MPI4JAX])]
+    library = {"MPI4PY_MPIABI": "openmpi", "MPI4PY_LIBMPI": "libmpi.so.40"} if OTHER_MPI4JAX else {}
+    return os.environ | OPEN_MPI_CONSENT | library | {"PYTHONPATH": ":".join(paths)} | extra
 
 
-def python(*arguments, ranks=1, cwd=None, env=None, timeout=400, executable=sys.executable):
-    """Run to the end. A job that hangs is ended, with all its ranks, and fails the test."""
+@contextmanager
+def running(arguments, cwd=None, env=None):
+    """Start a job. What is left of it after the block is killed, with all its ranks."""
     with subprocess.Popen(
-        command(*arguments, ranks=ranks, executable=executable),
+        arguments,
         cwd=cwd,
         env=environment(**(env or {})),
         stdin=subprocess.DEVNULL,
@@ -51,11 +63,31 @@ def python(*arguments, ranks=1, cwd=None, env=None, timeout=400, executable=sys.
         start_new_session=True,
     ) as process:
         try:
-            out, err = process.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGTERM)
-            raise
+            yield process
+        finally:
+            if process.poll() is None:
+                for member in [*psutil.Process(process.pid).children(recursive=True), process]:
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
+
+
+def finish(process, timeout=400):
+    """Wait for the end. A job that hangs fails the test."""
+    out, err = process.communicate(timeout=timeout)
     return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def wait_for(condition, process, timeout=400):
+    give_up = time.monotonic() + timeout
+    while not condition():
+        assert process.poll() is None, finish(process)
+        assert time.monotonic() < give_up
+        time.sleep(0.02)
+
+
+def python(*arguments, ranks=1, cwd=None, env=None, timeout=400, executable=sys.executable):
+    with running(command(*arguments, ranks=ranks, executable=executable), cwd, env) as process:
+        return finish(process, timeout)
 
 
 def succeed(*arguments, **options):
@@ -79,3 +111,7 @@ def result_of(folder):
 def metrics_of(folder):
     with h5py.File(folder / "metrics.h5") as file:
         return {name: data[:] for name, data in file.items()}
+
+
+def last_checkpoint(folder):
+    return max((int(path.stem[5:]) for path in folder.glob("checkpoints/step-*.h5")), default=-1)

@@ -8,7 +8,7 @@ import pytest
 
 from launch import ROOT, result_of, succeed, write_config
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, pytest.mark.one_mpi]
 
 CONFIG = {
     "system": {"kind": "ising", "lattice": {"kind": "chain", "size": [4]}, "h": 1},

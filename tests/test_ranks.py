@@ -68,6 +68,7 @@ def test_neither_ranks_nor_chunks_nor_kernels_change_the_run(config, tmp_path):
         np.testing.assert_allclose(result, results[0], rtol=0, atol=1e-8)
 
 
+@pytest.mark.one_mpi
 def test_the_jax_step_lowers_for_cuda_without_a_host_callback(config):
     def calls(transport):
         env = {"VMC_COLLECTIVES": transport}
@@ -115,6 +116,7 @@ def test_bad_input_gives_one_message_from_three_ranks(config, arguments, message
     assert_refused(done, message, config.parent, [config])
 
 
+@pytest.mark.one_mpi
 def test_ranks_that_build_different_hamiltonians_are_refused(config):
     factory = config.with_name("h.py")
     factory.write_text(
@@ -128,6 +130,7 @@ def test_ranks_that_build_different_hamiltonians_are_refused(config):
     assert_refused(done, "different Hamiltonians", config.parent, [config, factory])
 
 
+@pytest.mark.one_mpi
 def test_a_launcher_that_does_not_belong_to_the_library_is_refused(config):
     # A foreign launcher leaves exactly this: its own variables, and a world of one rank.
     done = python(
@@ -151,6 +154,7 @@ def test_a_terminal_gets_a_bar_under_mpirun(config):
     assert " left" in shown.decode()
 
 
+@pytest.mark.one_mpi
 def test_importing_vmc_starts_neither_jax_nor_mpi():
     code = (
         "import sys, vmc; assert 'jax' not in sys.modules; [getattr(vmc, n) for n in vmc.__all__];"

@@ -87,7 +87,7 @@ class Execution(Callback):
                 if self._origin.changes:
                     checkpointer.write(state, again=True)
             if not self._any_wants_a_stop(None):
-                callbacks = [self, *writers.values(), checkpointer]
+                callbacks = [*writers.values(), checkpointer, self]
                 try:
                     state = train(plan.loop, state, plan.budget, callbacks, run.max_retries)
                 except DivergedError as error:

@@ -5,9 +5,9 @@ import sys
 
 import psutil
 
-from vmc.parallel.launcher import detect_launch
+from vmc.parallel.launcher import MPIRUNS, detect_launch
 
-_LAUNCHERS = ("mpirun", "mpiexec", "orterun", "prterun", "srun")
+_LAUNCHERS = (*MPIRUNS, "srun")
 
 
 def shows_on_terminal() -> bool:

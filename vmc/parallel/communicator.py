@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import warnings
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from vmc.parallel.resources import claim_resources
 from vmc.parallel.world import World, world
 
 Tree = TypeVar("Tree")
+
+_PANELS = 8
 
 
 class Transport(Protocol):
@@ -55,6 +58,20 @@ class Communicator:
     def sum(self, tree: Tree) -> Tree:
         """Return the sum over ranks."""
         return self._fused(self._transport.sum, tree)
+
+    def sum_hermitian(self, matrix: Array) -> Array:
+        """Return a sum that is known to be Hermitian, sending little more than one triangle."""
+        if self.size == 1:
+            return matrix
+        edges = sorted({len(matrix) * i // _PANELS for i in range(_PANELS + 1)})
+        spans = list(itertools.pairwise(edges))
+        panels = self.sum([matrix[start:end, :end] for start, end in spans])
+        return jnp.block(
+            [
+                [panel, *(below[:, start:end].conj().T for below in panels[i + 1 :])]
+                for i, (panel, (start, end)) in enumerate(zip(panels, spans, strict=True))
+            ]
+        )
 
     def max(self, tree: Tree) -> Tree:
         """Return the maximum over ranks. A NaN on any rank gives NaN, unlike MPI's own."""
@@ -192,6 +209,6 @@ def _mpi4jax_serves_this_device() -> bool:
             # It warns on every rank about any jax that is newer than itself.
             warnings.filterwarnings("ignore", message=r"\s*The latest supported JAX")
             import mpi4jax
-    except ImportError:
+    except (ImportError, RuntimeError):  # The second: it was built for another MPI library.
         return False
     return jax.default_backend() == "cpu" or bool(mpi4jax.has_cuda_support())

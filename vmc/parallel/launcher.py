@@ -4,6 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+MPIRUNS = ("mpirun", "mpiexec", "orterun", "prterun")
+"""How the names of MPI's own launchers begin."""
+
 
 class Launch(NamedTuple):
     """One process's place in the job, in the launcher's words."""

@@ -59,7 +59,7 @@ def divide(offers: Sequence[Offer]) -> list[Share]:
 def claim_resources() -> list[Share]:
     """Take this rank's threads and GPU, and return the shares of all ranks."""
     ranks = world()
-    own = Offer(socket.gethostname(), _cores(), _gpus(), _memory())
+    own = Offer(socket.gethostname(), usable_cores(), _gpus(), _memory())
     shares = divide([Offer(*offer) for offer in ranks.gather(own)])
     _apply(shares[ranks.rank])
     return shares
@@ -82,7 +82,8 @@ def _apply(share: Share) -> None:
         jax.config.update("jax_cuda_visible_devices", str(share.gpu))
 
 
-def _cores() -> list[int]:
+def usable_cores() -> list[int]:
+    """Return the cores that this process may run on."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))

@@ -6,6 +6,10 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+import psutil
+
+from vmc.parallel.launcher import MPIRUNS
+from vmc.parallel.resources import claim_resources
 from vmc.parallel.world import World
 
 _TICK_SECONDS = 0.25
@@ -18,6 +22,7 @@ class Watchdog:
 
     def __init__(self, ranks: World, limit_seconds: float, log: Callable[[str], None]) -> None:
         self._ranks, self._limit, self._log = ranks, limit_seconds, log
+        self._spans_hosts = len({share.host for share in claim_resources()}) > 1
         self._closed = threading.Event()
         self.expect_delay()
         if ranks.size > 1 and limit_seconds:
@@ -43,6 +48,9 @@ class Watchdog:
                 # Saying so may hang too, on the same dead link.
                 threading.Thread(target=self._complain, daemon=True).start()
                 time.sleep(_GRACE_SECONDS)
+                # Not MPI_Abort, which waits for the other hosts.
+                if self._spans_hosts:
+                    _kill_launcher()
                 os._exit(1)
 
     def _complain(self) -> None:
@@ -54,4 +62,15 @@ class Watchdog:
         with suppress(OSError):
             os.write(2, f"{message}\n".encode())
         self._log(message)
-        self._ranks.abort()
+
+
+def _kill_launcher() -> None:
+    """Kill this rank's mpirun, if it is on this host: it would wait for a lost host for ever."""
+    with suppress(psutil.Error):
+        # A proxy and a shell may stand between a rank and its launcher.
+        launchers = [p for p in psutil.Process().parents()[:3] if p.name().startswith(MPIRUNS)]
+        for launcher in launchers[:1]:
+            for member in [launcher, *launcher.children(recursive=True)]:
+                if member.pid != os.getpid():
+                    with suppress(psutil.Error):
+                        member.kill()

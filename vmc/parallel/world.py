@@ -18,6 +18,7 @@ from typing import Any, NoReturn, TypeVar
 
 from vmc.errors import InputError, VmcError
 from vmc.parallel.launcher import Launch, detect_launch
+from vmc.parallel.library import family, load_mpi
 
 T = TypeVar("T")
 
@@ -159,7 +160,7 @@ def world() -> World:
     if "mpi4py.MPI" not in sys.modules and (launch is None or launch.size == 1):
         return World()
     try:
-        from mpi4py import MPI
+        MPI = load_mpi()
     except (ImportError, RuntimeError, OSError) as error:
         assert launch is not None
         raise InputError(
@@ -167,7 +168,14 @@ def world() -> World:
             f"({str(error).splitlines()[0]}). Load your cluster's MPI module, or install the "
             "'mpich' extra and use the mpirun that comes with it."
         ) from None
-    _check_launcher(launch, MPI.COMM_WORLD.Get_size(), MPI.get_vendor()[0])
+    vendor = MPI.get_vendor()[0]
+    if not MPI.Is_initialized():
+        # This pair dies as MPI starts, with no word of the cause.
+        if launch and (family(launch.name), family(vendor)) == ("Open MPI", "MPICH"):
+            raise _wrong_launcher(launch, vendor, "cannot join them")
+        MPI.Init_thread()
+    if launch and launch.size not in (None, size := MPI.COMM_WORLD.Get_size()):
+        raise _wrong_launcher(launch, vendor, f"sees {size}, so each would run the whole job alone")
     if MPI.COMM_WORLD.Get_size() == 1:
         return World()
     joined = World(MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size(), MPI.COMM_WORLD.Clone())
@@ -175,14 +183,11 @@ def world() -> World:
     return joined
 
 
-def _check_launcher(launch: Launch | None, world_size: int, vendor: str) -> None:
-    if launch is None or launch.size in (None, world_size):
-        return
-    raise InputError(
+def _wrong_launcher(launch: Launch, vendor: str, symptom: str) -> InputError:
+    return InputError(
         f"Wrong launcher: {launch.name} started {launch.size} processes, but the MPI library "
-        f"({vendor}) sees {world_size}, so each would run the whole job alone. Use the mpirun "
-        f"that belongs to {vendor} (after `make install` without a system MPI: .venv/bin/mpirun), "
-        "or give srun the right --mpi option."
+        f"({vendor}) {symptom}. Use the mpirun that belongs to {vendor} (after `make install` "
+        "without a system MPI: .venv/bin/mpirun), or give srun the right --mpi option."
     )
 
 

@@ -1,0 +1,25 @@
+#!/bin/bash
+#SBATCH --job-name=vmc-heisenberg_4x4
+#SBATCH --nodes=2
+#SBATCH --ntasks=64
+#SBATCH --ntasks-per-node=32
+#SBATCH --cpus-per-task=1
+#SBATCH --mem-per-cpu=2G
+#SBATCH --time=01:00:00
+#SBATCH --signal=USR1@120
+#SBATCH --requeue
+#SBATCH --open-mode=append
+
+cd "$SLURM_SUBMIT_DIR" || exit 1
+# Load the modules that vmc was installed with here, its MPI above all.
+
+# SIGUSR1 goes to the ranks, which write a checkpoint and exit with 75.
+# Killing the others when the first does so would hide that code, so they get a minute.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=60 \
+    python -m vmc.run drivers/heisenberg_4x4.toml
+status=$?
+
+if [ "$status" -eq 75 ] && [ "${SLURM_RESTART_COUNT:-0}" -lt 100 ]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

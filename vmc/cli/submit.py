@@ -1,0 +1,82 @@
+"""Write a SLURM or PBS script that runs a config to its end, over as many jobs as it takes."""
+
+import argparse
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from vmc.errors import InputError
+from vmc.io import batch_scripts
+from vmc.parallel.interrupts import parse_walltime
+from vmc.parallel.world import world
+
+_SUBMITTERS = {"slurm": "sbatch", "pbs": "qsub"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    add = parser.add_argument
+    add("config", help="a TOML file")
+    add("--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="as for `run`")
+    add("--scheduler", choices=_SUBMITTERS, type=str.lower, help="the one found here, or slurm")
+    add("--nodes", type=_count, default=1, help="1 unless set")
+    add("--ranks-per-node", type=_count, default=1, help="a node's cores or GPUs; 1 unless set")
+    add("--gpus", action="store_true", help="give each rank a GPU")
+    add(
+        "--walltime", default="01:00:00", metavar="HH:MM:SS", help="of each job; an hour unless set"
+    )
+    add("--account", type=_plain, help="the project to charge")
+    add("--queue", type=_plain, help="the queue, or SLURM's partition")
+    add("--script", type=Path, help="the file to write; the config's name with .slurm or .pbs")
+
+
+def execute(options: argparse.Namespace) -> int:
+    """Run the command and return its exit code."""
+    world().from_root(lambda: _write_script(options))
+    return 0
+
+
+def _write_script(options: argparse.Namespace) -> None:
+    from vmc.config.reading import read_config
+
+    # A slip should show now, and not after a night in the queue.
+    read_config(options.config, options.set)
+    config = Path(options.config).absolute()
+    found = (name for name, program in _SUBMITTERS.items() if shutil.which(program))
+    scheduler = options.scheduler or next(found, "slurm")
+    settings = [f"--set={setting}" for setting in options.set]
+    job = batch_scripts.Job(
+        name=config.stem,
+        command=[sys.executable, "-m", "vmc.run", str(config), *settings],
+        seconds=parse_walltime(options.walltime),
+        nodes=options.nodes,
+        ranks_per_node=options.ranks_per_node,
+        gpus=options.gpus,
+        account=options.account,
+        queue=options.queue,
+        directory=str(Path.cwd()),
+    )
+    text = batch_scripts.SCHEDULERS[scheduler](job)
+    path = options.script or Path(f"{config.stem}.{scheduler}")
+    try:
+        if path.exists() and path.read_bytes() != text.encode():
+            raise InputError(f"{path} exists, and differs. Remove it, or name another by --script.")
+        path.write_bytes(text.encode())
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Use --script.") from None
+    print(text, end="", flush=True)
+    command = shlex.join([_SUBMITTERS[scheduler], str(path)])
+    print(f"Wrote {path}. Add your site's modules to it, then run: {command}", file=sys.stderr)
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text) > 0):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
+
+
+def _plain(text: str) -> str:
+    if not batch_scripts.is_plain(text):
+        raise argparse.ArgumentTypeError(f"{text!r} may hold only letters, digits and _.,@+:/-")
+    return text

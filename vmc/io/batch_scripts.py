@@ -1,0 +1,122 @@
+"""Batch scripts that run a config, and queue themselves again until it has finished."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vmc.errors import StoppedError
+
+_MOST_RESTARTS = 100
+_WARNING_SECONDS = 120
+_SET_UP = "# Load the modules that vmc was installed with here, its MPI above all."
+
+
+@dataclass(frozen=True)
+class Job:
+    """What to ask a scheduler for. `account` and `queue` must pass `is_plain`."""
+
+    name: str
+    command: Sequence[str]
+    seconds: int
+    nodes: int
+    ranks_per_node: int
+    gpus: bool = False
+    """Whether each rank gets a GPU."""
+    account: str | None = None
+    queue: str | None = None
+    directory: str | None = None
+    """Where to run: by default, where the script is submitted."""
+
+    @property
+    def walltime(self) -> str:
+        """HH:MM:SS"""
+        return f"{self.seconds // 3600:02d}:{self.seconds // 60 % 60:02d}:{self.seconds % 60:02d}"
+
+    @property
+    def cores_per_rank(self) -> int:
+        """A rank that feeds a GPU also compiles for it, which takes several."""
+        return 4 if self.gpus else 1
+
+    @property
+    def label(self) -> str:
+        """The name, cut down to what every scheduler takes."""
+        return "vmc-" + re.sub(r"[^\w.-]", "_", self.name, flags=re.ASCII)[:60]
+
+
+def is_plain(text: str) -> bool:
+    """Return whether text can stand in a directive, for which schedulers share no quoting."""
+    return re.fullmatch(r"\w[\w.,@+:/-]*", text, re.ASCII) is not None
+
+
+def slurm(job: Job) -> str:
+    """Return a script for sbatch."""
+    directives = [
+        f"--job-name={job.label}",
+        f"--nodes={job.nodes}",
+        f"--ntasks={job.nodes * job.ranks_per_node}",
+        f"--ntasks-per-node={job.ranks_per_node}",
+        f"--cpus-per-task={job.cores_per_rank}",
+        "--gpus-per-task=1" if job.gpus else "--mem-per-cpu=2G",
+        f"--time={job.walltime}",
+        job.account and f"--account={job.account}",
+        job.queue and f"--partition={job.queue}",
+        f"--signal=USR1@{min(_WARNING_SECONDS, job.seconds // 4)}",
+        "--requeue",
+        "--open-mode=append",
+    ]
+    return f"""{_head("#SBATCH", directives)}
+cd {shlex.quote(job.directory) if job.directory else '"$SLURM_SUBMIT_DIR"'} || exit 1
+{_SET_UP}
+
+# SIGUSR1 goes to the ranks, which write a checkpoint and exit with {StoppedError.exit_code}.
+# Killing the others when the first does so would hide that code, so they get a minute.
+srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=60 \\
+    {shlex.join(job.command)}
+status=$?
+
+if [ "$status" -eq {StoppedError.exit_code} ] && \
+[ "${{SLURM_RESTART_COUNT:-0}}" -lt {_MOST_RESTARTS} ]; then
+    scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"
+"""
+
+
+def pbs(job: Job) -> str:
+    """Return a script for the qsub of OpenPBS or PBS Professional."""
+    ranks = job.ranks_per_node
+    chunk = f"ncpus={ranks * job.cores_per_rank}:mpiprocs={ranks}:ompthreads={job.cores_per_rank}"
+    directives = [
+        f"-N {job.label}",
+        f"-l select={job.nodes}:{chunk}" + f":ngpus={ranks}" * job.gpus,
+        "-l place=scatter",
+        f"-l walltime={job.walltime}",
+        job.account and f"-A {job.account}",
+        job.queue and f"-q {job.queue}",
+        "-S /bin/bash",
+        "-j oe",
+        "-r y",
+    ]
+    return f"""{_head("#PBS", directives)}
+cd {shlex.quote(job.directory) if job.directory else '"$PBS_O_WORKDIR"'} || exit 1
+{_SET_UP}
+
+# PBS gives no warning before the end, so the run watches the clock: change both wall times.
+mpiexec -n "$(wc -l <"$PBS_NODEFILE")" \\
+    {shlex.join(job.command)} --walltime {job.walltime}
+status=$?
+
+if [ "$status" -eq {StoppedError.exit_code} ] && \
+[ "${{VMC_RESTARTS:-0}}" -lt {_MOST_RESTARTS} ]; then
+    qsub -v "VMC_RESTARTS=$((${{VMC_RESTARTS:-0}} + 1))" "$0"
+fi
+exit "$status"
+"""
+
+
+def _head(prefix: str, directives: Sequence[str | None]) -> str:
+    return "#!/bin/bash\n" + "".join(f"{prefix} {line}\n" for line in directives if line)
+
+
+SCHEDULERS = {"slurm": slurm, "pbs": pbs}

@@ -1,0 +1,41 @@
+"""Which MPI library a process would load, and which MPI a launcher belongs to."""
+
+import subprocess
+import sys
+from typing import Any
+
+_FAMILIES = {"Open MPI": ("Open MPI", "OpenRTE"), "MPICH": ("MPICH", "HYDRA", "Intel", "MVAPICH")}
+
+
+def load_mpi() -> Any:
+    """Return mpi4py's MPI module, without starting MPI."""
+    import mpi4py
+
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc(initialize=False, finalize=True)
+    from mpi4py import MPI
+
+    return MPI
+
+
+def library_name() -> str | None:
+    """Return the library's name and version, or None if there is none."""
+    try:
+        name, version = load_mpi().get_vendor()
+    except (ImportError, RuntimeError, OSError):
+        return None
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def family(text: str) -> str | None:
+    """Return the family of MPIs that a name or a banner speaks of. They share their launchers."""
+    return next((name for name, words in _FAMILIES.items() if any(w in text for w in words)), None)
+
+
+def launcher_family(launcher: str) -> str | None:
+    """Return the family that a launcher's program belongs to, if it says."""
+    try:
+        done = subprocess.run([launcher, "--version"], capture_output=True, text=True, timeout=20)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return family(done.stdout + done.stderr)
