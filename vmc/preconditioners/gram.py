@@ -118,7 +118,7 @@ def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
         columns = np.setdiff1d(columns, covered)
     for factor in factors:
         gram = add_gram(gram, factor, psi.ansatz.kernels, comm.rank, comm.size)
-    return _centred(comm.sum(fold_columns(jacobian, columns, add_block, gram)), weights)
+    return _centred(comm.sum_hermitian(fold_columns(jacobian, columns, add_block, gram)), weights)
 
 
 def factored_layers(psi: Wavefunction, x: Any) -> list[Layer]:

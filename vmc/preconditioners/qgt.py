@@ -84,7 +84,7 @@ class QGT:
         x = jnp.concatenate(stored.blocks, axis=-1).reshape(-1, size)
         zeros = jnp.zeros((size, size), x.dtype)
         local = add_outer(zeros, x.conj().T, self._jacobian.psi.ansatz.kernels)
-        return self._comm.sum(local) + jnp.eye(size) * self._shift
+        return self._comm.sum_hermitian(local) + jnp.eye(size) * self._shift
 
     def times(self, vector: Array) -> Array:
         """Return the product with a flat vector."""
@@ -124,14 +124,14 @@ class QGT:
 
     def _in_sample_space(self, rows: Array) -> Solution:
         """Return (S + shift)^-1 X^H rows = X^H (X X^H + shift)^-1 rows."""
-        joined = self._comm.concatenate(rows, axis=1)
+        joined, weights = self._comm.concatenate((rows, self._jacobian.weights), axis=1)
         if self.method.solver == "cg":
             solution = self._iterate(lambda y: self._shifted_gram @ y, joined.ravel(), None)
         else:
             solution = _DIRECT[self.method.solver](self._shifted_gram, joined.ravel())
         # The solve has magnified the rounding along sqrt(w), which X X^H maps to zero.
         y = solution.x.reshape(joined.shape)
-        roots = jnp.sqrt(self._comm.concatenate(self._jacobian.weights, axis=1))
+        roots = jnp.sqrt(weights)
         y -= roots * (roots * y).sum(axis=1, keepdims=True)
         x = self._x.adjoint(y.reshape(len(y), self._comm.size, -1)[:, self._comm.rank])
         return solution._replace(x=x / self._shift if self._is_scaled else x)
