@@ -57,7 +57,7 @@ def run_config(config: dict[str, Any], folder: Path, ranks: int = 2) -> dict[str
 
 
 def main() -> int:
-    """Print a Markdown table, and fail if a run misses its target or falls below the exact value."""
+    """Print a Markdown table, and fail if a run misses its target or is below the exact value."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("systems", nargs="*", help=f"of {', '.join(TARGETS)}; all if left out")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])

@@ -67,7 +67,7 @@ def test_spring_with_two_members_and_a_bound_on_the_step(method):
     state, x, e_loc = sampled_state(model)
     weights = np.random.default_rng(0).random((2, 20))
     weights /= weights.sum(axis=1, keepdims=True)
-    batch = Batch(x.reshape(2, 5, 4, N), weights.reshape(2, 5, 4))
+    batch = Batch(jax.numpy.reshape(x, (2, 5, 4, N)), weights.reshape(2, 5, 4))
     before = np.random.default_rng(1).normal(size=state.n_parameters)
 
     @jax.jit

@@ -128,9 +128,7 @@ def test_the_derived_sector_holds_the_exact_ground_state(tmp_path, n_sites):
 def test_the_search_finds_a_ground_state_away_from_zero_momentum(tmp_path):
     system = {"kind": "heisenberg", "lattice": {"kind": "chain", "size": [7]}, "j": [1.0, 0.2]}
     terms = heisenberg_terms(ring(7)) + heisenberg_terms(ring(7, 2), 0.2)
-    result = vmc.solve(
-        {"output": tmp_path, "system": system, "run": {"steps": 200, "kernels": "jax"}}
-    )
+    result = vmc.solve({"output": tmp_path, "system": system, "run": {"steps": 200}})
     assert result.energy.mean == pytest.approx(
         np.linalg.eigvalsh(dense_pauli(7, terms))[0], rel=1e-4
     )

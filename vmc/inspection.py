@@ -47,7 +47,9 @@ class Outline(NamedTuple):
 def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, Any]:
     """Return a model's variables, with the parameters in double precision."""
     variables = dict(nn.meta.unbox(model.init(key, x)))
-    widened = jax.tree.map(lambda p: p.astype(jnp.result_type(p, float)), variables.get("params"))
+    widened = jax.tree.map(
+        lambda p: p.astype(jnp.result_type(p, jnp.float64)), variables.get("params")
+    )
     return variables | {"params": widened}
 
 
@@ -170,7 +172,7 @@ def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None 
         is_alike = jnp.array(jax.tree.leaves(alike), bool).all()
         values = is_alike, log_psi(variables["params"]), log_psi(params), log_psi(params, x[::-3])
         if not all_complex:
-            return *values, jnp.zeros(1), jnp.zeros(1)
+            return *values, jnp.zeros(len(x)), jnp.zeros(len(x))
         _, slope = jax.linearize(log_psi, params)
         tangent = irregular_like(params, 2)
         return *values, 1j * slope(tangent), slope(jax.tree.map(lambda t: 1j * t, tangent))

@@ -86,7 +86,9 @@ def sample_derivatives(
     def factors(layer: Layer, a: Array, gs: list[Array]) -> LayerDerivatives:
         g = jnp.concatenate([use.reshape(len(value), -1, layer.n_outputs) for use in gs], axis=1)
         a = jnp.pad(a, ((0, 0), (0, int(layer.bias is not None))), constant_values=1)
-        return LayerDerivatives(*(part.astype(jnp.result_type(part, float)) for part in (a, g)))
+        return LayerDerivatives(
+            *(part.astype(jnp.result_type(part, jnp.float64)) for part in (a, g))
+        )
 
     return list(map(factors, layers, inputs, by_outputs)), by_leaves
 

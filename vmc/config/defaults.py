@@ -101,7 +101,15 @@ def model_defaults(
     n_images = (
         1 if sector is None else len(sector.group) // (2 if is_even and not model.bias else 1)
     )
-    widest = 8 if n_sites <= 36 else 4 if n_sites <= 144 else 2 if n_sites <= 400 else 1
+    widest = (
+        8
+        if n_sites <= 36 and n_images == 1
+        else 4
+        if n_sites <= 144
+        else 2
+        if n_sites <= 400
+        else 1
+    )
     return model.filled(
         alpha=float(
             min(
@@ -167,7 +175,7 @@ def optimizer_defaults(given: schema.Optimizer, system: System) -> schema.Optimi
 
 
 def step_seconds(config: Any, system: System, model: nn.Module, shapes: Outline) -> float:
-    """Estimate one core's time for a step. It reads no clock, so defaults do not vary by machine."""
+    """Estimate one core's time for a step. It reads no clock, so defaults are repeatable."""
     sampler, space = config.sampler, system.space
     n_samples = sampler.n_samples or space.n_states
     ratio = 1.5e-10 * shapes.footprint.flops

@@ -17,6 +17,7 @@ import numpy as np
 from vmc.config import defaults, parts, schema
 from vmc.config.models import projected
 from vmc.config.symmetry import SectorChoices
+from vmc.errors import StoppedError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import default_chunk_size, initial_wavefunction, outline
 from vmc.loop import Loop, TrainState
@@ -24,6 +25,7 @@ from vmc.models.projection import Projected
 from vmc.models.rbm import RBM
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import Communicator
+from vmc.parallel.interrupts import received_signal
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import SR
 from vmc.schedules import Progress
@@ -153,6 +155,10 @@ class SectorSearch:
                 return Trial(trial.sector, state)
             state = outcome.state
             energies.append(outcome.metrics["energy"])
-            (seconds,) = self.comm.world.largest(time.monotonic() - started)
+            seconds, signal = self.comm.world.largest(time.monotonic() - started, received_signal())
+            if signal:
+                raise StoppedError(
+                    "Stopped by a signal in the sector search. Run again to repeat it."
+                )
         last = np.array(energies[-max(len(energies) // 4, 2) :])
         return Trial(trial.sector, state, last.mean(), last.std(ddof=1) / math.sqrt(len(last)))

@@ -54,7 +54,7 @@ class Projected(nn.Module):
         terms = self.model(images.reshape(-1, x.shape[-1]))
         if terms.shape != (images.size // x.shape[-1],):
             return terms  # The check of the output's shape then names the fault.
-        terms = terms.reshape(images.shape[:-1]).astype(jnp.result_type(terms, float))
+        terms = terms.reshape(images.shape[:-1]).astype(jnp.result_type(terms, jnp.float64))
         if self.projector.sign_rule is not None:
             terms += images @ self.projector.slopes
         return log_weighted_sum(terms, weights.value)

@@ -24,7 +24,7 @@ def add_gram(
 ) -> Array:
     """Add one rank's share of a factor's term; the shares of all ranks sum to the whole."""
     a, g = factor.inputs, factor.gradients.astype(gram.dtype)
-    a = a.astype(jnp.result_type(a, float))
+    a = a.astype(jnp.result_type(a, jnp.float64))
     scaled = factor.coefficient * a.conj()
     if kernels == "numba":
         from vmc.kernels import ffi
