@@ -57,8 +57,7 @@ class Execution(Callback):
         if not (is_settled and (result := self._stored_result(state.step))):
             state = state if evaluate else self._train(state)
             result = _result(self._plan, state, self._measure(state))
-            text = result.to_json()
-            self._ranks.from_root(lambda: files.write_atomically(self._folder / files.RESULT, text))
+            self._ranks.from_root(lambda: self._replace_result(result))
         self._supervisor.say(*_announcement(result))
         return result
 
@@ -73,19 +72,13 @@ class Execution(Callback):
         plan, run, source = self._plan, self._plan.config.run, self._origin.source
         policy = Policy(run.checkpoint_every, 60 * run.checkpoint_minutes, run.keep_checkpoints)
         self._ranks.from_root(self._tidy_folder)
-        writers: dict[str, Callback] = {}
-        checkpointer = Checkpointer(
-            self._folder, policy, plan.loop.chains, self._restorer.describe, writers
-        )
-        if not self._origin.resumes:
-            # First, since a folder with metrics and no checkpoint is refused.
-            checkpointer.write(state)
-        with self._writers(state.step) as opened:
-            writers |= opened
+        with self._writers(state.step) as writers:
+            checkpointer = Checkpointer(
+                self._folder, policy, plan.loop.chains, self._restorer.describe, writers
+            )
             if source is not None and self._origin.resumes:
                 checkpointer.resume(state, source.checkpoint)
-                if self._origin.changes:
-                    checkpointer.write(state, again=True)
+            checkpointer.write(state, again=bool(self._origin.changes))
             if not self._any_wants_a_stop(None):
                 callbacks = [*writers.values(), checkpointer, self]
                 try:
@@ -108,8 +101,15 @@ class Execution(Callback):
         with files.writing(self._folder):
             for path in source.damaged:
                 path.rename(files.free_name(path, "damaged"))
-            if (result := self._folder / files.RESULT).exists():
-                result.rename(files.free_name(result, "old"))
+        self._replace_result(None)
+
+    def _replace_result(self, result: Result | None) -> None:
+        path = self._folder / files.RESULT
+        with files.writing(path):
+            if path.exists():
+                path.rename(files.free_name(path, "old"))
+        if result is not None:
+            files.write_atomically(path, result.to_json())
 
     @contextmanager
     def _writers(self, last_step: int) -> Iterator[dict[str, Callback]]:

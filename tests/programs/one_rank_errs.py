@@ -64,4 +64,13 @@ loop.local_values = once_not_finite
 state = train(loop, start, Budget(4), [rows := Rows()])
 assert [row["retries"] for row in rows] == [0, 0, 1, 0]
 assert len(digests(state)) == 1
+
+
+class Forget(Callback):
+    def after_step(self, state, metrics):
+        if is_last and state.step == 1:
+            jax.clear_caches()
+
+
+assert len(digests(train(loop, start, Budget(2), [Forget()]))) == 1
 print("checked")

@@ -45,14 +45,10 @@ class Checkpointer(Callback):
     ) -> None:
         self._folder, self._dump = folder / files.CHECKPOINTS, folder / files.DUMP
         self._policy, self._chains, self._describe = policy, chains, describe
-        self._companions = companions
+        self._savers = {**companions, _OWN_NAME: self}
         self._saved_step, self._saved_seconds = -1, 0.0
         self._recent: list[float] = []
         self._best: float | None = None
-
-    @property
-    def _savers(self) -> dict[str, Callback]:
-        return {**self._companions, _OWN_NAME: self}
 
     def resume(self, state: TrainState, stored: Checkpoint) -> None:
         """Go on from a checkpoint, and give each callback what it saved there."""

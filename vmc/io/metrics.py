@@ -48,7 +48,9 @@ class MetricsFile:
         with self._writing(0):
             if last_step and not self._n_rows and path.exists():
                 path.rename(files.free_name(path, "damaged"))
-            self._rebuild({"step": np.asarray(0)})
+            # A new run gets its file with its first row, and so after its first checkpoint.
+            if path.exists():
+                self._rebuild({"step": np.asarray(0)})
 
     def append(self, row: Metrics) -> None:
         """Queue a row. Writing each at once would cost a fast run several percent."""
@@ -59,15 +61,17 @@ class MetricsFile:
     def sync(self) -> None:
         """Put all rows on disk."""
         self._flush()
-        with files.writing(self._path):
-            files.sync(self._path)
+        if self._file is not None:
+            with files.writing(self._path):
+                files.sync(self._path)
 
     def close(self) -> None:
         """Close the file. Rows that no `sync` asked for may be lost to a full disk."""
         with suppress(OutputError):
             self._flush()
-        with suppress(*_HDF5_ERRORS):
-            self._file.close()
+        if self._file is not None:
+            with suppress(*_HDF5_ERRORS):
+                self._file.close()
 
     def _flush(self) -> None:
         rows = self._pending

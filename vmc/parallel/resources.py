@@ -89,13 +89,20 @@ def usable_cores() -> list[int]:
     return list(range(os.cpu_count() or 1))
 
 
+def visible_gpus(variable: str | None, devices: Sequence[str]) -> list[str]:
+    """Name the GPUs that CUDA_VISIBLE_DEVICES leaves of the devices that a rank may open."""
+    if variable is None:
+        return list(devices)
+    # Where a scheduler confines each rank to a GPU of its own, all ranks call theirs 0.
+    chosen = (name.strip() for name in variable.split(","))
+    return [f"{name} of {' '.join(devices)}" for name in chosen if name not in ("", "-1")]
+
+
 def _gpus() -> list[str]:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        return [name for name in visible.split(",") if name.strip() not in ("", "-1")]
     # A scheduler's cgroup leaves the device files in sight, but forbids opening them.
-    devices = Path("/dev").glob("nvidia[0-9]*")
-    return sorted(device.name for device in devices if os.access(device, os.R_OK))
+    files = Path("/dev").glob("nvidia[0-9]*")
+    devices = sorted(file.name for file in files if os.access(file, os.R_OK))
+    return visible_gpus(os.environ.get("CUDA_VISIBLE_DEVICES"), devices)
 
 
 def _memory() -> int:
