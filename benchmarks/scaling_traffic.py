@@ -18,8 +18,7 @@ _SR = {"kind": "sr", "learning_rate": 0.01, "diag_shift": 0.01}
 VARIANTS: dict[str, dict[str, Any]] = {
     "Adam": {"optimizer": {"kind": "adam"}},
     "KFAC": {"optimizer": {"kind": "kfac", "inversion_interval": 1}},
-    "SR, on the fly": {"optimizer": _SR | {"qgt": "on_the_fly"}},
-    "SR, pytree": {"optimizer": _SR | {"qgt": "pytree"}},
+    "SR, on the fly (CG)": {"optimizer": _SR | {"qgt": "on_the_fly"}},
     "SR, dense": {"optimizer": _SR | {"qgt": "dense"}},
     "SPRING, sample space": {
         "optimizer": _SR | {"qgt": "sample_space", "momentum": 0.9, "max_step": 0.2}
