@@ -32,8 +32,10 @@ FIVE_MINUTES = {"max_minutes": 5}
 # chains' from free fermions, and the others from NetKet's exact diagonalisation.
 TARGETS = {
     "heisenberg_4x4": Target(_system("heisenberg", "square", [4, 4]), -44.9139328, 1e-3),
-    "heisenberg_4x4_open": Target(_system("heisenberg", "square", [4, 4], False), E_H44O, 1e-3),
-    "honeycomb_18": Target(_system("heisenberg", "honeycomb", [3, 3]), E_HC, 1e-3),
+    "heisenberg_4x4_open": Target(
+        _system("heisenberg", "square", [4, 4], False), -36.75682826, 1e-3
+    ),
+    "honeycomb_18": Target(_system("heisenberg", "honeycomb", [3, 3]), -40.38866335, 1e-3),
     "ising_32": Target(_system("ising", "chain", [32], h=1), -2 / math.sin(math.pi / 64), 1e-4),
     "ising_32_open": Target(
         _system("ising", "chain", [32], False, h=1), 1 - 1 / math.sin(math.pi / 130), 1e-4
@@ -44,7 +46,7 @@ TARGETS = {
     "triangular_4x4": Target(
         _system("heisenberg", "triangular", [4, 4]), -34.22205967006502, 1e-3, FIVE_MINUTES
     ),
-    "kagome_18": Target(_system("heisenberg", "kagome", [3, 2]), E_K18, 1e-3, FIVE_MINUTES),
+    "kagome_18": Target(_system("heisenberg", "kagome", [3, 2]), -32.19308309, 1e-3, FIVE_MINUTES),
 }
 
 
