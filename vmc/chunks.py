@@ -45,28 +45,52 @@ def sum_chunks(
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), chunks)[0]
 
 
+class _Wanted:
+    """The true entries of a matrix, in chunks whose number may change without a recompilation."""
+
+    def __init__(self, wanted: Array, chunk_size: int) -> None:
+        self._n_columns = wanted.shape[1]
+        # Only the last chunk is padded. Keeping chunks short keeps that waste small.
+        self.chunk_size = min(chunk_size, max(1, wanted.size // 32))
+        self.capacity = -(-wanted.size // self.chunk_size) * self.chunk_size
+        flat = wanted.ravel()
+        self.counts = jnp.cumsum(flat, dtype=jnp.int32)
+        self.n_chunks = -(-self.counts[-1] // self.chunk_size)
+        slots = jnp.where(flat, self.counts - 1, self.capacity)
+        padding = jnp.full(self.capacity, jnp.argmax(flat), jnp.int32)
+        self._listed = padding.at[slots].set(jnp.arange(flat.size, dtype=jnp.int32), mode="drop")
+
+    def entries(self, chunk: Array | int) -> tuple[Array, Array]:
+        """Return a chunk's rows and columns. Padding repeats the first entry."""
+        flat = jax.lax.dynamic_slice_in_dim(self._listed, chunk * self.chunk_size, self.chunk_size)
+        return flat // self._n_columns, flat % self._n_columns
+
+
 def map_wanted(function: Callable[[Array, Array], Array], wanted: Array, chunk_size: int) -> Array:
-    """Return `function(rows, columns)` where the matrix `wanted` is true, and 0 elsewhere.
-
-    The work follows the number of true entries, which may change without a recompilation.
-    """
-    n_columns = wanted.shape[1]
-    # Only the last chunk is padded. Keeping chunks short keeps that waste small.
-    chunk_size = min(chunk_size, max(1, wanted.size // 32))
-    capacity = -(-wanted.size // chunk_size) * chunk_size
-    flat = wanted.ravel()
-    ranks = jnp.cumsum(flat, dtype=jnp.int32)
-    listed = jnp.full(capacity, jnp.argmax(flat), jnp.int32)
-    positions = jnp.arange(wanted.size, dtype=jnp.int32)
-    listed = listed.at[jnp.where(flat, ranks - 1, capacity)].set(positions, mode="drop")
-
-    def evaluate(chunk: Array | int) -> Array:
-        entries = jax.lax.dynamic_slice_in_dim(listed, chunk * chunk_size, chunk_size)
-        return function(entries // n_columns, entries % n_columns)
+    """Return `function(rows, columns)` where the matrix `wanted` is true, and 0 elsewhere."""
+    listed = _Wanted(wanted, chunk_size)
 
     def fill(chunk: Array, values: Array) -> Array:
-        return jax.lax.dynamic_update_slice_in_dim(values, evaluate(chunk), chunk * chunk_size, 0)
+        found = function(*listed.entries(chunk))
+        return jax.lax.dynamic_update_slice_in_dim(values, found, chunk * listed.chunk_size, 0)
 
-    values = jnp.zeros(capacity, jax.eval_shape(evaluate, 0).dtype)
-    values = jax.lax.fori_loop(0, -(-ranks[-1] // chunk_size), fill, values)
-    return jnp.where(flat, values[ranks - 1], 0).reshape(wanted.shape)
+    dtype = jax.eval_shape(function, *listed.entries(0)).dtype
+    values = jax.lax.fori_loop(0, listed.n_chunks, fill, jnp.zeros(listed.capacity, dtype))
+    return jnp.where(wanted, values[listed.counts - 1].reshape(wanted.shape), 0)
+
+
+def sum_wanted(
+    function: Callable[[Array, Array, Array], Any], wanted: Array, chunk_size: int
+) -> Any:
+    """Add up `function(rows, columns, is_real)` over the true entries of the matrix `wanted`."""
+    listed = _Wanted(wanted, chunk_size)
+
+    def term(chunk: Array | int) -> Any:
+        positions = chunk * listed.chunk_size + jnp.arange(listed.chunk_size)
+        return function(*listed.entries(chunk), positions < listed.counts[-1])
+
+    def add(chunk: Array, total: Any) -> Any:
+        return jax.tree.map(jnp.add, total, term(chunk))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, 0))
+    return jax.lax.fori_loop(0, listed.n_chunks, add, zeros)

@@ -95,8 +95,10 @@ def outline(model: nn.Module, space: Space) -> Outline:
     return Outline(variables, jnp.iscomplexobj(output), footprint)
 
 
-def _name_of(model: nn.Module) -> str:
-    return _name_of(model.model) if isinstance(model, Projected) else type(model).__name__
+def _name_of(model: Any) -> str:
+    if isinstance(model, Projected):
+        return _name_of(model.model)
+    return getattr(model, "label", type(model).__name__)
 
 
 def _shapes(tree: Any) -> Any:

@@ -141,11 +141,18 @@ class NetKetSpace:
         return jnp.stack([f.contains(p) for f, p in zip(factors, parts, strict=True)]).all(axis=0)
 
 
+def has_spins(hilbert: Any) -> bool:
+    """Return whether each site of a NetKet space is +1 or -1."""
+    return all(size == 2 for size in getattr(hilbert, "shape", [0])) and all(
+        list(hilbert.states_at_index(site)) == [1, -1] for site in range(hilbert.size)
+    )
+
+
 def as_space(space: Any) -> Space:
     """Return the engine's form of a space, which may be a Hilbert space of NetKet."""
     if not hasattr(space, "states_at_index"):
         return space
-    if all(list(space.states_at_index(site) or ()) == [1, -1] for site in range(space.size)):
+    if has_spins(space):
         if not space.constrained:
             return SpinSpace(space.size)
         total = getattr(getattr(space, "constraint", None), "sum_value", None)

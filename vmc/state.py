@@ -1,7 +1,6 @@
 """The object that users hold: a model, its parameters and a sampler, spread over the ranks."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,8 +14,8 @@ from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import choose_kernels, default_chunk_size, initial_wavefunction, outline
 from vmc.models.nnx_bridge import as_linen
-from vmc.objectives.energy import Energy
-from vmc.operators.connected import as_operator
+from vmc.objectives.energy import covariance_force
+from vmc.operators.conversion import local_values
 from vmc.parallel.communicator import Communicator, communicator
 from vmc.parallel.resources import claim_resources
 from vmc.parallel.shard import Shard
@@ -94,7 +93,7 @@ class VariationalState:
         self._chains, self._comm, self._walkers = chains, chains.comm, walkers
         self._batch: Batch | None = None
         self._n_batches = self._n_burn_ins = 0
-        self._compiled: dict[int, tuple[Any, Callable[..., Any], Callable[..., Any]]] = {}
+        self._force = jax.jit(functools.partial(covariance_force, comm=self._comm))
 
     @property
     def parameters(self) -> Params:
@@ -150,7 +149,7 @@ class VariationalState:
         if not getattr(operator, "is_hermitian", True):
             raise InputError("expect_and_grad needs a Hermitian operator.")
         values = self._evaluate(operator)
-        force = self._functions(operator)[1](self._psi, self._current_batch(), values)
+        force = self._force(self._psi, self._current_batch(), values)
         return self._statistics(values), force.gradient
 
     def quantum_geometric_tensor(
@@ -197,22 +196,12 @@ class VariationalState:
             )
         return self._batch
 
-    def _functions(self, operator: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        """Return the compiled local values and force, kept for the last few operators."""
-        if id(operator) not in self._compiled:
-            space = self._chains.sampler.space
-            if hasattr(operator, "hilbert") and as_space(operator.hilbert).size != space.size:
-                raise InputError(f"The operator acts on {operator.hilbert}, the state on {space}.")
-            energy = Energy(as_operator(operator))
-            force = functools.partial(energy.force, comm=self._comm)
-            # The entry holds the operator, so that its id cannot pass to another.
-            self._compiled[id(operator)] = operator, jax.jit(energy.local_values), jax.jit(force)
-            if len(self._compiled) > 32:
-                del self._compiled[next(iter(self._compiled))]
-        return self._compiled[id(operator)][1:]
-
     def _evaluate(self, operator: Any) -> Array:
-        return self._functions(operator)[0](self._psi, self._current_batch())
+        space = self._chains.sampler.space
+        if hasattr(operator, "hilbert") and as_space(operator.hilbert).size != space.size:
+            raise InputError(f"The operator acts on {operator.hilbert}, the state on {space}.")
+        batch = self._current_batch()
+        return local_values(self._psi, operator, batch.rows).reshape(batch.weights.shape)
 
     def _statistics(self, values: Array) -> Stats:
         return self._chains.statistics(*self._chains.gather(values, self._current_batch()))[0]

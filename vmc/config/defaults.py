@@ -151,16 +151,17 @@ def optimizer_defaults(given: schema.Optimizer, system: System) -> schema.Optimi
     table = given.filled(kind="sr", clip=0.0)
     unit = 1 / system.energy_scale
     if table.kind == "adam":
-        return table.filled(learning_rate=_ramp("cosine", 3e-3, 1e-4))
+        return table.filled(learning_rate=_ramp("cosine", 1e-2, 1e-4))
     if table.kind == "sgd":
         return table.filled(learning_rate=_ramp("cosine", 0.05 * unit, 0.005 * unit), momentum=0.0)
     if table.kind == "kfac":
         return table.filled(
-            learning_rate=_ramp("cosine", 0.2 * unit, 0.02 * unit),
+            learning_rate=_ramp("cosine", 0.12 * unit, 0.02 * unit),
             diag_shift=1e-3,
             momentum=0.0,
-            max_step=0.1,
-            decay=0.95,
+            max_step=0.3,
+            decay=0.5,
+            refinements=6,
             inversion_interval=1,
         )
     if table.learning_rate is not None:

@@ -10,6 +10,7 @@ from vmc.config.schema import Config
 from vmc.errors import InputError
 from vmc.io import files
 from vmc.io.checkpoint import Found, read_newest, steps_in
+from vmc.io.mpack import read_mpack
 from vmc.parallel.world import World
 
 Settings = dict[str, Any]
@@ -50,7 +51,8 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
     if given.run.init_from is None:
         return Origin(given, given)
     try:
-        source = read_newest(Path(given.run.init_from), ranks)
+        path = Path(given.run.init_from)
+        source = (read_mpack if path.suffix.lower() == ".mpack" else read_newest)(path, ranks)
     except InputError as error:
         raise InputError(f"run.init_from: {error}") from None
     own = _settings(to_toml(given, given_only=True))
@@ -63,6 +65,8 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
 def stored_origin(path: Path, ranks: World) -> Origin:
     """Return the origin that goes on from a run or a checkpoint, just as it is stored."""
     source = read_newest(path, ranks)
+    if source.checkpoint.is_from_netket:
+        raise InputError(f"{source.path} is from a NetKet script, so it holds no model to load.")
     config = from_toml(source.checkpoint.config, str(source.path))
     return Origin(config, config, source, resumes=True)
 
@@ -95,6 +99,8 @@ def _can_resume(folder: Path) -> bool:
 
 
 def _resumed(given: Config, source: Found, ranks: World) -> Origin:
+    if source.checkpoint.is_from_netket:
+        raise InputError(f"output: {given.output} belongs to a NetKet script. Choose another.")
     stored = _settings(to_toml(from_toml(source.checkpoint.config, str(source.path))))
     # A key left out of [system] has a fixed meaning, so leaving it out is a change too.
     own = _settings(to_toml(given, given_only=True)) | _within(_settings(to_toml(given)), "system.")

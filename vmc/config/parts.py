@@ -64,7 +64,13 @@ def _rule(name: str, system: System) -> Rule:
 def build_preconditioner(table: Any) -> Preconditioner:
     """Return the preconditioner of an `[optimizer]` table."""
     if table.kind == "kfac":
-        return KFAC(table.decay, table.momentum, table.max_step or None, table.inversion_interval)
+        return KFAC(
+            table.decay,
+            table.momentum,
+            table.max_step or None,
+            table.inversion_interval,
+            table.refinements,
+        )
     if table.kind != "sr":
         return Identity()
     limits = table.model_dump(include={"tolerance", "max_iterations"}, exclude_none=True)

@@ -1,7 +1,6 @@
 """From a user's config to a complete one, and to parts that are checked and ready to run."""
 
 import dataclasses
-import hashlib
 import math
 import time
 from collections.abc import Sequence
@@ -9,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 from vmc.config import defaults, memory, parts, schema
 from vmc.config.inputs import Inputs
@@ -126,7 +124,7 @@ def _agreed(plan: Plan, comm: Communicator) -> Plan:
             "The ranks chose different defaults, because their devices differ. Give all ranks "
             "one kind of device, or set run.chunk_size and optimizer.qgt."
         )
-    if len(set(comm.world.gather(_fingerprint(plan.system)))) > 1:
+    if len(set(comm.world.gather(plan.system.digest))) > 1:
         raise InputError(
             "The ranks built different Hamiltonians. Seed any random numbers in "
             "system.factory, and give all hosts the same files."
@@ -246,17 +244,3 @@ def _with_method(
     if method.solver == "cg":
         table = table.filled(tolerance=method.tolerance, max_iterations=method.max_iterations)
     return table, cost.memory(method, sizes, n_ranks)
-
-
-def _fingerprint(system: System) -> str:
-    """Return a digest of a user's Hamiltonian. The others are built from rank 0's input."""
-    connected = getattr(system.hamiltonian, "connected", None)
-    if connected is None:
-        return ""
-    x = probe_states(system.space, 16)
-    others, elements = map(np.asarray, jax.jit(connected)(x))
-    # A sum over the connections, because their order may differ from one process to the next.
-    phases = np.exp(1j * others @ np.sqrt(np.arange(2, 2 + x.shape[1])))
-    return hashlib.sha256(
-        (elements * phases).sum(axis=1).astype(np.complex64).tobytes()
-    ).hexdigest()

@@ -1,6 +1,7 @@
 """From a train state to a checkpoint and back, with the checks that it belongs to the run."""
 
 import dataclasses
+import re
 from typing import Any
 
 import jax
@@ -19,6 +20,22 @@ from vmc.wavefunction import Wavefunction
 
 _N_PROBES = 32
 _TOLERANCES = {"double": 1e-8, "mixed": 1e-3}
+_OTHER_SIGNS = "Warning: that run had another sign rule, so psi's signs change."
+_NETKET_SIGNS = (
+    "This run's sign rule multiplies them. That is right if NetKet's Hamiltonian had the same one; "
+    "if it had none, set system.sign_rule = false."
+)
+
+
+def _in_place_of(psi: Wavefunction, arrays: Arrays) -> dict[str, np.ndarray]:
+    """Return NetKet's parameters under this model's names, with this model's own other state."""
+    # Here, an nnx module's paths are dotted, and a projected model is nested.
+    names = {
+        re.sub("^psi/params/(model/)?", "psi/params/", name).replace(".", "/"): name
+        for name in named_arrays(psi.params, "psi/params")
+    }
+    params = {names.get(k, k): v for k, v in arrays.items() if k.startswith("psi/params/")}
+    return params | named_arrays(psi.model_state, "psi/model_state")
 
 
 class Restorer:
@@ -62,6 +79,8 @@ class Restorer:
         arrays = source.checkpoint.arrays
         self.notes += source.notes
         with plan.loop.chains.comm.world.agreeing():
+            if source.checkpoint.is_from_netket:
+                arrays = _in_place_of(plan.psi, arrays)
             psi = self._stored_psi(arrays, source.path)
             if self.origin.resumes:
                 require_no_new_keys(self.origin, plan.config)
@@ -73,13 +92,15 @@ class Restorer:
         else:
             self.notes.append(f"Starting from the parameters in {source.path}.")
             if not self._has_same_signs(arrays):
-                self.notes.append("Warning: that run had another sign rule, so psi's signs change.")
+                self.notes.append(
+                    _NETKET_SIGNS if source.checkpoint.is_from_netket else _OTHER_SIGNS
+                )
         return psi
 
     def first_state(self) -> TrainState:
         """Return the state to go on from. All ranks must call it."""
         plan, source, psi = self.plan, self.origin.source, self.check()
-        if source is None:
+        if source is None or source.checkpoint.is_from_netket:
             return plan.loop.init(psi)
         arrays, stored_kind = (
             source.checkpoint.arrays,

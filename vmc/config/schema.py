@@ -218,7 +218,15 @@ class Optimizer(Table):
             *("diag_shift", "diag_scale", "momentum", "max_step"),
             *("qgt", "solver", "mode", "tolerance", "max_iterations"),
         },
-        "kfac": {"diag_shift", "momentum", "max_step", "mode", "decay", "inversion_interval"},
+        "kfac": {
+            "diag_shift",
+            "momentum",
+            "max_step",
+            "mode",
+            "decay",
+            "inversion_interval",
+            "refinements",
+        },
         "sgd": {"momentum"},
     }
 
@@ -237,6 +245,7 @@ class Optimizer(Table):
     max_iterations: Count | None = None
     decay: Annotated[float, Field(ge=0, lt=1)] | None = None
     inversion_interval: Count | None = None
+    refinements: Annotated[Whole, Field(le=1000)] | None = None
     clip: NonNegative | None = None
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from vmc import __version__
 from vmc.errors import InputError
-from vmc.io.files import CHECKPOINTS
+from vmc.io import files
 from vmc.parallel.world import World
 
 FORMAT = 1
@@ -42,6 +42,11 @@ class Checkpoint:
     def step(self) -> int:
         """Steps finished."""
         return int(self.arrays["step"])
+
+    @property
+    def is_from_netket(self) -> bool:
+        """Whether it has parameters, but neither a system nor the engine's other state."""
+        return not self.given
 
 
 def encode(checkpoint: Checkpoint) -> bytes:
@@ -104,6 +109,17 @@ def steps_in(folder: Path) -> list[int]:
     return sorted(int(match[1]) for match in matches if match)
 
 
+def store(data: bytes, folder: Path, step: int, keep: int) -> None:
+    """Add a step's checkpoint to a folder, which keeps that of step 0 and the newest few."""
+    with files.writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        files.write_atomically(step_path(folder, step), data)
+        for old in filter(None, steps_in(folder)[:-keep]):
+            step_path(folder, old).unlink()
+        for left_by_a_kill in folder.glob(files.partial_path(Path("*")).name):
+            left_by_a_kill.unlink()
+
+
 @dataclass(frozen=True)
 class Found:
     """The newest checkpoint that is whole."""
@@ -125,7 +141,7 @@ def read_newest(source: Path, ranks: World) -> Found:
 
     def search() -> list[str]:
         nonlocal data
-        folder = source / CHECKPOINTS if (source / CHECKPOINTS).is_dir() else source
+        folder = source / files.CHECKPOINTS if (source / files.CHECKPOINTS).is_dir() else source
         steps = reversed(steps_in(folder))
         paths = [source] if source.is_file() else [step_path(folder, step) for step in steps]
         if not paths:

@@ -104,8 +104,4 @@ class Checkpointer(Callback):
             self._folder.mkdir(exist_ok=True)
             if is_best:
                 files.write_atomically(self._folder / checkpoint.BEST, data)
-            files.write_atomically(checkpoint.step_path(self._folder, state.step), data)
-            for step in filter(None, checkpoint.steps_in(self._folder)[: -self._policy.keep]):
-                checkpoint.step_path(self._folder, step).unlink()
-            for left_by_a_kill in self._folder.glob(files.partial_path(Path("*")).name):
-                left_by_a_kill.unlink()
+        checkpoint.store(data, self._folder, state.step, self._policy.keep)

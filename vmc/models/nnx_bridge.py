@@ -10,7 +10,7 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.layers import Layer, identity_kernel, tap
+from vmc.layers import Layer, Path, identity_kernel, tap
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +47,7 @@ class FromNNX(nn.Module):
                 (path, variable.replace(value) if isinstance(variable, nnx.Variable) else value)
             )
         module = nnx.merge(self.parts.graph, nnx.from_flat_state(state))
-        for path, layer in nnx.iter_modules(module):
-            if isinstance(layer, nnx.Linear):
-                layer.dot_general = _tapped(layer.dot_general, path, layer.use_bias, "dense")
-            elif isinstance(layer, nnx.Conv) and layer.feature_group_count == 1:
-                product = _tapped(layer.conv_general_dilated, path, layer.use_bias, "convolution")
-                layer.conv_general_dilated = product
+        tap_layers(module, lambda path: (_name(path),))
         output = module(x)
         for path, variable in nnx.to_flat_state(nnx.state(module)):
             if path in mutable and mutable[path].is_mutable() and not self.is_initializing():
@@ -60,7 +55,20 @@ class FromNNX(nn.Module):
         return output
 
 
-def _tapped(product: Callable[..., Array], path: tuple[Any, ...], has_bias: bool, kind: str) -> Any:
+def tap_layers(module: Any, place: Callable[[tuple[Any, ...]], Path]) -> None:
+    """Show an nnx module's linear layers to derivatives. `place` maps its paths to the params'."""
+    from flax import nnx
+
+    for path, layer in nnx.iter_modules(module):
+        bias = place((*path, "bias")) if getattr(layer, "use_bias", False) else None
+        paths = place((*path, "kernel")), bias
+        if isinstance(layer, nnx.Linear):
+            layer.dot_general = _tapped(layer.dot_general, paths, "dense")
+        elif isinstance(layer, nnx.Conv) and layer.feature_group_count == 1:
+            layer.conv_general_dilated = _tapped(layer.conv_general_dilated, paths, "convolution")
+
+
+def _tapped(product: Callable[..., Array], paths: tuple[Path, Path | None], kind: str) -> Any:
     def call(x: Array, kernel: Array, *args: Any, **kwargs: Any) -> Array:
         def inputs() -> Array:
             if kind == "dense":
@@ -68,8 +76,7 @@ def _tapped(product: Callable[..., Array], path: tuple[Any, ...], has_bias: bool
             return product(x, identity_kernel(kernel).astype(x.dtype), *args, **kwargs)
 
         n_outputs = kernel.shape[-1]
-        bias = (_name((*path, "bias")),) if has_bias else None
-        layer = Layer((_name((*path, "kernel")),), bias, kernel.size // n_outputs, n_outputs, kind)
+        layer = Layer(*paths, kernel.size // n_outputs, n_outputs, kind)
         return tap(layer, inputs, product(x, kernel, *args, **kwargs))
 
     return call

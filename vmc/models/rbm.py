@@ -58,9 +58,11 @@ class RBM(nn.Module):
     @nn.nowrap
     def gram_factors(self, variables: Variables, x: Array) -> list[GramFactor]:
         """Return O = (x, 1) (x) (tanh theta, 1). Its one constant entry is lost in centring."""
-        dense = variables["params"]["Dense"]
+        params, dense = variables["params"], variables["params"]["Dense"]
         theta = real_times_complex(x, dense["kernel"]) + dense.get("bias", 0.0)
-        factors = [x.astype(float), tanh(theta)]
-        if self.use_bias:
-            factors = [jnp.pad(factor, ((0, 0), (0, 1)), constant_values=1) for factor in factors]
-        return [GramFactor(factors[0], factors[1])]
+
+        def padded(factor: Array, has_bias: bool) -> Array:
+            return jnp.pad(factor, ((0, 0), (0, int(has_bias))), constant_values=1)
+
+        inputs = padded(x.astype(float), "bias" in dense)
+        return [GramFactor(inputs, padded(tanh(theta), "visible_bias" in params))]

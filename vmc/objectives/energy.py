@@ -33,8 +33,13 @@ class Energy:
         """Return the gradient over the walkers of all ranks."""
         if self.clip is not None:
             values = clipped(values, batch, self.clip, comm)
-        # Centring on this rank's own mean would make the gradient depend on the rank count.
-        residual = batch.centre(values, comm)
-        jacobian = Jacobian(psi, batch, comm)
-        gradient = jacobian.adjoint(jacobian.rows(2 * residual))
-        return Force(jacobian.coordinates.unravel(gradient), residual)
+        return covariance_force(psi, batch, values, comm)
+
+
+def covariance_force(psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
+    """Return 2 Re <O* (values - their mean)> over the walkers of all ranks."""
+    # Centring on this rank's own mean would make the gradient depend on the rank count.
+    residual = batch.centre(values, comm)
+    jacobian = Jacobian(psi, batch, comm)
+    gradient = jacobian.adjoint(jacobian.rows(2 * residual))
+    return Force(jacobian.coordinates.unravel(gradient), residual)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,7 @@ def _padded(lists: Sequence[Sequence[int]], least_width: int) -> np.ndarray:
     return table
 
 
+@jax.tree_util.register_pytree_node_class
 class PauliSum:
     """A sum of terms such as `(0.5, "xz", (3, 7))`, for 0.5 sigma^x_3 sigma^z_7.
 
@@ -49,6 +51,21 @@ class PauliSum:
         self._coefficients = coefficients if coefficients.imag.any() else coefficients.real
         self._sign_sites = _padded([signs for _, signs in kept], 1)
         self._groups = np.array([groups[flips] for flips, _ in kept], np.int32)
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        """Let jit take other coefficients of the same strings without compiling again."""
+        tables = self.flips, self._sign_sites, self._groups
+        return (self._coefficients,), (self.n_sites, *((t.shape, t.tobytes()) for t in tables))
+
+    @classmethod
+    def tree_unflatten(cls, fixed: Any, leaves: Any) -> "PauliSum":
+        """Invert `tree_flatten`."""
+        new = cls.__new__(cls)
+        new.n_sites, (new._coefficients,) = fixed[0], leaves
+        new.flips, new._sign_sites, new._groups = (
+            np.frombuffer(data, np.int32).reshape(shape) for shape, data in fixed[1:]
+        )
+        return new
 
     def matrix_elements(self, x: Array) -> tuple[Array, Array]:
         """Return <x|A|x>, [n], and <x|A|x'> for each of `flips`, [n, flips]."""

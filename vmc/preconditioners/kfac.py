@@ -4,7 +4,9 @@ A = <a* a^T> is averaged over a layer's uses in a sample, and G = <g* g^T> is su
 them. Every other leaf of the parameters gets its own block of S, or that block's diagonal.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,11 +18,15 @@ from jax import Array
 
 from vmc.autodiff.capture import count_uses, leaves_of, sample_derivatives
 from vmc.autodiff.coordinates import Coordinates
+from vmc.autodiff.jacobian import Jacobian
 from vmc.batch import Batch
 from vmc.chunks import sum_chunks
 from vmc.force import Force
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners.base import Controls, Direction
+from vmc.preconditioners.gram import BLOCK_BYTES
+from vmc.preconditioners.qgt import QGT, Method
+from vmc.preconditioners.solvers import preconditioned_iterations
 from vmc.wavefunction import Params, Wavefunction
 
 LARGEST_DENSE_BLOCK = 256
@@ -54,11 +60,9 @@ def other_leaves(psi: Wavefunction) -> dict[int, int]:
 def describe_blocks(psi: Wavefunction, x: Array) -> list[str]:
     """Return one line for each parameter, naming its block."""
     paths = Coordinates(psi.params, psi.ansatz.mode).paths
+    reason = "fallback block, as it is in no linear layer that can be captured"
     kinds = {
-        paths[
-            leaf
-        ]: f"{'full' if size <= LARGEST_DENSE_BLOCK else 'diagonal'} fallback block, as it "
-        "is in no linear layer that can be captured"
+        paths[leaf]: f"{'full' if size <= LARGEST_DENSE_BLOCK else 'diagonal'} {reason}"
         for leaf, size in other_leaves(psi).items()
     }
     for layer, n_uses in count_uses(psi, x).items():
@@ -158,6 +162,31 @@ def _precondition(psi: Wavefunction, inverses: Curvature, gradient: Params) -> P
     return jax.tree.unflatten(structure, leaves)
 
 
+def _refined(
+    jacobian: Jacobian,
+    shift: Array,
+    approximate: Callable[[Params], Params],
+    gradient: Params,
+    n_iterations: int,
+) -> Params:
+    """Return a step toward (S + shift)^-1 gradient.
+
+    The factors ignore that a layer's uses act together, as they do in a sum over sites. Even one
+    iteration gives the step its right length.
+    """
+    coordinates = jacobian.coordinates
+    n_bytes = jacobian.weights.size * coordinates.size * coordinates.dtype.itemsize
+    is_stored = n_iterations > 1 and n_bytes <= BLOCK_BYTES
+    qgt = QGT(jacobian, Method("dense" if is_stored else "on_the_fly", "cg"), shift)
+    solution = preconditioned_iterations(
+        qgt.times,
+        lambda v: coordinates.ravel(approximate(coordinates.unravel(v))),
+        coordinates.ravel(gradient),
+        n_iterations,
+    )
+    return coordinates.unravel(solution)
+
+
 @dataclass(frozen=True)
 class KFAC:
     """It reads the controls `learning_rate` and `diag_shift`, which is the damping."""
@@ -168,6 +197,8 @@ class KFAC:
     max_step: float | None = math.sqrt(1e-3)
     """A bound on the length of a step before momentum, measured by the damped curvature."""
     inversion_interval: int = 1
+    refinements: int = 0
+    """Iterations of conjugate gradients on the exact S, with the factors as preconditioner."""
 
     def init(self, psi: Wavefunction) -> KFACState:
         """Return zeros. The first update fills them."""
@@ -204,7 +235,17 @@ class KFAC:
             lambda: _inverses(averages, controls["diag_shift"], comm),
             lambda: state.inverses,
         )
-        delta, scale = _precondition(psi, inverses, force.gradient), 1.0
+        approximate, scale = functools.partial(_precondition, psi, inverses), 1.0
+        if self.refinements:
+            delta = _refined(
+                Jacobian(psi, batch, comm),
+                controls["diag_shift"],
+                approximate,
+                force.gradient,
+                self.refinements,
+            )
+        else:
+            delta = approximate(force.gradient)
         if self.max_step is not None:
             length = controls["learning_rate"] * jnp.sqrt(
                 jnp.abs(optax.tree.vdot(force.gradient, delta))

@@ -79,3 +79,23 @@ def conjugate_gradients(
         (0, unfinished(residual), scale * start, residual, residual),
     )
     return Solution(x, {"solver_iterations": count, "solver_unconverged": failed})
+
+
+def preconditioned_iterations(
+    times: Callable[[Array], Array], approximate_inverse: Callable[[Array], Array], b: Array, n: int
+) -> Array:
+    """Return the result of exactly n iterations of preconditioned conjugate gradients from zero."""
+
+    def ratio(top: Array, bottom: Array) -> Array:
+        return jnp.where(bottom > 0, top / bottom, 0)
+
+    def iterate(_: Array, carry: Any) -> Any:
+        x, residual, search, last_size = carry
+        guess = approximate_inverse(residual)
+        size = jnp.vdot(residual, guess).real
+        search = guess + ratio(size, last_size) * search
+        image = times(search)
+        step = ratio(size, jnp.vdot(search, image).real)
+        return x + step * search, residual - step * image, search, size
+
+    return jax.lax.fori_loop(0, n, iterate, (0 * b, b, 0 * b, jnp.zeros(())))[0]

@@ -31,6 +31,8 @@ class System:
     """Whether a flip of all spins is known to be a symmetry within the space."""
     notes: list[str] = field(default_factory=list)
     """What was derived rather than given, for the log."""
+    digest: str = ""
+    """Of a Hamiltonian from a user's code, which the ranks compare."""
 
 
 def netket_hilbert(space: Space) -> Any:

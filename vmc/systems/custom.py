@@ -1,5 +1,6 @@
 """A system from a user's NetKet operator. Its properties are read off random configurations."""
 
+import hashlib
 from typing import Any
 
 import jax
@@ -7,6 +8,7 @@ import numpy as np
 
 from vmc.errors import InputError
 from vmc.operators.connected import ConnectedOperator
+from vmc.operators.conversion import as_pauli_sum
 from vmc.spaces import SpinSpace, as_space, probe_states
 from vmc.systems.base import System
 
@@ -22,7 +24,7 @@ def from_netket(operator: Any) -> System:
         )
     space, hamiltonian = as_space(operator.hilbert), ConnectedOperator(operator)
     n_probes = int(np.clip(_PROBE_ENTRIES // (space.size * max(operator.max_conn_size, 1)), 4, 64))
-    connected = jax.jit(hamiltonian.connected)
+    connected = jax.jit(lambda x: hamiltonian.connections(x)[1:])
     x = np.asarray(probe_states(space, n_probes))
     others, elements = map(np.asarray, connected(x))
     changed = others != x[:, None]
@@ -50,12 +52,20 @@ def from_netket(operator: Any) -> System:
     return System(
         description=f"NetKet operator on {operator.hilbert}",
         space=space,
-        hamiltonian=hamiltonian,
+        hamiltonian=as_pauli_sum(operator) or hamiltonian,
         exchange_bonds=pairs if isinstance(space, SpinSpace) else pairs[:0],
         energy_scale=float(hopping + 3 * diagonal.std() / np.sqrt(space.size)) or 1.0,
         n_connected=int(np.ceil(off_diagonal.sum(axis=1).mean())),
         is_positive=bool(np.all((hops.real < 0) & (hops.imag == 0))),
+        digest=_digest(others, elements),
     )
+
+
+def _digest(others: np.ndarray, elements: np.ndarray) -> str:
+    # A sum over the connections, because their order may differ from one process to the next.
+    phases = np.exp(1j * others @ np.sqrt(np.arange(2, 2 + others.shape[2])))
+    sums = (elements * phases).sum(axis=1)
+    return hashlib.sha256(sums.astype(np.complex64).tobytes()).hexdigest()
 
 
 def _is_hermitian(

@@ -8,35 +8,45 @@ import numpy as np
 from vmc.errors import VmcError
 from vmc.loop import TrainState
 from vmc.parallel.communicator import Communicator
+from vmc.wavefunction import Params
 
 _CHECK_EVERY = 10
 # Unlike processors round differently, and a solve magnifies that. More is a fault.
 _LARGEST_ROUNDING = 1e-4
 
 
+def digest(params: Params) -> int:
+    """Return a number that differs between ranks whose parameters differ in any bit."""
+    value = 0
+    for leaf in jax.device_get(jax.tree.leaves(params)):
+        value = zlib.crc32(np.asarray(leaf).tobytes(), value)
+    return value
+
+
 def checksum(state: TrainState, comm: Communicator) -> int:
     """Return a digest of the parameters on the steps where one is due, and 0 on the others."""
-    digest = 0
-    if comm.size > 1 and state.step % _CHECK_EVERY == 0:
-        for leaf in jax.device_get(jax.tree.leaves(state.psi.params)):
-            digest = zlib.crc32(leaf.tobytes(), digest)
-    return digest
+    return digest(state.psi.params) if comm.size > 1 and state.step % _CHECK_EVERY == 0 else 0
 
 
-def realign(state: TrainState, comm: Communicator) -> TrainState:
-    """Give all ranks the state of rank 0, unless they are further apart than rounding explains."""
-    psi, preconditioner, optimizer = comm.broadcast(
-        (state.psi, state.preconditioner, state.optimizer)
-    )
+def aligned(params: Params, comm: Communicator) -> Params:
+    """Return rank 0's parameters, unless the ranks are further apart than rounding explains."""
+    shared = comm.broadcast(params)
     own, roots = (
-        np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(copy.params)])
-        for copy in (state.psi, psi)
+        np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(copy)])
+        for copy in (params, shared)
     )
     gaps = comm.world.gather(float(np.linalg.norm(own - roots) / (np.linalg.norm(roots) or 1)))
     if max(gaps) > _LARGEST_ROUNDING:
         raise VmcError(
-            f"At step {state.step}, the parameters of rank {np.argmax(gaps)} differ from those of "
-            f"rank 0 by {max(gaps):.1e} of their length. Check that all hosts have the same "
-            "software, that the model draws no random numbers of its own, and that host's hardware."
+            f"The parameters of rank {np.argmax(gaps)} differ from those of rank 0 by "
+            f"{max(gaps):.1e} of their length. Seed all random numbers that enter them, and check "
+            "that host's software and hardware."
         )
+    return shared
+
+
+def realign(state: TrainState, comm: Communicator) -> TrainState:
+    """Give all ranks the state of rank 0."""
+    psi = state.psi.replace(params=aligned(state.psi.params, comm))
+    psi, preconditioner, optimizer = comm.broadcast((psi, state.preconditioner, state.optimizer))
     return state.replace(psi=psi, preconditioner=preconditioner, optimizer=optimizer)

@@ -1,0 +1,70 @@
+"""What the QGT and the preconditioners need of a NetKet state."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+
+from vmc.batch import Batch
+from vmc.errors import InputError
+from vmc.netket.estimates import share_of
+from vmc.netket.lockstep import Call, together
+from vmc.netket.states import MCState
+from vmc.netket.wavefunctions import inspected, wavefunction
+from vmc.parallel.communicator import Communicator, communicator
+from vmc.parallel.resources import claim_resources
+from vmc.preconditioners.cost import Sizes, choose_method, sizes_of
+from vmc.preconditioners.qgt import Form, Method, Solver
+from vmc.wavefunction import Mode, Wavefunction
+
+
+class Sampled(NamedTuple):
+    """A wave function, with this rank's share of its samples."""
+
+    psi: Wavefunction
+    batch: Batch
+    comm: Communicator
+    sizes: Sizes
+
+    def method(self, form: Form | None, solver: Solver | None) -> Method:
+        """Return the cheapest method that fits in memory."""
+        budget = min(share.memory for share in claim_resources()) / 2
+        return choose_method(self.sizes, self.comm.size, budget, form, solver)
+
+
+def mode_of(holomorphic: bool | None, mode: Mode | None) -> Mode | None:
+    """Return the mode that NetKet's two arguments ask for; None to detect it."""
+    if holomorphic is not None and mode is not None:
+        raise InputError("Give either holomorphic or mode, or neither: the mode is detected.")
+    return "holomorphic" if holomorphic else mode
+
+
+def sampled(state: Any, mode: Mode | None, wants_layers: bool = False) -> Sampled:
+    """Return the engine's view of a state of vmc.netket or, in one process, of NetKet."""
+    comm, found = communicator(), inspected(state)
+    if comm.size > 1 and not isinstance(state, MCState):
+        raise InputError(
+            f"Under mpirun, each rank would run a copy of NetKet's {type(state).__name__}. Use "
+            "vmc.netket.MCState."
+        )
+    if isinstance(state, nk.vqs.FullSumState):
+        states, weights = state.hilbert.all_states(), state.probability_distribution()
+        batch = Batch(jnp.asarray(states)[None, :, None], weights[None, :, None].astype(float))
+        n_samples = len(states)
+    else:
+        share = share_of(state, comm)
+        batch, n_samples = share.batch, share.shard.total
+    together(Call.USE_THE_QGT)
+    psi = wavefunction(state, found.for_curvature(mode, wants_layers))
+    leaves, structure = jax.tree.flatten(jax.eval_shape(lambda *a: a, psi, batch.rows[:1]))
+    return Sampled(
+        psi, batch, comm, _sizes(structure, (*leaves,), n_samples, found.footprint.flops)
+    )
+
+
+@functools.lru_cache(maxsize=32)
+def _sizes(structure: Any, shapes: tuple[Any, ...], n_samples: int, flops: float) -> Sizes:
+    psi, x = jax.tree.unflatten(structure, shapes)
+    return sizes_of(psi, jnp.zeros(x.shape, x.dtype), n_samples, flops)

@@ -1,0 +1,136 @@
+"""Local values and gradients of a NetKet state, with each rank taking a share of its samples."""
+
+import copy
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+from jax import Array
+
+from vmc.batch import Batch
+from vmc.chunks import sum_chunks
+from vmc.errors import InputError
+from vmc.netket import private
+from vmc.netket.lockstep import Call, together
+from vmc.netket.wavefunctions import inspected, wavefunction
+from vmc.objectives.squared import squared_gradient
+from vmc.operators import conversion
+from vmc.parallel.communicator import Communicator
+from vmc.parallel.shard import Shard
+from vmc.wavefunction import Params
+
+_squared_gradient = jax.jit(squared_gradient)
+
+
+class Share(NamedTuple):
+    """One rank's part of the samples of all."""
+
+    shard: Shard
+    rows: Array
+
+    @property
+    def weights(self) -> Array:
+        """They sum to 1 over all ranks."""
+        return jnp.asarray(self.shard.is_real / self.shard.total)
+
+    @property
+    def batch(self) -> Batch:
+        """The same, as the engine holds it."""
+        return Batch(self.rows[None, :, None], self.weights[None, :, None])
+
+
+def share_of(state: Any, comm: Communicator) -> Share:
+    """Return this rank's rows."""
+    rows = np.asarray(state.samples).reshape(-1, state.hilbert.size)
+    shard = Shard(len(rows), comm.rank, comm.size)
+    dtype = np.int8 if inspected(state).ansatz.has_spins else rows.dtype
+    return Share(shard, jnp.asarray(rows[shard.indices].astype(dtype)))
+
+
+def is_shared(operator: Any) -> bool:
+    """Return whether the operator is known to have one local value for each sample."""
+    kinds = nk.operator
+    if isinstance(operator, kinds.Squared):
+        return isinstance(operator.parent, kinds.DiscreteOperator)
+    if isinstance(operator, kinds.DiscreteOperator | kinds.ContinuousOperator):
+        return True
+    return isinstance(operator, kinds.SumOperator) and all(map(is_shared, operator.operators))
+
+
+def acts_on_diagonal(state: Any, operator: Any) -> bool:
+    """Return whether this is an observable of a density matrix."""
+    return isinstance(state, nk.vqs.MCMixedState) and operator.hilbert != state.hilbert
+
+
+def local_values(state: Any, operator: Any, comm: Communicator) -> Array:
+    """Return the local values at the samples of all ranks, [chains, length]."""
+    sampled = state.diagonal if acts_on_diagonal(state, operator) else state
+    if operator.hilbert != sampled.hilbert:
+        raise InputError(f"The operator acts on {operator.hilbert}, the state on {state.hilbert}.")
+    share, samples = share_of(sampled, comm), sampled.samples
+    together(Call.EVALUATE)
+    if comm.size == 1:
+        return _at(state, sampled, operator, share.rows).reshape(samples.shape[:-1])
+    # All ranks also evaluate one and the same sample, which shows if their operators differ.
+    rows = jnp.concatenate([share.rows, samples[0, :1].astype(share.rows.dtype)])
+    values = np.asarray(gather(comm, _at(state, sampled, operator, rows)))
+    tolerance = 1e-3 if inspected(state).ansatz.is_mixed else 1e-6
+    scale = np.abs(values[:, -1]).max() + np.median(np.abs(values))
+    if np.abs(values[:, -1] - values[0, -1]).max() > tolerance * scale:
+        raise InputError(
+            "The ranks hold different operators or parameters. Seed any random numbers that enter "
+            "them, and make the same calls on all ranks."
+        )
+    return jnp.asarray(values[:, :-1].ravel()[: share.shard.total].reshape(samples.shape[:-1]))
+
+
+gather = jax.jit(Communicator.gather, static_argnums=0)
+_sum = jax.jit(Communicator.sum, static_argnums=0)
+
+
+def _at(state: Any, sampled: Any, operator: Any, rows: Array) -> Array:
+    if isinstance(operator, nk.operator.Squared):
+        return jnp.abs(_at(state, sampled, operator.parent, rows)) ** 2
+    if isinstance(operator, nk.operator.DiscreteOperator) and sampled is state:
+        return conversion.local_values(wavefunction(state), operator, rows)
+    view = copy.copy(sampled)
+    private.hold_samples(view, rows[:, None].astype(sampled.sampler.dtype))
+    if sampled is not state:
+        view, diagonal = copy.copy(state), view
+        private.set_diagonal(view, diagonal)
+    return nk.vqs.MCState.local_estimators(view, operator).data[:, 0]
+
+
+def forces(state: Any, values: Array, comm: Communicator) -> Params:
+    """Return <O* (values - their mean)> over all ranks."""
+    share, apply = share_of(state, comm), private.apply_function(state)
+    centred = (np.ravel(values) - np.mean(values))[share.shard.indices] * share.weights
+    rows, chunk_size = share.rows.astype(state.sampler.dtype), inspected(state).ansatz.chunk_size
+    own = _pull_back(apply, chunk_size, state.parameters, state.model_state, rows, centred.conj())
+    return _sum(comm, own)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _pull_back(
+    apply: Any, chunk_size: int, params: Params, rest: Any, rows: Array, cotangents: Array
+) -> Params:
+    def pull(x: Array, y: Array) -> Params:
+        # NetKet's own rules for real and complex numbers, so that its drivers get what they expect.
+        _, back = nk.jax.vjp(lambda p: apply({"params": p, **rest}, x), params, conjugate=True)
+        return back(y)[0]
+
+    return sum_chunks(pull, rows, cotangents, chunk_size)
+
+
+def squared_and_gradient(state: Any, operator: Any, comm: Communicator) -> tuple[Array, Params]:
+    """Return |L_loc|^2 at all samples, and the gradient of its mean."""
+    l_loc, share = local_values(state, operator, comm), share_of(state, comm)
+    psi, values = wavefunction(state), jnp.abs(l_loc) ** 2
+    own, total = l_loc.ravel()[share.shard.indices], None
+    for rows, i in conversion.listed_connections(operator, share.rows, psi.ansatz.chunk_size):
+        part = _squared_gradient(psi, rows, own[i], share.weights[i] * (i >= 0), values.mean())
+        total = part if total is None else jax.tree.map(jnp.add, total, part)
+    return values, _sum(comm, total)

@@ -1,0 +1,83 @@
+"""The engine's states as plain NetKet states."""
+
+import os
+from typing import Any
+
+import jax.numpy as jnp
+import netket as nk
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.errors import InputError
+from vmc.job import load
+from vmc.models.projection import Projected
+from vmc.netket.sampling import with_walkers
+from vmc.netket.states import MCState, plain
+from vmc.samplers.rules import SpinMoves
+from vmc.spaces import SpinSpace
+from vmc.state import VariationalState
+from vmc.systems.base import netket_hilbert
+
+
+class Signed(nn.Module):
+    """A model times a sign rule, with the model's own variables."""
+
+    unsigned: nn.Module
+    angles: tuple[float, ...]
+
+    def setup(self) -> None:
+        """Add no level to the variables."""
+        nn.share_scope(self, self.unsigned)
+
+    def __call__(self, x: Array) -> Array:
+        """Return log psi for configurations [..., sites]."""
+        return self.unsigned(x) + 1j * ((x < 0) @ jnp.array(self.angles))
+
+
+def _portable(model: nn.Module) -> nn.Module:
+    """Return the model without CPU kernels, which NetKet could not map over samples."""
+    if isinstance(model, Projected):
+        return model.clone(model=_portable(model.model))
+    return model.clone(compiled=False) if getattr(model, "compiled", False) else model
+
+
+def _sampler(ours: Any) -> Any:
+    hilbert, rule = netket_hilbert(ours.space), getattr(ours, "rule", None)
+    if rule is None:
+        return nk.sampler.ExactSampler(hilbert)
+    counts = {"n_chains": ours.n_chains, "sweep_size": ours.sweep_size}
+    if not getattr(hilbert, "constrained", False):
+        return nk.sampler.MetropolisLocal(hilbert, **counts)
+    if isinstance(rule, SpinMoves) and isinstance(ours.space, SpinSpace):
+        return nk.sampler.MetropolisExchange(hilbert, clusters=rule.sites.tolist(), **counts)
+    raise InputError(f"NetKet has no general rule for {hilbert}. Give to_netket a sampler.")
+
+
+def to_netket(source: Any, *, sampler: Any = None, sign_rule: bool = True) -> Any:
+    """Return a plain `nk.vqs.MCState` with the same wave function, for use in one process.
+
+    Args:
+        source: A run's folder or checkpoint, a `vmc.VariationalState`, or a state of vmc.netket.
+        sampler: A NetKet sampler; by default one like the run's.
+        sign_rule: Whether psi includes the run's sign rule, and so is in the physical basis.
+            NetKet's `Heisenberg` must then have `sign_rule=False`.
+    """
+    if isinstance(source, MCState):
+        state = plain(source)
+        if sampler is not None:
+            state.sampler = sampler
+        return state
+    ours = load(source) if isinstance(source, str | os.PathLike) else source
+    if not isinstance(ours, VariationalState):
+        raise InputError(f"to_netket takes a run's folder or a state, not a {type(ours).__name__}.")
+    psi, own = ours._psi, ours._chains.sampler
+    model, signs = _portable(psi.ansatz.model), psi.ansatz.sign_rule
+    if sign_rule and signs is not None:
+        model = Signed(model, tuple(np.angle(signs).tolist()))
+    state = nk.vqs.MCState(
+        sampler or _sampler(own), model, variables=psi.variables, n_samples=own.n_samples, seed=0
+    )
+    if sampler is None and hasattr(own, "rule"):
+        state.sampler_state = with_walkers(state.sampler_state, ours.sample()[:, -1])
+    return state

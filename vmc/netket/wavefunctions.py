@@ -1,0 +1,134 @@
+"""A NetKet state's model as the engine's wave function."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import netket as nk
+from flax import linen as nn
+from flax import nnx
+from jax import Array
+
+from vmc.autodiff.capture import verified_layers
+from vmc.inspection import Footprint, choose_kernels, default_chunk_size, examine, outline
+from vmc.models.jastrow import Jastrow
+from vmc.models.nnx_bridge import tap_layers
+from vmc.models.rbm import RBM
+from vmc.netket import private
+from vmc.spaces import NetKetSpace, has_spins, probe_states
+from vmc.wavefunction import Ansatz, Mode, Variables, Wavefunction
+
+_STATE = "netket"
+_MOST_MODELS_KEPT = 64
+
+
+class _Model:
+    """Stands in for a linen module. NetKet alone changes the model's state."""
+
+    def __init__(self, state: Any) -> None:
+        model, self._dtype = state.model, _sample_dtype(state)
+        self._apply, self._first = private.apply_function(state), _variables(state)
+        self._graph = nnx.graphdef(model) if isinstance(model, nnx.Module) else None
+        self.label = type(model).__name__
+
+    def init(self, key: Array, x: Array) -> Variables:
+        return self._first
+
+    def apply(self, variables: Variables, x: Array, mutable: Any) -> tuple[Array, Any]:
+        x, params, rest = x.astype(self._dtype), variables["params"], variables[_STATE]
+        if self._graph is None:
+            return self._apply({"params": params, **rest}, x), {}
+        module = nnx.merge(self._graph, params, rest["model_state"])
+        tap_layers(module, lambda path: tuple(map(str, path)))
+        return module(x), {}
+
+
+class _KnownModel(_Model):
+    """One of NetKet's models that the engine has too, with the same parameters."""
+
+    def __init__(self, state: Any, twin: nn.Module) -> None:
+        super().__init__(state)
+        self._twin = twin
+
+    def fast_updates(self, variables: Variables) -> Any:
+        return self._twin.fast_updates(variables)
+
+    def gram_factors(self, variables: Variables, x: Array) -> Any:
+        return self._twin.gram_factors(variables, x)
+
+
+def _model(state: Any) -> Any:
+    model = state.model
+    if type(model) is nk.models.RBM and model.activation is nk.nn.activation.log_cosh:
+        return _KnownModel(state, RBM())
+    return _KnownModel(state, Jastrow()) if type(model) is nk.models.Jastrow else _Model(state)
+
+
+def widened(tree: Any) -> Any:
+    """Return parameters in double precision."""
+    return jax.tree.map(lambda p: jnp.asarray(p, jnp.result_type(p, jnp.float64)), tree)
+
+
+def _variables(state: Any) -> Variables:
+    return {"params": widened(state.parameters), _STATE: state.model_state}
+
+
+class Inspected:
+    """What is found out about a model once, since each new `Ansatz` is compiled anew."""
+
+    def __init__(self, state: Any) -> None:
+        model, self._space = _model(state), NetKetSpace(state.hilbert)
+        self._first = _variables(state)
+        self.footprint: Footprint = outline(model, self._space).footprint
+        leaves = jax.tree.leaves(state.parameters)
+        self.ansatz = Ansatz(
+            model,
+            examine(model, self._first, self._space),
+            state.chunk_size or default_chunk_size(self.footprint),
+            choose_kernels(None),
+            has_spins=has_spins(state.hilbert),
+            is_mixed=all(jnp.finfo(leaf.dtype).bits < 64 for leaf in leaves),
+        )
+        self.for_curvature = functools.cache(self._for_curvature)
+
+    def _for_curvature(self, mode: Mode | None, wants_layers: bool) -> Ansatz:
+        """Return the ansatz in double precision, which a solve needs. A given mode is checked."""
+        model = self.ansatz.model
+        mode = examine(model, self._first, self._space, mode) if mode else self.ansatz.mode
+        ansatz = dataclasses.replace(self.ansatz, mode=mode, is_mixed=False)
+        if not wants_layers and isinstance(model, _KnownModel):
+            return ansatz
+        psi = Wavefunction(ansatz, self._first["params"], {_STATE: self._first[_STATE]})
+        return dataclasses.replace(
+            ansatz, layers=verified_layers(psi, probe_states(self._space, 7))
+        )
+
+
+_inspected: dict[Any, Inspected] = {}
+
+
+def inspected(state: Any) -> Inspected:
+    """Check a state's model, or return what an earlier check found."""
+    leaves, structure = jax.tree.flatten(state.variables)
+    dtype = _sample_dtype(state)
+    shapes = tuple((jnp.shape(leaf), getattr(leaf, "dtype", None)) for leaf in leaves)
+    key = private.apply_function(state), state.hilbert, state.chunk_size, dtype, structure, shapes
+    if key not in _inspected:
+        if len(_inspected) >= _MOST_MODELS_KEPT:
+            del _inspected[next(iter(_inspected))]
+        _inspected[key] = Inspected(state)
+    return _inspected[key]
+
+
+def wavefunction(state: Any, ansatz: Ansatz | None = None) -> Wavefunction:
+    """Return the state's present wave function."""
+    variables = _variables(state)
+    return Wavefunction(ansatz or inspected(state).ansatz, variables.pop("params"), variables)
+
+
+def _sample_dtype(state: Any) -> Any:
+    if hasattr(state, "sampler"):
+        return state.sampler.dtype
+    return jax.eval_shape(state.hilbert.random_state, jax.random.key(0)).dtype
