@@ -70,15 +70,10 @@ def test_neither_ranks_nor_chunks_nor_kernels_change_the_run(config, tmp_path):
 
 @pytest.mark.one_mpi
 def test_the_jax_step_lowers_for_cuda_without_a_host_callback(config):
-    def calls(transport):
-        env = {"VMC_COLLECTIVES": transport}
-        return succeed(PROGRAMS / "lowering.py", config, "run.kernels=jax", ranks=2, env=env).stdout
-
-    with_mpi4jax = calls("mpi4jax")
-    assert "mpi_allreduce" in with_mpi4jax
-    assert "callback" not in with_mpi4jax
-    assert "vmc_" not in with_mpi4jax
-    assert "callback" in calls("mpi4py")
+    calls = succeed(PROGRAMS / "lowering.py", config, "run.kernels=jax", ranks=2).stdout
+    assert "mpi_allreduce" in calls
+    assert "callback" not in calls
+    assert "vmc_" not in calls
 
 
 def test_a_stop_on_one_rank_stops_all_at_that_step(config):

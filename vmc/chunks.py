@@ -17,7 +17,9 @@ def _split(rows: Any, chunk_size: int) -> tuple[Any, Array]:
     n = _length(rows)
     n_chunks = -(-n // chunk_size)
     positions = jnp.arange(n_chunks * -(-n // n_chunks)).reshape(n_chunks, -1)
-    return jax.tree.map(lambda leaf: leaf[jnp.minimum(positions, n - 1)], rows), positions < n
+    return jax.tree.map(
+        lambda leaf: jnp.asarray(leaf)[jnp.minimum(positions, n - 1)], rows
+    ), positions < n
 
 
 def map_chunks(function: Callable[[Any], Any], rows: Any, chunk_size: int) -> Any:

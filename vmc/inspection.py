@@ -14,7 +14,7 @@ from jax.extend.core import Jaxpr
 
 from vmc.autodiff.capture import irregular_like, verified_layers
 from vmc.errors import InputError
-from vmc.models.projection import Projected
+from vmc.models.projection import unprojected
 from vmc.spaces import Space, SpinSpace, probe_states
 from vmc.wavefunction import Ansatz, Kernels, Mode, Params, Wavefunction
 
@@ -96,9 +96,8 @@ def outline(model: nn.Module, space: Space) -> Outline:
 
 
 def _name_of(model: Any) -> str:
-    if isinstance(model, Projected):
-        return _name_of(model.model)
-    return getattr(model, "label", type(model).__name__)
+    inner = unprojected(model)
+    return getattr(inner, "label", type(inner).__name__)
 
 
 def _shapes(tree: Any) -> Any:

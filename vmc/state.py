@@ -14,6 +14,7 @@ from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import choose_kernels, default_chunk_size, initial_wavefunction, outline
 from vmc.models.nnx_bridge import as_linen
+from vmc.models.projection import unprojected
 from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import local_values
 from vmc.parallel.communicator import Communicator, communicator
@@ -69,7 +70,7 @@ class VariationalState:
             kernels=choose_kernels(kernels),
             mode=mode,
             sign_rule=None if sign_rule is None else np.asarray(sign_rule),
-            wants_layers=offer(model, "fast_updates") is None,
+            wants_layers=offer(unprojected(model), "fast_updates") is None,
         )
         self._hold(comm.broadcast(psi), Chains(sampler, seed, comm), None, footprint)
 

@@ -71,6 +71,11 @@ class Projected(nn.Module):
         )
 
 
+def unprojected(model: nn.Module) -> nn.Module:
+    """Return the model whose images are summed, or else the model itself."""
+    return unprojected(model.model) if isinstance(model, Projected) else model
+
+
 def project(
     model: Any, group: Any, characters: Any = None, spin_flip: int | None = None
 ) -> nn.Module:
