@@ -112,3 +112,23 @@ class Mixed(nn.Module):
     def __call__(self, x):
         hidden = nn.Dense(3, param_dtype=complex)(nn.tanh(nn.Dense(4, param_dtype=float)(x)))
         return (hidden + 0.2 * abs(hidden) ** 2).sum(axis=-1) / 3
+
+
+def dense_lindbladian(n_sites, terms, decay=0.0, pump=0.0, dephasing=0.0, jumps=()):
+    """Return the matrix that acts on rho.ravel()."""
+    h, one = dense_pauli(n_sites, terms), np.eye(2**n_sites)
+    on_a_site = [
+        decay**0.5 * np.eye(2, k=-1),
+        pump**0.5 * np.eye(2, k=1),
+        dephasing**0.5 * PAULI["z"],
+    ]
+    jumps = list(jumps) + [
+        np.kron(np.kron(np.eye(2**i), jump), np.eye(2 ** (n_sites - i - 1)))
+        for jump in on_a_site
+        for i in range(n_sites)
+    ]
+    total = -1j * (np.kron(h, one) - np.kron(one, h.T))
+    for jump in jumps:
+        loss = jump.conj().T @ jump / 2
+        total += np.kron(jump, jump.conj()) - np.kron(loss, one) - np.kron(one, loss.T)
+    return total

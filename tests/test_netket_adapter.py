@@ -233,7 +233,7 @@ def test_a_finished_run_becomes_a_plain_netket_state(tmp_path, model):
     operator = nk.operator.Heisenberg(state.hilbert, nk.graph.Chain(6), sign_rule=False)
     energy = state.expect(operator)
     exact = psi @ operator.to_dense() @ psi
-    assert energy.mean == pytest.approx(exact, abs=4 * float(energy.error_of_mean))
+    assert complex(energy.mean) == pytest.approx(exact, abs=4 * float(energy.error_of_mean))
 
 
 def test_netkets_private_names_are_where_one_file_expects_them():

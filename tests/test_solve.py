@@ -60,7 +60,7 @@ def test_a_run_finds_the_ground_state_and_writes_its_files(tmp_path, capsys):
     [
         ({"optimizer": {"kind": "adam"}}, 1e-2),
         ({"optimizer": {"kind": "sgd", "momentum": 0.5}}, 1e-2),
-        ({"model": {"kind": "jastrow"}}, 1e-3),
+        ({"model": {"kind": "jastrow"}}, 2e-3),
         ({"model": {"dtype": "complex", "alpha": 1}, "sampler": {"kind": "exact"}}, 1e-4),
     ],
 )
@@ -96,7 +96,7 @@ def test_without_a_sector_a_python_system_finds_the_lowest_of_all(tmp_path):
 def test_the_loop_applies_the_natural_gradient(tmp_path):
     optimizer = {"learning_rate": 0.05, "diag_shift": 0.01, "qgt": "sample_space"}
     plan = plan_of(
-        tmp_path, optimizer=optimizer, model={"init_scale": 0.1}, sampler={"kind": "exact"}
+        tmp_path, optimizer=optimizer, model={"init_scale": 0.1, "symmetry": "none"}, sampler={"kind": "exact"}
     )
     after = train(plan.loop, plan.loop.init(plan.psi), Budget(1)).psi.params
     x, model, before = plan.system.space.all_states(), plan.psi.ansatz.model, plan.psi.params

@@ -1,5 +1,6 @@
 """One rank's samples, with their weights."""
 
+import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
@@ -19,11 +20,17 @@ class Batch(struct.PyTreeNode):
     """[members, chains, length, sites]"""
     weights: Array
     """[members, chains, length]"""
+    diagonal: "Batch | None" = None
+    """For a density matrix: samples of its diagonal, on which observables are measured."""
 
     @property
     def rows(self) -> Array:
         """The walkers as one list, [members * chains * length, sites]."""
         return self.walkers.reshape(-1, *self.walkers.shape[3:])
+
+    def by_state(self, n_states: int) -> "Batch":
+        """Give the arrays a first axis over the states, within which the members are systems."""
+        return jax.tree.map(lambda a: a.reshape(n_states, -1, *a.shape[1:]), self)
 
     def mean(self, values: Array, comm: Communicator) -> Array:
         """Return each member's mean over all ranks, [members, 1, 1]."""

@@ -3,8 +3,6 @@
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +14,6 @@ from vmc.samplers.base import Sampler, SamplerState
 from vmc.stats import Stats
 from vmc.wavefunction import Wavefunction
 
-LocalValues = Callable[[Wavefunction, Batch], Array]
-
 
 class Stream(enum.IntEnum):
     """The independent uses of a seed. Renumbering them would change every stored run."""
@@ -27,6 +23,8 @@ class Stream(enum.IntEnum):
     BURN_IN = 2
     TRAINING = 3
     MEASUREMENT = 4
+    """The first pass of the final measurement. The later ones count up from `LATER_PASSES`."""
+    LATER_PASSES = 1000
 
 
 @jax.jit
@@ -34,13 +32,6 @@ def random_key(seed: Array | int, stream: Stream | Array, index: Array | int = 0
     """Return the key for one use of a seed. No rank's number enters it."""
     key = jax.random.key(seed, impl="threefry2x32")
     return jax.random.fold_in(jax.random.fold_in(key, stream), index)
-
-
-class Measurement(NamedTuple):
-    """The mean of a Hermitian operator for each member, with the parameters frozen."""
-
-    members: list[Stats]
-    acceptance: float
 
 
 class Chains:
@@ -51,6 +42,7 @@ class Chains:
         self._sample = jax.jit(
             lambda psi, state, *where: sampler.sample(psi, state, random_key(*where), comm)
         )
+        self._parts: dict[Sampler, Chains] = {}
         self._gather = jax.jit(functools.partial(comm.concatenate, axis=1))
 
     @functools.cached_property
@@ -64,7 +56,7 @@ class Chains:
         return self.sampler.init(random_key(self.seed, Stream.WALKERS), self.comm)
 
     def sample(
-        self, psi: Wavefunction, state: SamplerState, stream: Stream, index: Array | int
+        self, psi: Wavefunction, state: SamplerState, stream: int, index: Array | int
     ) -> tuple[SamplerState, Batch]:
         """Draw the batch with this index in a stream."""
         return self._sample(psi, state, self.seed, int(stream), index)
@@ -76,23 +68,13 @@ class Chains:
             state = jax.block_until_ready(self.sample(psi, state, Stream.BURN_IN, batch)[0])
         return state
 
-    def measure(
-        self, psi: Wavefunction, state: SamplerState, local_values: LocalValues, n_samples: int
-    ) -> Measurement:
-        """Measure on fresh samples, from chains that are close to equilibrium already."""
-        if self.measuring is not self:
-            return self.measuring.measure(
-                psi, self.measuring.burn_in(psi, state, 1), local_values, n_samples
-            )
-        # The chains lag behind the last changes of the parameters.
-        n_settling = -(-self.sampler.burn_in_batches // 5)
-        gathered = []
-        for index in range(n_settling + self.sampler.batches_for(n_samples)):
-            state, batch = self.sample(psi, state, Stream.MEASUREMENT, index)
-            if index >= n_settling:
-                gathered.append(self.gather(local_values(psi, batch), batch))
-        values, weights = (np.concatenate(parts, axis=2) for parts in zip(*gathered, strict=True))
-        return Measurement(self.real_statistics(values, weights), self.acceptance(state))
+    def of_state(self, state: SamplerState, index: int) -> tuple["Chains", SamplerState]:
+        """Return the chains on which one state's observables are measured."""
+        sampler, own = self.sampler.of_state(state, index)
+        if sampler is not self.sampler and sampler not in self._parts:
+            self._parts[sampler] = Chains(sampler, self.seed, self.comm)
+        chains = self._parts.get(sampler, self)
+        return chains, own or chains.scatter()
 
     def acceptance(self, state: SamplerState) -> float:
         """Return the share of proposals that all chains accepted in their last batch."""

@@ -1,36 +1,29 @@
 """Carries out a plan: train, measure, and write the output."""
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
-from jax import Array
-
 from vmc import __version__
-from vmc.batch import Batch
+from vmc.conclusion import announcement, conclude
 from vmc.config.plan import Plan
 from vmc.config.reading import to_toml
 from vmc.config.restoring import Restorer
-from vmc.config.summary import kernels_in_use, summary
+from vmc.config.summary import summary
 from vmc.errors import DivergedError, StoppedError
-from vmc.estimation import Measurement
 from vmc.io import files
 from vmc.io.checkpointer import Checkpointer, Policy
 from vmc.io.metrics import MetricsFile
 from vmc.io.progress import Reporter
 from vmc.io.recorder import Recorder
-from vmc.io.result import Member, Result
+from vmc.io.result import Result
 from vmc.io.supervision import Supervisor
 from vmc.io.tensorboard import EventFile
 from vmc.loop import Metrics, TrainState
-from vmc.measure.verdict import sampling_warnings
 from vmc.parallel.watchdog import Watchdog
 from vmc.training.driver import Callback, train
-from vmc.wavefunction import Wavefunction
 
 
 class Execution(Callback):
@@ -56,9 +49,9 @@ class Execution(Callback):
         is_settled = is_over and not (evaluate or self._origin.changes)
         if not (is_settled and (result := self._stored_result(state.step))):
             state = state if evaluate else self._train(state)
-            result = _result(self._plan, state, self._measure(state))
+            result = self._conclude(state)
             self._ranks.from_root(lambda: self._replace_result(result))
-        self._supervisor.say(*_announcement(result))
+        self._supervisor.say(*announcement(result))
         return result
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool:
@@ -133,20 +126,15 @@ class Execution(Callback):
             self._ranks.from_root(open_files)
             yield writers
 
-    def _measure(self, state: TrainState) -> Measurement:
-        loop = self._plan.loop
-
-        def watched_local_values(psi: Wavefunction, batch: Batch) -> Array:
+    def _conclude(self, state: TrainState) -> Result:
+        def after_batch() -> None:
+            self._watchdog.feed()
             # A job that only measures ignores the clock, or the run might never finish.
             if self._any_wants_a_stop(0 if self._has_stepped else None):
                 raise self._stopped(f"in the measurement after step {state.step}")
-            values = loop.local_values(psi, batch)
-            self._watchdog.feed()
-            return values
 
         self._watchdog.expect_delay()
-        n_samples = self._plan.config.measure.n_samples
-        return loop.chains.measure(state.psi, state.chains, watched_local_values, n_samples)
+        return conclude(self._plan, state, after_batch)
 
     def _any_wants_a_stop(self, seconds_needed: float | None) -> bool:
         return bool(self._ranks.largest(self._supervisor.wants_a_stop(seconds_needed))[0])
@@ -181,43 +169,3 @@ def _metadata(plan: Plan) -> dict[str, Any]:
         "n_ranks": plan.loop.chains.comm.size,
         "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
     }
-
-
-def _result(plan: Plan, state: TrainState, measured: Measurement) -> Result:
-    loop, config = plan.loop, plan.config
-    if not all(math.isfinite(stats.variance) for stats in measured.members):
-        raise DivergedError("The final energy is not finite. Lower optimizer.learning_rate.")
-    # Where the Hamiltonian moves nothing, a walker that stays put is an eigenstate.
-    should_move = (
-        config.sampler.sweep_size and plan.system.n_connected and plan.system.space.n_states > 1
-    )
-    warnings = sampling_warnings(measured, config.sampler.sweep_size) if should_move else []
-    if state.recovery.n_retries:
-        warnings.append(
-            f"Steps gave numbers that are not finite {state.recovery.n_retries} times, and were "
-            "taken again. Check that the energy converged, or lower optimizer.learning_rate."
-        )
-    return Result(
-        status="finished" if plan.budget.is_spent(state) else "unfinished",
-        steps=state.step,
-        n_ranks=loop.chains.comm.size,
-        collectives=loop.chains.comm.name,
-        kernels=kernels_in_use(plan),
-        n_parameters=plan.n_parameters,
-        energy=measured.members[0],
-        acceptance=measured.acceptance,
-        members=[Member(0, index, stats) for index, stats in enumerate(measured.members)],
-        observables={},
-        warnings=warnings,
-        output=Path(config.output),
-    )
-
-
-def _announcement(result: Result) -> list[str]:
-    energy = result.energy
-    return [
-        f"Energy: {energy}  (variance {energy.variance:.3g}, tau {energy.tau:.2f}, "
-        f"R-hat {energy.r_hat:.3f}, acceptance {result.acceptance:.2f})",
-        *(f"Warning: {warning}" for warning in result.warnings),
-        f"Output: {result.output}",
-    ]

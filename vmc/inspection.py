@@ -207,6 +207,17 @@ def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None 
     raise InputError(f"The mode '{wanted}' is wrong for the model {name}: {reason}. Use '{mode}'.")
 
 
+def with_more_states(psi: Wavefunction, space: Space, key: Array, n_states: int) -> Wavefunction:
+    """Return `n_states` wave functions of one ansatz, each with parameters of its own."""
+    if n_states == 1:
+        return psi
+    x = probe_states(space, _N_PROBES)[:1]
+    draw = jax.jit(lambda key: initial_variables(psi.ansatz.model, key, x)["params"])
+    others = [draw(jax.random.fold_in(key, index)) for index in range(1, n_states)]
+    params = jax.tree.map(lambda *leaves: jnp.stack(leaves), psi.params, *others)
+    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_states=n_states), params=params)
+
+
 def initial_wavefunction(
     model: nn.Module,
     space: Space,

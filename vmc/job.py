@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from vmc.config.inputs import read_inputs
 from vmc.config.reading import Source, from_toml, name_of, read_config, to_toml
-from vmc.config.schema import Config, Optimizer
+from vmc.config.schema import Config, Measure, Optimizer
 from vmc.errors import InputError
 from vmc.io.files import check_output
 from vmc.io.supervision import supervising
@@ -80,11 +80,11 @@ def solve(
             return Execution(restorer, supervisor, watchdog).run(fresh, evaluate)
 
 
-def load(path: str | os.PathLike[str]) -> VariationalState:
+def load(path: str | os.PathLike[str], *, member: int = 0) -> VariationalState:
     """Return the state in a run's newest checkpoint, or in a checkpoint file, with its walkers.
 
     It writes nothing, so the run may be going on. Python files that the run's config names are
-    run again. All ranks must call it.
+    run again. All ranks must call it. `member` picks one state of a run with several.
     """
     ranks = world()
     claim_resources()
@@ -93,7 +93,10 @@ def load(path: str | os.PathLike[str]) -> VariationalState:
     with ranks.aborting():
         origin = stored_origin(Path(path).expanduser(), ranks)
         # No step will be taken, so the run's optimiser need not fit into this machine.
-        config = origin.config.model_copy(update={"optimizer": Optimizer(kind="sgd")})
+        idle = {"optimizer": Optimizer(kind="sgd"), "measure": Measure()}
+        config = origin.config.model_copy(update=idle)
+        if not 0 <= member < config.system.n_states:
+            raise InputError(f"member must be from 0 to {config.system.n_states - 1} for {path}.")
         restorer = _build(dataclasses.replace(origin, config=config), os.fspath(path))
         state = restorer.first_state()
         for note in origin.source.notes if origin.source and ranks.is_root else ():
@@ -101,9 +104,8 @@ def load(path: str | os.PathLike[str]) -> VariationalState:
         from vmc.state import VariationalState
 
         n_batches = state.step + state.recovery.n_retries
-        return VariationalState._restored(
-            state.psi, restorer.plan.loop.chains, state.chains, n_batches
-        )
+        chains, walkers = restorer.plan.loop.chains.of_state(state.chains, member)
+        return VariationalState._restored(state.psi.state(member), chains, walkers, n_batches)
 
 
 def check(config: Source, overrides: Sequence[str] = (), fresh: bool = False) -> str:
@@ -151,7 +153,15 @@ def _build(origin: Origin, name: str, search: bool = True) -> Restorer:
     from vmc.config.restoring import Restorer
 
     try:
+        inputs = inputs._replace(reference=_reference(origin.config.measure.fidelity_with))
         plan = make_plan(origin.config, inputs, comm, search)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
-    return Restorer(plan, origin, reads_files=any(inputs))
+    return Restorer(plan, origin, reads_files=bool(inputs.edges or inputs.sources))
+
+
+def _reference(path: str | None) -> VariationalState | None:
+    try:
+        return None if path is None else load(path)
+    except InputError as error:
+        raise InputError(f"measure.fidelity_with: {error}") from None

@@ -28,6 +28,11 @@ SAMPLE_METRICS = ("local_energies", "weights")
 number, a vector over the members, or a matrix over pairs of them."""
 
 
+def loss_name(metrics: Mapping[str, Any]) -> str:
+    """Return the name of the metric that a run minimises."""
+    return "cost" if "cost" in metrics else "energy"
+
+
 class Recovery(NamedTuple):
     """What is kept against steps that are not finite."""
 
@@ -110,16 +115,16 @@ class Loop:
         new, report = timed(self.update(state.replace(chains=chains), batch, values, controls))
         (values, weights), is_finite, scalars = jax.device_get(report)
         members = self.chains.real_statistics(values, weights)
-        energy, n_chains = members[0], self.chains.sampler.n_chains
+        loss, name, n_chains = members[0], self.objective.name, self.chains.sampler.n_chains
         metrics = {
             "step": step,
-            "energy": energy.mean,
-            "energy_error": energy.error,
-            "energy_variance": energy.variance,
-            **({"member_energy": np.array([m.mean for m in members])} if members[1:] else {}),
+            name: loss.mean,
+            f"{name}_error": loss.error,
+            f"{name}_variance": loss.variance,
+            **({f"member_{name}": np.array([m.mean for m in members])} if members[1:] else {}),
             "local_energies": values[:, :n_chains],
             "weights": weights[:, :n_chains],
-            **{name: value if value.ndim else value.item() for name, value in scalars.items()},
+            **{key: value if value.ndim else value.item() for key, value in scalars.items()},
             **controls,
             "sampling_seconds": times[1] - times[0],
             "local_energy_seconds": times[2] - times[1],
@@ -155,5 +160,6 @@ class Loop:
         (values, weights), (accepted, n_chains, faults) = comm.concatenate(
             ((values, batch.weights), jax.tree.map(lambda a: a.reshape(1, 1), own)), axis=1
         )
+        metrics |= force.metrics or {}
         metrics |= {"acceptance": accepted.sum() / n_chains.sum(), "gradient_norm": gradient_norm}
         return new, ((values, weights), faults.sum() == 0, metrics)

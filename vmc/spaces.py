@@ -106,6 +106,35 @@ class SpinSpace:
 
 
 @dataclass(frozen=True)
+class DiagonalSpace:
+    """The configurations (s, s) on the diagonal of a density matrix of spins."""
+
+    spins: SpinSpace
+
+    @property
+    def size(self) -> int:
+        """Twice the number of spins."""
+        return 2 * self.spins.size
+
+    @property
+    def n_states(self) -> int:
+        """The number of configurations."""
+        return self.spins.n_states
+
+    def all_states(self) -> np.ndarray:
+        """Return all configurations."""
+        return np.tile(self.spins.all_states(), 2)
+
+    def random_state(self, key: Array) -> Array:
+        """Draw one configuration uniformly."""
+        return jnp.tile(self.spins.random_state(key), 2)
+
+    def contains(self, x: Array) -> Array:
+        """Return whether the two halves of each configuration are equal."""
+        return jnp.equal(*jnp.split(x, 2, axis=-1)).all(axis=-1)
+
+
+@dataclass(frozen=True)
 class NetKetSpace:
     """Any discrete Hilbert space of NetKet."""
 

@@ -17,13 +17,14 @@ from vmc.models.nnx_bridge import as_linen
 from vmc.models.projection import unprojected
 from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import local_values
+from vmc.operators.lindblad import on_rows
 from vmc.parallel.communicator import Communicator, communicator
 from vmc.parallel.resources import claim_resources
 from vmc.parallel.shard import Shard
 from vmc.preconditioners.cost import choose_method, sizes_of
 from vmc.preconditioners.qgt import QGT, Form, Solver
 from vmc.samplers.base import Sampler, SamplerState
-from vmc.spaces import as_space
+from vmc.spaces import DiagonalSpace, SpinSpace, as_space
 from vmc.stats import Stats
 from vmc.wavefunction import Kernels, Mode, Params, Wavefunction, offer
 
@@ -149,6 +150,7 @@ class VariationalState:
         """Return the mean of a Hermitian operator and its gradient, 2 Re <O* (A_loc - A)>."""
         if not getattr(operator, "is_hermitian", True):
             raise InputError("expect_and_grad needs a Hermitian operator.")
+        self._require_pure("expect_and_grad")
         values = self._evaluate(operator)
         force = self._force(self._psi, self._current_batch(), values)
         return self._statistics(values), force.gradient
@@ -162,6 +164,7 @@ class VariationalState:
         solver: Solver | None = None,
     ) -> QGT:
         """Return S + diag_shift + diag_scale diag(S), by default in the cheapest form."""
+        self._require_pure("quantum_geometric_tensor")
         batch, comm = self._current_batch(), self._comm
         if not diag_shift and not diag_scale:
             if form == "sample_space":
@@ -174,8 +177,13 @@ class VariationalState:
         return QGT(Jacobian(self._psi, batch, comm), method, diag_shift, diag_scale)
 
     def to_array(self, normalize: bool = True, *, root: int | None = None) -> np.ndarray | None:
-        """Return psi on all basis states, in NetKet's order. With `root`, other ranks get None."""
-        comm, states = self._comm, self._chains.sampler.space.all_states()
+        """Return psi on all basis states, in NetKet's order. With `root`, other ranks get None.
+
+        A steady state gives its density matrix.
+        """
+        comm, space = self._comm, self._chains.sampler.space
+        is_mixed = isinstance(space, DiagonalSpace)
+        states = (SpinSpace(space.size) if is_mixed else space).all_states()
         if root is not None and not 0 <= root < comm.size:
             raise InputError(f"root is {root}, but the ranks are 0 to {comm.size - 1}.")
         own = states[Shard(len(states), comm.rank, comm.size).indices]
@@ -184,7 +192,12 @@ class VariationalState:
         if root not in (None, comm.rank):
             return None
         psi = np.exp(log_psi - normalize * log_psi.real.max()) * np.asarray(self._psi.sign(states))
-        return psi / np.linalg.norm(psi) if normalize else psi
+        psi = psi.reshape(int(space.n_states), -1) if is_mixed else psi
+        return psi / (np.trace if is_mixed else np.linalg.norm)(psi) if normalize else psi
+
+    def _require_pure(self, method: str) -> None:
+        if isinstance(self._chains.sampler.space, DiagonalSpace):
+            raise InputError(f"{method} is for wave functions, and this is a density matrix.")
 
     def _current_batch(self) -> Batch:
         if self._walkers is None:
@@ -199,10 +212,14 @@ class VariationalState:
 
     def _evaluate(self, operator: Any) -> Array:
         space = self._chains.sampler.space
-        if hasattr(operator, "hilbert") and as_space(operator.hilbert).size != space.size:
+        if isinstance(space, DiagonalSpace):
+            operator, space = on_rows(operator, space.spins.size), SpinSpace(space.size)
+        elif hasattr(operator, "hilbert") and as_space(operator.hilbert).size != space.size:
             raise InputError(f"The operator acts on {operator.hilbert}, the state on {space}.")
         batch = self._current_batch()
-        return local_values(self._psi, operator, batch.rows).reshape(batch.weights.shape)
+        return local_values(self._psi.confined(space), operator, batch.rows).reshape(
+            batch.weights.shape
+        )
 
     def _statistics(self, values: Array) -> Stats:
         return self._chains.statistics(*self._chains.gather(values, self._current_batch()))[0]

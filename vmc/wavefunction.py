@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -16,6 +18,7 @@ from jax import Array
 from vmc.chunks import map_chunks, map_wanted
 from vmc.flips import MAX_FAST_FLIPS, CompiledUpdates, FastUpdates, Proposal, Updates, flipped
 from vmc.layers import Layer
+from vmc.spaces import Space, SpinSpace
 
 Params = Any
 Variables = dict[str, Any]
@@ -62,6 +65,20 @@ class Ansatz:
     """Whether sites are +1 or -1, as fast updates assume."""
     is_mixed: bool = False
     """Whether the model runs in single precision."""
+    n_states: int = 1
+    """With more, each parameter has a first axis over them, and only `state(i)` has amplitudes."""
+    confinement: Space | None = None
+    """If set, ratios to configurations outside it are 0, whatever the model would say."""
+
+    @functools.cached_property
+    def of_one_state(self) -> Ansatz:
+        """The ansatz that all states share."""
+        return dataclasses.replace(self, n_states=1)
+
+
+@functools.lru_cache(maxsize=16)
+def _confined(ansatz: Ansatz, space: Space) -> Ansatz:
+    return dataclasses.replace(ansatz, confinement=space)
 
 
 class FullEvaluation(NamedTuple):
@@ -91,6 +108,22 @@ class Wavefunction(struct.PyTreeNode):
         """What flax calls the variables: the parameters and the model's other collections."""
         return {"params": self.params, **self.model_state}
 
+    def state(self, index: Array | int) -> Wavefunction:
+        """Return one of the states."""
+        if self.ansatz.n_states == 1:
+            return self
+        params = jax.tree.map(lambda stacked: stacked[index], self.params)
+        return self.replace(ansatz=self.ansatz.of_one_state, params=params)
+
+    def map_states(self, function: Callable[..., T], *stacked: Any) -> T:
+        """Stack `function(psi, *rows)` over the states, compiling it once."""
+        indices = jnp.arange(self.ansatz.n_states)
+        return jax.lax.map(lambda row: function(self.state(row[0]), *row[1:]), (indices, *stacked))
+
+    def confined(self, space: Space) -> Wavefunction:
+        """Return psi for operators that may lead out of its space."""
+        return self.replace(ansatz=_confined(self.ansatz, space))
+
     def log_model(self, x: Array) -> Array:
         """Return the model's own output, without the sign rule, in one call."""
         value, _ = self._apply(x)
@@ -98,7 +131,7 @@ class Wavefunction(struct.PyTreeNode):
 
     def with_next_state(self, x: Array) -> Wavefunction:
         """Keep what one call changes in the model's state. Only a training step does this."""
-        _, state = self._apply(x[:1])
+        _, state = self.state(0)._apply(x[:1])
         kept = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, self.model_state)
         return self.replace(model_state=kept)
 
@@ -138,6 +171,8 @@ class Wavefunction(struct.PyTreeNode):
         x' is the walker x [n, N] with the spins at `sites` [flips, k] flipped.
         """
         x, table = jnp.asarray(x), jnp.asarray(sites)
+        if isinstance(space := self.ansatz.confinement, SpinSpace) and space.total_sz is not None:
+            wanted &= jnp.where(table < 0, 0, x[:, table]).sum(axis=2) == 0
 
         def compute(updates: Updates | CompiledUpdates) -> Array:
             if isinstance(updates, CompiledUpdates):
@@ -156,6 +191,8 @@ class Wavefunction(struct.PyTreeNode):
 
     def ratios(self, x: Array, others: Array, wanted: Array) -> Array:
         """Return psi(others) / psi(x) where `wanted`, for x [n, N] and others [n, m, N]."""
+        if (space := self.ansatz.confinement) is not None:
+            wanted &= space.contains(jax.lax.collapse(others, 0, 2)).reshape(wanted.shape)
         log_psi = self.log_model(x)
         inverse_sign = jnp.broadcast_to(jnp.conj(self.sign(x)), len(x))
 
@@ -188,7 +225,8 @@ class Wavefunction(struct.PyTreeNode):
         """Put a question to the fast updates without computing their tables."""
         answers = []
         jax.eval_shape(
-            lambda psi: answers.append((fast := psi._fast_updates()) and question(fast)), self
+            lambda psi: answers.append((fast := psi.state(0)._fast_updates()) and question(fast)),
+            self,
         )
         return bool(answers[0])
 

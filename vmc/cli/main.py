@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from vmc import __version__
-from vmc.cli import doctor, run, submit
+from vmc.cli import doctor, report, run, submit
 from vmc.errors import InputError, StoppedError, VmcError
 from vmc.parallel.interrupts import catch_signals
 from vmc.parallel.launcher import detect_launch
 from vmc.parallel.world import world
 
-_COMMANDS = {"run": run, "doctor": doctor, "submit": submit}
+_COMMANDS = {"run": run, "report": report, "doctor": doctor, "submit": submit}
 
 
 class _Parser(argparse.ArgumentParser):

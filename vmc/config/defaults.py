@@ -42,11 +42,21 @@ def _affordable_symmetry(system: System) -> str:
 
 def symmetry_defaults(given: schema.Model, system: System, run: Any) -> schema.Model:
     """Return a `[model]` with its kind and symmetry. A model that the user chose stays plain."""
-    model = given.filled(kind="python" if given.factory else "rbm")
+    is_open = system.lindbladian is not None
+    model = given.filled(kind="python" if given.factory else "density_rbm" if is_open else "rbm")
+    if model.kind != "python" and is_open != (model.kind == "density_rbm"):
+        raise InputError(
+            "model.kind: density_rbm is for a system with [system.dissipation], and such a system "
+            "needs density_rbm or a python model."
+        )
+    if is_open and any((given.momentum, given.irrep, given.spin_flip, given.group)):
+        raise InputError("model: a steady state has no sectors. Remove the keys of one.")
     if given.irrep is not None or given.group is not None:
         model = model.filled(symmetry="full")
     elif given.momentum is not None:
         model = model.filled(symmetry="translation")
+    elif system.n_levels > 1 or is_open:
+        pass  # The lowest states lie in several sectors.
     elif given.kind is None and given.factory is None and given.alpha is None:
         is_short = (run.steps or math.inf) < _STEPS_WORTH_A_SEARCH or (run.max_minutes or 1) < 1
         if system.is_positive or not is_short:
@@ -85,6 +95,8 @@ def model_defaults(
     """Return a complete `[model]`, for a sector whose lowest state may be known to be positive."""
     if model.kind == "python":
         return model
+    if model.kind == "density_rbm":
+        return model.filled(alpha=2.0, ancillas=3.0, init_scale=0.1)
     model = model.filled(dtype="real" if is_positive else "complex")
     if model.kind == "cnn":
         return model.filled(width=8, depth=2)
@@ -101,23 +113,10 @@ def model_defaults(
     n_images = (
         1 if sector is None else len(sector.group) // (2 if is_even and not model.bias else 1)
     )
-    widest = (
-        8
-        if n_sites <= 36 and n_images == 1
-        else 4
-        if n_sites <= 144
-        else 2
-        if n_sites <= 400
-        else 1
-    )
-    return model.filled(
-        alpha=float(
-            min(
-                max(round(_USUAL_UNITS * (1 if is_positive else 2) / (n_images * n_sites)), 1),
-                widest,
-            )
-        )
-    )
+    limits = (36 if n_images == 1 else 0), 144, 400
+    widest = 2 ** sum(n_sites <= limit for limit in limits)
+    usual = round(_USUAL_UNITS * (1 if is_positive else 2) / (n_images * n_sites))
+    return model.filled(alpha=float(min(max(usual, 1), widest)))
 
 
 def sampler_defaults(given: schema.Sampler, system: System, learns_signs: bool) -> schema.Sampler:
@@ -188,15 +187,12 @@ def step_seconds(config: Any, system: System, model: nn.Module, shapes: Outline)
     if config.optimizer.kind == "sr":
         rows = n_samples * (2 if shapes.has_complex_output else 1)
         seconds += 5e-11 * rows * shapes.n_parameters * min(rows, shapes.n_parameters)
-    return seconds
+    return seconds * system.n_levels
 
 
-def default_steps(optimizer: schema.Optimizer, seconds: float) -> int:
+def default_steps(optimizer: schema.Optimizer, system: System, seconds: float) -> int:
     """Return the steps of a run that sets neither steps nor minutes: about a minute of one core."""
     fewest, most = (400, 1500) if optimizer.kind in ("sr", "kfac") else (1500, 4000)
-    return min(max(50 * round(_USUAL_SECONDS / seconds / 50), fewest), most)
-
-
-def default_measurement(n_samples: int, steps: float) -> int:
-    """Return the samples of the final measurement: about a tenth of the run's."""
-    return n_samples * min(max(math.ceil(steps / 10), 16), 128)
+    # Excited and steady states converge at the pace of smaller gaps.
+    patience = 3 if system.n_levels > 1 or system.lindbladian is not None else 1
+    return min(max(50 * round(patience * _USUAL_SECONDS / seconds / 50), fewest), patience * most)

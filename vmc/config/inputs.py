@@ -1,7 +1,7 @@
 """The files that a config names. Rank 0 reads them for all."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vmc.config import schema
 from vmc.errors import InputError
@@ -17,11 +17,13 @@ class Inputs(NamedTuple):
     edges: EdgeList | None
     sources: dict[str, str]
     """The text of each factory's file."""
+    reference: Any = None
+    """The `VariationalState` that `measure.fidelity_with` names."""
 
 
 def read_inputs(config: schema.Config, ranks: World) -> Inputs:
     """Return the same contents on every rank, or raise the same error."""
-    edges, sources = ranks.from_root(lambda: _read(config))
+    edges, sources, _ = ranks.from_root(lambda: _read(config))
     return Inputs(edges and EdgeList(*edges), sources)
 
 
@@ -31,7 +33,7 @@ def _read(config: schema.Config) -> Inputs:
         edges = read_edge_list(Path(lattice.file), lattice.n_sites)
         if edges.n_sites > schema.MAX_SITES:
             raise InputError(f"{lattice.file}: more sites than the limit of {schema.MAX_SITES:,}.")
-    factories = filter(
-        None, (getattr(config.system, "factory", None), config.model.factory, config.model.group)
-    )
-    return Inputs(edges, {factory: read_text(factory_path(factory)) for factory in factories})
+    owners = config.system, config.system.dissipation, config.model
+    factories = [getattr(owner, "factory", None) for owner in owners]
+    factories += [config.model.group, *(config.measure.operators or {}).values()]
+    return Inputs(edges, {f: read_text(factory_path(f)) for f in factories if f})

@@ -33,7 +33,7 @@ def needs_before_solve(
     model: Outline,
     sampler: Sampler,
     chunk_size: int,
-    n_measured: int,
+    measuring_bytes: float,
     n_ranks: int,
 ) -> dict[str, float]:
     """Return bytes on each rank, keyed by what the user can do about them."""
@@ -44,11 +44,11 @@ def needs_before_solve(
     walker_bytes = 100 * system.n_connected + 48 * getattr(sampler, "sweep_size", 0)
     return {
         "Run fewer ranks on each host": _RUNTIME_BYTES,
-        "Choose a smaller model (model.alpha)": 12 * parameter_bytes,
+        "Choose a smaller model (model.alpha)": 12 * parameter_bytes * system.n_levels,
         "Lower sampler.n_samples": 3 * n_sites * own_samples + 100 * sampler.n_samples,
         "Lower run.chunk_size": 2 * chunk_size * model.footprint.activation_bytes,
         "Lower run.chunk_size or sampler.sweep_size": min(chunk_size, own_samples) * walker_bytes,
-        "Lower measure.n_samples": 100 * n_measured,
+        "Measure fewer observables": measuring_bytes,
     }
 
 

@@ -7,10 +7,12 @@ import numpy as np
 from flax import linen as nn
 
 from vmc.config.inputs import Inputs
+from vmc.config.parts import on_request
 from vmc.errors import InputError
 from vmc.groups import Group
 from vmc.io.factories import call_factory
 from vmc.models.cnn import CNN
+from vmc.models.density_rbm import DensityRBM
 from vmc.models.grid import Grid
 from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import as_linen
@@ -18,7 +20,7 @@ from vmc.models.projection import Projected
 from vmc.models.rbm import RBM
 from vmc.models.vit import ViT
 from vmc.systems import sectors
-from vmc.systems.base import System, netket_hilbert
+from vmc.systems.base import System
 from vmc.systems.lattices import Lattice
 from vmc.systems.sectors import Sector
 from vmc.systems.space_group import lattice_group
@@ -52,14 +54,11 @@ def build_model(
     """Return the model of a complete table."""
     invariances = None
     if table.kind == "python":
-        on_request = {
-            "n_sites": lambda: system.space.size,
-            "hilbert": lambda: netket_hilbert(system.space),
-        }
-        made = call_factory(
-            table.factory, inputs.sources[table.factory], table.args or {}, on_request
-        )
+        source = inputs.sources[table.factory]
+        made = call_factory(table.factory, source, table.args or {}, on_request(system))
         module = as_linen(made)
+    elif table.kind == "density_rbm":
+        module = DensityRBM(table.alpha, table.ancillas, table.init_scale)
     elif table.kind in ("cnn", "vit"):
         module, invariances = _deep_model(table, system, sector, kernels)
     else:

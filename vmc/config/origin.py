@@ -27,6 +27,8 @@ _DEPENDANTS = {
     "sampler.kind": ("sampler.",),
     "optimizer.kind": ("optimizer.",),
     "optimizer.qgt": ("optimizer.solver",),
+    "measure.target_error": ("measure.n_samples",),
+    "measure.n_samples": ("measure.lanczos_samples",),
 }
 """A stored value is void once the key that it was chosen for changes."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from vmc.config import defaults, memory, parts, schema
+from vmc.config import defaults, measuring, memory, parts, schema
 from vmc.config.inputs import Inputs
 from vmc.config.models import build_model
 from vmc.config.reading import to_toml
@@ -23,9 +23,10 @@ from vmc.inspection import (
     default_chunk_size,
     initial_wavefunction,
     outline,
+    with_more_states,
 )
 from vmc.loop import Loop
-from vmc.objectives.energy import Energy
+from vmc.measure.final import Measurements
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners import cost, kfac
 from vmc.samplers.base import Sampler
@@ -49,6 +50,7 @@ class Plan:
     psi: Wavefunction
     """With its initial parameters."""
     loop: Loop
+    measurements: Measurements
     budget: Budget
     n_parameters: int
     memory_bytes: float
@@ -138,6 +140,7 @@ def _plan(
 ) -> Plan:
     notes = list(system.notes)
     is_positive = system.is_positive and (sector is None or holds_positive_state(sector, system))
+    is_positive &= system.n_levels == 1
     if sector is not None:
         reason = " It holds the ground state, which is positive." if is_positive else ""
         notes.append(f"Symmetry: {len(sector.group)} elements; {sector}.{reason}")
@@ -154,7 +157,8 @@ def _plan(
     model_table = without_idle_keys(
         "model", defaults.model_defaults(given.model, system, sector, is_positive)
     )
-    learns_signs = not is_positive and sector is not None and model_table.kind == "rbm"
+    is_precise = sector is not None or system.n_levels > 1 or system.lindbladian is not None
+    learns_signs = not is_positive and is_precise and model_table.kind in ("rbm", "density_rbm")
     sampler_table = without_idle_keys(
         "sampler", defaults.sampler_defaults(given.sampler, system, learns_signs)
     )
@@ -172,14 +176,12 @@ def _plan(
     tables = {"model": model_table, "sampler": sampler_table, "optimizer": optimizer}
     seconds = defaults.step_seconds(given.model_copy(update=tables), system, model, shapes)
     if run.max_minutes is None:
-        run = run.filled(steps=defaults.default_steps(optimizer, seconds))
+        run = run.filled(steps=defaults.default_steps(optimizer, system, seconds))
     n_steps = run.steps or 60 * run.max_minutes / seconds
-    measure = given.measure.filled(
-        n_samples=defaults.default_measurement(sampler.n_samples, n_steps)
-    )
-    n_measured = sampler.n_samples * sampler.batches_for(measure.n_samples)
+    measure = measuring.with_defaults(given.measure, system, sampler.n_samples, n_steps)
+    measurements = measuring.build(measure, system, sampler_table, inputs)
     needs = memory.needs_before_solve(
-        system, shapes, sampler, run.chunk_size, n_measured, comm.size
+        system, shapes, sampler, run.chunk_size, measurements.n_bytes, comm.size
     )
     memory.require_fit(needs)
 
@@ -211,15 +213,21 @@ def _plan(
 
     loop = Loop(
         Chains(sampler, given.seed, comm),
-        Energy(system.hamiltonian, optimizer.clip or None),
-        parts.build_preconditioner(optimizer),
+        parts.build_objective(optimizer, system, sampler_table),
+        parts.build_preconditioner(optimizer, system),
         parts.build_optimizer(optimizer),
         parts.build_schedules(optimizer),
     )
     tables |= {"optimizer": optimizer, "run": run, "measure": measure}
     config = given.model_copy(update=tables)
     budget = Budget(run.steps, run.max_minutes and 60 * run.max_minutes)
-    return Plan(config, system, psi, loop, budget, shapes.n_parameters, sum(needs.values()), notes)
+    psi = with_more_states(
+        psi, system.space, random_key(given.seed, Stream.PARAMETERS), system.n_levels
+    )
+    n_parameters = shapes.n_parameters * system.n_levels
+    return Plan(
+        config, system, psi, loop, measurements, budget, n_parameters, sum(needs.values()), notes
+    )
 
 
 def _unless_auto(value: Any) -> Any:

@@ -17,7 +17,7 @@ from vmc.io.text import read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_PATH_KEYS = ("output", "file", "factory", "init_from")
+_PATH_KEYS = ("output", "file", "factory", "init_from", "fidelity_with")
 _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
@@ -99,7 +99,7 @@ def _apply(data: dict[str, Any], override: str) -> None:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = _bare_value(text.strip())
-    if key in _PATH_KEYS and text.strip():
+    if (key in _PATH_KEYS or tables[-1:] == ["operators"]) and text.strip():
         # On the command line, paths start from the working directory.
         value = os.path.join(
             Path.cwd(), os.path.expanduser(value if isinstance(value, str) else text)

@@ -27,6 +27,16 @@ _NETKET_SIGNS = (
 )
 
 
+def _source_of(system: Any) -> str:
+    """Return the keys whose files define a system."""
+    files = {
+        "system.factory": getattr(system, "factory", None),
+        "system.lattice.file": getattr(getattr(system, "lattice", None), "file", None),
+        "system.dissipation.factory": system.dissipation and system.dissipation.factory,
+    }
+    return " or ".join(key for key, file in files.items() if file) or "system"
+
+
 def _in_place_of(psi: Wavefunction, arrays: Arrays) -> dict[str, np.ndarray]:
     """Return NetKet's parameters under this model's names, with this model's own other state."""
     # Here, an nnx module's paths are dotted, and a projected model is nested.
@@ -55,9 +65,8 @@ class Restorer:
         self.plan, self.origin, self._reads_files = plan, origin, reads_files
         self.notes: list[str] = []
         """What `first_state` has to tell."""
-        self._probe = jax.jit(
-            lambda psi, x: (psi.log_model(x), plan.system.hamiltonian.local_values(psi, x))
-        )
+        operator = plan.system.lindbladian or plan.system.hamiltonian
+        self._probe = jax.jit(lambda psi, x: (psi.log_model(x), operator.local_values(psi, x)))
 
     def describe(self, whole: TrainState) -> Checkpoint:
         """Return the checkpoint of a state that has the chains of all ranks."""
@@ -65,7 +74,7 @@ class Restorer:
         granted = 60 * (self.plan.config.run.max_minutes or 0)
         arrays["search_seconds"] = np.asarray(granted - (self.plan.budget.seconds or 0.0))
         if self._reads_files:
-            walkers = whole.chains.walkers
+            walkers = whole.chains.walkers.reshape(-1, self.plan.system.space.size)
             x = walkers[np.arange(_N_PROBES) * len(walkers) // _N_PROBES]
             arrays |= named_arrays({"walkers": x, **self._values_at(whole.psi, x)}, "probe")
         given = to_toml(self.origin.given, given_only=True)
@@ -170,9 +179,7 @@ class Restorer:
         tolerance = max(_TOLERANCES[precision], _TOLERANCES[config.run.precision])
         keys = {
             "psi": "model.factory" if config.model.factory else "model",
-            "h_psi": "system.factory"
-            if hasattr(config.system, "factory")
-            else "system.lattice.file",
+            "h_psi": _source_of(config.system),
         }
         for name, now in self._values_at(psi, arrays["probe/walkers"]).items():
             then = arrays[f"probe/{name}"]
@@ -181,7 +188,7 @@ class Restorer:
 
     def _values_at(self, psi: Wavefunction, x: Any) -> dict[str, np.ndarray]:
         # Unlike logarithms and ratios, these are not ruled by rounding near a node.
-        log_psi, local_energies = jax.device_get(self._probe(psi, x))
+        log_psi, local_energies = jax.device_get(self._probe(psi.state(0), x))
         with np.errstate(all="ignore"):
             amplitudes = np.exp(log_psi - log_psi.real.max())
             values = {"psi": amplitudes, "h_psi": amplitudes * local_energies}

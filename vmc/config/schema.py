@@ -17,10 +17,12 @@ from vmc.config.fields import (
     Table,
     Whole,
 )
+from vmc.config.measure_table import Measure
 from vmc.config.run_table import Run
 
 MAX_SITES = 20_000
 MAX_ORDERS = 64
+MAX_STATES = 32
 # Axes, and sites in a cell.
 _LATTICES = {
     "chain": (1, 1),
@@ -78,15 +80,37 @@ class EdgeLattice(Table):
     n_sites: Annotated[Count, Field(le=MAX_SITES)] | None = None
 
 
-class LatticeSystem(Table):
-    """What the spin models share."""
+class Dissipation(Table):
+    """`[system.dissipation]`: the rate of each jump on every site, and a user's own jumps."""
+
+    decay: NonNegative = 0.0
+    pump: NonNegative = 0.0
+    dephasing: NonNegative = 0.0
+    factory: Factory | None = None
+    args: dict[str, Any] | None = None
+
+
+class AnySystem(Table):
+    """What all systems share."""
 
     kind: Annotated[str, AnyCase]
+    n_states: Annotated[Count, Field(le=MAX_STATES)] = 1
+    dissipation: Dissipation | None = None
+
+    @model_validator(mode="after")
+    def _one_steady_state(self) -> Self:
+        if self.dissipation and (self.n_states > 1 or getattr(self, "total_sz", None) is not None):
+            raise ValueError("asks for a steady state, so remove n_states and total_sz")
+        return self
+
+
+class LatticeSystem(AnySystem):
+    """What the spin models share."""
+
     lattice: _by_kind(dict.fromkeys(_LATTICES, RegularLattice) | {"edges": EdgeLattice})  # type: ignore[valid-type]
     j: Annotated[list[float], Field(min_length=1, max_length=MAX_ORDERS), OneOrMany] = Field(
         default=[1.0]
     )
-    n_states: Literal[1] = 1
 
 
 class Heisenberg(LatticeSystem):
@@ -111,13 +135,11 @@ class Ising(LatticeSystem):
         return self
 
 
-class PythonSystem(Table):
+class PythonSystem(AnySystem):
     """`[system]` for a NetKet operator."""
 
-    kind: Annotated[str, AnyCase]
     factory: Factory
     args: dict[str, Any] | None = None
-    n_states: Literal[1] = 1
 
 
 class Model(Table):
@@ -125,15 +147,19 @@ class Model(Table):
 
     keys_by_kind: ClassVar = {
         "rbm": {"alpha", "dtype", "bias", "init_scale"},
+        "density_rbm": {"alpha", "ancillas", "init_scale"},
         "jastrow": {"dtype", "init_scale"},
         "cnn": {"dtype", "width", "depth"},
         "vit": {"dtype", "width", "depth", "heads", "patch"},
         "python": {"factory", "args"},
     }
 
-    kind: Annotated[Literal["rbm", "jastrow", "cnn", "vit", "python"], AnyCase] | None = None
+    kind: (
+        Annotated[Literal["rbm", "jastrow", "cnn", "vit", "density_rbm", "python"], AnyCase] | None
+    ) = None
     alpha: Annotated[Positive, Field(le=1e6)] | None = None
     dtype: Annotated[Literal["real", "complex"], AnyCase] | None = None
+    ancillas: Annotated[Positive, Field(le=1e6)] | None = None
     bias: bool | None = None
     init_scale: Positive | None = None
     width: Annotated[Count, Field(le=2**16)] | None = None
@@ -247,12 +273,6 @@ class Optimizer(Table):
     inversion_interval: Count | None = None
     refinements: Annotated[Whole, Field(le=1000)] | None = None
     clip: NonNegative | None = None
-
-
-class Measure(Table):
-    """`[measure]`"""
-
-    n_samples: Count | None = None
 
 
 class Config(Table):

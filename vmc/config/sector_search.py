@@ -5,6 +5,7 @@ point group follow. If none does as well as their mixture, the ground state belo
 irrep of higher dimension, and the point group is left out.
 """
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -102,7 +103,7 @@ class SectorSearch:
 
     def _start(self, candidates: list[Sector], params: Params) -> tuple[Loop, list[Trial]]:
         """Return one compiled loop for all candidates, which differ in their weights alone."""
-        system = self.choices.system
+        system = dataclasses.replace(self.choices.system, n_levels=1)
         model = RBM(
             defaults.search_alpha(system), jnp.complex128, init_scale=defaults.PROJECTED_INIT_SCALE
         )

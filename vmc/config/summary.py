@@ -19,8 +19,8 @@ _TRANSPORTS = {
 
 def kernels_in_use(plan: Plan) -> str:
     """Return the path that sampling and local energies take."""
-    ansatz, rule = plan.psi.ansatz, getattr(plan.loop.chains.sampler, "rule", None)
-    has_flips = rule is None or rule.n_flips is not None
+    ansatz, rule = plan.psi.ansatz, plan.config.sampler.rule
+    has_flips = rule != "site"
     is_fast = (has_flips and plan.psi.has_fast_updates) or plan.config.model.kind == "cnn"
     return ansatz.kernels if is_fast else "general"
 

@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from vmc.estimation import Chains
 from vmc.io import checkpoint, files
 from vmc.io.checkpoint import Checkpoint
-from vmc.loop import Metrics, Outcome, TrainState
+from vmc.loop import Metrics, Outcome, TrainState, loss_name
 from vmc.training.driver import Callback
 from vmc.training.snapshot import named_arrays, whole_state
 
@@ -60,7 +62,11 @@ class Checkpointer(Callback):
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
         """Write a checkpoint if one is due."""
         # The error keeps a lucky or wild estimate from passing for the best.
-        bound = metrics["energy"] + 2 * metrics["energy_error"]
+        name = loss_name(metrics)
+        bound = (
+            float(np.sum(metrics.get(f"member_{name}", metrics[name])))
+            + 2 * metrics[f"{name}_error"]
+        )
         self._recent = [*self._recent, bound][-_STEPS_IN_SCORE:]
         waited = state.seconds - self._saved_seconds
         if state.step % self._policy.steps == 0 or waited >= self._policy.seconds:

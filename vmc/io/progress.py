@@ -44,6 +44,8 @@ class Reporter(Callback):
         total = f"/{self._budget.steps}" if self._budget.steps else ""
         step = f"step {metrics['step']}{total}"
         energy = f"E = {format_with_error(metrics['energy'], metrics['energy_error'])}"
+        if "cost" in metrics:
+            energy += f"  cost {metrics['cost']:.2e}"
         left = f"{self._time_left(metrics, spent)} left"
         if self._on_terminal:
             self._draw(spent, step, f"{energy}  {left}")

@@ -19,6 +19,9 @@ class Member:
     system: int
     state: int
     energy: Stats
+    member: int = 0
+    """Its index in the metrics, and for `vmc.load`. Only `state` follows the energy's rank."""
+    observables: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,16 @@ class Result:
     observables: dict[str, Any]
     warnings: list[str]
     output: Path
+    n_samples: int = 0
+    """Those of the final measurement, for each member."""
+    cost: Stats | None = None
+    """For a steady state, <L^H L>."""
 
     def to_json(self) -> str:
         """Return strict JSON, with null for a number that is not finite."""
         fields = dataclasses.asdict(self)
-        del fields["output"]
+        for key in ("output", *["cost"] * (self.cost is None)):
+            del fields[key]
         return json.dumps({"format": FORMAT} | _strict(fields), indent=2, allow_nan=False) + "\n"
 
     @classmethod
@@ -53,7 +61,7 @@ class Result:
 
         fields = json.loads(text)
         del fields["format"]
-        fields["energy"] = stats(fields["energy"])
+        fields |= {key: stats(fields[key]) for key in ("energy", "cost") if key in fields}
         fields["members"] = [
             Member(**m | {"energy": stats(m["energy"])}) for m in fields["members"]
         ]

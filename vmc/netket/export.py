@@ -15,7 +15,7 @@ from vmc.models.projection import Projected
 from vmc.netket.sampling import with_walkers
 from vmc.netket.states import MCState, plain
 from vmc.samplers.rules import SpinMoves
-from vmc.spaces import SpinSpace
+from vmc.spaces import DiagonalSpace, SpinSpace
 from vmc.state import VariationalState
 from vmc.systems.base import netket_hilbert
 
@@ -72,6 +72,8 @@ def to_netket(source: Any, *, sampler: Any = None, sign_rule: bool = True) -> An
     if not isinstance(ours, VariationalState):
         raise InputError(f"to_netket takes a run's folder or a state, not a {type(ours).__name__}.")
     psi, own = ours._psi, ours._chains.sampler
+    if isinstance(own.space, DiagonalSpace):
+        raise InputError("to_netket takes wave functions, and this run holds a density matrix.")
     model, signs = _portable(psi.ansatz.model), psi.ansatz.sign_rule
     if sign_rule and signs is not None:
         model = Signed(model, tuple(np.angle(signs).tolist()))

@@ -13,6 +13,10 @@ from vmc.wavefunction import Wavefunction
 class Objective(Protocol):
     """A loss that is the mean of local values."""
 
+    @property
+    def name(self) -> str:
+        """What the metrics call that mean."""
+
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return one value for each sample, shaped like the weights. It takes no collective."""
 

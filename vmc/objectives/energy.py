@@ -21,6 +21,7 @@ class Energy:
     hamiltonian: Operator
     clip: float | None = None
     """For the gradient only, clip E_loc to this many mean deviations from its median."""
+    name = "energy"
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return the local energies."""

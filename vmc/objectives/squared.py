@@ -1,11 +1,19 @@
 """The squared norm of an operator's image, C = <|L_loc|^2>, which a steady state makes zero."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.chunks import sum_wanted
+from vmc.batch import Batch
+from vmc.chunks import sum_chunks, sum_wanted
+from vmc.force import Force
+from vmc.objectives.energy import Energy
+from vmc.operators.base import DiscreteOperator, Operator
 from vmc.operators.connected import Connections
+from vmc.parallel.communicator import Communicator
 from vmc.wavefunction import Params, Wavefunction
 
 
@@ -28,3 +36,40 @@ def squared_gradient(
         return jax.tree.map(jnp.conj, jax.grad(total)(psi.params))
 
     return sum_wanted(gradient, factors != 0, psi.ansatz.chunk_size)
+
+
+@dataclass(frozen=True)
+class SteadyState:
+    """C = <L^H L> for a density matrix, which is held as a wave function of twice the sites."""
+
+    lindbladian: DiscreteOperator
+    hamiltonian: Operator
+    """It acts on the row index. Tr rho H is logged, and has no part in the gradient."""
+    is_sampled: bool = True
+    name = "cost"
+
+    def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
+        """Return |L_loc|^2."""
+        return jnp.abs(Energy(self.lindbladian).local_values(psi, batch)) ** 2
+
+    def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
+        """Return the gradient over the walkers of all ranks."""
+        cost, operator = batch.mean(values, comm).reshape(()), self.lindbladian
+
+        def part(x: Array, weights: Array) -> Params:
+            l_loc = operator.local_values(psi, x)
+            return squared_gradient(psi, operator.connections(x), l_loc, weights, cost)
+
+        own = sum_chunks(part, batch.rows, batch.weights.ravel(), psi.ansatz.chunk_size)
+        return Force(comm.sum(own), metrics=self._energy(psi, batch.diagonal, comm))
+
+    def _energy(self, psi: Wavefunction, batch: Any, comm: Communicator) -> dict[str, Array]:
+        values = Energy(self.hamiltonian).local_values(psi, batch).real
+        deviations = batch.centre(values, comm)
+        # Chains are independent, however slowly they mix.
+        scatter = comm.sum(jnp.sum((batch.weights * deviations).sum(axis=2) ** 2))
+        return {
+            "energy": batch.mean(values, comm).reshape(()),
+            "energy_error": jnp.sqrt(scatter) * self.is_sampled,
+            "energy_variance": batch.mean(deviations**2, comm).reshape(()),
+        }

@@ -11,6 +11,7 @@ from jax import Array
 
 from vmc.errors import InputError
 from vmc.flips import MAX_FAST_FLIPS
+from vmc.operators.connected import Connections
 from vmc.wavefunction import Wavefunction
 
 Term = tuple[complex, str, Sequence[int]]
@@ -32,9 +33,9 @@ class PauliSum:
     """
 
     def __init__(self, n_sites: int, terms: Iterable[Term]) -> None:
-        self.n_sites = n_sites
+        self.n_sites, self.terms = n_sites, list(terms)
         strings: dict[tuple[tuple[int, ...], tuple[int, ...]], complex] = defaultdict(complex)
-        for coefficient, letters, sites in terms:
+        for coefficient, letters, sites in self.terms:
             letters = letters.lower()
             self._check(letters, sites)
             factors = sorted(zip(map(int, sites), letters, strict=True))
@@ -51,6 +52,14 @@ class PauliSum:
         self._coefficients = coefficients if coefficients.imag.any() else coefficients.real
         self._sign_sites = _padded([signs for _, signs in kept], 1)
         self._groups = np.array([groups[flips] for flips, _ in kept], np.int32)
+
+    @property
+    def is_hermitian(self) -> bool:
+        """Whether each distinct string has a real coefficient."""
+        weights: dict[frozenset[tuple[int, str]], complex] = defaultdict(complex)
+        for weight, letters, sites in self.terms:
+            weights[frozenset(zip(map(int, sites), letters.lower(), strict=True))] += weight
+        return all(abs(weight.imag) <= 1e-12 * abs(weight) for weight in weights.values())
 
     def tree_flatten(self) -> tuple[Any, Any]:
         """Let jit take other coefficients of the same strings without compiling again."""
@@ -76,6 +85,13 @@ class PauliSum:
         terms = self._coefficients[:, None] * signs
         sums = jax.ops.segment_sum(terms, self._groups, len(self.flips) + 1, True)
         return sums[0], sums[1:].T
+
+    def connections(self, x: Array) -> Connections:
+        """Return the rows of the matrix at x."""
+        diagonal, elements = self.matrix_elements(x)
+        is_flipped = (self.flips[:, :, None] == np.arange(self.n_sites)).any(axis=1)
+        others = x[:, None] * np.where(np.pad(is_flipped, ((1, 0), (0, 0))), -1, 1).astype(x.dtype)
+        return Connections(x, others, jnp.column_stack([diagonal, elements]))
 
     def local_values(self, psi: Wavefunction, x: Array) -> Array:
         """Return (A psi)(x) / psi(x)."""

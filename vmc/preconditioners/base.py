@@ -51,3 +51,33 @@ class Identity:
     ) -> Direction:
         """Return the gradient."""
         return Direction(force.gradient, None, {})
+
+
+class StateByState(NamedTuple):
+    """Preconditions each state by itself: they share no parameter, so S has a block for each."""
+
+    of_one: Preconditioner
+
+    def init(self, psi: Wavefunction) -> Any:
+        """Return the states' memories, stacked."""
+        return psi.map_states(self.of_one.init)
+
+    def update(
+        self,
+        state: Any,
+        psi: Wavefunction,
+        batch: Batch,
+        force: Force,
+        controls: Controls,
+        comm: Communicator,
+    ) -> Direction:
+        """Return the directions, stacked, and the worst of the states' metrics."""
+        batches = batch.by_state(psi.ansatz.n_states)
+        residual = None if force.residual is None else force.residual.reshape(batches.weights.shape)
+        stacked = psi.map_states(
+            lambda one, memory, *rest: self.of_one.update(memory, one, *rest, controls, comm),
+            state,
+            batches,
+            Force(force.gradient, residual),
+        )
+        return stacked._replace(metrics={k: v.max(axis=0) for k, v in stacked.metrics.items()})

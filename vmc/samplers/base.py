@@ -19,6 +19,8 @@ class SamplerState(struct.PyTreeNode):
     walkers: Array
     acceptance: Array
     """The share of proposals accepted in the last batch."""
+    diagonal: Array | None = None
+    """For a density matrix: the walkers on its diagonal."""
 
 
 class Sampler(Protocol):
@@ -40,8 +42,15 @@ class Sampler(Protocol):
     def burn_in_batches(self) -> int:
         """How many batches to discard after `init`."""
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether a batch has no sampling error."""
+
     def for_measuring(self) -> "Sampler":
         """Return the sampler for final results, which goes on from the same state."""
+
+    def of_state(self, state: SamplerState, index: int) -> tuple["Sampler", SamplerState | None]:
+        """Return the chains on which one state's observables are measured, if they persist."""
 
     def batches_for(self, n_samples: int) -> int:
         """Return how many batches make a measurement with at least this many samples."""

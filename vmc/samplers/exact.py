@@ -18,6 +18,8 @@ class ExactSum:
     """Takes every configuration of a small space once, with the weight |psi|^2."""
 
     burn_in_batches = 0
+    target = 2.0
+    is_exact = True
     statistics = staticmethod(exact_statistics)
 
     def __init__(self, space: Any) -> None:
@@ -28,6 +30,10 @@ class ExactSum:
     def for_measuring(self) -> "ExactSum":
         """Return this sampler."""
         return self
+
+    def of_state(self, state: SamplerState, index: int) -> tuple["ExactSum", SamplerState]:
+        """Return this sum."""
+        return self, state
 
     def batches_for(self, n_samples: int) -> int:
         """Return 1: a second batch would be the same."""
@@ -44,7 +50,9 @@ class ExactSum:
     ) -> tuple[SamplerState, Batch]:
         """Return this rank's basis states with their probabilities."""
         is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
-        log_weights = jnp.where(is_real, 2 * psi.log_amplitudes(state.walkers).real, -jnp.inf)
+        log_weights = jnp.where(
+            is_real, self.target * psi.log_amplitudes(state.walkers).real, -jnp.inf
+        )
         weights = normalised(log_weights, comm)
         peaks, heaviest = comm.gather((weights.max(), state.walkers[weights.argmax()]))
         # A node of psi has no weight, but its derivatives would still put NaN into the sums.

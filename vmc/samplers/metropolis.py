@@ -52,6 +52,9 @@ class Metropolis:
     """
 
     statistics = staticmethod(chain_statistics)
+    is_exact = False
+    target = 2.0
+    """The weights give the distribution |psi|^target."""
 
     def __init__(
         self,
@@ -82,11 +85,15 @@ class Metropolis:
 
     def for_measuring(self) -> "Metropolis":
         """Return a sampler of |psi|^2: weights that are normalised batch by batch are biased."""
-        if self.power == 2:
+        if self.power == self.target:
             return self
         plain = copy.copy(self)
-        plain.power = 2.0
+        plain.power = self.target
         return plain
+
+    def of_state(self, state: SamplerState, index: int) -> tuple["Metropolis", SamplerState]:
+        """Return these chains."""
+        return self, state
 
     def batches_for(self, n_samples: int) -> int:
         """Return how many batches hold at least this many samples."""
@@ -110,9 +117,9 @@ class Metropolis:
         n_proposals = self.sweep_size * (self.n_discard + self.chain_length)
         is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
         weights = jnp.broadcast_to(is_real[:, None] / self.n_samples, samples.shape[:2])
-        if self.power != 2:
+        if self.power != self.target:
             log_psi = psi.log_amplitudes(jax.lax.collapse(samples, 0, 2)).reshape(weights.shape)
-            weights = normalised(jnp.log(weights) + (2 - self.power) * log_psi.real, comm)
+            weights = normalised(jnp.log(weights) + (self.target - self.power) * log_psi.real, comm)
         return SamplerState(samples[:, -1], accepted / n_proposals), Batch(
             samples[None], weights[None]
         )

@@ -40,19 +40,21 @@ class Rule(Protocol):
 
 
 class SpinMoves:
-    """Picks uniformly among single flips and those exchanges whose two spins differ.
+    """Picks uniformly among free flips, of one or two spins, and exchanges whose spins differ.
 
     Each walker keeps one bit for each move, set while the move is open to it.
     """
 
     n_flips = MAX_FAST_FLIPS
 
-    def __init__(self, space: SpinSpace, singles: ArrayLike, pairs: ArrayLike) -> None:
+    def __init__(self, space: Space, free: ArrayLike, pairs: ArrayLike) -> None:
         self.space = space
-        singles = np.asarray(singles, np.int32)
+        free = np.asarray(free, np.int32)
+        free = np.column_stack([free, np.full_like(free, -1)]) if free.ndim == 1 else free
         pairs = np.asarray(pairs, np.int32).reshape(-1, 2)
-        self.sites = np.vstack([np.column_stack([singles, np.full_like(singles, -1)]), pairs])
-        moves = np.arange(len(singles), len(self.sites))
+        self.sites = np.vstack([free, pairs])
+        self._is_free = np.arange(len(self.sites)) < len(free)
+        moves = np.arange(len(free), len(self.sites))
         # Flipping a spin opens its closed exchanges and closes the open ones. The last row
         # serves the padding, site -1.
         self.toggles = np.zeros((space.size + 1, -(-len(self.sites) // _WORD)), np.uint64)
@@ -66,7 +68,7 @@ class SpinMoves:
 
     def start(self, x: Array) -> Array:
         """Return the bits of the open moves, [n, words]."""
-        is_open = (self.sites[:, 1] < 0) | (x[:, self.sites[:, 0]] != x[:, self.sites[:, 1]])
+        is_open = self._is_free | (x[:, self.sites[:, 0]] != x[:, self.sites[:, 1]])
         padded = jnp.pad(is_open, ((0, 0), (0, -len(self.sites) % _WORD)))
         bits = padded.reshape(len(x), -1, _WORD).astype(jnp.uint64)
         return (bits << jnp.arange(_WORD, dtype=jnp.uint64)).sum(axis=2)

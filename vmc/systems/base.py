@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from vmc.operators.base import Operator
+from vmc.operators.base import DiscreteOperator
 from vmc.spaces import NetKetSpace, Space, SpinSpace
 from vmc.systems.lattices import Graph
 
@@ -16,7 +16,7 @@ class System:
 
     description: str
     space: Space
-    hamiltonian: Operator
+    hamiltonian: DiscreteOperator
     exchange_bonds: np.ndarray
     """Pairs of spins that the Hamiltonian exchanges, [n, 2]."""
     energy_scale: float
@@ -31,8 +31,18 @@ class System:
     """Whether a flip of all spins is known to be a symmetry within the space."""
     notes: list[str] = field(default_factory=list)
     """What was derived rather than given, for the log."""
+    n_levels: int = 1
+    """How many of the lowest states are wanted."""
+    lindbladian: DiscreteOperator | None = None
+    """If set, its steady state is wanted. The space is then that of a density matrix's row and
+    column, and the Hamiltonian acts on the row."""
     digest: str = ""
     """Of a Hamiltonian from a user's code, which the ranks compare."""
+
+    @property
+    def physical_space(self) -> Space:
+        """Where observables act."""
+        return self.space if self.lindbladian is None else SpinSpace(self.space.size // 2)
 
 
 def netket_hilbert(space: Space) -> Any:

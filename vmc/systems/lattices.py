@@ -82,6 +82,12 @@ class Lattice:
         cells = np.indices(self.size).reshape(len(self.size), -1).T
         return (cells[:, None] + self.cell.sites).reshape(self.n_sites, -1) @ self.cell.vectors
 
+    @property
+    def momenta(self) -> np.ndarray:
+        """Cartesian momenta, one for each cell and in the cells' order, [cells, dimensions]."""
+        fractions = np.indices(self.size).reshape(len(self.size), -1).T / self.size
+        return 2 * np.pi * fractions @ np.linalg.inv(self.cell.vectors).T
+
     def shells(self, n_orders: int) -> list[Bonds]:
         """Return the bonds of the first orders. No pair occurs twice."""
         # The n-th distance is at most n primitive vectors, which have length 1.

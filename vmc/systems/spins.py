@@ -22,13 +22,17 @@ def _terms(bonds: Bonds, *strings: str) -> list[Term]:
 
 
 def heisenberg(
-    graph: Graph, j: Sequence[float], total_sz: float | None = None, use_sign_rule: bool = True
+    graph: Graph,
+    j: Sequence[float],
+    total_sz: float | None = None,
+    use_sign_rule: bool = True,
+    one_sector: bool = True,
 ) -> System:
-    """Return H = sum j sigma . sigma."""
+    """Return H = sum j sigma . sigma. With `one_sector`, a state of each multiplet is enough."""
     n_sites, bonds, notes = graph.n_sites, couplings(graph, j), []
     if not len(bonds.pairs):
         raise InputError("system.j makes every coupling zero, so there is nothing to solve.")
-    if total_sz is None:
+    if total_sz is None and one_sector:
         total_sz = n_sites % 2 / 2
         notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
     try:
@@ -51,7 +55,7 @@ def heisenberg(
         is_positive=is_positive,
         sign_rule=signs if n_flipped else None,
         graph=graph,
-        has_spin_flip=total_sz == 0,
+        has_spin_flip=not total_sz,
         notes=notes,
     )
 

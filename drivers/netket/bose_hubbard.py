@@ -1,0 +1,24 @@
+"""Bosons on a ring, with NetKet's own VMC_SR. Run: mpirun -n 2 python bose_hubbard.py"""
+
+import vmc.netket
+
+# isort: split
+import netket as nk
+
+graph = nk.graph.Chain(8)
+hilbert = nk.hilbert.Fock(n_max=3, N=graph.n_nodes, n_particles=8)
+hamiltonian = nk.operator.BoseHubbard(hilbert, graph, U=4.0)
+
+sampler = nk.sampler.MetropolisHamiltonian(hilbert, hamiltonian, n_chains=256)
+model = nk.models.RBMSymm(graph.space_group(), alpha=12)
+state = vmc.netket.MCState(sampler, model, n_samples=1024, n_discard_per_chain=0, seed=0)
+driver = nk.driver.VMC_SR(
+    hamiltonian, nk.optimizer.Sgd(0.02), variational_state=state, diag_shift=1e-3, mode="real"
+)
+vmc.netket.run(driver, 400, out="runs/bose_hubbard")
+
+state.n_samples = 2**15
+energy = state.expect(hamiltonian)
+if vmc.start().rank == 0:
+    print(f"Energy {energy.mean.real:.6f} +- {energy.error_of_mean:.6f}", end=", ")
+    print(f"exact {nk.exact.lanczos_ed(hamiltonian)[0]:.6f}")

@@ -1,0 +1,33 @@
+"""Write report.html, with plots and the verdict, into the first of the runs' folders."""
+
+import argparse
+from pathlib import Path
+
+from vmc.io import files
+from vmc.parallel.world import world
+
+_PAGE = "report.html"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN_DIR", help="may be running")
+
+
+def execute(options: argparse.Namespace) -> int:
+    """Run the command and return its exit code."""
+    world().from_root(lambda: _write(options.runs))
+    return 0
+
+
+def _write(folders: list[Path]) -> None:
+    from vmc.report.runs import read_runs
+
+    runs, path = read_runs(folders), folders[0].expanduser() / _PAGE
+    from vmc.report import extrapolation, page
+
+    line = extrapolation.zero_variance(runs)
+    files.write_atomically(path, page.render(runs, line).encode(errors="replace"))
+    if line is not None:
+        print(page.extrapolation_text(line))
+    print(f"Report: {path}")

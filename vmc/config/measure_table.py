@@ -1,0 +1,35 @@
+"""The `[measure]` table: what is measured after the optimisation, and how well."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from vmc.config.fields import AnyCase, Count, Factory, FilePath, Integer, OneOrMany, Positive, Table
+
+
+def _american(name: Any) -> Any:
+    return "magnetization" if name == "magnetisation" else name
+
+
+Observable = Literal[
+    "magnetization", "correlations", "structure_factor", "renyi2", "fidelity", "v_score", "lanczos"
+]
+
+
+def _by_name(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"energy": value}
+
+
+class Measure(Table):
+    """`[measure]`"""
+
+    n_samples: Count | None = None
+    target_error: Annotated[dict[str, Positive], BeforeValidator(_by_name)] | None = None
+    observables: (
+        Annotated[list[Annotated[Observable, BeforeValidator(_american), AnyCase]], OneOrMany]
+        | None
+    ) = None
+    region: Annotated[list[Integer], OneOrMany] | None = None
+    fidelity_with: FilePath | None = None
+    lanczos_samples: Count | None = None
+    operators: dict[str, Factory] | None = None

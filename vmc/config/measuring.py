@@ -1,0 +1,176 @@
+"""From a `[measure]` table to estimators. What cannot be measured is refused here, before training."""
+
+import math
+from typing import Any, get_args
+
+import jax
+import numpy as np
+
+from vmc.config.inputs import Inputs
+from vmc.config.measure_table import Measure, Observable
+from vmc.config.parts import on_request
+from vmc.errors import InputError, suggest
+from vmc.io.factories import call_factory
+from vmc.measure import observables
+from vmc.measure.entanglement import Renyi2
+from vmc.measure.final import Measurements
+from vmc.measure.passes import Estimator
+from vmc.operators.connected import ConnectedOperator
+from vmc.operators.conversion import as_pauli_sum
+from vmc.operators.lindblad import on_rows
+from vmc.operators.pauli import PauliSum
+from vmc.spaces import SpinSpace, probe_states
+from vmc.systems.base import System, netket_hilbert
+from vmc.systems.lattices import Lattice
+
+MAX_SITES_FOR_PAIRS = 2048
+_MOST_SAMPLES_FOR_A_TARGET = 2**26
+_FOR_SPINS = ("magnetization", "correlations", "structure_factor")
+_RESERVED = {*get_args(Observable), "energy", "gaps", "overlaps"} | {
+    f"magnetization_{a}" for a in "xyz"
+}
+
+
+def with_defaults(given: Measure, system: System, batch_size: int, n_steps: float) -> Measure:
+    """Return a complete table. By default, it takes about a tenth of the run's samples."""
+    names = given.observables
+    if names is None:
+        names = ["magnetization"] * (system.lindbladian is not None)  # type: ignore[assignment]
+    implied = ["renyi2"] * (given.region is not None) + ["fidelity"] * bool(given.fidelity_with)
+    table = given.model_copy(
+        update={"observables": list(dict.fromkeys([*(names or ()), *implied]))}
+    )
+    usual = batch_size * min(max(math.ceil(n_steps / 10), 16), 128)
+    if system.lindbladian is not None:
+        usual *= 4  # Unlike an energy's, these variances do not vanish as the run converges.
+    if "lanczos" in table.observables:
+        # Each sample needs the local energy at all its connected configurations.
+        count = 8 * (table.n_samples or usual) // max(system.n_connected, 8)
+        table = table.filled(lanczos_samples=max(count, 16 * batch_size))
+    if "renyi2" in table.observables:
+        table = table.filled(region=list(range(system.space.size // 2)))
+    return table.filled(n_samples=_MOST_SAMPLES_FOR_A_TARGET if table.target_error else usual)
+
+
+def build(table: Any, system: System, sampler: Any, inputs: Inputs) -> Measurements:
+    """Return what a complete table asks for."""
+    names, space = table.observables, system.physical_space
+    for name in names:
+        if name in _FOR_SPINS and not isinstance(space, SpinSpace):
+            raise InputError(
+                f"measure.observables: {name} is for spins one half. Use measure.operators."
+            )
+        if name not in _FOR_SPINS and system.lindbladian is not None:
+            raise InputError(
+                f"measure.observables: {name} is for wave functions, not steady states."
+            )
+    estimators: list[Estimator] = []
+    if "magnetization" in names:
+        estimators.append(observables.Magnetization(space.size))
+    if {"correlations", "structure_factor"} & {*names}:
+        estimators.append(_correlations(names, system))
+    if "renyi2" in names:
+        estimators.append(_renyi2(table.region, space.size, sampler))
+    if "v_score" in names:
+        n_particles = getattr(getattr(space, "hilbert", None), "n_fermions", None) or space.size
+        estimators.append(observables.VScore(n_particles, _mean_energy(system)))
+    for name, factory in (table.operators or {}).items():
+        estimators.append(_expectation(name, factory, system, inputs))
+    known = {"energy", *(name for estimator in estimators for name in estimator.names)}
+    for name in (table.target_error or {}).keys() - known:
+        raise InputError(f"measure.target_error: '{name}' is not measured. {suggest(name, known)}")
+    return Measurements(
+        system.hamiltonian,
+        system.space,
+        tuple(estimators),
+        table.n_samples,
+        table.target_error or {},
+        table.lanczos_samples if "lanczos" in names else None,
+        _reference(inputs.reference, system) if "fidelity" in names else None,
+    )
+
+
+def _correlations(names: list[str], system: System) -> Estimator:
+    n_sites, lattice = system.physical_space.size, system.graph
+    if n_sites > MAX_SITES_FOR_PAIRS:
+        raise InputError(
+            f"measure.observables: all pairs are limited to {MAX_SITES_FOR_PAIRS:,} sites."
+        )
+    wanted = tuple(name for name in ("correlations", "structure_factor") if name in names)
+    if "structure_factor" not in names:
+        return observables.Correlations(n_sites, wanted)
+    if not isinstance(lattice, Lattice):
+        raise InputError(
+            "measure.observables: structure_factor needs a regular lattice. Use correlations."
+        )
+    return observables.Correlations(n_sites, wanted, lattice.positions, lattice.momenta)
+
+
+def _renyi2(region: list[int], n_sites: int, sampler: Any) -> Estimator:
+    for site in region:
+        if not 0 <= site < n_sites:
+            raise InputError(
+                f"measure.region: there is no site {site}. They go from 0 to {n_sites - 1}."
+            )
+    if not region or len(set(region)) < len(region):
+        raise InputError("measure.region must list at least one site, and none twice.")
+    if (sampler.n_chains or 0) < 2:
+        raise InputError(
+            "measure.observables: renyi2 needs a metropolis sampler with 2 chains or more."
+        )
+    return Renyi2(tuple(region))
+
+
+def _mean_energy(system: System) -> float:
+    """Return the mean of the spectrum: for spins, over all sectors, as in VarBench."""
+    hamiltonian, space = system.hamiltonian, system.space
+    if isinstance(hamiltonian, PauliSum):
+        return float(
+            np.real(sum(weight for weight, letters, _ in hamiltonian.terms if not letters))
+        )
+    states = space.all_states() if space.n_states <= 2**16 else probe_states(space, 2**14)
+    connections, total = jax.jit(hamiltonian.connections), 0.0
+    for chunk in np.array_split(np.asarray(states), -(-len(states) // 512)):
+        x, others, elements = map(np.asarray, connections(chunk))
+        total += elements[(others == x[:, None]).all(axis=2)].real.sum()
+    return float(total / len(states))
+
+
+def _expectation(name: str, factory: str, system: System, inputs: Inputs) -> Estimator:
+    key, space = f"measure.operators.{name}", system.physical_space
+    if name in _RESERVED:
+        raise InputError(f"{key}: that name belongs to a built-in result. Choose another.")
+    try:
+        operator = call_factory(factory, inputs.sources[factory], {}, on_request(system))
+        is_hermitian = bool(getattr(operator, "is_hermitian", False))
+        if system.lindbladian is not None:
+            return observables.Expectation((name,), on_rows(operator, space.size), is_hermitian)
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None
+    if isinstance(operator, PauliSum):
+        fits = isinstance(space, SpinSpace) and operator.n_sites == space.size
+    else:
+        fits = hasattr(operator, "get_conn_padded") and _levels(operator.hilbert) == _levels(
+            netket_hilbert(space)
+        )
+        operator = fits and (as_pauli_sum(operator) or ConnectedOperator(operator))
+    if not fits:
+        raise InputError(
+            f"{key} must return a vmc.PauliSum or a discrete NetKet operator on the system's "
+            f"{space.size} sites. Give the function a parameter `hilbert` to get that space."
+        )
+    return observables.Expectation((name,), operator, is_hermitian)
+
+
+def _levels(hilbert: Any) -> list[list[float]]:
+    return [list(hilbert.states_at_index(site)) for site in range(hilbert.size)]
+
+
+def _reference(state: Any, system: System) -> Any:
+    if state is None:
+        raise InputError("measure.observables: fidelity needs measure.fidelity_with, another run.")
+    if (space := state._chains.sampler.space) != system.space:
+        raise InputError(
+            f"measure.fidelity_with: that run is on {space}, this one on {system.space}."
+        )
+    return state._psi

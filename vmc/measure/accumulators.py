@@ -1,0 +1,111 @@
+"""Sums over any number of batches, in memory that does not grow with that number."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmc.stats import Stats
+
+_MOST_BINS = 256
+
+
+class Series:
+    """Each chain's local values in time. Neighbouring bins merge whenever there are too many."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros((5, 0, 0))
+        self._length, self._span, self._origin, self._squared_weights = 0, 1, 0.0, 0.0
+
+    def add(self, values: np.ndarray, weights: np.ndarray) -> None:
+        """Append [chains, length] of a Hermitian operator."""
+        values = np.where(weights > 0, values, 0)
+        if not self._length:
+            # Sums of squares about zero would lose a small variance to rounding.
+            self._origin = float(np.sum(weights * values.real) / weights.sum())
+            self._sums = np.zeros((5, len(values), 0))
+        real, imag = values.real - self._origin, values.imag
+        times = self._length + np.arange(values.shape[1])
+        while times[-1] // self._span >= _MOST_BINS:
+            self._sums, self._span = _merged_pairs(self._sums, axis=2), 2 * self._span
+        growth = times[-1] // self._span + 1 - self._sums.shape[2]
+        self._sums = np.pad(self._sums, ((0, 0), (0, 0), (0, growth)))
+        terms = weights * np.stack([np.ones_like(real), real, real**2, imag, imag**2])
+        np.add.at(self._sums, (..., times // self._span), terms)
+        self._length += len(times)
+        self._squared_weights += float(np.sum(weights**2))
+
+    def stats(self, statistics: Callable[[np.ndarray, np.ndarray], Stats]) -> Stats:
+        """Summarise, by a sampler's rule for the error. Imaginary parts add to the variance."""
+        weights, real = self._sums[:2]
+        total = weights.sum()
+        binned = statistics(real / np.where(weights > 0, weights, 1), weights / total)
+        _, mean, square, imag_mean, imag_square = (self._sums.sum(axis=(1, 2)) / total).tolist()
+        variance = max(square - mean**2, 0) if self._span > 1 else binned.variance
+        if self._span > 1 and variance > 0:
+            independent = variance * self._squared_weights / total**2
+            tau = max(0.0, (binned.error**2 / independent - 1) / 2)
+            binned = dataclasses.replace(binned, tau=float(tau), r_hat=self._split_r_hat())
+        variance += max(imag_square - imag_mean**2, 0)
+        return dataclasses.replace(binned, mean=self._origin + mean, variance=variance)
+
+    def _split_r_hat(self) -> float:
+        sums = self._sums[:3, self._sums[0].any(axis=1)]
+        halves = np.concatenate([half.sum(axis=2) for half in np.array_split(sums, 2, axis=2)], 1)
+        means = halves[1] / halves[0]
+        n = self._length / 2
+        within = np.mean(halves[2] / halves[0] - means**2) * n / (n - 1)
+        return math.sqrt((n - 1) / n + means.var(ddof=1) / within) if within > 0 else math.inf
+
+
+def _merged_pairs(sums: np.ndarray, axis: int) -> np.ndarray:
+    return np.add.reduceat(sums, np.arange(0, sums.shape[axis], 2), axis=axis)
+
+
+class Segments:
+    """Sums over up to `most` stretches of time, which double in length as needed."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._span, self._count = most, 1, 0
+        self._sums: list[np.ndarray] = []
+
+    def add(self, sums: np.ndarray) -> None:
+        """Add one batch's sums."""
+        if self._count == self._most * self._span:
+            self._sums, self._span = list(_merged_pairs(np.stack(self._sums), 0)), 2 * self._span
+        if self._count // self._span == len(self._sums):
+            self._sums.append(np.zeros_like(sums))
+        self._sums[-1] += sums
+        self._count += 1
+
+    def joined(self) -> np.ndarray:
+        """Return the stretches' sums, one after another along the first axis."""
+        return np.concatenate(self._sums)
+
+
+class Blocks(NamedTuple):
+    """Weighted sums over independent parts of the samples."""
+
+    sums: np.ndarray
+    """[blocks, channels]"""
+    weights: np.ndarray
+    """[blocks]"""
+    n_samples: int
+    is_exact: bool
+
+    def estimate(self, function: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+        """Return a function of the channels' means, with its error by the jackknife."""
+        total, weight, n = self.sums.sum(axis=0), self.weights.sum(), len(self.weights)
+        with np.errstate(all="ignore"):
+            mean = np.asarray(function(total / weight), float)
+            variance = np.zeros_like(mean)
+            for sums, own in () if self.is_exact else zip(self.sums, self.weights, strict=True):
+                without = function((total - sums) / (weight - own))
+                variance += ((1 - own / weight) * (without - mean)) ** 2 * n / np.float64(n - 1)
+        return {"mean": mean.tolist(), "error": np.sqrt(variance).tolist()}
+
+    def beside(self, other: "Blocks") -> "Blocks":
+        """Append the channels of an independent pass with the same layout."""
+        return self._replace(sums=np.hstack([self.sums, other.sums]))

@@ -1,0 +1,53 @@
+"""The second Renyi entropy of a region, from two chains that exchange it."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from vmc.measure.accumulators import Blocks
+from vmc.measure.observables import fixed
+from vmc.measure.passes import Rows
+from vmc.wavefunction import Wavefunction
+
+_LARGEST_RELATIVE_ERROR = 0.1
+_FEWEST_EFFECTIVE_SAMPLES = 200
+
+
+class Renyi2(struct.PyTreeNode):
+    """S_2 = -log Tr rho_A^2, with Tr rho_A^2 = <psi(x') psi(y') / (psi(x) psi(y))>."""
+
+    region: tuple[int, ...] = fixed()
+    names = ("renyi2",)
+    n_channels = 4
+
+    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+        """Return whether there is a pair, its value, and that value's size and squared size."""
+        inside = np.isin(np.arange(rows.x.shape[1]), self.region)
+
+        def ratio(own: Array, other: Array) -> Array:
+            swapped = jnp.where(inside, other, own)
+            return psi.ratios(own, swapped[:, None], rows.has_partner[:, None])[:, 0]
+
+        value = (ratio(rows.x, rows.partners) * ratio(rows.partners, rows.x)).real
+        return jnp.column_stack([rows.has_partner, value, jnp.abs(value), value**2])
+
+    def results(self, blocks: Blocks) -> dict[str, Any]:
+        """Return the entropy, or the reason why the samples do not resolve it."""
+        purity = blocks.estimate(lambda means: means[1] / means[0])
+        _, _, size, square = blocks.sums.sum(axis=0) / blocks.weights.sum()
+        n_effective = blocks.n_samples * size**2 / square if square else 0
+        found = {"region": list(self.region), "purity": purity}
+        if n_effective < _FEWEST_EFFECTIVE_SAMPLES:
+            cause = f"it rests on about {n_effective:.0f} rare samples"
+        elif not purity["error"] < _LARGEST_RELATIVE_ERROR * purity["mean"]:
+            cause = f"it is {purity['mean']:.2g} +- {purity['error']:.1g}"
+        else:
+            return {"renyi2": blocks.estimate(lambda m: -np.log(m[1] / m[0])) | found}
+        reason = (
+            f"Tr rho^2 is not resolved: {cause}. Raise measure.n_samples, or shrink the region."
+        )
+        return {"renyi2": {"mean": math.nan, "error": math.nan, "reason": reason} | found}

@@ -1,0 +1,117 @@
+"""The measurement at the end of a run: for each state, one pass for all that can share it."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from vmc.estimation import Stream
+from vmc.loop import Loop, TrainState
+from vmc.measure.lanczos import Lanczos
+from vmc.measure.overlaps import fidelity
+from vmc.measure.passes import MOST_BLOCKS, Estimator, Pass, Totals
+from vmc.objectives.energy import Energy
+from vmc.operators.base import DiscreteOperator
+from vmc.spaces import Space
+from vmc.stats import Stats
+from vmc.wavefunction import Wavefunction
+
+_MOST_SAMPLES_FOR_EXTRAS = 2**16
+
+
+class Measured(NamedTuple):
+    """One state's results."""
+
+    energy: Stats
+    acceptance: float
+    n_samples: int
+    observables: dict[str, Any]
+    missed: list[str]
+    """The names whose target error was not reached."""
+
+
+class Findings(NamedTuple):
+    """All results, with the states in their order of training."""
+
+    states: list[Measured]
+    overlaps: dict[tuple[int, int], dict[str, float]]
+    cost: Stats | None
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What is to be measured."""
+
+    hamiltonian: DiscreteOperator
+    space: Space
+    estimators: tuple[Estimator, ...]
+    n_samples: int
+    targets: Mapping[str, float]
+    """Errors by name. Once all are reached, fewer samples will do."""
+    lanczos_samples: int | None
+    reference: Wavefunction | None
+
+    @property
+    def n_bytes(self) -> int:
+        """The memory of the sums, their copies, and the results as Python's lists."""
+        return sum((6 * MOST_BLOCKS + 40) * 8 * each.n_channels for each in self.estimators)
+
+    def take(self, loop: Loop, state: TrainState, after_batch: Callable[[], None]) -> Findings:
+        """Measure on fresh samples. All ranks must call it."""
+        streams = itertools.chain([int(Stream.MEASUREMENT)], itertools.count(Stream.LATER_PASSES))
+        passes = []
+        for index in range(state.psi.ansatz.n_states):
+            chains, walkers = loop.chains.of_state(state.chains, index)
+            passes.append(
+                Pass(chains, self.space, state.psi.state(index), walkers, True, after_batch)
+            )
+        energies = loop.local_values
+        if passes[0].chains is not loop.chains:
+            energies = jax.jit(Energy(self.hamiltonian).local_values)
+        states = [self._of_state(each, energies, streams.__next__) for each in passes]
+        n_extra = min(states[0].n_samples, _MOST_SAMPLES_FOR_EXTRAS)
+        overlaps = {
+            (i, j): fidelity(passes[i], passes[j], (next(streams), next(streams)), n_extra)
+            for i, j in itertools.combinations(range(len(passes)), 2)
+        }
+        cost = None
+        if loop.objective.name == "cost":
+            whole = Pass(loop.chains, self.space, state.psi, state.chains, True, after_batch)
+            cost = whole.run(next(streams), n_extra, (), loop.local_values).values
+        return Findings(states, overlaps, cost)
+
+    def _of_state(self, own: Pass, energies: Any, stream: Callable[[], int]) -> Measured:
+        def is_enough(totals: Totals) -> bool:
+            return not self._missed(totals)
+
+        totals = own.run(
+            stream(), self.n_samples, self.estimators, energies, is_enough if self.targets else None
+        )
+        assert totals.values is not None
+        found = self._results(totals)
+        if self.lanczos_samples:
+            step = Lanczos(self.hamiltonian, totals.values.mean.real)
+            found |= step.results(own.run(stream(), self.lanczos_samples, [step]).blocks[0])
+        if self.reference is not None:
+            other = own._replace(psi=self.reference, is_settled=False)
+            found["fidelity"] = fidelity(own, other, (stream(), stream()), totals.n_samples)
+        return Measured(
+            totals.values, totals.acceptance, totals.n_samples, found, self._missed(totals)
+        )
+
+    def _results(self, totals: Totals, only: Any = None) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for estimator, blocks in zip(self.estimators, totals.blocks, strict=True):
+            if only is None or only & {*estimator.names}:
+                found |= estimator.results(blocks)
+        return found
+
+    def _missed(self, totals: Totals) -> list[str]:
+        assert totals.values is not None
+        found = self._results(totals, self.targets.keys()) | {
+            "energy": {"error": totals.values.error}
+        }
+        return [n for n, limit in self.targets.items() if not np.max(found[n]["error"]) <= limit]

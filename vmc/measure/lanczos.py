@@ -1,0 +1,67 @@
+"""One Lanczos step: the lowest energy of (1 + alpha H) psi, from the first four moments of H."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from vmc.chunks import map_wanted
+from vmc.measure.accumulators import Blocks
+from vmc.measure.observables import fixed
+from vmc.measure.passes import Rows
+from vmc.operators.base import DiscreteOperator
+from vmc.wavefunction import Wavefunction
+
+
+class Lanczos(struct.PyTreeNode):
+    """The moments of H - shift. With the shift near the energy, far less noise cancels in them."""
+
+    hamiltonian: DiscreteOperator = fixed()
+    shift: float
+    names = ("lanczos",)
+    n_channels = 4
+
+    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+        """Return local values whose means are the moments."""
+        x, others, elements = self.hamiltonian.connections(rows.x)
+        wanted = elements != 0
+
+        def excess(walkers: Array, slots: Array) -> Array:
+            return self.hamiltonian.local_values(psi, others[walkers, slots]) - self.shift
+
+        terms = elements * psi.ratios(x, others, wanted)
+        first = terms.sum(axis=1) - self.shift
+        further = jnp.where(
+            terms != 0, terms * map_wanted(excess, wanted, psi.ansatz.chunk_size), 0
+        )
+        second = further.sum(axis=1) - self.shift * first
+        moments = first, first.conj() * first, first.conj() * second, second.conj() * second
+        return jnp.column_stack(moments).real
+
+    def results(self, blocks: Blocks) -> dict[str, Any]:
+        """Return the energy after the step, its variance, and the line through both to variance 0."""
+        found = blocks.estimate(self._step)
+        energy, variance, extrapolated = ({k: found[k][i] for k in found} for i in range(3))
+        extrapolated["variational"] = False
+        return {"lanczos": energy | {"variance": variance, "zero_variance": extrapolated}}
+
+    def _step(self, moments: np.ndarray) -> np.ndarray:
+        m1, m2, m3, m4 = moments
+        variance = m2 - m1**2
+        if variance <= 1e-24 * self.shift**2:
+            return np.array([self.shift + m1, 0, self.shift + m1])
+        # An orthonormal basis of psi and H psi, by its coefficients.
+        basis = np.array([[1, 0], [-m1 / np.sqrt(variance), 1 / np.sqrt(variance)]])
+        matrix = basis @ np.array([[m1, m2], [m2, m3]]) @ basis.T
+        if not np.isfinite(matrix).all():
+            return np.full(3, np.nan)
+        levels, vectors = np.linalg.eigh(matrix)
+        energy, best = levels[0], vectors[:, 0] @ basis
+        after = best @ np.array([[m2, m3], [m3, m4]]) @ best - energy**2
+        # A line is no guide to variance 0 unless the variance has fallen.
+        at_zero = (
+            energy - after * (m1 - energy) / (variance - after) if after < variance else np.nan
+        )
+        return np.array([self.shift + energy, after, self.shift + at_zero])

@@ -1,0 +1,122 @@
+"""Estimators of observables, in Pauli matrices and the physical basis.
+
+They act on the first `n_sites` sites, which for a density matrix are those of its row.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax import Array
+
+from vmc.measure.accumulators import Blocks
+from vmc.measure.passes import Rows
+from vmc.operators.base import Operator
+from vmc.wavefunction import Wavefunction
+
+
+def fixed() -> Any:
+    """Declare a field that jit compiles for."""
+    return struct.field(pytree_node=False)
+
+
+class Magnetization(struct.PyTreeNode):
+    """The mean over the sites of sigma^x, sigma^y and sigma^z."""
+
+    n_sites: int = fixed()
+    names = ("magnetization_x", "magnetization_y", "magnetization_z")
+    n_channels = 3
+
+    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+        """Return the three local values."""
+        spins = rows.x[:, : self.n_sites].astype(float)
+        sites = np.column_stack([np.arange(self.n_sites), np.full(self.n_sites, -1)])
+        ratios = psi.flip_ratios(rows.x, sites.astype(np.int32), jnp.ones(spins.shape, bool))
+        # <x| sigma^y |-x> = -i x
+        return jnp.stack([ratios.real, spins * ratios.imag, spins], axis=2).mean(axis=1)
+
+    def results(self, blocks: Blocks) -> dict[str, Any]:
+        """Return the three means."""
+        found = blocks.estimate(lambda means: means)
+        return {n: {key: found[key][i] for key in found} for i, n in enumerate(self.names)}
+
+
+class Correlations(struct.PyTreeNode):
+    """<sigma_i . sigma_j> for all pairs, and their Fourier transform."""
+
+    n_sites: int = fixed()
+    names: tuple[str, ...] = fixed()
+    positions: Any = None
+    momenta: Any = None
+
+    @property
+    def n_channels(self) -> int:
+        """One for each pair i < j."""
+        return max(1, self.n_sites * (self.n_sites - 1) // 2)
+
+    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+        """sigma_i . sigma_j is twice the exchange of the two spins, less 1."""
+        pairs = np.column_stack(np.triu_indices(self.n_sites, 1)).astype(np.int32)
+        differ = rows.x[:, pairs[:, 0]] != rows.x[:, pairs[:, 1]]
+        return jnp.where(differ, 2 * psi.flip_ratios(rows.x, pairs, differ).real - 1, 1)
+
+    def results(self, blocks: Blocks) -> dict[str, Any]:
+        """Return the matrix, and (1/N) sum_ij exp(i q . (r_i - r_j)) times it."""
+        found = {}
+        if "correlations" in self.names:
+            found["correlations"] = blocks.estimate(self._matrix)
+        if "structure_factor" in self.names:
+            angles = self.momenta @ self.positions.T
+            waves = np.stack([np.cos(angles), np.sin(angles)])
+            found["structure_factor"] = blocks.estimate(
+                lambda means: (waves @ self._matrix(means) * waves).sum((0, 2)) / self.n_sites
+            ) | {"q": self.momenta.tolist()}
+        return found
+
+    def _matrix(self, means: np.ndarray) -> np.ndarray:
+        upper = 1.5 * np.eye(self.n_sites)
+        upper[np.triu_indices(self.n_sites, 1)] = means
+        return upper + upper.T
+
+
+class VScore(struct.PyTreeNode):
+    """N Var(E) / (E - E_infinity)^2, as in Wu et al., Science 386, 296 (2024)."""
+
+    n_particles: int = fixed()
+    mean_energy: float = fixed()
+    names = ("v_score",)
+    n_channels = 3
+
+    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+        """Return the moments of the local energy."""
+        excess = rows.energies - self.mean_energy
+        return jnp.column_stack([excess.real, excess.imag, jnp.abs(excess) ** 2])
+
+    def results(self, blocks: Blocks) -> dict[str, Any]:
+        """Return the score."""
+
+        def score(means: np.ndarray) -> float:
+            real, imag, square = means
+            return self.n_particles * max(square - real**2 - imag**2, 0) / real**2
+
+        return {"v_score": blocks.estimate(score)}
+
+
+class Expectation(struct.PyTreeNode):
+    """The mean of a user's operator."""
+
+    names: tuple[str] = fixed()
+    operator: Operator = fixed()
+    is_hermitian: bool = fixed()
+    n_channels = 2
+
+    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+        """Return the two parts of the local value."""
+        values = self.operator.local_values(psi, rows.x)
+        return jnp.column_stack([values.real, values.imag]).astype(float)
+
+    def results(self, blocks: Blocks) -> dict[str, Any]:
+        """Return the real part, with the imaginary one beside it unless that must vanish."""
+        imaginary = {} if self.is_hermitian else {"imaginary": blocks.estimate(lambda m: m[1])}
+        return {self.names[0]: blocks.estimate(lambda means: means[0]) | imaginary}

@@ -1,0 +1,1 @@
+"""One self-contained page about one or several runs. It needs no JAX."""

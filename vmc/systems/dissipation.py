@@ -1,0 +1,66 @@
+"""Open spin systems: the steady state of a Lindblad equation."""
+
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+
+from vmc.errors import InputError
+from vmc.operators.lindblad import lindbladian, on_rows, terms_of
+from vmc.operators.pauli import Term
+from vmc.spaces import SpinSpace, probe_states
+from vmc.systems.base import System
+
+_JUMPS = {
+    "decay": [(0.5, "x"), (-0.5j, "y")],
+    "pump": [(0.5, "x"), (0.5j, "y")],
+    "dephasing": [(1.0, "z")],
+}
+
+
+def open_system(closed: System, decay: float, pump: float, dephasing: float, own: Any) -> System:
+    """Return a spin system with these rates on every site, and with a user's `own` jumps."""
+    n_sites = closed.space.size
+    if closed.space != SpinSpace(n_sites):
+        raise InputError("system.dissipation is for spins one half without a fixed sector.")
+    jumps: list[list[Term]] = [
+        [(math.sqrt(rate) * weight, letter, (site,)) for weight, letter in parts]
+        for rate, parts in zip((decay, pump, dephasing), _JUMPS.values(), strict=True)
+        for site in range(n_sites * bool(rate))
+    ]
+    try:
+        hamiltonian = terms_of(closed.hamiltonian, n_sites)
+        own = [terms_of(j, n_sites) for j in (own if isinstance(own, list | tuple) else [own])]
+    except InputError as error:
+        raise InputError(f"system.dissipation: {error}") from None
+    if not (decay or pump or own) and (not dephasing or _conserves_magnetization(closed)):
+        raise InputError(
+            "system.dissipation leaves more than one steady state. Set decay or pump above 0."
+        )
+    operator = lindbladian(n_sites, hamiltonian, jumps + own)
+    on_site = np.zeros(n_sites)
+    for jump in jumps + own:
+        sites = list({site for _, _, own_sites in jump for site in own_sites})
+        on_site[sites] += 2 * sum(abs(weight) ** 2 for weight, _, _ in jump)
+    bonds = closed.exchange_bonds
+    return System(
+        description=f"Steady state under {len(jumps + own)} jumps: {closed.description}",
+        space=SpinSpace(2 * n_sites),
+        hamiltonian=on_rows(closed.hamiltonian, n_sites),
+        exchange_bonds=np.vstack([bonds, bonds + n_sites]),
+        # The cost is a squared rate.
+        energy_scale=(closed.energy_scale + on_site.max()) ** 2,
+        n_connected=len(operator.flips),
+        is_positive=False,
+        graph=closed.graph,
+        lindbladian=operator,
+        digest=closed.digest + hashlib.sha256(repr(own).encode()).hexdigest(),
+    )
+
+
+def _conserves_magnetization(system: System) -> bool:
+    x, others, elements = map(
+        np.asarray, system.hamiltonian.connections(probe_states(system.space, 16))
+    )
+    return not elements[others.sum(axis=2) != x.sum(axis=1, keepdims=True)].any()
