@@ -6,7 +6,7 @@ RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 RUN += OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 RUN += OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
-.PHONY: run install test test-openmpi lint bench accuracy endurance
+.PHONY: run install test test-all test-openmpi lint bench accuracy endurance
 
 run: install
 	$(RUN) mpirun -n 2 python -m vmc.run drivers/heisenberg_chain.toml --fresh
@@ -18,6 +18,9 @@ $(VENV)/.installed: setup.cfg scripts/install.sh
 	VENV="$(VENV)" PYTHON="$(PYTHON)" scripts/install.sh
 
 test: install
+	$(RUN) pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-all: install
 	$(RUN) pytest -n 2 --dist loadfile $(ARGS)
 
 # The multi-rank tests again, on the system's Open MPI: tests/launch.py reads the variable.
@@ -36,7 +39,9 @@ lint: install
 
 bench: install
 	$(RUN) python -m benchmarks.speed $(ARGS)
+	$(RUN) python -m benchmarks.correlations
 	$(RUN) python -m benchmarks.scaling
+	$(RUN) python -m benchmarks.optimizers
 
 accuracy: install
 	$(RUN) python -m benchmarks.accuracy $(ARGS)

@@ -9,13 +9,20 @@ import os
 import tempfile
 from typing import Any
 
-EXACT, TOLERANCE, CHECK_EVERY = -44.9139328, 1e-3, 10
+EXACT, TOLERANCE, CHECK_EVERY = -44.9139328, 1e-3, 2
 SYSTEM = {"kind": "heisenberg", "lattice": {"kind": "square", "size": [4, 4]}}
 CONTENDERS: dict[str, tuple[dict[str, Any], tuple[float, ...]]] = {
-    "KFAC": ({"kind": "kfac"}, (0.02, 0.05)),
-    "SPRING": ({"kind": "sr", "momentum": 0.8, "diag_shift": 1e-3, "max_step": 0.2}, (0.01, 0.02)),
-    "SR": ({"kind": "sr", "diag_shift": 1e-3, "max_step": 0.2}, (0.01, 0.02)),
-    "Adam": ({"kind": "adam"}, (0.01, 0.003, 0.02, 0.001)),
+    "KFAC": ({"kind": "kfac"}, (0.025, 0.015)),
+    "KFAC, factors alone": (
+        {"kind": "kfac", "refinements": 0, "diag_shift": 0.01, "momentum": 0.5, "max_step": 0.2},
+        (0.003, 0.002),
+    ),
+    "SPRING": (
+        {"kind": "sr", "momentum": 0.8, "diag_shift": 1e-3, "max_step": 0.3},
+        (0.025, 0.015),
+    ),
+    "SR": ({"kind": "sr", "diag_shift": 1e-3, "max_step": 0.3}, (0.025, 0.015)),
+    "Adam": ({"kind": "adam"}, (0.02, 0.03, 0.01, 0.003)),
 }
 
 
@@ -69,7 +76,7 @@ def main() -> None:
     """Print a Markdown table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--limit", type=float, default=60, help="seconds for each run")
+    parser.add_argument("--limit", type=float, default=20, help="seconds for each run")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     import vmc

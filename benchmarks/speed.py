@@ -8,9 +8,9 @@ import sys
 from typing import Any
 
 from benchmarks.cases import CASES
-from benchmarks.worker import NETKET_DRIVERS, PHASES
+from benchmarks.worker import ADAPTED, NETKET_DRIVERS, PHASES
 
-NETKET_CHUNK_SIZES = (128, 512)
+NETKET_CHUNK_SIZES = (512, 2048)
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), "1")
 
 
@@ -35,7 +35,11 @@ def netket_settings(case: str) -> dict[str, dict[str, Any]]:
     found = {}
     for driver in NETKET_DRIVERS:
         best = min(found, key=lambda setting: found[setting]["step"], default=None)
-        for chunk_size in (0, *NETKET_CHUNK_SIZES) if best is None else (best[1],):
+        sizes = (0, *NETKET_CHUNK_SIZES) if best is None else (best[1],)
+        if driver.startswith("VMC_SR"):
+            # It takes only chunks that divide the samples.
+            sizes = (min(sizes[0], NETKET_CHUNK_SIZES[0]),)
+        for chunk_size in sizes:
             if row := measure(case, "netket", driver, str(chunk_size)):
                 found[driver, chunk_size] = row
     return {f"NetKet, {d}, chunks of {c or 'any size'}": row for (d, c), row in found.items()}
@@ -50,6 +54,8 @@ def main() -> None:
         best = min(row["step"] for row in rows.values())
         for variant in CASES[case].variants:
             rows[f"vmc, {variant}"] = measure(case, "vmc", variant) or sys.exit(1)
+        if case == "heisenberg":
+            rows["NetKet's VMC with vmc.netket"] = measure(case, "netket", ADAPTED) or sys.exit(1)
         print(f"\n| {case} | Sampling | Local energy | Update | Step (s) | Ratio | MiB | Energy |")
         print("|---|" + "---:|" * 7)
         for name, row in rows.items():

@@ -3,6 +3,7 @@
 Usage: python -m benchmarks.worker CASE vmc VARIANT | CASE netket DRIVER CHUNK_SIZE
 """
 
+import importlib
 import json
 import resource
 import statistics
@@ -16,6 +17,7 @@ from benchmarks.cases import CASES, DIAG_SHIFT, LEARNING_RATE, Case
 PHASES = ("sampling", "local_energy", "update", "step")
 WARM_UP_STEPS = 2
 NETKET_DRIVERS = ("SR on the fly", "SR pytree", "VMC_SR", "VMC_SR on the fly")
+ADAPTED = "vmc.netket"
 
 
 def time_vmc(case: Case, variant: str) -> list[dict[str, float]]:
@@ -39,7 +41,8 @@ def time_netket(case: Case, name: str, chunk_size: int | None) -> list[dict[str,
 
     hamiltonian, sampler, model = case.in_netket()
     n_samples = case.config["sampler"]["n_samples"]
-    state = nk.vqs.MCState(
+    adapter = importlib.import_module(ADAPTED) if name == ADAPTED else None
+    state = (adapter or nk.vqs).MCState(
         sampler, model, n_samples=n_samples, n_discard_per_chain=0, seed=0, sampler_seed=0
     )
     state.chunk_size = chunk_size
@@ -50,7 +53,11 @@ def time_netket(case: Case, name: str, chunk_size: int | None) -> list[dict[str,
     else:
         forms = nk.optimizer.qgt
         qgt = forms.QGTOnTheFly if name == "SR on the fly" else forms.QGTJacobianPyTree
-        sr = nk.optimizer.SR(qgt, diag_shift=DIAG_SHIFT)
+        sr = (
+            adapter.SR(diag_shift=DIAG_SHIFT)
+            if adapter
+            else nk.optimizer.SR(qgt, diag_shift=DIAG_SHIFT)
+        )
         driver = nk.driver.VMC(hamiltonian, optimizer, variational_state=state, preconditioner=sr)
 
     def seconds(action: Any) -> float:

@@ -125,6 +125,17 @@ def test_non_hermitian_squared_and_composite_observables():
     assert state.expect(variance).mean == pytest.approx(plain.expect(variance).mean)
 
 
+def test_a_liouvillians_longest_row_may_come_first():
+    jumps = [SIGMA.sigmam(SPINS, i) for i in range(N)]
+    lindbladian = nk.operator.LocalLiouvillian(ISING.to_local_operator(), jumps)
+    state = state_of(nk.models.NDM(), lindbladian.hilbert, kind=vmc.netket.MCMixedState)
+    x = lindbladian.hilbert.all_states()
+    rho = np.exp(state.log_value(x))
+    private.hold_samples(state, x[np.array([[-1, 0]])])
+    expected = (lindbladian.to_sparse() @ rho / rho)[[-1, 0]]
+    assert_close(state.local_estimators(lindbladian).data, expected)
+
+
 def test_a_mixed_state_measures_on_its_diagonal_and_is_stored_whole():
     doubled = nk.hilbert.DoubledHilbert(SPINS)
     state, other = (

@@ -10,11 +10,18 @@ from launch import PROGRAMS, python, succeed
 pytestmark = [pytest.mark.mpi, pytest.mark.one_mpi]
 
 
-# `make endurance` runs all combinations.
-@pytest.mark.parametrize(("ranks", "setting"), [(2, "complex:8"), (3, "real:0")])
-def test_each_driver_takes_netkets_step(ranks, setting):
-    done = succeed(PROGRAMS / "netket_drivers.py", setting, ranks=ranks)
-    assert done.stdout.count("equal: ") == 8
+@pytest.mark.parametrize(
+    ("ranks", "settings"),
+    [
+        (2, "complex:8"),
+        (2, "real:0 real:8 complex:0"),
+        (3, "real:0 complex:8"),
+        (3, "real:8 complex:0"),
+    ],
+)
+def test_each_driver_takes_netkets_step(ranks, settings):
+    done = succeed(PROGRAMS / "netket_drivers.py", *settings.split(), ranks=ranks, timeout=900)
+    assert done.stdout.count("equal: ") == 8 * len(settings.split())
 
 
 def test_samplers_spaces_and_operators():

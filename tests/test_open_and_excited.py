@@ -52,8 +52,8 @@ def test_a_steady_state_with_a_users_jump(tmp_path):
         {
             "output": tmp_path / "out",
             "system": chain("ising", 3, j=0.5, h=0.5, dissipation=rates),
-            "run": {"steps": 250},
-            "measure": {"observables": ["magnetization", "correlations"]},
+            "run": {"steps": 120},
+            "measure": {"observables": ["magnetization", "correlations"], "n_samples": 20_000},
         }
     )
     terms = [(w / 2 if s == "zz" else w, s, i) for w, s, i in ising_terms(3, 0.5)]
@@ -79,7 +79,7 @@ def test_a_steady_state_with_a_users_jump(tmp_path):
     require(pair, heisenberg_terms([(0, 2)]))
     cost = np.linalg.norm(matrix @ rho.ravel()) ** 2 / np.linalg.norm(rho) ** 2
     assert result_of(tmp_path / "out")["cost"]["mean"] == pytest.approx(cost, rel=0.5)
-    assert metrics_of(tmp_path / "out")["energy"][-50:].mean() == pytest.approx(
+    assert metrics_of(tmp_path / "out")["energy"][-30:].mean() == pytest.approx(
         result.energy.mean, abs=0.05
     )
 

@@ -96,7 +96,10 @@ def test_without_a_sector_a_python_system_finds_the_lowest_of_all(tmp_path):
 def test_the_loop_applies_the_natural_gradient(tmp_path):
     optimizer = {"learning_rate": 0.05, "diag_shift": 0.01, "qgt": "sample_space"}
     plan = plan_of(
-        tmp_path, optimizer=optimizer, model={"init_scale": 0.1, "symmetry": "none"}, sampler={"kind": "exact"}
+        tmp_path,
+        optimizer=optimizer,
+        model={"init_scale": 0.1, "symmetry": "none"},
+        sampler={"kind": "exact"},
     )
     after = train(plan.loop, plan.loop.init(plan.psi), Budget(1)).psi.params
     x, model, before = plan.system.space.all_states(), plan.psi.ansatz.model, plan.psi.params

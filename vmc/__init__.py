@@ -18,6 +18,7 @@ _HOMES = {
     "Metropolis": "samplers.metropolis",
     "OutputError": "errors",
     "PauliSum": "operators.pauli",
+    "Proposal": "flips",
     "RBM": "models.rbm",
     "Result": "io.result",
     "SpinSpace": "spaces",

@@ -88,6 +88,8 @@ def _warnings(plan: Plan, state: TrainState, findings: Findings) -> list[str]:
             own += verdict.training_warnings(name, losses[start:], history[f"{name}_error"][start:])
         found += [f"Member {index}: {line}" if findings.overlaps else line for line in own]
     found += verdict.overlap_warnings(findings)
+    if findings.cost is not None:
+        found += verdict.cost_warnings(findings.cost.mean.real, system.relaxation_rate)
     if state.recovery.n_retries:
         found.append(
             f"Steps gave numbers that are not finite {state.recovery.n_retries} times, and were "
@@ -106,9 +108,8 @@ def announcement(result: Result) -> list[str]:
         *([f"Cost: {result.cost}"] if result.cost else []),
     ]
     for name, entry in result.observables.items():
-        if isinstance(entry["mean"], float) and math.isfinite(entry["mean"]):
-            lines.append(
-                f"{name}: {format_with_error(entry['mean'], math.nan if entry['error'] is None else entry['error'])}"
-            )
+        mean, error = entry["mean"], entry["error"]
+        if isinstance(mean, float) and math.isfinite(mean):
+            lines.append(f"{name}: {format_with_error(mean, math.nan if error is None else error)}")
     lines += [f"Warning: {warning}" for warning in result.warnings] or ["Verdict: no warning."]
     return [*lines, f"Output: {result.output}"]

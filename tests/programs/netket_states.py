@@ -79,7 +79,9 @@ oscillator = nk.operator.KineticEnergy(trap, mass=1.0) + nk.operator.PotentialEn
 )
 sampler = nk.sampler.MetropolisGaussian(trap, sigma=1.0, n_chains=50, sweep_size=10)
 stats = require_netkets_result(vmc.netket.MCState(sampler, Gaussian(), seed=0), oscillator)
-assert float(stats.mean) == pytest.approx(2 * (0.3 / 2 + 1 / (8 * 0.3)), abs=4 * float(stats.error_of_mean))
+assert float(stats.mean) == pytest.approx(
+    2 * (0.3 / 2 + 1 / (8 * 0.3)), abs=4 * float(stats.error_of_mean)
+)
 
 sampler = nk.sampler.MetropolisLocal(SPINS, n_chains=25, sweep_size=5)
 state = vmc.netket.MCState(sampler, Averaging(), mutable=["batch_stats"], seed=0)

@@ -9,7 +9,7 @@ from oracles import assert_close
 
 for mode in references.MODES:
     references.check_natural_gradient(
-        mode, references.METHODS[::2] if comm.size == 2 else references.METHODS
+        mode, references.METHODS[::2] if comm.size == 3 else references.METHODS
     )
 references.check_kfac_factors()
 

@@ -1,5 +1,6 @@
 """Values for what a config leaves out. Each follows from properties of the system."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -12,6 +13,7 @@ from vmc.models.projection import Projected
 from vmc.samplers.metropolis import default_burn_in, default_sweep_size
 from vmc.spaces import SpinSpace
 from vmc.systems.base import System
+from vmc.systems.dissipation import density_group
 from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.sectors import Sector
 from vmc.systems.space_group import graph_group, lattice_group, n_translations
@@ -20,7 +22,9 @@ PROJECTED_INIT_SCALE = 0.05
 
 # Hidden units over all images of a projected RBM: the cost of one ratio of amplitudes.
 _USUAL_UNITS, _MOST_UNITS = 2048, 12_000
+_MOST_IMAGES = 24
 _USUAL_SECONDS = 50
+_STEPS = {"adam": (1500, 4000), "sgd": (1500, 4000), "gauss_newton": (200, 200)}
 # Below this many steps, a search for the sector would outlast the run.
 _STEPS_WORTH_A_SEARCH = 200
 
@@ -40,6 +44,15 @@ def _affordable_symmetry(system: System) -> str:
     return "none"
 
 
+def _affordable_mixture(system: System) -> str:
+    """Return the largest group whose images of a density matrix stay cheap to mix."""
+    for level in ("full", "translation") if system.space.size <= 4 * _MOST_IMAGES else ():
+        with contextlib.suppress(InputError):
+            if 1 < len(density_group(system, level)) <= _MOST_IMAGES:
+                return level
+    return "none"
+
+
 def symmetry_defaults(given: schema.Model, system: System, run: Any) -> schema.Model:
     """Return a `[model]` with its kind and symmetry. A model that the user chose stays plain."""
     is_open = system.lindbladian is not None
@@ -55,6 +68,8 @@ def symmetry_defaults(given: schema.Model, system: System, run: Any) -> schema.M
         model = model.filled(symmetry="full")
     elif given.momentum is not None:
         model = model.filled(symmetry="translation")
+    elif model.kind == "density_rbm":
+        model = model.filled(symmetry=_affordable_mixture(system))
     elif system.n_levels > 1 or is_open:
         pass  # The lowest states lie in several sectors.
     elif given.kind is None and given.factory is None and given.alpha is None:
@@ -96,7 +111,7 @@ def model_defaults(
     if model.kind == "python":
         return model
     if model.kind == "density_rbm":
-        return model.filled(alpha=2.0, ancillas=3.0, init_scale=0.1)
+        return model.filled(alpha=1.0, ancillas=2.0, init_scale=0.2)
     model = model.filled(dtype="real" if is_positive else "complex")
     if model.kind == "cnn":
         return model.filled(width=8, depth=2)
@@ -127,10 +142,17 @@ def sampler_defaults(given: schema.Sampler, system: System, learns_signs: bool) 
     if isinstance(space, SpinSpace):
         rule = "flip" if space.total_sz is None else "exchange"
     sampler = given.filled(
-        rule=rule, n_samples=512, sweep_size=default_sweep_size(space.size), n_discard=0
+        rule=rule,
+        n_samples=512 if system.lindbladian is None else 256,
+        sweep_size=default_sweep_size(space.size),
+        n_discard=0,
     )
     # The spread of the weights grows with the number of sites, so the power must approach 2.
-    sampler = sampler.filled(power=round(2 - min(1, 18 / space.size), 2) if learns_signs else 2.0)
+    # A density matrix's cost lies in its small elements too, which asks for a flatter one still.
+    flattest = 1.0 if system.lindbladian is None else 0.3
+    sampler = sampler.filled(
+        power=round(max(flattest, 2 - 18 / space.size), 2) if learns_signs else 2.0
+    )
     # The largest count that divides the samples, unless that is far too few.
     most = max(min(256, sampler.n_samples), sampler.n_samples // 16)
     n_chains = next((n for n in range(most, most // 4, -1) if sampler.n_samples % n == 0), most)
@@ -147,8 +169,15 @@ def _ramp(kind: str, start: float, end: float) -> schema.Ramp:
 
 def optimizer_defaults(given: schema.Optimizer, system: System) -> schema.Optimizer:
     """Return an `[optimizer]` that lacks only the method of its solve."""
-    table = given.filled(kind="sr", clip=0.0)
+    # A learning rate that is given without a kind is one for SR, as in NetKet.
+    inverts = system.lindbladian is not None and given.learning_rate is None
+    table = given.filled(kind="gauss_newton" if inverts else "sr", clip=0.0)
     unit = 1 / system.energy_scale
+    if table.kind == "gauss_newton":
+        shift = _ramp("exponential", 2e-3 / unit, 1e-7 / unit)
+        return table.filled(
+            learning_rate=_ramp("cosine", 0.5, 0.1), diag_shift=shift, decay=0.8, max_step=0.2
+        )
     if table.kind == "adam":
         return table.filled(learning_rate=_ramp("cosine", 1e-2, 1e-4))
     if table.kind == "sgd":
@@ -184,7 +213,11 @@ def step_seconds(config: Any, system: System, model: nn.Module, shapes: Outline)
         units = n_images * (config.model.alpha * space.size + 24)
         ratio = 4e-10 * units * (2.5 if shapes.has_complex_output else 1)
     seconds = n_samples * ((sampler.sweep_size or 0) + system.n_connected + 12) * (ratio + 1.5e-7)
-    if config.optimizer.kind == "sr":
+    if system.lindbladian is not None:
+        # The gradient goes through each connected configuration, and Gauss-Newton thrice.
+        passes = 3 if config.optimizer.kind == "gauss_newton" else 1
+        seconds += passes * n_samples * system.n_connected * 4e-10 * shapes.footprint.flops
+    if config.optimizer.kind in ("sr", "gauss_newton"):
         rows = n_samples * (2 if shapes.has_complex_output else 1)
         seconds += 5e-11 * rows * shapes.n_parameters * min(rows, shapes.n_parameters)
     return seconds * system.n_levels
@@ -192,7 +225,7 @@ def step_seconds(config: Any, system: System, model: nn.Module, shapes: Outline)
 
 def default_steps(optimizer: schema.Optimizer, system: System, seconds: float) -> int:
     """Return the steps of a run that sets neither steps nor minutes: about a minute of one core."""
-    fewest, most = (400, 1500) if optimizer.kind in ("sr", "kfac") else (1500, 4000)
+    fewest, most = _STEPS.get(optimizer.kind, (400, 1500))
     # Excited and steady states converge at the pace of smaller gaps.
-    patience = 3 if system.n_levels > 1 or system.lindbladian is not None else 1
+    patience = 5 if system.lindbladian is not None else 3 if system.n_levels > 1 else 1
     return min(max(50 * round(patience * _USUAL_SECONDS / seconds / 50), fewest), patience * most)

@@ -1,4 +1,4 @@
-"""From a `[measure]` table to estimators. What cannot be measured is refused here, before training."""
+"""From a `[measure]` table to estimators. What cannot be measured is refused before training."""
 
 import math
 from typing import Any, get_args
@@ -42,7 +42,7 @@ def with_defaults(given: Measure, system: System, batch_size: int, n_steps: floa
     )
     usual = batch_size * min(max(math.ceil(n_steps / 10), 16), 128)
     if system.lindbladian is not None:
-        usual *= 4  # Unlike an energy's, these variances do not vanish as the run converges.
+        usual *= 16  # Unlike an energy's, these variances do not vanish as the run converges.
     if "lanczos" in table.observables:
         # Each sample needs the local energy at all its connected configurations.
         count = 8 * (table.n_samples or usual) // max(system.n_connected, 8)

@@ -16,11 +16,12 @@ from vmc.models.density_rbm import DensityRBM
 from vmc.models.grid import Grid
 from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import as_linen
-from vmc.models.projection import Projected
+from vmc.models.projection import Projected, Projector
 from vmc.models.rbm import RBM
 from vmc.models.vit import ViT
 from vmc.systems import sectors
 from vmc.systems.base import System
+from vmc.systems.dissipation import density_group
 from vmc.systems.lattices import Lattice
 from vmc.systems.sectors import Sector
 from vmc.systems.space_group import lattice_group
@@ -73,6 +74,10 @@ def build_model(
                     f"model.spin_flip = {sector.spin_flip} leaves nothing of a model without "
                     "biases. Use an rbm with bias = true."
                 )
+    if system.lindbladian is not None and table.symmetry != "none":
+        # A sum of positive matrices is positive.
+        group = density_group(system, table.symmetry)
+        module = Projected(module, Projector(group, np.ones(len(group))))
     return projected(module, system, sector, invariances)
 
 

@@ -17,6 +17,7 @@ from vmc.objectives.energy import Energy
 from vmc.objectives.lowest_states import LowestStates
 from vmc.objectives.squared import SteadyState
 from vmc.preconditioners.base import Identity, Preconditioner, StateByState
+from vmc.preconditioners.gauss_newton import GaussNewton
 from vmc.preconditioners.kfac import KFAC
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import SR
@@ -113,6 +114,10 @@ def build_objective(table: Any, system: System, sampler: Any) -> Objective:
 
 def build_preconditioner(table: Any, system: System) -> Preconditioner:
     """Return the preconditioner of an `[optimizer]` table."""
+    if table.kind == "gauss_newton":
+        if system.lindbladian is None:
+            raise InputError("optimizer.kind: gauss_newton is for steady states. Use sr.")
+        return GaussNewton(system.lindbladian, table.decay, table.max_step or None)
     preconditioner = _preconditioner_of_one_state(table)
     return StateByState(preconditioner) if system.n_levels > 1 else preconditioner
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from vmc.autodiff.coordinates import Coordinates
 from vmc.config import defaults, measuring, memory, parts, schema
 from vmc.config.inputs import Inputs
 from vmc.config.models import build_model
@@ -28,7 +29,7 @@ from vmc.inspection import (
 from vmc.loop import Loop
 from vmc.measure.final import Measurements
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners import cost, kfac
+from vmc.preconditioners import cost, gauss_newton, kfac
 from vmc.samplers.base import Sampler
 from vmc.spaces import probe_states
 from vmc.systems.base import System
@@ -200,6 +201,10 @@ def _plan(
     if optimizer.kind == "kfac":
         notes += kfac.describe_blocks(psi, probe_states(system.space, 1)[0])
         needs["Choose narrower layers, or optimizer.kind = 'sr'"] = kfac.memory(psi)
+        memory.require_fit(needs)
+    if optimizer.kind == "gauss_newton":
+        n_columns, own = Coordinates(psi.params, "complex").size, -(-sampler.n_samples // comm.size)
+        needs["Lower sampler.n_samples or model.alpha"] = gauss_newton.memory(n_columns, own)
         memory.require_fit(needs)
     if psi.ansatz.mode == "real" and not is_positive:
         notes.append(

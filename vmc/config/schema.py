@@ -253,10 +253,11 @@ class Optimizer(Table):
             "inversion_interval",
             "refinements",
         },
+        "gauss_newton": {"diag_shift", "decay", "max_step"},
         "sgd": {"momentum"},
     }
 
-    kind: Annotated[Literal["sr", "kfac", "adam", "sgd"], AnyCase] | None = None
+    kind: Annotated[Literal["sr", "kfac", "gauss_newton", "adam", "sgd"], AnyCase] | None = None
     learning_rate: Scheduled | None = None
     diag_shift: Scheduled | None = None
     diag_scale: Scheduled | None = None

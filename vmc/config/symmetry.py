@@ -103,10 +103,8 @@ def sector_choices(table: Any, system: System, inputs: Inputs) -> SectorChoices 
             raise InputError(
                 f'model.{key} needs model.symmetry = "{levels.split()[0]}", not "{level}".'
             )
-    if level == "none" and not table.spin_flip:
+    if (level == "none" and not table.spin_flip) or system.lindbladian is not None:
         return None
-    if system.lindbladian is not None:
-        raise InputError('model.symmetry must be "none" for a steady state.')
     symmetry = SpaceGroup.without_translations([range(system.space.size)])
     if table.spin_flip and not system.has_spin_flip:
         flip = symmetry.group.with_spin_flip()

@@ -41,7 +41,7 @@ class Lanczos(struct.PyTreeNode):
         return jnp.column_stack(moments).real
 
     def results(self, blocks: Blocks) -> dict[str, Any]:
-        """Return the energy after the step, its variance, and the line through both to variance 0."""
+        """Return the energy after the step, its variance, and their line to variance 0."""
         found = blocks.estimate(self._step)
         energy, variance, extrapolated = ({k: found[k][i] for k in found} for i in range(3))
         extrapolated["variational"] = False

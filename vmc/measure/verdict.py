@@ -12,6 +12,7 @@ _LARGEST_R_HAT = 1.2
 _FEWEST_MOVES_PER_SAMPLE = 0.02
 _FEWEST_INDEPENDENT_SAMPLES = 200
 _LARGEST_OVERLAP = 0.01
+_LARGEST_DISTANCE = 0.02
 # Smaller changes than these shares of the loss do not count.
 _FALL = {"energy": 2e-4, "cost": 0.3}
 _RISE = {"energy": 5e-3, "cost": 3.0}
@@ -73,11 +74,20 @@ def training_warnings(name: str, losses: np.ndarray, errors: np.ndarray) -> Iter
         )
 
 
+def cost_warnings(cost: float, rate: float) -> Iterator[str]:
+    """Yield a warning if L rho is too large, beside the jumps' rate, for a steady state."""
+    if (distance := math.sqrt(max(cost, 0)) / rate) > _LARGEST_DISTANCE:
+        yield (
+            f"The cost is {cost:.2g}, so observables may be off by about {min(distance, 1):.1g}, "
+            "which their errors do not show. Raise run.steps, model.ancillas or sampler.n_samples."
+        )
+
+
 def overlap_warnings(findings: Findings) -> Iterator[str]:
     """Yield the pairs of states that are not orthogonal."""
     for (i, j), overlap in findings.overlaps.items():
         if overlap["mean"] - 2 * overlap["error"] > _LARGEST_OVERLAP:
             yield (
-                f"Members {i} and {j} have a squared overlap of {overlap['mean']:.2f}, so the upper "
-                "energy is too low. Raise run.steps or model.alpha, or lower system.n_states."
+                f"Members {i} and {j} have a squared overlap of {overlap['mean']:.2f}, so the "
+                "upper energy is too low. Raise run.steps or model.alpha, or lower system.n_states."
             )

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from vmc.groups import Group
 from vmc.models.common import real_times_complex, sum_log_cosh
 from vmc.models.rbm_updates import RBMUpdates
 from vmc.wavefunction import Variables
@@ -26,11 +27,11 @@ class DensityRBM(nn.Module):
     Each factor is the trace over one ancilla spin of a pure state (Torlai and Melko 2018).
     """
 
-    alpha: float = 2
+    alpha: float = 1
     """Hidden units of psi for each spin."""
-    ancillas: float = 3
+    ancillas: float = 2
     """For each spin."""
-    init_scale: float = 0.1
+    init_scale: float = 0.2
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -51,4 +52,12 @@ class DensityRBM(nn.Module):
     @nn.nowrap
     def fast_updates(self, variables: Variables) -> RBMUpdates:
         """Return ratios that cost one pass over the units."""
-        return RBMUpdates(*_as_rbm(variables["params"]), None, jnp.ones(1))
+        return self.projected_updates(variables, None, jnp.ones(1), 0.0)
+
+    @nn.nowrap
+    def projected_updates(
+        self, variables: Variables, group: Group | None, weights: Array, slopes: Any
+    ) -> RBMUpdates:
+        """Return the updates of a mixture of the state's images."""
+        kernel, hidden, visible = _as_rbm(variables["params"])
+        return RBMUpdates(kernel, hidden, visible + slopes, group, weights, has_derivatives=False)

@@ -51,7 +51,9 @@ class RBMUpdates:
         visible_bias: Array | float,
         group: Group | None,
         weights: Array,
+        has_derivatives: bool = True,
     ) -> None:
+        self._has_derivatives = has_derivatives
         n_sites = len(kernel)
         kernel = kernel.astype(jnp.result_type(kernel, visible_bias, weights))
         self._kernel, self._hidden_bias, self._weights = kernel, hidden_bias, weights
@@ -124,7 +126,7 @@ class RBMUpdates:
             return {"Dense": {"kernel": sums[:, :-1], "bias": sums[:, -1]}, "visible_bias": visible}
 
         # A single image's derivatives are an outer product, which is cheaper left as one.
-        explicit = derivatives if len(self._group) > 1 else None
+        explicit = derivatives if self._has_derivatives and len(self._group) > 1 else None
         return CompiledUpdates(tables, start, rbm.rbm_sweep, rbm.rbm_ratios, explicit)
 
     def _units(self, x: Array) -> Array:

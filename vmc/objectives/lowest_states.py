@@ -1,8 +1,8 @@
 """The lowest states, kept apart by a penalty on their overlaps.
 
-The loss is sum_i E_i + sum_{i<j} alpha_ij |S_ij|^2, with |S_ij|^2 = <psi_j/psi_i>_i <psi_i/psi_j>_j.
-The penalty moves only the higher state j, whose step is then that of the ground state of
-H + sum_i alpha_ij |psi_i><psi_i|.
+The loss is sum_i E_i + sum_{i<j} alpha_ij |S_ij|^2, in which the squared overlap is
+<psi_j/psi_i>_i <psi_i/psi_j>_j. The penalty moves only the higher state j, whose step is then that
+of the ground state of H + sum_i alpha_ij |psi_i><psi_i|.
 """
 
 from dataclasses import dataclass

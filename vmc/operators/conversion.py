@@ -58,8 +58,13 @@ def listed_connections(
     positions = np.arange(n_chunks * -(-len(x) // n_chunks)).reshape(n_chunks, -1)
     for indices in np.where(positions < len(x), positions, -1):
         rows = np.asarray(x)[indices]
-        others, elements = operator.get_conn_padded(rows)
-        if isinstance(elements, np.ndarray):
+        if not jax.tree_util.all_leaves([operator]):
+            others, elements = operator.get_conn_padded(rows)
+        else:
+            # NetKet's Liouvillian leaves the first row out of its width, and may then cut it.
+            others, elements = (
+                a[1:] for a in operator.get_conn_padded(rows[[0, *range(len(rows))]])
+            )
             # The width follows the rows, and each new one would be compiled.
             padding = [(0, 0), (0, 2 ** (elements.shape[1] - 1).bit_length() - elements.shape[1])]
             others, elements = np.pad(others, [*padding, (0, 0)]), np.pad(elements, padding)

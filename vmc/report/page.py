@@ -32,7 +32,8 @@ figure { margin: 0 } figcaption { font-weight: 600 } img { width: 100% }
 .good { background: #f0fff4; border-color: #2f855a }
 .bad { background: #fffaf0; border-color: #c05621 }
 .open { background: #f7fafc; border-color: #718096 }
-pre { background: #f7fafc; padding: 1rem; overflow-x: auto } footer { margin-top: 2rem; color: #718096 }
+pre { background: #f7fafc; padding: 1rem; overflow-x: auto }
+footer { margin-top: 2rem; color: #718096 }
 </style>"""
 
 

@@ -36,6 +36,9 @@ class System:
     lindbladian: DiscreteOperator | None = None
     """If set, its steady state is wanted. The space is then that of a density matrix's row and
     column, and the Hamiltonian acts on the row."""
+    relaxation_rate: float = 0.0
+    """The mean rate of the jumps on a site."""
+    has_graphs_symmetry: bool = True
     digest: str = ""
     """Of a Hamiltonian from a user's code, which the ranks compare."""
 

@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 
 from vmc.errors import InputError
+from vmc.groups import Group
 from vmc.operators.lindblad import lindbladian, on_rows, terms_of
 from vmc.operators.pauli import Term
 from vmc.spaces import SpinSpace, probe_states
 from vmc.systems.base import System
+from vmc.systems.lattices import EdgeGraph, Lattice
+from vmc.systems.space_group import graph_group, lattice_group
 
 _JUMPS = {
     "decay": [(0.5, "x"), (-0.5j, "y")],
@@ -54,9 +57,23 @@ def open_system(closed: System, decay: float, pump: float, dephasing: float, own
         n_connected=len(operator.flips),
         is_positive=False,
         graph=closed.graph,
+        relaxation_rate=float(on_site.mean()),
+        has_graphs_symmetry=not own,
         lindbladian=operator,
         digest=closed.digest + hashlib.sha256(repr(own).encode()).hexdigest(),
     )
+
+
+def density_group(system: System, level: str) -> Group:
+    """Return permutations of row and column alike. They leave a unique steady state unchanged."""
+    graph = system.graph if system.has_graphs_symmetry else None
+    if not isinstance(graph, Lattice | EdgeGraph):
+        raise InputError(
+            'model.symmetry must be "none": a user\'s operators have no known symmetry.'
+        )
+    symmetry = lattice_group(graph) if isinstance(graph, Lattice) else graph_group(graph)
+    rows = symmetry.group.permutations[: len(symmetry.shifts) if level == "translation" else None]
+    return Group.of_sites(np.hstack([rows, rows + graph.n_sites]))
 
 
 def _conserves_magnetization(system: System) -> bool:
