@@ -243,7 +243,7 @@ def test_a_finished_run_becomes_a_plain_netket_state(tmp_path, model):
     assert abs(np.vdot(state.to_array(), psi)) == pytest.approx(1)
     operator = nk.operator.Heisenberg(state.hilbert, nk.graph.Chain(6), sign_rule=False)
     energy = state.expect(operator)
-    exact = psi @ operator.to_dense() @ psi
+    exact = float(psi @ operator.to_dense() @ psi)
     assert complex(energy.mean) == pytest.approx(exact, abs=4 * float(energy.error_of_mean))
 
 
