@@ -53,6 +53,7 @@ def test_weights(tmp_path, text):
         ("0 1\n1 x\n", "line 2: 'x'"),
         ("0 x\n1 2\n", "line 1: 'x'"),
         ("0 1 1\n1 2 nan\n", "line 2: 'nan'"),
+        ("0,1,1\n1,2,(0.25)\n", r"line 2: '\(0.25\)'"),
         ("0 1 1\n1 2\n", "line 2: 2 values"),
         ("0 1\n-1 2\n", "line 2: '-1' is not a site"),
         ("0 1\n1 3\n", "site 2 is in no edge"),

@@ -27,6 +27,9 @@ class Space(Protocol):
     def n_states(self) -> float:
         """The number of configurations; infinite if they are too many to count."""
 
+    def __hash__(self) -> int:
+        """Equal spaces share compiled code."""
+
     def all_states(self) -> np.ndarray:
         """Return all configurations, [n_states, size], in NetKet's order."""
 

@@ -6,8 +6,6 @@ from pathlib import Path
 from vmc.io import files
 from vmc.parallel.world import world
 
-_PAGE = "report.html"
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
@@ -23,7 +21,7 @@ def execute(options: argparse.Namespace) -> int:
 def _write(folders: list[Path]) -> None:
     from vmc.report.runs import read_runs
 
-    runs, path = read_runs(folders), folders[0].expanduser() / _PAGE
+    runs, path = read_runs(folders), folders[0].expanduser() / files.REPORT
     from vmc.report import extrapolation, page
 
     line = extrapolation.zero_variance(runs)

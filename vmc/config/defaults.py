@@ -225,7 +225,7 @@ def step_seconds(config: Any, system: System, model: nn.Module, shapes: Outline)
 
 def default_steps(optimizer: schema.Optimizer, system: System, seconds: float) -> int:
     """Return the steps of a run that sets neither steps nor minutes: about a minute of one core."""
-    fewest, most = _STEPS.get(optimizer.kind, (400, 1500))
+    fewest, most = _STEPS.get(str(optimizer.kind), (400, 1500))
     # Excited and steady states converge at the pace of smaller gaps.
     patience = 5 if system.lindbladian is not None else 3 if system.n_levels > 1 else 1
     return min(max(50 * round(patience * _USUAL_SECONDS / seconds / 50), fewest), patience * most)

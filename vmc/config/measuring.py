@@ -37,7 +37,7 @@ def with_defaults(given: Measure, system: System, batch_size: int, n_steps: floa
     if names is None:
         names = ["magnetization"] * (system.lindbladian is not None)  # type: ignore[assignment]
     implied = ["renyi2"] * (given.region is not None) + ["fidelity"] * bool(given.fidelity_with)
-    table = given.model_copy(
+    table: Any = given.model_copy(
         update={"observables": list(dict.fromkeys([*(names or ()), *implied]))}
     )
     usual = batch_size * min(max(math.ceil(n_steps / 10), 16), 128)

@@ -27,6 +27,7 @@ _DEPENDANTS = {
     "sampler.kind": ("sampler.",),
     "optimizer.kind": ("optimizer.",),
     "optimizer.qgt": ("optimizer.solver",),
+    "measure.observables": ("measure.region", "measure.fidelity_with"),
     "measure.target_error": ("measure.n_samples",),
     "measure.n_samples": ("measure.lanczos_samples",),
 }

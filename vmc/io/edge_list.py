@@ -112,7 +112,9 @@ def _without_counts(path: Path, rows: list[_Row]) -> list[_Row]:
 def _cells(line: str) -> list[str]:
     line = _COMMENT.split(line.replace("\N{MINUS SIGN}", "-"))[0]
     line = _NETWORKX_DATA.sub(lambda match: f" {match[1] or 1}", line)
-    line = re.sub(r"[()\[\]\"']", " ", line).strip().strip(",;| \t")
+    # One number in brackets may be a spreadsheet's negative, so it stays, to be refused.
+    line = re.sub(r"(\([\d.]+\))|[()\[\]\"']", lambda match: match[1] or " ", line)
+    line = line.strip().strip(",;| \t")
     # Where semicolons or tabs separate the cells, a comma can only be a decimal one.
     if re.search(r"\d\s*[;\t]\s*\d", line):
         line = re.sub(r"(?<=\d),(?=\d)(?!\d{3}\b)", ".", line)

@@ -33,7 +33,7 @@ class Series:
         growth = times[-1] // self._span + 1 - self._sums.shape[2]
         self._sums = np.pad(self._sums, ((0, 0), (0, 0), (0, growth)))
         terms = weights * np.stack([np.ones_like(real), real, real**2, imag, imag**2])
-        np.add.at(self._sums, (..., times // self._span), terms)
+        np.add.at(self._sums.T, times // self._span, terms.T)
         self._length += len(times)
         self._squared_weights += float(np.sum(weights**2))
 

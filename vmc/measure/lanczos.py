@@ -19,7 +19,7 @@ class Lanczos(struct.PyTreeNode):
     """The moments of H - shift. With the shift near the energy, far less noise cancels in them."""
 
     hamiltonian: DiscreteOperator = fixed()
-    shift: float
+    shift: float = 0.0
     names = ("lanczos",)
     n_channels = 4
 

@@ -38,7 +38,7 @@ def _log_peak(psi: Wavefunction, at: Pass) -> float:
     comm = at.chains.comm
     is_real = Shard(at.chains.sampler.n_chains, comm.rank, comm.size).is_real
     logs = _log_amplitudes(psi, at.walkers.walkers).real
-    return comm.world.largest(jnp.where(is_real & jnp.isfinite(logs), logs, -1e300).max())[0]
+    return comm.world.largest(float(jnp.where(is_real & jnp.isfinite(logs), logs, -1e300).max()))[0]
 
 
 def fidelity(one: Pass, other: Pass, streams: tuple[int, int], n_samples: int) -> dict[str, Any]:

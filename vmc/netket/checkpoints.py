@@ -65,7 +65,7 @@ def _signature(driver: Any) -> dict[str, np.ndarray]:
     return {"probe/local_values": np.asarray(state.local_estimators(operator).data)}
 
 
-class Checkpoint(nk.callbacks.AbstractCallback, mutable=True):
+class Checkpoint(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[call-arg]
     """A callback that writes checkpoints, and goes on from the newest when the script runs again.
 
     Args:

@@ -114,7 +114,7 @@ class SR(Adapter):
         """Return the natural gradient."""
         view, controls = sampled(vstate, self._mode), self._at(step)
         shifts: Any = {key: controls.get(key) for key in ("diag_shift", "diag_scale")}
-        form = self._form if any(shifts.values()) or self._form == "on_the_fly" else "dense"
+        form: Any = self._form if any(shifts.values()) or self._form == "on_the_fly" else "dense"
         if (method := forms.method_for(view, form, self._solver)) is not None:
             engine = sr.SR(method, self._momentum, self._max_step)
             return self._direction(engine, view, gradient, step)

@@ -34,7 +34,7 @@ def _agree(stop: BaseException | None, rejects: bool = False) -> bool:
     return bool(verdict)
 
 
-class _Together(nk.callbacks.AbstractCallback, mutable=True):
+class _Together(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[call-arg]
     """Runs this rank's callbacks, and then lets all ranks take the same decision."""
 
     callbacks: tuple[Any, ...] = struct.field(pytree_node=False)

@@ -40,7 +40,7 @@ def _shared_key(seed: Any) -> Array:
 
 def recast(state: Any, kind: type) -> Any:
     """Return a shallow copy of a state, as another class."""
-    new = object.__new__(kind)
+    new: Any = object.__new__(kind)
     vars(new).update(vars(state))
     return new
 
@@ -50,6 +50,9 @@ class MCState(nk.vqs.MCState):
 
     Every rank must make the same calls. Rank 0's seeds and first parameters count.
     """
+
+    variables: Any
+    parameters: Any
 
     def __init__(
         self,

@@ -5,6 +5,7 @@ The loss is sum_i E_i + sum_{i<j} alpha_ij |S_ij|^2, in which the squared overla
 of the ground state of H + sum_i alpha_ij |psi_i><psi_i|.
 """
 
+import functools
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -50,7 +51,7 @@ class LowestStates:
         factors = is_lower * alpha * means.swapaxes(0, 1)
         penalised = values.reshape(shape) + (factors[..., None, None] * ratios).sum(axis=0)
 
-        force = psi.map_states(lambda *one: covariance_force(*one, comm), batches, penalised)
+        force = psi.map_states(functools.partial(covariance_force, comm=comm), batches, penalised)
         overlaps = (means * means.swapaxes(0, 1)).real.mean(axis=2)
         metrics = {"gap": gaps[0].ravel(), "overlap": overlaps}
         return Force(force.gradient, force.residual.reshape(values.shape), metrics)  # type: ignore[union-attr]

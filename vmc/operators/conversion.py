@@ -20,7 +20,12 @@ from vmc.wavefunction import Wavefunction
 
 # A matrix on k sites has up to 4^k Pauli strings.
 _MOST_SITES_IN_A_TERM = 4
-_PAULI = {"i": np.eye(2), "x": [[0, 1], [1, 0]], "y": [[0, -1j], [1j, 0]], "z": [[1, 0], [0, -1]]}
+_PAULI: dict[str, Any] = {
+    "i": np.eye(2),
+    "x": [[0, 1], [1, 0]],
+    "y": [[0, -1j], [1j, 0]],
+    "z": [[1, 0], [0, -1]],
+}
 
 
 def as_pauli_sum(operator: Any) -> PauliSum | None:

@@ -75,7 +75,7 @@ class StateByState(NamedTuple):
         batches = batch.by_state(psi.ansatz.n_states)
         residual = None if force.residual is None else force.residual.reshape(batches.weights.shape)
         stacked = psi.map_states(
-            lambda one, memory, *rest: self.of_one.update(memory, one, *rest, controls, comm),
+            lambda one, memory, own, f: self.of_one.update(memory, one, own, f, controls, comm),
             state,
             batches,
             Force(force.gradient, residual),

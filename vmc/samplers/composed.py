@@ -85,7 +85,7 @@ class WithDiagonal(_Composed):
         space = DiagonalSpace(SpinSpace(inner.space.size // 2))
         self.diagonal: Any = ExactSum(space) if self.is_exact else copy.copy(inner)
         self.diagonal.target = 1.0
-        if not self.is_exact:
+        if isinstance(self.diagonal, Metropolis):
             self.diagonal.space, self.diagonal.power = space, 1.0
             self.diagonal.rule = SpinMoves(space, _row_and_column(space), [])
             self.diagonal.sweep_size = self.diagonal.sweep_size // 2 | 1

@@ -15,7 +15,7 @@ from vmc.systems.base import System
 from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.space_group import graph_group, lattice_group
 
-_JUMPS = {
+_JUMPS: dict[str, list[tuple[complex, str]]] = {
     "decay": [(0.5, "x"), (-0.5j, "y")],
     "pump": [(0.5, "x"), (0.5j, "y")],
     "dephasing": [(1.0, "z")],
