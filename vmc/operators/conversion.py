@@ -146,7 +146,7 @@ def _strings(matrix_bytes: bytes, n_sites: int) -> list[tuple[complex, str]]:
     matrix = np.frombuffer(matrix_bytes, complex)
     found = []
     for letters in itertools.product(_PAULI, repeat=n_sites):
-        string = functools.reduce(np.kron, [_PAULI[letter] for letter in letters], np.ones((1, 1)))
+        string = functools.reduce(np.kron, [_PAULI[letter] for letter in letters])
         if weight := complex(np.vdot(string, matrix)) / 2**n_sites:
             found.append((weight, "".join(letters)))
     return found
