@@ -7,7 +7,7 @@ ones are mostly further cases of a test that stays.
 SLOW = (
     "test_each_driver_takes_netkets_step[3",
     "test_each_driver_takes_netkets_step[2-real",
-    "test_the_same_on_several_ranks[2]",
+    "test_the_same_on_several_ranks",
     "test_collectives_and_shared_states[mpi4py]",
     "test_an_installed_copy_runs_on_two_ranks[git]",
     "test_an_exception_on_one_rank_ends_the_job[exit",
@@ -30,8 +30,14 @@ SLOW = (
     "test_kfac_trains_an_nnx_model_and_sr_a_full_sum",
     "test_every_estimator_agrees_with_dense_algebra[heisenberg-sampler2",
     "test_the_lowest_states[symmetry1",
-    "test_a_run_resumes_on_three_ranks_to_the_same_numbers[tables0",
-    "test_the_costs_gradient_equals_finite_differences[1",
+    "test_a_run_resumes_on_three_ranks_to_the_same_numbers",
+    "test_the_costs_gradient_equals_finite_differences[3",
+    "test_stops_are_collective_and_a_lone_call_ends_the_job",
+    "test_idle_parameters_do_not_break_a_purely_scaled_shift",
+    "test_every_estimator_agrees_with_dense_algebra[ising",
+    "test_one_step[jastrow",
+    "test_bosons_through_jax_and_through_the_host",
+    "test_a_python_system_with_a_python_model",
 )
 
 ON_BOTH = (

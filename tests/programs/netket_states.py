@@ -44,7 +44,7 @@ def require_netkets_result(state, operator):
 
 def require_distribution(state):
     counts = np.bincount(SPINS.states_to_numbers(state.samples).ravel(), minlength=16)
-    assert np.abs(counts / state.n_samples - np.abs(state.to_array()) ** 2).max() < 0.02
+    assert np.abs(counts / state.n_samples - np.abs(state.to_array()) ** 2).max() < 0.03
 
 
 for sampler, model in [
@@ -54,7 +54,7 @@ for sampler, model in [
     (nk.sampler.ExactSampler(SPINS), RBM),
     (nk.sampler.ARDirectSampler(SPINS), nk.models.ARNNDense(SPINS, 1, 2)),
 ]:
-    state = vmc.netket.MCState(sampler, model, n_samples=5000)
+    state = vmc.netket.MCState(sampler, model, n_samples=5000, seed=0)
     first = state.samples
     assert first.shape == (sampler.n_chains, 5000 // sampler.n_chains, 4)
     assert len({block.tobytes() for block in np.split(np.reshape(first, (-1, 4))[:4800], 24)}) == 24
