@@ -20,7 +20,9 @@ def traffic(ranks: int) -> dict[str, Any]:
     """Return what `scaling_traffic` finds on so many ranks. They may share cores."""
     launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
     command = [*launcher, sys.executable, "-m", "benchmarks.scaling_traffic"]
-    done = subprocess.run(command, env=os.environ | ONE_THREAD, stdout=subprocess.PIPE, check=True)
+    # Several ranks only count messages, so their code need not be fast.
+    env = os.environ | ONE_THREAD | {"JAX_DISABLE_MOST_OPTIMIZATIONS": str(int(ranks > 1))}
+    done = subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 

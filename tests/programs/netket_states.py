@@ -84,7 +84,7 @@ assert float(stats.mean) == pytest.approx(
 )
 
 sampler = nk.sampler.MetropolisLocal(SPINS, n_chains=25, sweep_size=5)
-state = vmc.netket.MCState(sampler, Averaging(), mutable=["batch_stats"], seed=0)
+state = vmc.netket.MCState(sampler, Averaging(), mutable=("batch_stats",), seed=0)
 samples = state.samples
 state.expect_and_grad(ISING)
 assert state.model_state["batch_stats"]["mean"] == pytest.approx(np.mean(samples, dtype=float))
