@@ -11,19 +11,25 @@ from benchmarks.cases import CASES
 from benchmarks.worker import ADAPTED, NETKET_DRIVERS, PHASES
 
 NETKET_CHUNK_SIZES = (512, 2048)
+LONGEST_SECONDS = 360
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), "1")
 
 
 def measure(*arguments: str) -> dict[str, Any] | None:
     """Run one contender, pinned to one core. Return None if it fails, as for lack of memory."""
     core = {min(os.sched_getaffinity(0))}
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.worker", *arguments],
-        env=os.environ | ONE_THREAD,
-        preexec_fn=lambda: os.sched_setaffinity(0, core),
-        capture_output=True,
-        text=True,
-    )
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", "benchmarks.worker", *arguments],
+            env=os.environ | ONE_THREAD,
+            preexec_fn=lambda: os.sched_setaffinity(0, core),
+            capture_output=True,
+            text=True,
+            timeout=LONGEST_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        print(f"  {' '.join(arguments)} took over {LONGEST_SECONDS} s", file=sys.stderr)
+        return None
     if done.returncode:
         print(f"  {' '.join(arguments)} failed: {done.stderr[-300:]}", file=sys.stderr)
         return None
