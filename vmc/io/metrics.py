@@ -15,6 +15,7 @@ import numpy as np
 
 from vmc.errors import OutputError
 from vmc.io import files
+from vmc.io.history import HDF5_ERRORS, filled_rows
 from vmc.loop import Metrics
 
 FORMAT = 1
@@ -22,8 +23,6 @@ _FLUSH_SECONDS = 2.0
 _CHUNK_BYTES = 2**12
 _COPY_BYTES = 2**26
 _SPARE_BYTES = 2**18
-# What h5py raises for a file that it cannot make sense of.
-_HDF5_ERRORS = (OSError, RuntimeError, KeyError, ValueError)
 
 
 class MetricsFile:
@@ -70,7 +69,7 @@ class MetricsFile:
         with suppress(OutputError):
             self._flush()
         if self._file is not None:
-            with suppress(*_HDF5_ERRORS):
+            with suppress(*HDF5_ERRORS):
                 self._file.close()
 
     def _flush(self) -> None:
@@ -160,12 +159,10 @@ def _count_rows(path: Path, last_step: int) -> int:
     """Return how many rows there are up to this step, or 0 unless all can be read."""
     try:
         with h5py.File(path, swmr=True) as file:
-            steps = file["step"][:]
-            # After a kill, the last rows may have been made and not yet filled.
-            n_rows = int(np.cumprod((steps > 0) & (steps <= last_step)).sum())
+            n_rows = filled_rows(file, last_step)
             for column in file.values():
                 for block in _blocks(column, n_rows):
                     column[block]
             return n_rows
-    except _HDF5_ERRORS:
+    except HDF5_ERRORS:
         return 0
