@@ -124,7 +124,7 @@ def structure_factor(seed: int, folder: Path) -> Row:
 def lanczos_step(seed: int, folder: Path) -> Row:
     """Return the share of a small RBM's energy error that is left after the step."""
     system, exact, *_ = TARGETS["j1j2_4x4"]
-    config = {"seed": seed, "system": system, "model": {"alpha": 1, "dtype": "real"}}
+    config = {"seed": seed, "system": system, "model": {"alpha": 1}}
     result = run_config(config | {"measure": {"observables": ["lanczos"]}}, folder)
     before, after = result["energy"]["mean"] - exact, result["observables"]["lanczos"]
     return Row(

@@ -8,7 +8,7 @@ from scipy.stats import chisquare
 import vmc
 from oracles import Perceptron, assert_close, dense_pauli, ising_state, ising_terms, ring
 from vmc.samplers.rules import SiteRule
-from vmc.spaces import NetKetSpace
+from vmc.spaces.foreign import NetKetSpace
 
 STAR = [(0, site) for site in range(1, 7)]
 CASES = {

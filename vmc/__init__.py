@@ -21,7 +21,7 @@ _HOMES = {
     "Proposal": "flips",
     "RBM": "models.rbm",
     "Result": "io.result",
-    "SpinSpace": "spaces",
+    "SpinSpace": "spaces.spins",
     "Stats": "stats",
     "StoppedError": "errors",
     "VariationalState": "state",

@@ -20,8 +20,12 @@ class Batch(struct.PyTreeNode):
     """[members, chains, length, sites]"""
     weights: Array
     """[members, chains, length]"""
+    log_norm: Array | None = None
+    """If the weights are ratios of amplitudes: the log of what they were divided by, [members]."""
     diagonal: "Batch | None" = None
     """For a density matrix: samples of its diagonal, on which observables are measured."""
+    has_system: Array | None = None
+    """If only some systems are in the batch: which, [systems]. Members count by state first."""
 
     @property
     def rows(self) -> Array:
@@ -30,7 +34,14 @@ class Batch(struct.PyTreeNode):
 
     def by_state(self, n_states: int) -> "Batch":
         """Give the arrays a first axis over the states, within which the members are systems."""
-        return jax.tree.map(lambda a: a.reshape(n_states, -1, *a.shape[1:]), self)
+        arrays = Batch(self.walkers, self.weights)
+        return jax.tree.map(lambda a: a.reshape(n_states, -1, *a.shape[1:]), arrays)
+
+    def over_all_systems(self, values: Array) -> Array:
+        """[..., the batch's systems] -> [..., systems], with NaN for those that it lacks."""
+        if self.has_system is None:
+            return values
+        return jnp.where(self.has_system, values[..., jnp.cumsum(self.has_system) - 1], jnp.nan)
 
     def mean(self, values: Array, comm: Communicator) -> Array:
         """Return each member's mean over all ranks, [members, 1, 1]."""
@@ -42,6 +53,7 @@ class Batch(struct.PyTreeNode):
         return jnp.where(self.weights > 0, values - self.mean(values, comm), 0)
 
 
-def normalised(log_weights: Array, comm: Communicator) -> Array:
-    """Return weights that sum to 1 over all ranks."""
-    return jnp.exp(log_weights - logsumexp(comm.gather(logsumexp(log_weights))))
+def normalised(log_weights: Array, comm: Communicator) -> tuple[Array, Array]:
+    """Return weights that sum to 1 over all ranks, and the log of what they summed to."""
+    log_norm = logsumexp(comm.gather(logsumexp(log_weights)))
+    return jnp.exp(log_weights - log_norm), log_norm

@@ -1,5 +1,6 @@
 """From a trained state to its result: the measurement and the verdict."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -18,14 +19,17 @@ from vmc.measure import verdict
 from vmc.measure.final import Findings
 from vmc.stats import format_with_error
 
+_MOST_WARNINGS = 40
+
 
 def conclude(plan: Plan, state: TrainState, after_batch: Callable[[], None]) -> Result:
     """Measure, and return the same result on all ranks."""
     findings, comm = plan.measurements.take(plan.loop, state, after_batch), plan.loop.chains.comm
-    if not all(math.isfinite(each.energy.variance) for each in findings.states):
+    if not all(math.isfinite(each.energy.variance) for each in findings.members):
         raise DivergedError("The final energy is not finite. Lower optimizer.learning_rate.")
-    order = sorted(range(len(findings.states)), key=lambda i: findings.states[i].energy.mean.real)
-    lowest = findings.states[order[0]]
+    n_systems = plan.system.n_systems
+    members = [m for system in range(n_systems) for m in _states_of(system, n_systems, findings)]
+    first = findings.members[members[0].member]
     return Result(
         status="finished" if plan.budget.is_spent(state) else "unfinished",
         steps=state.step,
@@ -33,63 +37,66 @@ def conclude(plan: Plan, state: TrainState, after_batch: Callable[[], None]) -> 
         collectives=comm.name,
         kernels=kernels_in_use(plan),
         n_parameters=plan.n_parameters,
-        energy=lowest.energy,
-        acceptance=lowest.acceptance,
-        members=[
-            Member(
-                0,
-                rank,
-                findings.states[i].energy,
-                i,
-                findings.states[i].observables if order[1:] else {},
-            )
-            for rank, i in enumerate(order)
-        ],
-        observables=lowest.observables | _between_states(findings, order),
+        energy=first.energy,
+        acceptance=first.acceptance,
+        members=members if members[1:] else [dataclasses.replace(members[0], observables={})],
+        observables=members[0].observables,
         warnings=comm.world.from_root(lambda: _warnings(plan, state, findings)),
         output=Path(plan.config.output),
-        n_samples=lowest.n_samples,
+        n_samples=first.n_samples,
         cost=findings.cost,
+        systems=plan.system.labels or None,
     )
+
+
+def _states_of(system: int, n_systems: int, findings: Findings) -> list[Member]:
+    """Return a system's members by rising energy. The lowest also has the gaps and overlaps."""
+    measured = findings.members
+    order = sorted(range(system, len(measured), n_systems), key=lambda i: measured[i].energy.mean)  # type: ignore[arg-type, return-value]
+    extras = [_between_states(findings, order), *[{}] * (len(order) - 1)]
+    return [
+        Member(system, state, measured[i].energy, i, measured[i].observables | extras[state])
+        for state, i in enumerate(order)
+    ]
 
 
 def _between_states(findings: Findings, order: list[int]) -> dict[str, Any]:
     if len(order) == 1:
         return {}
-    first, *others = (findings.states[i].energy for i in order)
-    matrices = {"mean": np.eye(len(order)), "error": np.zeros((len(order),) * 2)}
-    for (i, j), overlap in findings.overlaps.items():
-        for key, matrix in matrices.items():
-            matrix[i, j] = matrix[j, i] = overlap[key]
+    first, *others = (findings.members[i].energy for i in order)
+
+    def overlap(i: int, j: int) -> dict[str, float]:
+        return findings.overlaps[min(i, j), max(i, j)] if i != j else {"mean": 1.0, "error": 0.0}
+
     return {
         "gaps": {
             "mean": [other.mean - first.mean for other in others],
             "error": [math.hypot(other.error, first.error) for other in others],
         },
         "overlaps": {
-            key: matrix[np.ix_(order, order)].tolist() for key, matrix in matrices.items()
+            key: [[overlap(i, j)[key] for j in order] for i in order] for key in ("mean", "error")
         },
     }
 
 
 def _warnings(plan: Plan, state: TrainState, findings: Findings) -> list[str]:
     system, name, found = plan.system, plan.loop.objective.name, []
-    # Where the Hamiltonian moves nothing, a walker that stays put is an eigenstate. So is one on
-    # the diagonal of a pure steady state.
-    should_move = system.n_connected and system.space.n_states > 1 and system.lindbladian is None
-    sweep_size = plan.config.sampler.sweep_size if should_move else None
+    sweep_size = plan.config.sampler.sweep_size if system.must_move else None
     history = read_history(Path(plan.config.output) / files.METRICS, state.step)
-    for index, measured in enumerate(findings.states):
+    for index, measured in enumerate(findings.members):
         own = list(verdict.sampling_warnings(measured, sweep_size))
         if name in history:
             losses = history.get(f"member_{name}", history[name][:, None])[:, index]
             # A higher state rises as the penalty takes hold, which is no collapse.
-            start = len(losses) // 2 if index else 0
-            own += verdict.training_warnings(name, losses[start:], history[f"{name}_error"][start:])
-        found += [f"Member {index}: {line}" if findings.overlaps else line for line in own]
+            start = len(losses) // 2 if index >= system.n_systems else 0
+            steps = start + np.flatnonzero(np.isfinite(losses[start:]))
+            own += verdict.training_warnings(name, losses[steps], history[f"{name}_error"][steps])
+        found += [f"Member {index}: {line}" if findings.members[1:] else line for line in own]
+    if found[_MOST_WARNINGS:]:
+        found[_MOST_WARNINGS:] = [f"There are {len(found) - _MOST_WARNINGS} more such warnings."]
     found += verdict.overlap_warnings(findings)
     if findings.cost is not None:
-        found += verdict.cost_warnings(findings.cost.mean.real, system.relaxation_rate)
+        found += verdict.cost_warnings(findings.cost.mean.real, system.relaxation_rate)  # type: ignore[attr-defined]
     if state.recovery.n_retries:
         found.append(
             f"Steps gave numbers that are not finite {state.recovery.n_retries} times, and were "
@@ -98,13 +105,20 @@ def _warnings(plan: Plan, state: TrainState, findings: Findings) -> list[str]:
     return found
 
 
+def _name(member: Member, result: Result) -> str:
+    names = [f"system {member.system}"] * (result.members[-1].system > 0)
+    return ", ".join(
+        names + [f"state {member.state}"] * (result.members[-1].state > 0)
+    ).capitalize()
+
+
 def announcement(result: Result) -> list[str]:
     """Return the lines that end a run."""
     energy = result.energy
     lines = [
         f"Energy: {energy}  (variance {energy.variance:.3g}, tau {energy.tau:.2f}, "
         f"R-hat {energy.r_hat:.3f}, acceptance {result.acceptance:.2f})",
-        *(f"State {member.state}: {member.energy}" for member in result.members[1:]),
+        *(f"{_name(m, result)}: {m.energy}" for m in result.members if result.members[1:]),
         *([f"Cost: {result.cost}"] if result.cost else []),
     ]
     for name, entry in result.observables.items():

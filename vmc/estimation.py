@@ -68,9 +68,9 @@ class Chains:
             state = jax.block_until_ready(self.sample(psi, state, Stream.BURN_IN, batch)[0])
         return state
 
-    def of_state(self, state: SamplerState, index: int) -> tuple["Chains", SamplerState]:
-        """Return the chains on which one state's observables are measured."""
-        sampler, own = self.sampler.of_state(state, index)
+    def of_member(self, state: SamplerState, index: int) -> tuple["Chains", SamplerState]:
+        """Return the chains on which one member's observables are measured."""
+        sampler, own = self.sampler.of_member(state, index)
         if sampler is not self.sampler and sampler not in self._parts:
             self._parts[sampler] = Chains(sampler, self.seed, self.comm)
         chains = self._parts.get(sampler, self)

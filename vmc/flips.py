@@ -2,6 +2,7 @@
 
 A flip is a list of sites, padded with -1. Models table its effect by *row*: row 2i is
 for flipping a down spin at site i, row 2i + 1 for an up spin, and row 2N for no flip.
+A fermion's hop is a flip of two occupations.
 """
 
 from collections.abc import Callable
@@ -16,10 +17,10 @@ MAX_FAST_FLIPS = 2
 _FAST_CACHE_BYTES = 16_384
 
 
-def flipped(x: Array, sites: Array) -> Array:
-    """Flip the spins of each walker [n, N] at its own sites [n, k]."""
+def flipped(x: Array, sites: Array, are_occupations: bool = False) -> Array:
+    """Flip the spins, or the occupations 0 and 1, of each walker [n, N] at its own sites [n, k]."""
     hit = (sites[:, :, None] == jnp.arange(x.shape[1], dtype=sites.dtype)).any(axis=1)
-    return jnp.where(hit, -x, x)
+    return jnp.where(hit, int(are_occupations) - x, x)
 
 
 def table_rows(x: Array, sites: Array) -> Array:
@@ -38,6 +39,8 @@ class Proposal(NamedTuple):
 
     x: Array
     sites: Array | None = None
+    log_psi: Array | None = None
+    """The model's output at x, if the rule has computed it anyway."""
 
 
 class Updates(Protocol):

@@ -15,11 +15,14 @@ from jax.extend.core import Jaxpr
 from vmc.autodiff.capture import irregular_like, verified_layers
 from vmc.errors import InputError
 from vmc.models.projection import unprojected
-from vmc.spaces import Space, SpinSpace, probe_states
-from vmc.wavefunction import Ansatz, Kernels, Mode, Params, Wavefunction
+from vmc.spaces.base import Space, probe_states
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction import Ansatz, Kernels, Mode, Params, Sites, Wavefunction
 
 # An odd count that is unlikely to equal a width in the model.
 _N_PROBES = 7
+_SITES: dict[type, Sites] = {SpinSpace: "spins", FermionSpace: "occupations"}
 _CHUNK_BYTES = {"cpu": 2**24, "accelerator": 2**30}
 
 
@@ -44,13 +47,15 @@ class Outline(NamedTuple):
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
 
+def widened(params: Params) -> Params:
+    """Return parameters in double precision."""
+    return jax.tree.map(lambda p: jnp.asarray(p, jnp.result_type(p, jnp.float64)), params)
+
+
 def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, Any]:
     """Return a model's variables, with the parameters in double precision."""
     variables = dict(nn.meta.unbox(model.init(key, x)))
-    widened = jax.tree.map(
-        lambda p: p.astype(jnp.result_type(p, jnp.float64)), variables.get("params")
-    )
-    return variables | {"params": widened}
+    return variables | {"params": widened(variables.get("params"))}
 
 
 def outline(model: nn.Module, space: Space) -> Outline:
@@ -157,7 +162,7 @@ def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None 
     """Run a model on a few configurations, refuse it if unfit, and return its mode."""
     name, x = _name_of(model), probe_states(space, _N_PROBES)
     all_complex = all(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
-
+    any_complex = any(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
     state = list(variables.keys() - {"params"})
 
     @jax.jit
@@ -172,10 +177,12 @@ def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None 
         params = jax.tree.map(jnp.add, variables["params"], irregular_like(variables["params"], 1))
         is_alike = jnp.array(jax.tree.leaves(alike), bool).all()
         values = is_alike, log_psi(variables["params"]), log_psi(params), log_psi(params, x[::-3])
-        if not all_complex:
+        if not jnp.iscomplexobj(values[1]):
             return *values, jnp.zeros(len(x)), jnp.zeros(len(x))
-        _, slope = jax.linearize(log_psi, params)
         tangent = irregular_like(params, 2)
+        if not all_complex:
+            return *values, 1j * jax.jvp(log_psi, [params], [tangent])[1], jnp.zeros(len(x))
+        _, slope = jax.linearize(log_psi, params)
         return *values, 1j * slope(tangent), slope(jax.tree.map(lambda t: 1j * t, tangent))
 
     found = map(np.asarray, probe(variables))
@@ -200,7 +207,10 @@ def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None 
         )
         defect = np.linalg.norm((turned_after - turned_before)[known])
         holomorphic = all_complex and defect < tolerance * np.linalg.norm(turned_after[known])
-        mode = "holomorphic" if holomorphic else "complex"
+        # A phase of 0 or pi, as of a real determinant, has no derivative.
+        has_only_signs = not any_complex and known.any() and not turned_after[known].real.any()
+        has_only_signs &= bool(np.all(np.abs(np.sin(together[known].imag)) < tolerance))
+        mode = "real" if has_only_signs else "holomorphic" if holomorphic else "complex"
     if wanted in (None, mode, "complex"):
         return wanted or mode
     reason = "it is not holomorphic in complex parameters" if wanted != "real" else "it is complex"
@@ -238,8 +248,7 @@ def initial_wavefunction(
     ansatz = Ansatz(model, examine(model, variables, space, mode), chunk_size, kernels, sign_rule)
     psi = Wavefunction(ansatz, variables.pop("params"), variables)
     layers = verified_layers(psi, probe_states(space, _N_PROBES)) if wants_layers else ()
+    sites = _SITES.get(type(space), "other")
     return psi.replace(
-        ansatz=dataclasses.replace(
-            ansatz, layers=layers, is_mixed=is_mixed, has_spins=isinstance(space, SpinSpace)
-        )
+        ansatz=dataclasses.replace(ansatz, layers=layers, is_mixed=is_mixed, sites=sites)
     )

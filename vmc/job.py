@@ -84,7 +84,7 @@ def load(path: str | os.PathLike[str], *, member: int = 0) -> VariationalState:
     """Return the state in a run's newest checkpoint, or in a checkpoint file, with its walkers.
 
     It writes nothing, so the run may be going on. Python files that the run's config names are
-    run again. All ranks must call it. `member` picks one state of a run with several.
+    run again. All ranks must call it. `member` picks one of several states or systems.
     """
     ranks = world()
     claim_resources()
@@ -95,17 +95,19 @@ def load(path: str | os.PathLike[str], *, member: int = 0) -> VariationalState:
         # No step will be taken, so the run's optimiser need not fit into this machine.
         idle = {"optimizer": Optimizer(kind="sgd"), "measure": Measure()}
         config = origin.config.model_copy(update=idle)
-        if not 0 <= member < config.system.n_states:
-            raise InputError(f"member must be from 0 to {config.system.n_states - 1} for {path}.")
         restorer = _build(dataclasses.replace(origin, config=config), os.fspath(path))
+        system = restorer.plan.system
+        if not 0 <= member < (n_members := system.n_levels * system.n_systems):
+            raise InputError(f"member must be from 0 to {n_members - 1} for {path}.")
         state = restorer.first_state()
         for note in origin.source.notes if origin.source and ranks.is_root else ():
             print(note, file=sys.stderr)
         from vmc.state import VariationalState
 
         n_batches = state.step + state.recovery.n_retries
-        chains, walkers = restorer.plan.loop.chains.of_state(state.chains, member)
-        return VariationalState._restored(state.psi.state(member), chains, walkers, n_batches)
+        chains, walkers = restorer.plan.loop.chains.of_member(state.chains, member)
+        psi = state.psi.state(member // system.n_systems)
+        return VariationalState._restored(psi, chains, walkers, n_batches)
 
 
 def check(config: Source, overrides: Sequence[str] = (), fresh: bool = False) -> str:
@@ -157,7 +159,7 @@ def _build(origin: Origin, name: str, search: bool = True) -> Restorer:
         plan = make_plan(origin.config, inputs, comm, search)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
-    return Restorer(plan, origin, reads_files=bool(inputs.edges or inputs.sources))
+    return Restorer(plan, origin, inputs)
 
 
 def _reference(path: str | None) -> VariationalState | None:

@@ -18,6 +18,7 @@ from vmc.objectives.base import Objective
 from vmc.preconditioners.base import Controls, Preconditioner
 from vmc.samplers.base import SamplerState
 from vmc.schedules import Progress, Schedule
+from vmc.stats import Stats
 from vmc.wavefunction import Params, Wavefunction
 
 Metrics = dict[str, Any]
@@ -25,7 +26,8 @@ Metrics = dict[str, Any]
 
 SAMPLE_METRICS = ("local_energies", "weights")
 """The metrics with a value for each sample, [members, chains, length]. Any other metric is a
-number, a vector over the members, or a matrix over pairs of them."""
+number, a vector over the members, or a matrix over pairs of states, for each system if there are
+several. A member that is not in the step has NaN."""
 
 
 def loss_name(metrics: Mapping[str, Any]) -> str:
@@ -64,6 +66,20 @@ class Outcome(NamedTuple):
     metrics: Metrics
     is_finite: bool
     """If false, the new state must not be used."""
+
+
+def _losses(name: str, members: list[Stats], batch: Batch, n_states: int) -> Metrics:
+    """Return each member's loss, and the first state's as the mean over the batch's systems."""
+    first = members[: len(members) // n_states]
+    losses: Metrics = {
+        name: sum(m.mean for m in first) / len(first),
+        f"{name}_error": math.hypot(*(m.error for m in first)) / len(first),
+        f"{name}_variance": sum(m.variance for m in first) / len(first),
+    }
+    if members[1:] or batch.has_system is not None:
+        means: Any = np.reshape([m.mean for m in members], (n_states, -1))
+        losses[f"member_{name}"] = np.ravel(batch.over_all_systems(means))
+    return losses
 
 
 class Loop:
@@ -115,13 +131,10 @@ class Loop:
         new, report = timed(self.update(state.replace(chains=chains), batch, values, controls))
         (values, weights), is_finite, scalars = jax.device_get(report)
         members = self.chains.real_statistics(values, weights)
-        loss, name, n_chains = members[0], self.objective.name, self.chains.sampler.n_chains
+        n_chains = self.chains.sampler.n_chains
         metrics = {
             "step": step,
-            name: loss.mean,
-            f"{name}_error": loss.error,
-            f"{name}_variance": loss.variance,
-            **({f"member_{name}": np.array([m.mean for m in members])} if members[1:] else {}),
+            **_losses(self.objective.name, members, batch, state.psi.ansatz.n_states),
             "local_energies": values[:, :n_chains],
             "weights": weights[:, :n_chains],
             **{key: value if value.ndim else value.item() for key, value in scalars.items()},

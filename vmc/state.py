@@ -19,12 +19,12 @@ from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import local_values
 from vmc.operators.lindblad import on_rows
 from vmc.parallel.communicator import Communicator, communicator
-from vmc.parallel.resources import claim_resources
 from vmc.parallel.shard import Shard
 from vmc.preconditioners.cost import choose_method, sizes_of
 from vmc.preconditioners.qgt import QGT, Form, Solver
 from vmc.samplers.base import Sampler, SamplerState
-from vmc.spaces import DiagonalSpace, SpinSpace, as_space
+from vmc.spaces.foreign import as_space
+from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.stats import Stats
 from vmc.wavefunction import Kernels, Mode, Params, Wavefunction, offer
 
@@ -172,8 +172,7 @@ class VariationalState:
             form = form or "dense"
         n_samples = self._chains.sampler.n_samples
         sizes = sizes_of(self._psi, batch.rows, n_samples, self._footprint.flops)
-        budget = min(share.memory for share in claim_resources()) / 2
-        method = choose_method(sizes, comm.size, budget, form, solver)
+        method = choose_method(sizes, comm.size, None, form, solver)
         return QGT(Jacobian(self._psi, batch, comm), method, diag_shift, diag_scale)
 
     def to_array(self, normalize: bool = True, *, root: int | None = None) -> np.ndarray | None:

@@ -18,13 +18,18 @@ from jax import Array
 from vmc.chunks import map_chunks, map_wanted
 from vmc.flips import MAX_FAST_FLIPS, CompiledUpdates, FastUpdates, Proposal, Updates, flipped
 from vmc.layers import Layer
-from vmc.spaces import Space, SpinSpace
+from vmc.spaces.base import Space
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
 
 Params = Any
 Variables = dict[str, Any]
 T = TypeVar("T")
 Kernels = Literal["numba", "jax", "general"]
 Mode = Literal["real", "complex", "holomorphic"]
+Sites = Literal["spins", "occupations", "other"]
+
+_UPDATES_BY_SITES = {"spins": "fast_updates", "occupations": "hop_updates"}
 
 
 class GramFactor(NamedTuple):
@@ -61,14 +66,16 @@ class Ansatz:
     """One factor of modulus 1 for each site; sign(x) is their product over the down spins."""
     layers: tuple[Layer, ...] = ()
     """The linear layers whose inputs and outputs are known to give their derivatives."""
-    has_spins: bool = True
-    """Whether sites are +1 or -1, as fast updates assume."""
+    sites: Sites = "spins"
+    """What a configuration holds, which decides the fast updates that apply."""
     is_mixed: bool = False
     """Whether the model runs in single precision."""
     n_states: int = 1
     """With more, each parameter has a first axis over them, and only `state(i)` has amplitudes."""
     confinement: Space | None = None
     """If set, ratios to configurations outside it are 0, whatever the model would say."""
+    listed: FermionSpace | None = None
+    """If set, it has fewer states than a step has model calls: see `Wavefunction.tabulated`."""
 
     @functools.cached_property
     def of_one_state(self) -> Ansatz:
@@ -79,6 +86,15 @@ class Ansatz:
 @functools.lru_cache(maxsize=16)
 def _confined(ansatz: Ansatz, space: Space) -> Ansatz:
     return dataclasses.replace(ansatz, confinement=space)
+
+
+class _LookUp(NamedTuple):
+    """Stands in for a model. Its parameters are log psi on all states."""
+
+    space: FermionSpace
+
+    def apply(self, variables: Variables, x: Array, mutable: Any) -> tuple[Array, Any]:
+        return variables["params"][self.space.index(x)], {}
 
 
 class FullEvaluation(NamedTuple):
@@ -92,7 +108,7 @@ class FullEvaluation(NamedTuple):
 
     def propose(self, cache: Array, x: Array, proposal: Proposal) -> tuple[Array, Array]:
         """Return the log-ratio and the new log psi."""
-        log_psi = self.log_model(proposal.x)
+        log_psi = self.log_model(proposal.x) if proposal.log_psi is None else proposal.log_psi
         return log_psi - cache, log_psi
 
 
@@ -123,6 +139,14 @@ class Wavefunction(struct.PyTreeNode):
     def confined(self, space: Space) -> Wavefunction:
         """Return psi for operators that may lead out of its space."""
         return self.replace(ansatz=_confined(self.ansatz, space))
+
+    def tabulated(self) -> Wavefunction:
+        """Return the same amplitudes, without derivatives, from a table if that is cheaper."""
+        if (space := self.ansatz.listed) is None:
+            return self
+        model: Any = _LookUp(space)
+        ansatz = dataclasses.replace(self.ansatz, model=model, is_mixed=False, listed=None)
+        return Wavefunction(ansatz, self.log_amplitudes(jnp.asarray(space.all_states())), {})
 
     def log_model(self, x: Array) -> Array:
         """Return the model's own output, without the sign rule, in one call."""
@@ -181,7 +205,8 @@ class Wavefunction(struct.PyTreeNode):
 
             def ratio(walkers: Array, flips: Array) -> Array:
                 old = x[walkers]
-                proposal = Proposal(flipped(old, table[flips]), table[flips])
+                new = flipped(old, table[flips], self.ansatz.sites == "occupations")
+                proposal = Proposal(new, table[flips])
                 rows = jax.tree.map(lambda leaf: leaf[walkers], cache)
                 return jnp.exp(updates.propose(rows, old, proposal)[0])
 
@@ -217,9 +242,8 @@ class Wavefunction(struct.PyTreeNode):
         )
 
     def _fast_updates(self) -> FastUpdates | None:
-        build = offer(self.ansatz.model, "fast_updates")
-        allowed = self.ansatz.has_spins and self.ansatz.kernels != "general"
-        return build(self.variables) if build and allowed else None
+        build = offer(self.ansatz.model, _UPDATES_BY_SITES.get(self.ansatz.sites, ""))
+        return build(self.variables) if build and self.ansatz.kernels != "general" else None
 
     def _ask(self, question: Callable[[FastUpdates], bool]) -> bool:
         """Put a question to the fast updates without computing their tables."""

@@ -4,16 +4,19 @@ import vmc.netket
 
 # isort: split
 import netket as nk
+import optax
 
 graph = nk.graph.Chain(8)
 hilbert = nk.hilbert.Fock(n_max=3, N=graph.n_nodes, n_particles=8)
 hamiltonian = nk.operator.BoseHubbard(hilbert, graph, U=4.0)
 
 sampler = nk.sampler.MetropolisHamiltonian(hilbert, hamiltonian, n_chains=256)
-model = nk.models.RBMSymm(graph.space_group(), alpha=12)
+model = nk.models.RBMSymm(graph.space_group(), alpha=6)
 state = vmc.netket.MCState(sampler, model, n_samples=1024, n_discard_per_chain=0, seed=0)
+# VMC_SR has no bound on its step, so the first ones must be short.
+optimizer = nk.optimizer.Sgd(optax.linear_schedule(0.001, 0.01, 100))
 driver = nk.driver.VMC_SR(
-    hamiltonian, nk.optimizer.Sgd(0.02), variational_state=state, diag_shift=1e-3, mode="real"
+    hamiltonian, optimizer, variational_state=state, diag_shift=1e-3, mode="real"
 )
 vmc.netket.run(driver, 400, out="runs/bose_hubbard")
 

@@ -18,7 +18,7 @@ driver = nk.driver.VMC(
     variational_state=state,
     preconditioner=vmc.netket.SR(diag_shift=1e-3, max_step=0.2, learning_rate=0.015),
 )
-vmc.netket.run(driver, 100, out="runs/j1j2_gcnn")
+vmc.netket.run(driver, 250, out="runs/j1j2_gcnn")
 
 state.n_samples = 2**13
 energy = state.expect(hamiltonian)

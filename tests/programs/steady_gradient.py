@@ -10,7 +10,7 @@ import numpy as np
 from oracles import assert_close, dense_lindbladian, flat, ising_terms
 from vmc import job
 from vmc.estimation import Stream
-from vmc.spaces import SpinSpace
+from vmc.spaces.spins import SpinSpace
 
 RATES = {"decay": 0.7, "pump": 0.2, "dephasing": 0.1}
 system = {"kind": "ising", "lattice": {"kind": "chain", "size": 3}, "h": 0.6, "dissipation": RATES}

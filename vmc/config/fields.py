@@ -8,7 +8,9 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Discriminator,
     Field,
+    Tag,
     ValidationInfo,
     model_validator,
 )
@@ -82,3 +84,19 @@ class Table(BaseModel):
         special: set[str] = set().union(*self.keys_by_kind.values())
         idle = special - self.keys_by_kind.get(getattr(self, "kind", ""), set())
         return sorted(key for key in idle if getattr(self, key) is not None)
+
+
+def by_kind(tables: dict[str, Any], plain: Any = None) -> Any:
+    """Return the type of a table that its `kind` selects, or else of a `plain` value."""
+
+    def kind_of(value: Any) -> str | None:
+        if not isinstance(value, dict | Table):
+            return None if plain is None else "<plain>"
+        kind = value.get("kind") if isinstance(value, dict) else getattr(value, "kind", None)
+        return None if kind is None else f"<{str(kind).strip().lower()}>"
+
+    choices = tables if plain is None else tables | {"plain": plain}
+    first, *rest = (Annotated[table, Tag(f"<{kind}>")] for kind, table in choices.items())
+    for choice in rest:
+        first |= choice
+    return Annotated[first, Discriminator(kind_of)]

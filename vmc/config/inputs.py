@@ -1,10 +1,13 @@
 """The files that a config names. Rank 0 reads them for all."""
 
+import hashlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from vmc.config import schema
+from vmc.config.system_tables import MAX_SITES, EdgeLattice
 from vmc.errors import InputError
+from vmc.io import geometry
 from vmc.io.edge_list import EdgeList, read_edge_list
 from vmc.io.factories import factory_path
 from vmc.io.text import read_text
@@ -14,26 +17,48 @@ from vmc.parallel.world import World
 class Inputs(NamedTuple):
     """The contents of those files."""
 
-    edges: EdgeList | None
+    contents: Any
+    """What the system's own file holds: edges, integrals or nuclei."""
     sources: dict[str, str]
     """The text of each factory's file."""
     reference: Any = None
     """The `VariationalState` that `measure.fidelity_with` names."""
 
+    @property
+    def digest(self) -> bytes:
+        """Of the numbers in `contents`, however the file spells them."""
+        total = hashlib.sha256()
+        for name, part in self.contents._asdict().items() if self.contents else ():
+            if name not in ("names", "first_label"):
+                total.update(part.tobytes() if hasattr(part, "tobytes") else repr(part).encode())
+        return total.digest()
+
 
 def read_inputs(config: schema.Config, ranks: World) -> Inputs:
     """Return the same contents on every rank, or raise the same error."""
-    edges, sources, _ = ranks.from_root(lambda: _read(config))
-    return Inputs(edges and EdgeList(*edges), sources)
-
-
-def _read(config: schema.Config) -> Inputs:
-    edges, lattice = None, getattr(config.system, "lattice", None)
-    if isinstance(lattice, schema.EdgeLattice):
-        edges = read_edge_list(Path(lattice.file), lattice.n_sites)
-        if edges.n_sites > schema.MAX_SITES:
-            raise InputError(f"{lattice.file}: more sites than the limit of {schema.MAX_SITES:,}.")
     owners = config.system, config.system.dissipation, config.model
     factories = [getattr(owner, "factory", None) for owner in owners]
     factories += [config.model.group, *(config.measure.operators or {}).values()]
-    return Inputs(edges, {f: read_text(factory_path(f)) for f in factories if f})
+    sources = ranks.from_root(lambda: {f: read_text(factory_path(f)) for f in factories if f})
+    return Inputs(_contents(config.system, ranks), sources)
+
+
+def _contents(system: Any, ranks: World) -> Any:
+    if isinstance(lattice := getattr(system, "lattice", None), EdgeLattice):
+        edges = EdgeList(
+            *ranks.from_root(lambda: read_edge_list(Path(lattice.file), lattice.n_sites))
+        )
+        if edges.n_sites > MAX_SITES:
+            raise InputError(f"{lattice.file}: more sites than the limit of {MAX_SITES:,}.")
+        return edges
+    if getattr(system, "atoms", None):
+        return geometry.from_config(system.atoms, system.unit)
+    if getattr(system, "file", None) is None:
+        return None
+    text = ranks.from_root(lambda: read_text(Path(system.file)))
+    if system.kind == "molecule":
+        return geometry.from_xyz(text, system.file, system.unit or "angstrom")
+    # NumPy loads only now, and finds the threads chosen.
+    from vmc.io.fcidump import read_fcidump
+
+    return read_fcidump(text, system.file)

@@ -12,7 +12,17 @@ def _american(name: Any) -> Any:
 
 
 Observable = Literal[
-    "magnetization", "correlations", "structure_factor", "renyi2", "fidelity", "v_score", "lanczos"
+    "magnetization",
+    "correlations",
+    "structure_factor",
+    "renyi2",
+    "fidelity",
+    "v_score",
+    "lanczos",
+    "density",
+    "energy_parts",
+    "spin_squared",
+    "dipole",
 ]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from vmc.config.inputs import Inputs
 from vmc.config.measure_table import Measure, Observable
-from vmc.config.parts import on_request
+from vmc.config.recipes.base import Recipe, on_request
 from vmc.errors import InputError, suggest
 from vmc.io.factories import call_factory
 from vmc.measure import observables
@@ -19,30 +19,34 @@ from vmc.operators.connected import ConnectedOperator
 from vmc.operators.conversion import as_pauli_sum
 from vmc.operators.lindblad import on_rows
 from vmc.operators.pauli import PauliSum
-from vmc.spaces import SpinSpace, probe_states
-from vmc.systems.base import System, netket_hilbert
+from vmc.spaces.base import Continuum, probe_states
+from vmc.spaces.foreign import netket_hilbert
+from vmc.spaces.spins import SpinSpace
+from vmc.systems.base import System
+from vmc.systems.dissipation import OpenSystem
 from vmc.systems.lattices import Lattice
 
 MAX_SITES_FOR_PAIRS = 2048
 _MOST_SAMPLES_FOR_A_TARGET = 2**26
 _FOR_SPINS = ("magnetization", "correlations", "structure_factor")
-_RESERVED = {*get_args(Observable), "energy", "gaps", "overlaps"} | {
-    f"magnetization_{a}" for a in "xyz"
-}
+_RESERVED = {
+    *get_args(Observable),
+    "energy",
+    "gaps",
+    "overlaps",
+    "double_occupancy",
+    "kinetic_energy",
+    "potential_energy",
+} | {f"magnetization_{a}" for a in "xyz"}
 
 
-def with_defaults(given: Measure, system: System, batch_size: int, n_steps: float) -> Measure:
+def with_defaults(given: Measure, recipe: Recipe, batch_size: int, n_steps: float) -> Measure:
     """Return a complete table. By default, it takes about a tenth of the run's samples."""
-    names = given.observables
-    if names is None:
-        names = ["magnetization"] * (system.lindbladian is not None)  # type: ignore[assignment]
+    system, batches = recipe.system, min(max(math.ceil(n_steps / 10), 16), 128)
+    usual_names, usual = recipe.usual_measurement(batch_size * batches)
+    names = usual_names if given.observables is None else given.observables
     implied = ["renyi2"] * (given.region is not None) + ["fidelity"] * bool(given.fidelity_with)
-    table: Any = given.model_copy(
-        update={"observables": list(dict.fromkeys([*(names or ()), *implied]))}
-    )
-    usual = batch_size * min(max(math.ceil(n_steps / 10), 16), 128)
-    if system.lindbladian is not None:
-        usual *= 16  # Unlike an energy's, these variances do not vanish as the run converges.
+    table: Any = given.model_copy(update={"observables": list(dict.fromkeys([*names, *implied]))})
     if "lanczos" in table.observables:
         # Each sample needs the local energy at all its connected configurations.
         count = 8 * (table.n_samples or usual) // max(system.n_connected, 8)
@@ -52,19 +56,19 @@ def with_defaults(given: Measure, system: System, batch_size: int, n_steps: floa
     return table.filled(n_samples=_MOST_SAMPLES_FOR_A_TARGET if table.target_error else usual)
 
 
-def build(table: Any, system: System, sampler: Any, inputs: Inputs) -> Measurements:
+def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
     """Return what a complete table asks for."""
+    system, inputs, special = recipe.system, recipe.inputs, recipe.estimators()
     names, space = table.observables, system.physical_space
-    for name in names:
-        if name in _FOR_SPINS and not isinstance(space, SpinSpace):
-            raise InputError(
-                f"measure.observables: {name} is for spins one half. Use measure.operators."
-            )
-        if name not in _FOR_SPINS and system.lindbladian is not None:
-            raise InputError(
-                f"measure.observables: {name} is for wave functions, not steady states."
-            )
-    estimators: list[Estimator] = []
+    possible = [*special, *_general_observables(system)]
+    for name in (name for name in names if name not in possible):
+        purpose = "spins one half" if name in _FOR_SPINS else "other systems"
+        purpose = "wave functions" if isinstance(system, OpenSystem) else purpose
+        raise InputError(
+            f"measure.observables: {name} is for {purpose}. Choose from {', '.join(possible)}, "
+            "or use measure.operators."
+        )
+    estimators: list[Estimator] = [special[name] for name in names if name in special]
     if "magnetization" in names:
         estimators.append(observables.Magnetization(space.size))
     if {"correlations", "structure_factor"} & {*names}:
@@ -72,7 +76,7 @@ def build(table: Any, system: System, sampler: Any, inputs: Inputs) -> Measureme
     if "renyi2" in names:
         estimators.append(_renyi2(table.region, space.size, sampler))
     if "v_score" in names:
-        n_particles = getattr(getattr(space, "hilbert", None), "n_fermions", None) or space.size
+        n_particles = getattr(getattr(space, "hilbert", space), "n_fermions", None) or space.size
         estimators.append(observables.VScore(n_particles, _mean_energy(system)))
     for name, factory in (table.operators or {}).items():
         estimators.append(_expectation(name, factory, system, inputs))
@@ -88,6 +92,18 @@ def build(table: Any, system: System, sampler: Any, inputs: Inputs) -> Measureme
         table.lanczos_samples if "lanczos" in names else None,
         _reference(inputs.reference, system) if "fidelity" in names else None,
     )
+
+
+def _general_observables(system: System) -> list[str]:
+    space = system.physical_space
+    names = [*_FOR_SPINS] if isinstance(space, SpinSpace) else []
+    if isinstance(system, OpenSystem):
+        return names
+    names += ["fidelity"] * (system.n_systems == 1)
+    if isinstance(space, Continuum):
+        return names
+    # Exchanging a region of fermions would need signs that the estimator lacks.
+    return [*names, "v_score", "lanczos", *["renyi2"] * (not hasattr(space, "n_fermions"))]
 
 
 def _correlations(names: list[str], system: System) -> Estimator:
@@ -143,12 +159,14 @@ def _expectation(name: str, factory: str, system: System, inputs: Inputs) -> Est
     try:
         operator = call_factory(factory, inputs.sources[factory], {}, on_request(system))
         is_hermitian = bool(getattr(operator, "is_hermitian", False))
-        if system.lindbladian is not None:
+        if isinstance(system, OpenSystem):
             return observables.Expectation((name,), on_rows(operator, space.size), is_hermitian)
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
     if isinstance(operator, PauliSum):
         fits = isinstance(space, SpinSpace) and operator.n_sites == space.size
+    elif hasattr(operator, "local_values") or isinstance(space, Continuum):
+        fits = hasattr(operator, "local_values")
     else:
         fits = hasattr(operator, "get_conn_padded") and _levels(operator.hilbert) == _levels(
             netket_hilbert(space)
@@ -156,8 +174,9 @@ def _expectation(name: str, factory: str, system: System, inputs: Inputs) -> Est
         operator = fits and (as_pauli_sum(operator) or ConnectedOperator(operator))
     if not fits:
         raise InputError(
-            f"{key} must return a vmc.PauliSum or a discrete NetKet operator on the system's "
-            f"{space.size} sites. Give the function a parameter `hilbert` to get that space."
+            f"{key} must return an object with `local_values`, or a vmc.PauliSum or a discrete "
+            f"NetKet operator on the system's {space.size} sites. Give the function a parameter "
+            "`hilbert` to get that space."
         )
     return observables.Expectation((name,), operator, is_hermitian)
 

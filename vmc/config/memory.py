@@ -32,20 +32,21 @@ def needs_before_solve(
     system: System,
     model: Outline,
     sampler: Sampler,
+    n_samples: int,
     chunk_size: int,
     measuring_bytes: float,
     n_ranks: int,
 ) -> dict[str, float]:
     """Return bytes on each rank, keyed by what the user can do about them."""
-    own_samples = math.ceil(sampler.n_samples / n_ranks)
+    own_samples = math.ceil(n_samples / n_ranks)
     n_sites, chunk_size = system.space.size, min(chunk_size, own_samples * (system.n_connected + 1))
     parameter_bytes = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(model.variables))
     # With each chunk of walkers come its matrix elements, or its random numbers.
     walker_bytes = 100 * system.n_connected + 48 * getattr(sampler, "sweep_size", 0)
     return {
         "Run fewer ranks on each host": _RUNTIME_BYTES,
-        "Choose a smaller model (model.alpha)": 12 * parameter_bytes * system.n_levels,
-        "Lower sampler.n_samples": 3 * n_sites * own_samples + 100 * sampler.n_samples,
+        "Choose a smaller model (model.alpha, model.width)": 12 * parameter_bytes * system.n_levels,
+        "Lower sampler.n_samples": 3 * n_sites * own_samples + 100 * n_samples,
         "Lower run.chunk_size": 2 * chunk_size * model.footprint.activation_bytes,
         "Lower run.chunk_size or sampler.sweep_size": min(chunk_size, own_samples) * walker_bytes,
         "Measure fewer observables": measuring_bytes,

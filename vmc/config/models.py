@@ -1,38 +1,26 @@
-"""Builds the model of a `[model]` table, projected on its sector."""
+"""Builds the models of spins, and projects them on a sector."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 
-from vmc.config.inputs import Inputs
-from vmc.config.parts import on_request
+from vmc.config.recipes.base import BuiltModel
 from vmc.errors import InputError
 from vmc.groups import Group
-from vmc.io.factories import call_factory
 from vmc.models.cnn import CNN
-from vmc.models.density_rbm import DensityRBM
 from vmc.models.grid import Grid
 from vmc.models.jastrow import Jastrow
-from vmc.models.nnx_bridge import as_linen
-from vmc.models.projection import Projected, Projector
+from vmc.models.projection import Projected
 from vmc.models.rbm import RBM
 from vmc.models.vit import ViT
 from vmc.systems import sectors
 from vmc.systems.base import System
-from vmc.systems.dissipation import density_group
 from vmc.systems.lattices import Lattice
 from vmc.systems.sectors import Sector
 from vmc.systems.space_group import lattice_group
 from vmc.wavefunction import Kernels
-
-
-class BuiltModel(NamedTuple):
-    """A model, and the sign rule that still has to multiply it."""
-
-    module: nn.Module
-    sign_rule: np.ndarray | None
 
 
 def spin_flip_group(n_sites: int) -> Group:
@@ -49,36 +37,24 @@ def lattice_of(system: System, kind: str) -> Lattice:
     return system.graph
 
 
-def build_model(
-    table: Any, system: System, sector: Sector | None, inputs: Inputs, kernels: Kernels
-) -> BuiltModel:
-    """Return the model of a complete table."""
-    invariances = None
-    if table.kind == "python":
-        source = inputs.sources[table.factory]
-        made = call_factory(table.factory, source, table.args or {}, on_request(system))
-        module = as_linen(made)
-    elif table.kind == "density_rbm":
-        module = DensityRBM(table.alpha, table.ancillas, table.init_scale)
-    elif table.kind in ("cnn", "vit"):
-        module, invariances = _deep_model(table, system, sector, kernels)
-    else:
-        dtype = jnp.float64 if table.dtype == "real" else jnp.complex128
-        module = Jastrow(dtype, table.init_scale)
-        if table.kind == "rbm":
-            module = RBM(table.alpha, dtype, table.bias, table.init_scale)
-        if sector is not None and sector.spin_flip and not table.bias:
-            invariances = spin_flip_group(system.space.size)
-            if not sectors.admits(sector, system, invariances):
-                raise InputError(
-                    f"model.spin_flip = {sector.spin_flip} leaves nothing of a model without "
-                    "biases. Use an rbm with bias = true."
-                )
-    if system.lindbladian is not None and table.symmetry != "none":
-        # A sum of positive matrices is positive.
-        group = density_group(system, table.symmetry)
-        module = Projected(module, Projector(group, np.ones(len(group))))
-    return projected(module, system, sector, invariances)
+def shallow_model(table: Any) -> nn.Module:
+    """Return an RBM or a Jastrow state."""
+    dtype = jnp.float64 if table.dtype == "real" else jnp.complex128
+    if table.kind == "jastrow":
+        return Jastrow(dtype, table.init_scale)
+    return RBM(table.alpha, dtype, table.bias, table.init_scale)
+
+
+def shallow_invariances(table: Any, system: System, sector: Sector | None) -> Group | None:
+    """Return the flip of all spins, if the sector has it and the model is even under it."""
+    if sector is None or not sector.spin_flip or table.bias:
+        return None
+    if not sectors.admits(sector, system, flip := spin_flip_group(system.space.size)):
+        raise InputError(
+            f"model.spin_flip = {sector.spin_flip} leaves nothing of a model without biases. Use "
+            "an rbm with bias = true."
+        )
+    return flip
 
 
 def projected(
@@ -94,7 +70,7 @@ def projected(
     return BuiltModel(Projected(module, projector) if is_needed else module, system.sign_rule)
 
 
-def _deep_model(
+def deep_model(
     table: Any, system: System, sector: Sector | None, kernels: Kernels
 ) -> tuple[nn.Module, Group | None]:
     """Return the model, invariant under translations if the sector allows, and those."""
@@ -103,8 +79,7 @@ def _deep_model(
     stride = tuple(table.patch) if table.kind == "vit" else (1,) * len(grid.size)
     if len(stride) != len(grid.size) or np.mod(grid.size, stride).any():
         raise InputError(f"model.patch needs one divisor of each length in {list(grid.size)}.")
-    if table.kind == "vit" and table.width % table.heads:
-        raise InputError(f"model.heads = {table.heads} must divide model.width = {table.width}.")
+    table.require_whole_heads()
     invariances = None
     if sector is not None and sector.momentum is not None:
         symmetry = lattice_group(lattice)

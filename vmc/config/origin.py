@@ -114,12 +114,17 @@ def _resumed(given: Config, source: Found, ranks: World) -> Origin:
         changes.pop("run.init_from", None)  # It has moved, with this run.
     for key, value in changes.items():
         may_be_idle = key.startswith("model.") and key not in stored
-        if key.startswith(_FIXED) and not key.endswith(_PLACES) and not may_be_idle:
+        if (
+            key.startswith(_FIXED)
+            and not key.endswith((*_PLACES, ".laplacian"))
+            and not may_be_idle
+        ):
             now, then = ("not set" if v is None else repr(v) for v in (value, stored.get(key)))
             raise refusal(key, f"is {now}, but was {then}", given.output)
     places = {key: value for key, value in own.items() if key.endswith(_PLACES)}
     changes = {key: value for key, value in changes.items() if key not in places}
-    config = _config(_merged(stored, changes, own) | places, source)
+    kept = {k: v for k, v in (_merged(stored, changes, own) | places).items() if v is not None}
+    config = _config(kept, source)
     return Origin(config, given, source, resumes=True, changes=changes)
 
 

@@ -10,16 +10,15 @@ from typing import Any
 import jax
 
 from vmc.autodiff.coordinates import Coordinates
-from vmc.config import defaults, measuring, memory, parts, schema
+from vmc.config import measuring, memory, optimizers, schema
 from vmc.config.inputs import Inputs
-from vmc.config.models import build_model
 from vmc.config.reading import to_toml
+from vmc.config.recipes.base import Recipe
 from vmc.config.sector_search import Effort, SectorSearch
-from vmc.config.symmetry import sector_choices
+from vmc.config.systems import recipe_for
 from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import (
-    Outline,
     choose_kernels,
     default_chunk_size,
     initial_wavefunction,
@@ -30,10 +29,9 @@ from vmc.loop import Loop
 from vmc.measure.final import Measurements
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners import cost, gauss_newton, kfac
-from vmc.samplers.base import Sampler
-from vmc.spaces import probe_states
+from vmc.spaces.base import probe_states
 from vmc.systems.base import System
-from vmc.systems.sectors import Sector, holds_positive_state
+from vmc.systems.sectors import Sector
 from vmc.training.driver import Budget
 from vmc.wavefunction import Wavefunction
 
@@ -47,7 +45,7 @@ class Plan:
 
     config: Any
     """A `schema.Config` with every default filled in."""
-    system: System
+    recipe: Recipe
     psi: Wavefunction
     """With its initial parameters."""
     loop: Loop
@@ -56,6 +54,11 @@ class Plan:
     n_parameters: int
     memory_bytes: float
     notes: list[str]
+
+    @property
+    def system(self) -> System:
+        """What is solved."""
+        return self.recipe.system
 
 
 def make_plan(
@@ -67,14 +70,14 @@ def make_plan(
     plan stands for any of the candidates, and its config leaves the sector open.
     """
     with comm.world.agreeing():
-        system = parts.build_system(given.system, inputs)
-        table = defaults.symmetry_defaults(given.model, system, given.run)
-        choices = sector_choices(table, system, inputs)
+        recipe = recipe_for(given.system, inputs)
+        table = recipe.model_choice(given.model, given.run)
+        choices = recipe.sector_choices(table)
         derived = choices.derived() if choices else None
         candidates: Sequence[Sector | None] = (
             [derived] if choices is None or derived else choices.require_some()
         )
-        plan = _plan(_with_sector(given, table, candidates[0]), inputs, system, candidates[0], comm)
+        plan = _plan(_with_sector(given, table, candidates[0]), recipe, candidates[0], comm)
     plan = _agreed(plan, comm)
     if choices is None or len(candidates) == 1:
         return plan
@@ -97,9 +100,11 @@ def make_plan(
         _SEARCH_STEPS_PER_STEP * (budget.steps or math.inf),
         _SEARCH_SHARE * (budget.seconds or math.inf),
     )
-    sector = SectorSearch(choices, given.seed, plan.psi.ansatz.kernels, comm, say).run(effort)
+    sector = SectorSearch(recipe, choices, given.seed, plan.psi.ansatz.kernels, comm, say).run(
+        effort
+    )
     with comm.world.agreeing():
-        plan = _plan(_with_sector(given, table, sector), inputs, system, sector, comm)
+        plan = _plan(_with_sector(given, table, sector), recipe, sector, comm)
     (seconds,) = comm.world.largest(time.monotonic() - started)
     if budget.seconds is not None:
         plan = dataclasses.replace(
@@ -136,17 +141,9 @@ def _agreed(plan: Plan, comm: Communicator) -> Plan:
     return dataclasses.replace(plan, psi=psi)
 
 
-def _plan(
-    given: schema.Config, inputs: Inputs, system: System, sector: Sector | None, comm: Communicator
-) -> Plan:
+def _plan(given: schema.Config, recipe: Recipe, sector: Sector | None, comm: Communicator) -> Plan:
+    system = recipe.system
     notes = list(system.notes)
-    is_positive = system.is_positive and (sector is None or holds_positive_state(sector, system))
-    is_positive &= system.n_levels == 1
-    if sector is not None:
-        reason = " It holds the ground state, which is positive." if is_positive else ""
-        notes.append(f"Symmetry: {len(sector.group)} elements; {sector}.{reason}")
-    if inputs.edges is not None and inputs.edges.first_label:
-        notes.append("The edge list has no site 0, so its sites are taken to count from 1.")
 
     def without_idle_keys(name: str, table: Any) -> Any:
         idle = table.idle_keys()
@@ -155,34 +152,33 @@ def _plan(
         )
         return table.model_copy(update=dict.fromkeys(idle))
 
-    model_table = without_idle_keys(
-        "model", defaults.model_defaults(given.model, system, sector, is_positive)
-    )
-    is_precise = sector is not None or system.n_levels > 1 or system.lindbladian is not None
-    learns_signs = not is_positive and is_precise and model_table.kind in ("rbm", "density_rbm")
-    sampler_table = without_idle_keys(
-        "sampler", defaults.sampler_defaults(given.sampler, system, learns_signs)
-    )
-    optimizer = without_idle_keys("optimizer", defaults.optimizer_defaults(given.optimizer, system))
+    is_built_in = given.model.kind != "python"
+    model_table = recipe.model_table(given.model, sector) if is_built_in else given.model
+    model_table = without_idle_keys("model", model_table)
+    sampler_table = recipe.sampler_table(given.sampler, model_table, sector)
+    sampler_table = without_idle_keys("sampler", sampler_table)
+    optimizer = without_idle_keys("optimizer", recipe.optimizer_table(given.optimizer))
     if sampler_table.n_samples and given.sampler.n_samples not in (None, sampler_table.n_samples):
         notes.append(
             f"sampler.n_samples is rounded up to {sampler_table.n_samples}, to fill the chains."
         )
 
     kernels = choose_kernels(_unless_auto(given.run.kernels))
-    model, sign_rule = build_model(model_table, system, sector, inputs, kernels)
-    sampler = parts.build_sampler(sampler_table, system)
+    model, sign_rule = recipe.model(model_table, sector, kernels)
+    sampler = recipe.sampler(sampler_table)
+    n_samples = sampler.n_samples * min(sampler_table.n_systems or 1, system.n_systems)
     shapes = outline(model, system.space)
+    notes += recipe.model_notes(shapes, sector)
     run = given.run.filled(chunk_size=default_chunk_size(shapes.footprint))
     tables = {"model": model_table, "sampler": sampler_table, "optimizer": optimizer}
-    seconds = defaults.step_seconds(given.model_copy(update=tables), system, model, shapes)
+    seconds = recipe.step_seconds(given.model_copy(update=tables), model, shapes)
     if run.max_minutes is None:
-        run = run.filled(steps=defaults.default_steps(optimizer, system, seconds))
+        run = run.filled(steps=recipe.default_steps(optimizer, seconds))
     n_steps = run.steps or 60 * run.max_minutes / seconds
-    measure = measuring.with_defaults(given.measure, system, sampler.n_samples, n_steps)
-    measurements = measuring.build(measure, system, sampler_table, inputs)
+    measure = measuring.with_defaults(given.measure, recipe, sampler.n_samples, n_steps)
+    measurements = measuring.build(measure, recipe, sampler_table)
     needs = memory.needs_before_solve(
-        system, shapes, sampler, run.chunk_size, measurements.n_bytes, comm.size
+        system, shapes, sampler, n_samples, run.chunk_size, measurements.n_bytes, comm.size
     )
     memory.require_fit(needs)
 
@@ -206,32 +202,32 @@ def _plan(
         n_columns, own = Coordinates(psi.params, "complex").size, -(-sampler.n_samples // comm.size)
         needs["Lower sampler.n_samples or model.alpha"] = gauss_newton.memory(n_columns, own)
         memory.require_fit(needs)
-    if psi.ansatz.mode == "real" and not is_positive:
-        notes.append(
-            "The model is real, so it cannot learn the signs that this ground state may have."
-        )
     if optimizer.kind == "sr":
+        sizes = cost.sizes_of(psi, probe_states(system.space, 1), n_samples, shapes.footprint.flops)
         room = 0.8 * memory.available_memory() - sum(needs.values())
-        optimizer, n_bytes = _with_method(optimizer, psi, shapes, sampler, room, comm.size)
+        optimizer, n_bytes = _with_method(optimizer, psi, sizes, room, comm.size)
         needs["Lower sampler.n_samples, or set optimizer.qgt to 'auto' or 'on_the_fly'"] = n_bytes
         memory.require_fit(needs)
 
     loop = Loop(
         Chains(sampler, given.seed, comm),
-        parts.build_objective(optimizer, system, sampler_table),
-        parts.build_preconditioner(optimizer, system),
-        parts.build_optimizer(optimizer),
-        parts.build_schedules(optimizer),
+        recipe.objective(optimizer, sampler_table),
+        recipe.preconditioner(optimizer),
+        optimizers.build_optimizer(optimizer),
+        optimizers.build_schedules(optimizer),
     )
     tables |= {"optimizer": optimizer, "run": run, "measure": measure}
     config = given.model_copy(update=tables)
     budget = Budget(run.steps, run.max_minutes and 60 * run.max_minutes)
     psi = with_more_states(
-        psi, system.space, random_key(given.seed, Stream.PARAMETERS), system.n_levels
+        recipe.prepared(psi, config),
+        system.space,
+        random_key(given.seed, Stream.PARAMETERS),
+        system.n_levels,
     )
     n_parameters = shapes.n_parameters * system.n_levels
     return Plan(
-        config, system, psi, loop, measurements, budget, n_parameters, sum(needs.values()), notes
+        config, recipe, psi, loop, measurements, budget, n_parameters, sum(needs.values()), notes
     )
 
 
@@ -240,11 +236,9 @@ def _unless_auto(value: Any) -> Any:
 
 
 def _with_method(
-    table: Any, psi: Wavefunction, model: Outline, sampler: Sampler, room: float, n_ranks: int
+    table: Any, psi: Wavefunction, sizes: cost.Sizes, room: float, n_ranks: int
 ) -> tuple[Any, int]:
     """Return `[optimizer]` with the method of its solve, and the bytes that this needs."""
-    x = probe_states(sampler.space, 1)
-    sizes = cost.sizes_of(psi, x, sampler.n_samples, model.footprint.flops)
     try:
         method = cost.choose_method(
             sizes, n_ranks, room, _unless_auto(table.qgt), _unless_auto(table.solver)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from vmc.config.inputs import Inputs
 from vmc.config.origin import Origin, refusal, require_no_new_keys
 from vmc.config.plan import Plan
 from vmc.config.reading import from_toml, to_toml
@@ -31,6 +32,7 @@ def _source_of(system: Any) -> str:
     """Return the keys whose files define a system."""
     files = {
         "system.factory": getattr(system, "factory", None),
+        "system.file": getattr(system, "file", None),
         "system.lattice.file": getattr(getattr(system, "lattice", None), "file", None),
         "system.dissipation.factory": system.dissipation and system.dissipation.factory,
     }
@@ -51,21 +53,21 @@ def _in_place_of(psi: Wavefunction, arrays: Arrays) -> dict[str, np.ndarray]:
 class Restorer:
     """Builds a run's first state, and describes its later ones.
 
-    Args:
-        reads_files: Whether users' files define the system or the model. The config then does
-            not say what they are, so checkpoints also hold psi and H psi at a few walkers.
+    Where users' files define the system or the model, the config does not say what those are. So
+    checkpoints also hold a digest of the system's file, and psi and H psi at a few walkers.
     """
 
-    def __init__(self, plan: Plan, origin: Origin, reads_files: bool) -> None:
+    def __init__(self, plan: Plan, origin: Origin, inputs: Inputs) -> None:
         if origin.source and origin.resumes and plan.budget.seconds:
             # What the search for a sector took of `max_minutes` stays spent.
             searched = float(origin.source.checkpoint.arrays["search_seconds"])
             seconds = max(plan.budget.seconds - searched, plan.budget.seconds / 2)
             plan = dataclasses.replace(plan, budget=Budget(plan.budget.steps, seconds))
-        self.plan, self.origin, self._reads_files = plan, origin, reads_files
+        self.plan, self.origin, self._runs_code = plan, origin, bool(inputs.sources)
+        self._digest = np.frombuffer(inputs.digest, np.uint8)
         self.notes: list[str] = []
         """What `first_state` has to tell."""
-        operator = plan.system.lindbladian or plan.system.hamiltonian
+        operator = plan.system.operator
         self._probe = jax.jit(lambda psi, x: (psi.log_model(x), operator.local_values(psi, x)))
 
     def describe(self, whole: TrainState) -> Checkpoint:
@@ -73,7 +75,8 @@ class Restorer:
         arrays = named_arrays(whole) | named_arrays(whole.psi.ansatz.sign_rule, "sign_rule")
         granted = 60 * (self.plan.config.run.max_minutes or 0)
         arrays["search_seconds"] = np.asarray(granted - (self.plan.budget.seconds or 0.0))
-        if self._reads_files:
+        arrays["file_digest"] = self._digest
+        if self._runs_code:
             walkers = whole.chains.walkers.reshape(-1, self.plan.system.space.size)
             x = walkers[np.arange(_N_PROBES) * len(walkers) // _N_PROBES]
             arrays |= named_arrays({"walkers": x, **self._values_at(whole.psi, x)}, "probe")
@@ -109,7 +112,9 @@ class Restorer:
     def first_state(self) -> TrainState:
         """Return the state to go on from. All ranks must call it."""
         plan, source, psi = self.plan, self.origin.source, self.check()
-        if source is None or source.checkpoint.is_from_netket:
+        if source is None:
+            return plan.recipe.first_state(plan.loop, psi, plan.config)
+        if source.checkpoint.is_from_netket:
             return plan.loop.init(psi)
         arrays, stored_kind = (
             source.checkpoint.arrays,
@@ -137,12 +142,15 @@ class Restorer:
     def _stored_chains(self, psi: Wavefunction, arrays: Arrays) -> SamplerState:
         chains = self.plan.loop.chains
         before, now = len(arrays["chains/walkers"]), chains.sampler.n_chains
-        own = own_chains(arrays, chains)
+        own, is_whole = own_chains(arrays, chains)
         if now < before:
             self.notes.append(f"{now} of the {before} stored chains go on.")
-        if now <= before:
+        if now > before:
+            self.notes.append(
+                f"The {before} stored chains are copied to make {now}, and thermalised."
+            )
+        if now <= before and is_whole:
             return own
-        self.notes.append(f"The {before} stored chains are copied to make {now}, and thermalised.")
         return chains.burn_in(psi, own, 1 + int(arrays["step"]))
 
     def _with_history(self, state: TrainState, arrays: Arrays) -> TrainState:
@@ -162,9 +170,14 @@ class Restorer:
     def _suit_this_run(self, arrays: Arrays) -> bool:
         """Return whether another run's walkers are samples of this psi, in this space."""
         walkers, space = arrays["chains/walkers"], self.plan.system.space
-        if self.origin.changes or walkers.shape[1:] != (space.size,):
+        shape = jax.eval_shape(self.plan.loop.chains.scatter).walkers.shape
+        is_other_family = self.plan.system.n_systems > 1 and not self._has_same_file(arrays)
+        if self.origin.changes or is_other_family or walkers.shape[1:] != shape[1:]:
             return False
-        return bool(np.all(space.contains(jax.device_put(walkers))))
+        return bool(np.all(space.contains(jax.device_put(walkers.reshape(-1, space.size)))))
+
+    def _has_same_file(self, arrays: Arrays) -> bool:
+        return np.array_equal(arrays.get("file_digest", self._digest), self._digest)
 
     def _has_same_signs(self, arrays: Arrays) -> bool:
         own = self.plan.psi.ansatz.sign_rule
@@ -174,6 +187,10 @@ class Restorer:
         config = self.plan.config
         if not self._has_same_signs(arrays):
             raise refusal("system", "has another sign rule than it had", config.output)
+        if not self._has_same_file(arrays):
+            raise refusal(
+                _source_of(config.system), "gives other values than it did", config.output
+            )
         if "probe/walkers" not in arrays:
             return
         tolerance = max(_TOLERANCES[precision], _TOLERANCES[config.run.precision])

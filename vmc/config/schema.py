@@ -1,9 +1,8 @@
-"""Every key of the config file."""
+"""The config file, with its tables for the model, the sampler and the optimiser."""
 
-import math
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import Field, model_validator
 
 from vmc.config.fields import (
     AnyCase,
@@ -16,130 +15,12 @@ from vmc.config.fields import (
     Positive,
     Table,
     Whole,
+    by_kind,
 )
 from vmc.config.measure_table import Measure
 from vmc.config.run_table import Run
-
-MAX_SITES = 20_000
-MAX_ORDERS = 64
-MAX_STATES = 32
-# Axes, and sites in a cell.
-_LATTICES = {
-    "chain": (1, 1),
-    "square": (2, 1),
-    "cubic": (3, 1),
-    "triangular": (2, 1),
-    "honeycomb": (2, 2),
-    "kagome": (2, 3),
-}
-
-
-def _by_kind(tables: dict[str, Any], plain: Any = None) -> Any:
-    """Return the type of a table that its `kind` selects, or else of a `plain` value."""
-
-    def kind_of(value: Any) -> str | None:
-        if not isinstance(value, dict | Table):
-            return None if plain is None else "<plain>"
-        kind = value.get("kind") if isinstance(value, dict) else getattr(value, "kind", None)
-        return None if kind is None else f"<{str(kind).strip().lower()}>"
-
-    choices = tables if plain is None else tables | {"plain": plain}
-    first, *rest = (Annotated[table, Tag(f"<{kind}>")] for kind, table in choices.items())
-    for choice in rest:
-        first |= choice
-    return Annotated[first, Discriminator(kind_of)]
-
-
-class RegularLattice(Table):
-    """`system.lattice`, built from a unit cell."""
-
-    kind: Annotated[str, AnyCase]
-    size: Annotated[list[Count], OneOrMany]
-    periodic: Annotated[list[bool], OneOrMany] = Field(default=[True])
-
-    @model_validator(mode="after")
-    def _one_entry_for_each_axis(self) -> Self:
-        n_axes, cell = _LATTICES[self.kind]
-        for key in ("size", "periodic"):
-            values = getattr(self, key)
-            if len(values) not in (1, n_axes):
-                raise ValueError(
-                    f"is a {self.kind} lattice: '{key}' needs {n_axes} entries, or one for all axes"
-                )
-            values[:] = values * (n_axes // len(values))
-        if not 2 <= (n_sites := cell * math.prod(self.size)) <= MAX_SITES:
-            raise ValueError(f"has {n_sites:,} sites, but 'size' must give from 2 to {MAX_SITES:,}")
-        return self
-
-
-class EdgeLattice(Table):
-    """`system.lattice`, read from an edge list."""
-
-    kind: Annotated[str, AnyCase]
-    file: FilePath
-    n_sites: Annotated[Count, Field(le=MAX_SITES)] | None = None
-
-
-class Dissipation(Table):
-    """`[system.dissipation]`: the rate of each jump on every site, and a user's own jumps."""
-
-    decay: NonNegative = 0.0
-    pump: NonNegative = 0.0
-    dephasing: NonNegative = 0.0
-    factory: Factory | None = None
-    args: dict[str, Any] | None = None
-
-
-class AnySystem(Table):
-    """What all systems share."""
-
-    kind: Annotated[str, AnyCase]
-    n_states: Annotated[Count, Field(le=MAX_STATES)] = 1
-    dissipation: Dissipation | None = None
-
-    @model_validator(mode="after")
-    def _one_steady_state(self) -> Self:
-        if self.dissipation and (self.n_states > 1 or getattr(self, "total_sz", None) is not None):
-            raise ValueError("asks for a steady state, so remove n_states and total_sz")
-        return self
-
-
-class LatticeSystem(AnySystem):
-    """What the spin models share."""
-
-    lattice: _by_kind(dict.fromkeys(_LATTICES, RegularLattice) | {"edges": EdgeLattice})  # type: ignore[valid-type]
-    j: Annotated[list[float], Field(min_length=1, max_length=MAX_ORDERS), OneOrMany] = Field(
-        default=[1.0]
-    )
-
-
-class Heisenberg(LatticeSystem):
-    """`[system]` for the Heisenberg model."""
-
-    total_sz: float | None = None
-    sign_rule: bool = True
-
-
-class Ising(LatticeSystem):
-    """`[system]` for the Ising model in a transverse field."""
-
-    h: float
-    total_sz: float | None = None
-
-    @model_validator(mode="after")
-    def _no_sector(self) -> Self:
-        if self.total_sz is not None:
-            raise ValueError(
-                "sets total_sz, which the transverse field does not conserve. Remove it"
-            )
-        return self
-
-
-class PythonSystem(AnySystem):
-    """`[system]` for a NetKet operator."""
-
-    factory: Factory
-    args: dict[str, Any] | None = None
+from vmc.config.system_tables import SystemTable
+from vmc.errors import InputError
 
 
 class Model(Table):
@@ -151,11 +32,28 @@ class Model(Table):
         "jastrow": {"dtype", "init_scale"},
         "cnn": {"dtype", "width", "depth"},
         "vit": {"dtype", "width", "depth", "heads", "patch"},
+        "backflow": {"width", "depth", "determinants", "init_scale"},
+        "ferminet": {"width", "depth", "determinants", "pretrain_steps"},
+        "psiformer": {"width", "depth", "heads", "determinants", "pretrain_steps"},
         "python": {"factory", "args"},
     }
 
     kind: (
-        Annotated[Literal["rbm", "jastrow", "cnn", "vit", "density_rbm", "python"], AnyCase] | None
+        Annotated[
+            Literal[
+                "rbm",
+                "jastrow",
+                "cnn",
+                "vit",
+                "density_rbm",
+                "backflow",
+                "ferminet",
+                "psiformer",
+                "python",
+            ],
+            AnyCase,
+        ]
+        | None
     ) = None
     alpha: Annotated[Positive, Field(le=1e6)] | None = None
     dtype: Annotated[Literal["real", "complex"], AnyCase] | None = None
@@ -165,6 +63,8 @@ class Model(Table):
     width: Annotated[Count, Field(le=2**16)] | None = None
     depth: Annotated[Count, Field(le=256)] | None = None
     heads: Count | None = None
+    determinants: Annotated[Count, Field(le=1024)] | None = None
+    pretrain_steps: Whole | None = None
     patch: Annotated[list[Count], OneOrMany] | None = None
     factory: Factory | None = None
     args: dict[str, Any] | None = None
@@ -180,6 +80,11 @@ class Model(Table):
             raise ValueError('is of kind "python", so it needs factory = "file.py:function"')
         return self
 
+    def require_whole_heads(self) -> None:
+        """Refuse attention whose heads would differ in width."""
+        if self.heads and self.width and self.width % self.heads:
+            raise InputError(f"model.heads = {self.heads} must divide model.width = {self.width}.")
+
 
 class Sampler(Table):
     """`[sampler]`"""
@@ -193,18 +98,26 @@ class Sampler(Table):
             "n_discard",
             "n_burn_in",
             "power",
+            "n_systems",
         }
     }
 
-    kind: Annotated[Literal["metropolis", "exact"], AnyCase] = "metropolis"
-    rule: Annotated[Literal["flip", "exchange", "site"], AnyCase] | None = None
+    kind: Annotated[Literal["metropolis", "exact"], AnyCase] | None = None
+    rule: (
+        Annotated[
+            Literal["flip", "exchange", "site", "hop", "excitation", "gaussian", "langevin"],
+            AnyCase,
+        ]
+        | None
+    ) = None
     n_samples: Count | None = None
     n_chains: Count | None = None
     sweep_size: Count | None = None
     n_discard: Whole | None = None
     n_burn_in: Whole | None = None
     power: Annotated[float, Field(gt=0, le=2)] | None = None
-    n_replicas: Literal[1] = 1
+    n_systems: Count | None = None
+    n_replicas: Literal[1] | None = None
 
 
 class Ramp(Table):
@@ -230,7 +143,7 @@ class InverseTime(Table):
     delay: Positive
 
 
-Scheduled: Any = _by_kind(
+Scheduled: Any = by_kind(
     dict.fromkeys(("cosine", "linear", "exponential"), Ramp) | {"inverse_time": InverseTime},
     plain=NonNegative,
 )
@@ -281,7 +194,7 @@ class Config(Table):
 
     seed: Whole = 0
     output: FilePath | None = None
-    system: _by_kind({"heisenberg": Heisenberg, "ising": Ising, "python": PythonSystem})  # type: ignore[valid-type]
+    system: SystemTable
     model: Model = Model()
     sampler: Sampler = Sampler()
     optimizer: Optimizer = Optimizer()

@@ -15,8 +15,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from vmc.config import defaults, parts, schema
+from vmc.config import optimizers, schema
 from vmc.config.models import projected
+from vmc.config.recipes.base import Recipe
+from vmc.config.recipes.spins import PROJECTED_INIT_SCALE, Spins
 from vmc.config.symmetry import SectorChoices
 from vmc.errors import StoppedError
 from vmc.estimation import Chains, Stream, random_key
@@ -29,6 +31,7 @@ from vmc.parallel.communicator import Communicator
 from vmc.parallel.interrupts import received_signal
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import SR
+from vmc.samplers.metropolis import flattened_power
 from vmc.schedules import Progress
 from vmc.systems import sectors
 from vmc.systems.sectors import Sector
@@ -58,6 +61,7 @@ class Trial(NamedTuple):
 class SectorSearch:
     """The search. All ranks run it together."""
 
+    recipe: Recipe
     choices: SectorChoices
     seed: int
     kernels: Kernels
@@ -104,9 +108,10 @@ class SectorSearch:
     def _start(self, candidates: list[Sector], params: Params) -> tuple[Loop, list[Trial]]:
         """Return one compiled loop for all candidates, which differ in their weights alone."""
         system = dataclasses.replace(self.choices.system, n_levels=1)
-        model = RBM(
-            defaults.search_alpha(system), jnp.complex128, init_scale=defaults.PROJECTED_INIT_SCALE
-        )
+        recipe, n_sites = Spins(system, self.recipe.inputs), system.space.size
+        # The fewest whole SIMD vectors that give each site a hidden unit.
+        alpha = 8 * math.ceil(n_sites / 8) / n_sites + 1e-9
+        model = RBM(alpha, jnp.complex128, init_scale=PROJECTED_INIT_SCALE)
         projector = sectors.projector(candidates[0], system)
         module, sign_rule = (
             Projected(model, projector),
@@ -120,16 +125,15 @@ class SectorSearch:
             kernels=self.kernels,
             sign_rule=sign_rule,
         )
-        table = defaults.sampler_defaults(
-            schema.Sampler(n_samples=_N_SAMPLES, n_burn_in=4), system, True
-        )
-        optimizer: Any = defaults.optimizer_defaults(schema.Optimizer(kind="sr"), system)
+        given = schema.Sampler(n_samples=_N_SAMPLES, n_burn_in=4, power=flattened_power(n_sites))
+        table = recipe.sampler_table(given, schema.Model(), None)
+        optimizer = recipe.optimizer_table(schema.Optimizer())
         loop = Loop(
-            Chains(parts.build_sampler(table, system), self.seed, self.comm),
+            Chains(recipe.sampler(table), self.seed, self.comm),
             Energy(system.hamiltonian),
             SR(Method("sample_space", "cholesky"), optimizer.momentum, optimizer.max_step),
-            parts.build_optimizer(optimizer),
-            parts.build_schedules(optimizer),
+            optimizers.build_optimizer(optimizer),
+            optimizers.build_schedules(optimizer),
         )
 
         def trial(sector: Sector) -> Trial:

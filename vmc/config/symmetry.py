@@ -7,7 +7,7 @@ from typing import Any
 from vmc.config.inputs import Inputs
 from vmc.errors import InputError
 from vmc.io.factories import call_factory
-from vmc.spaces import SpinSpace
+from vmc.spaces.spins import SpinSpace
 from vmc.systems import sectors
 from vmc.systems.base import System
 from vmc.systems.lattices import EdgeGraph, Lattice
@@ -103,7 +103,7 @@ def sector_choices(table: Any, system: System, inputs: Inputs) -> SectorChoices 
             raise InputError(
                 f'model.{key} needs model.symmetry = "{levels.split()[0]}", not "{level}".'
             )
-    if (level == "none" and not table.spin_flip) or system.lindbladian is not None:
+    if level == "none" and not table.spin_flip:
         return None
     symmetry = SpaceGroup.without_translations([range(system.space.size)])
     if table.spin_flip and not system.has_spin_flip:

@@ -64,7 +64,7 @@ class Checkpointer(Callback):
         # The error keeps a lucky or wild estimate from passing for the best.
         name = loss_name(metrics)
         bound = (
-            float(np.sum(np.asarray(metrics.get(f"member_{name}", metrics[name]))))
+            float(np.nansum(np.asarray(metrics.get(f"member_{name}", metrics[name]))))
             + 2 * metrics[f"{name}_error"]
         )
         self._recent = [*self._recent, bound][-_STEPS_IN_SCORE:]

@@ -1,14 +1,12 @@
 """Edge lists: two sites and an optional weight on each line."""
 
-import math
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from vmc.errors import InputError
-from vmc.io.text import read_text
+from vmc.io.text import NUMBER, finite_number, read_text
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|[+-]?(nan|inf(inity)?)", re.I)
 _COMMENT = re.compile(r"#|//|^\s*[%!]")
 _NETWORKX_DATA = re.compile(r"\{\s*(?:['\"]weight['\"]\s*:\s*([^,}]+))?\}\s*$")
 _WEIGHT_NAMES = {"w", "weight", "weights", "coupling", "strength", "value", "jij", "j_ij"}
@@ -31,7 +29,7 @@ class _Row(NamedTuple):
 
     @property
     def is_text(self) -> bool:
-        return not any(map(_NUMBER.fullmatch, self.cells[:2]))
+        return not any(map(NUMBER.fullmatch, self.cells[:2]))
 
 
 def read_edge_list(path: Path, n_sites: int | None = None) -> EdgeList:
@@ -57,7 +55,7 @@ def read_edge_list(path: Path, n_sites: int | None = None) -> EdgeList:
             raise InputError(
                 f"{where}: the edge {i}-{j} is already on line {edges[i, j][1]}. List each once."
             )
-        edges[i, j] = _number(row.cells[2], where) if row.cells[2:] else 1.0, row.line
+        edges[i, j] = finite_number(row.cells[2], where) if row.cells[2:] else 1.0, row.line
     first, n_sites = _numbering(path, {site for pair in edges for site in pair}, n_sites)
     pairs = sorted(edges)
     shifted = [(i - first, j - first) for i, j in pairs]
@@ -121,15 +119,8 @@ def _cells(line: str) -> list[str]:
     return re.split(r"\s*[,;|]\s*|\s+", line) if line else []
 
 
-def _number(cell: str, where: str) -> float:
-    value = float(cell.lower().replace("d", "e")) if _NUMBER.fullmatch(cell) else math.nan
-    if not math.isfinite(value):
-        raise InputError(f"{where}: '{cell}' is not a finite number.")
-    return value
-
-
 def _site(cell: str, where: str) -> int:
-    value = _number(cell, where)
+    value = finite_number(cell, where)
     if value < 0 or value != int(value):
         raise InputError(
             f"{where}: '{cell}' is not a site. Sites are whole numbers from 0 or 1 up."

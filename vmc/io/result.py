@@ -44,12 +44,13 @@ class Result:
     """Those of the final measurement, for each member."""
     cost: Stats | None = None
     """For a steady state, <L^H L>."""
+    systems: list[dict[str, Any]] | None = None
+    """What tells several systems apart: a `name`, and a `coordinate` to plot them along."""
 
     def to_json(self) -> str:
         """Return strict JSON, with null for a number that is not finite."""
         fields = dataclasses.asdict(self)
-        for key in ("output", *["cost"] * (self.cost is None)):
-            del fields[key]
+        fields = {k: value for k, value in fields.items() if value is not None and k != "output"}
         return json.dumps({"format": FORMAT} | _strict(fields), indent=2, allow_nan=False) + "\n"
 
     @classmethod

@@ -1,6 +1,5 @@
 """Scalars for TensorBoard."""
 
-import itertools
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,17 +15,18 @@ _MOST_MEMBERS = 100
 
 
 def scalars(name: str, value: Any) -> Iterator[tuple[str, float]]:
-    """Yield the tags and values of a number, a vector over members, or a matrix over pairs."""
+    """Yield the tags and values of a number, a vector over members, or matrices over pairs."""
     values = np.real(value)
     if np.ndim(values) == 0:
         yield name, float(values)
-    elif len(values) > _MOST_MEMBERS:
-        entries = values if values.ndim == 1 else values[np.triu_indices(len(values), 1)]
-        yield f"{name}/mean", float(entries.mean())
-        yield f"{name}/std", float(entries.std())
-    else:
-        for members in itertools.combinations(range(len(values)), values.ndim):
-            yield f"{name}/{'-'.join(map(str, members))}", float(values[members])
+        return
+    is_shown = np.isfinite(values) if values.ndim == 1 else np.triu(np.isfinite(values), 1)
+    if max(values.shape) <= _MOST_MEMBERS:
+        for indices in np.argwhere(is_shown):
+            yield f"{name}/{'-'.join(map(str, indices))}", float(values[tuple(indices)])
+    elif is_shown.any():
+        yield f"{name}/mean", float(values[is_shown].mean())
+        yield f"{name}/std", float(values[is_shown].std())
 
 
 class EventFile:

@@ -1,11 +1,22 @@
 """Text files as users save them."""
 
 import codecs
+import math
+import re
 from pathlib import Path
 
 from vmc.errors import InputError
 
-MAX_BYTES = 2**26
+MAX_BYTES = 2**27
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|[+-]?(nan|inf(inity)?)", re.I)
+
+
+def finite_number(cell: str, where: str) -> float:
+    """Return a cell's number, which may have Fortran's exponent."""
+    value = float(cell.lower().replace("d", "e")) if NUMBER.fullmatch(cell) else math.nan
+    if not math.isfinite(value):
+        raise InputError(f"{where}: '{cell[:40]}' is not a finite number.")
+    return value
 
 
 def read_text(path: Path) -> str:

@@ -52,7 +52,7 @@ def sweep(
     chains: Arrays,
 ) -> None:
     """Advance each chain of |psi|^power by one proposal for each pair of uniform numbers."""
-    sites, toggles, power, uniforms = moves
+    sites, toggles, powers, uniforms = moves
     x, open_moves, accepted = chains
     no_flip = 2 * x.shape[1]
     for walker in range(x.shape[0]):
@@ -71,8 +71,8 @@ def sweep(
             proposed = amplitude(tables, cache, walker, a, b)
             odds = _squared(proposed[0]) / _squared(current[0])
             odds *= power_of_two(2 * (proposed[1] - current[1]))
-            if power[0] != 2:
-                odds **= power[0] / 2
+            if powers[walker] != 2:
+                odds **= powers[walker] / 2
             if uniforms[walker, proposal, 1] * n_open_after < odds * n_open:
                 current = accept(tables, cache, walker, a, b, proposed)
                 x[walker, i] = -x[walker, i]

@@ -1,4 +1,4 @@
-"""The measurement at the end of a run: for each state, one pass for all that can share it."""
+"""The measurement at the end of a run: for each member, one pass for all that can share it."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from vmc.estimation import Stream
+from vmc.estimation import Chains, Stream
 from vmc.loop import Loop, TrainState
 from vmc.measure.lanczos import Lanczos
 from vmc.measure.overlaps import fidelity
 from vmc.measure.passes import MOST_BLOCKS, Estimator, Pass, Totals
 from vmc.objectives.energy import Energy
-from vmc.operators.base import DiscreteOperator
-from vmc.spaces import Space
+from vmc.spaces.base import Space
 from vmc.stats import Stats
 from vmc.wavefunction import Wavefunction
 
@@ -23,7 +22,7 @@ _MOST_SAMPLES_FOR_EXTRAS = 2**16
 
 
 class Measured(NamedTuple):
-    """One state's results."""
+    """One member's results."""
 
     energy: Stats
     acceptance: float
@@ -34,18 +33,27 @@ class Measured(NamedTuple):
 
 
 class Findings(NamedTuple):
-    """All results, with the states in their order of training."""
+    """All results, with the members in their order of training: by state, then by system."""
 
-    states: list[Measured]
+    members: list[Measured]
     overlaps: dict[tuple[int, int], dict[str, float]]
+    """For the pairs of members that share a system."""
     cost: Stats | None
+
+
+def _for_tails(own: Pass) -> Pass:
+    """H psi has weight where psi has none, so samples of |psi|^2 would miss its higher moments."""
+    sampler: Any = own.chains.sampler
+    if sampler.is_exact:
+        return own
+    return own._replace(chains=Chains(sampler.for_tails(), own.chains.seed, own.chains.comm))
 
 
 @dataclass(frozen=True)
 class Measurements:
     """What is to be measured."""
 
-    hamiltonian: DiscreteOperator
+    hamiltonian: Any
     space: Space
     estimators: tuple[Estimator, ...]
     n_samples: int
@@ -62,28 +70,28 @@ class Measurements:
     def take(self, loop: Loop, state: TrainState, after_batch: Callable[[], None]) -> Findings:
         """Measure on fresh samples. All ranks must call it."""
         streams = itertools.chain([int(Stream.MEASUREMENT)], itertools.count(Stream.LATER_PASSES))
-        passes = []
-        for index in range(state.psi.ansatz.n_states):
-            chains, walkers = loop.chains.of_state(state.chains, index)
-            passes.append(
-                Pass(chains, self.space, state.psi.state(index), walkers, True, after_batch)
-            )
+        passes, n_systems = [], getattr(self.space, "n_systems", 1)
+        for index in range(state.psi.ansatz.n_states * n_systems):
+            chains, walkers = loop.chains.of_member(state.chains, index)
+            psi = state.psi.state(index // n_systems)
+            passes.append(Pass(chains, self.space, psi, walkers, True, after_batch))
         energies = loop.local_values
         if passes[0].chains is not loop.chains:
             energies = jax.jit(Energy(self.hamiltonian).local_values)
-        states = [self._of_state(each, energies, streams.__next__) for each in passes]
-        n_extra = min(states[0].n_samples, _MOST_SAMPLES_FOR_EXTRAS)
+        members = [self._of_member(each, energies, streams.__next__) for each in passes]
+        n_extra = min(members[0].n_samples, _MOST_SAMPLES_FOR_EXTRAS)
         overlaps = {
             (i, j): fidelity(passes[i], passes[j], (next(streams), next(streams)), n_extra)
             for i, j in itertools.combinations(range(len(passes)), 2)
+            if (j - i) % n_systems == 0
         }
         cost = None
         if loop.objective.name == "cost":
             whole = Pass(loop.chains, self.space, state.psi, state.chains, True, after_batch)
             cost = whole.run(next(streams), n_extra, (), loop.local_values).values
-        return Findings(states, overlaps, cost)
+        return Findings(members, overlaps, cost)
 
-    def _of_state(self, own: Pass, energies: Any, stream: Callable[[], int]) -> Measured:
+    def _of_member(self, own: Pass, energies: Any, stream: Callable[[], int]) -> Measured:
         def is_enough(totals: Totals) -> bool:
             return not self._missed(totals)
 
@@ -94,7 +102,9 @@ class Measurements:
         found = self._results(totals)
         if self.lanczos_samples:
             step = Lanczos(self.hamiltonian, totals.values.mean.real)
-            found |= step.results(own.run(stream(), self.lanczos_samples, [step]).blocks[0])
+            found |= step.results(
+                _for_tails(own).run(stream(), self.lanczos_samples, [step]).blocks[0]
+            )
         if self.reference is not None:
             other = own._replace(psi=self.reference, is_settled=False)
             found["fidelity"] = fidelity(own, other, (stream(), stream()), totals.n_samples)

@@ -21,12 +21,19 @@ def fixed() -> Any:
     return struct.field(pytree_node=False)
 
 
+def one_for_each_name(estimator: Any, blocks: Blocks) -> dict[str, Any]:
+    """Return the `results` of an estimator whose names are those of its channels."""
+    found = blocks.estimate(lambda means: means)
+    return {n: {key: found[key][i] for key in found} for i, n in enumerate(estimator.names)}
+
+
 class Magnetization(struct.PyTreeNode):
     """The mean over the sites of sigma^x, sigma^y and sigma^z."""
 
     n_sites: int = fixed()
     names = ("magnetization_x", "magnetization_y", "magnetization_z")
     n_channels = 3
+    results = one_for_each_name
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
         """Return the three local values."""
@@ -35,11 +42,6 @@ class Magnetization(struct.PyTreeNode):
         ratios = psi.flip_ratios(rows.x, sites.astype(np.int32), jnp.ones(spins.shape, bool))
         # <x| sigma^y |-x> = -i x
         return jnp.stack([ratios.real, spins * ratios.imag, spins], axis=2).mean(axis=1)
-
-    def results(self, blocks: Blocks) -> dict[str, Any]:
-        """Return the three means."""
-        found = blocks.estimate(lambda means: means)
-        return {n: {key: found[key][i] for key in found} for i, n in enumerate(self.names)}
 
 
 class Correlations(struct.PyTreeNode):

@@ -14,10 +14,10 @@ from vmc.batch import Batch
 from vmc.chunks import sum_chunks
 from vmc.estimation import Chains
 from vmc.measure.accumulators import Blocks, Segments, Series
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, compiled_sum
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
-from vmc.spaces import Space
+from vmc.spaces.base import Space
 from vmc.stats import Stats
 from vmc.wavefunction import Wavefunction
 
@@ -78,7 +78,7 @@ def _sum_by_group(
     energies: Array,
 ) -> list[Array]:
     """Return this rank's sums, and then its weights. Pairs of chains are dealt out to groups."""
-    psi, chains = psi.confined(space), Shard(n_chains, comm.rank, comm.size).indices
+    psi, chains = psi.tabulated().confined(space), Shard(n_chains, comm.rank, comm.size).indices
     length, n_groups = batch.weights.shape[2], _n_groups(n_chains)
     partners = comm.concatenate(batch.walkers[0])[np.minimum(chains ^ 1, n_chains - 1)]
     # The two chains of a pair would otherwise compute the same numbers.
@@ -98,9 +98,6 @@ def _sum_by_group(
         return sum_chunks(add, (rows, groups), weights, chunk_size)
 
     return [*map(total, estimators), jax.ops.segment_sum(weights, groups, n_groups)]
-
-
-_sum_over_ranks = jax.jit(Communicator.sum, static_argnums=0)
 
 
 class Pass(NamedTuple):
@@ -137,17 +134,20 @@ class Pass(NamedTuple):
         def totals(count: int) -> Totals:
             drawn, blocks = count * sampler.n_samples, []
             if estimators:
-                *sums, weights = jax.device_get(
-                    _sum_over_ranks(comm, [s.joined() for s in segments])
-                )
+                *sums, weights = jax.device_get(compiled_sum(comm, [s.joined() for s in segments]))
                 blocks = [Blocks(each, weights, drawn, sampler.is_exact) for each in sums]
             stats = series.stats(sampler.statistics) if local_values else None
             return Totals(stats, blocks, drawn, chains.acceptance(walkers))
 
-        n_batches, next_check = sampler.batches_for(n_samples), 16
+        n_batches, next_check, first_norm = sampler.batches_for(n_samples), 16, None
         for count in range(1 - n_settling, n_batches + 1):
             walkers, batch = chains.sample(psi, walkers, stream, n_settling + count - 1)
             if count > 0:
+                if batch.log_norm is not None:
+                    # Weights that are normalised batch by batch would bias the mean.
+                    first_norm = batch.log_norm if first_norm is None else first_norm
+                    scale = jnp.exp(batch.log_norm - first_norm)
+                    batch = batch.replace(weights=batch.weights * scale)
                 values = local_values(psi, batch) if local_values else batch.weights
                 if local_values:
                     series.add(*(part[0] for part in chains.gather(values, batch)))

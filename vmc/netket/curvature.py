@@ -14,7 +14,6 @@ from vmc.netket.lockstep import Call, together
 from vmc.netket.states import MCState
 from vmc.netket.wavefunctions import inspected, wavefunction
 from vmc.parallel.communicator import Communicator, communicator
-from vmc.parallel.resources import claim_resources
 from vmc.preconditioners.cost import Sizes, choose_method, sizes_of
 from vmc.preconditioners.qgt import Form, Method, Solver
 from vmc.wavefunction import Mode, Wavefunction
@@ -30,8 +29,7 @@ class Sampled(NamedTuple):
 
     def method(self, form: Form | None, solver: Solver | None) -> Method:
         """Return the cheapest method that fits in memory."""
-        budget = min(share.memory for share in claim_resources()) / 2
-        return choose_method(self.sizes, self.comm.size, budget, form, solver)
+        return choose_method(self.sizes, self.comm.size, None, form, solver)
 
 
 def mode_of(holomorphic: bool | None, mode: Mode | None) -> Mode | None:

@@ -18,7 +18,7 @@ from vmc.netket.lockstep import Call, together
 from vmc.netket.wavefunctions import inspected, wavefunction
 from vmc.objectives.squared import squared_gradient
 from vmc.operators import conversion
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, compiled_sum
 from vmc.parallel.shard import Shard
 from vmc.wavefunction import Params
 
@@ -46,7 +46,7 @@ def share_of(state: Any, comm: Communicator) -> Share:
     """Return this rank's rows."""
     rows = np.asarray(state.samples).reshape(-1, state.hilbert.size)
     shard = Shard(len(rows), comm.rank, comm.size)
-    dtype = np.int8 if inspected(state).ansatz.has_spins else rows.dtype
+    dtype = np.int8 if inspected(state).ansatz.sites == "spins" else rows.dtype
     return Share(shard, jnp.asarray(rows[shard.indices].astype(dtype)))
 
 
@@ -88,7 +88,6 @@ def local_values(state: Any, operator: Any, comm: Communicator) -> Array:
 
 
 gather = jax.jit(Communicator.gather, static_argnums=0)
-_sum = jax.jit(Communicator.sum, static_argnums=0)
 
 
 def _at(state: Any, sampled: Any, operator: Any, rows: Array) -> Array:
@@ -110,7 +109,7 @@ def forces(state: Any, values: Array, comm: Communicator) -> Params:
     centred = (np.ravel(values) - np.mean(values))[share.shard.indices] * share.weights
     rows, chunk_size = share.rows.astype(state.sampler.dtype), inspected(state).ansatz.chunk_size
     own = _pull_back(apply, chunk_size, state.parameters, state.model_state, rows, centred.conj())
-    return _sum(comm, own)
+    return compiled_sum(comm, own)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -133,4 +132,4 @@ def squared_and_gradient(state: Any, operator: Any, comm: Communicator) -> tuple
     for rows, i in conversion.listed_connections(operator, share.rows, psi.ansatz.chunk_size):
         part = _squared_gradient(psi, rows, own[i], share.weights[i] * (i >= 0), values.mean())
         total = part if total is None else jax.tree.map(jnp.add, total, part)
-    return values, _sum(comm, total)
+    return values, compiled_sum(comm, total)

@@ -15,9 +15,9 @@ from vmc.models.projection import Projected
 from vmc.netket.sampling import with_walkers
 from vmc.netket.states import MCState, plain
 from vmc.samplers.rules import SpinMoves
-from vmc.spaces import DiagonalSpace, SpinSpace
+from vmc.spaces.foreign import netket_hilbert
+from vmc.spaces.spins import DiagonalSpace
 from vmc.state import VariationalState
-from vmc.systems.base import netket_hilbert
 
 
 class Signed(nn.Module):
@@ -49,7 +49,7 @@ def _sampler(ours: Any) -> Any:
     counts = {"n_chains": ours.n_chains, "sweep_size": ours.sweep_size}
     if not getattr(hilbert, "constrained", False):
         return nk.sampler.MetropolisLocal(hilbert, **counts)
-    if isinstance(rule, SpinMoves) and isinstance(ours.space, SpinSpace):
+    if isinstance(rule, SpinMoves):
         return nk.sampler.MetropolisExchange(hilbert, clusters=rule.sites.tolist(), **counts)
     raise InputError(f"NetKet has no general rule for {hilbert}. Give to_netket a sampler.")
 

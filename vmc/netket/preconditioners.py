@@ -10,9 +10,9 @@ import netket as nk
 
 from vmc.errors import InputError
 from vmc.force import Force
+from vmc.inspection import widened
 from vmc.netket import qgt as forms
 from vmc.netket.curvature import Sampled, mode_of, sampled
-from vmc.netket.wavefunctions import widened
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners import kfac, sr
 from vmc.preconditioners.base import Direction, Preconditioner

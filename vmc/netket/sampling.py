@@ -20,7 +20,8 @@ from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.metropolis import Metropolis
 from vmc.samplers.rules import SpinMoves
-from vmc.spaces import SpinSpace, has_spins
+from vmc.spaces.foreign import has_spins
+from vmc.spaces.spins import SpinSpace
 from vmc.wavefunction import Wavefunction
 
 _WALKERS = "\N{GREEK SMALL LETTER SIGMA}"

@@ -13,7 +13,7 @@ from vmc.netket import estimates, private, sampling
 from vmc.netket.lockstep import Call, together
 from vmc.netket.wavefunctions import inspected
 from vmc.parallel.communicator import communicator
-from vmc.spaces import NetKetSpace
+from vmc.spaces.foreign import NetKetSpace
 from vmc.training import drift
 
 _contains = jax.jit(

@@ -12,12 +12,13 @@ from flax import nnx
 from jax import Array
 
 from vmc.autodiff.capture import verified_layers
-from vmc.inspection import Footprint, choose_kernels, default_chunk_size, examine, outline
+from vmc.inspection import Footprint, choose_kernels, default_chunk_size, examine, outline, widened
 from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import tap_layers
 from vmc.models.rbm import RBM
 from vmc.netket import private
-from vmc.spaces import NetKetSpace, has_spins, probe_states
+from vmc.spaces.base import probe_states
+from vmc.spaces.foreign import NetKetSpace, has_spins
 from vmc.wavefunction import Ansatz, Mode, Variables, Wavefunction
 
 _STATE = "netket"
@@ -66,11 +67,6 @@ def _model(state: Any) -> Any:
     return _KnownModel(state, Jastrow()) if type(model) is nk.models.Jastrow else _Model(state)
 
 
-def widened(tree: Any) -> Any:
-    """Return parameters in double precision."""
-    return jax.tree.map(lambda p: jnp.asarray(p, jnp.result_type(p, jnp.float64)), tree)
-
-
 def _variables(state: Any) -> Variables:
     return {"params": widened(state.parameters), _STATE: state.model_state}
 
@@ -88,7 +84,7 @@ class Inspected:
             examine(model, self._first, self._space),
             state.chunk_size or default_chunk_size(self.footprint),
             choose_kernels(None),
-            has_spins=has_spins(state.hilbert),
+            sites="spins" if has_spins(state.hilbert) else "other",
             is_mixed=all(jnp.finfo(leaf.dtype).bits < 64 for leaf in leaves),
         )
         self.for_curvature = functools.cache(self._for_curvature)

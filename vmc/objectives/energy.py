@@ -25,6 +25,7 @@ class Energy:
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return the local energies."""
+        psi = psi.tabulated()
         values = map_chunks(
             lambda x: self.hamiltonian.local_values(psi, x), batch.rows, psi.ansatz.chunk_size
         )

@@ -52,8 +52,11 @@ class LowestStates:
         penalised = values.reshape(shape) + (factors[..., None, None] * ratios).sum(axis=0)
 
         force = psi.map_states(functools.partial(covariance_force, comm=comm), batches, penalised)
-        overlaps = (means * means.swapaxes(0, 1)).real.mean(axis=2)
-        metrics = {"gap": gaps[0].ravel(), "overlap": overlaps}
+        overlaps = batch.over_all_systems((means * means.swapaxes(0, 1)).real).T
+        metrics = {
+            "gap": batch.over_all_systems(gaps[0]).ravel(),
+            "overlap": overlaps if len(overlaps) > 1 else overlaps[0],
+        }
         return Force(force.gradient, force.residual.reshape(values.shape), metrics)  # type: ignore[union-attr]
 
 

@@ -15,7 +15,7 @@ from vmc.errors import InputError
 from vmc.operators.base import Operator
 from vmc.operators.connected import Connections
 from vmc.operators.pauli import PauliSum, Term
-from vmc.spaces import has_spins
+from vmc.spaces.foreign import has_spins
 from vmc.wavefunction import Wavefunction
 
 # A matrix on k sites has up to 4^k Pauli strings.

@@ -118,6 +118,10 @@ class Communicator:
         return jax.tree.unflatten(structure, results)
 
 
+compiled_sum = jax.jit(Communicator.sum, static_argnums=0)
+"""For calls outside jit, where a plain one costs many times more."""
+
+
 class _Identity:
     name = "none"
 

@@ -6,6 +6,7 @@ import jax
 
 from vmc.autodiff.capture import leaves_of
 from vmc.autodiff.coordinates import Coordinates
+from vmc.parallel.resources import claim_resources
 from vmc.preconditioners.gram import BLOCK_BYTES, factored_layers
 from vmc.preconditioners.qgt import Form, Method, Solver
 from vmc.wavefunction import Wavefunction
@@ -71,14 +72,17 @@ def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
 def choose_method(
     sizes: Sizes,
     n_ranks: int,
-    budget: float,
+    budget: float | None,
     form: Form | None = None,
     solver: Solver | None = None,
 ) -> Method:
     """Return the cheapest method that fits in `budget` bytes, or else the smallest.
 
     The cost ignores the rank count, so that the choice depends on it only through memory.
+    Without a budget, a solve may take half of a rank's memory.
     """
+    if budget is None:
+        budget = min(share.memory for share in claim_resources()) / 2
     forms: list[Form] = [form] if form else ["dense", "sample_space", "on_the_fly"]
     if form is None and solver in ("cholesky", "pinv"):
         forms.remove("on_the_fly")

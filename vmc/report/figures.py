@@ -14,7 +14,7 @@ from vmc.report.runs import Run
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _PHASES = {"sampling": "#4a5568", "local_energy": "#8795a8", "update": "#cbd5e0"}
-_MOST_POINTS = 1000
+_MOST_POINTS, _MOST_CURVES = 1000, 32
 
 
 class Plot(NamedTuple):
@@ -46,7 +46,10 @@ def _plot(title: str, axes: Any) -> Plot:
 def _thinned(values: np.ndarray) -> np.ndarray:
     """Average neighbouring steps, so that a long run makes no large page."""
     width = -(-len(values) // _MOST_POINTS)
-    return np.array([values[i : i + width].mean(axis=0) for i in range(0, len(values), width)])
+    starts, is_known = np.arange(0, len(values), width), np.isfinite(values)
+    with np.errstate(invalid="ignore"):
+        sums = np.add.reduceat(np.where(is_known, values, 0), starts)
+        return sums / np.add.reduceat(is_known.astype(int), starts)
 
 
 def _curves(runs: list[Run], key: str, label: str, start: float = 0) -> Any:
@@ -57,7 +60,11 @@ def _curves(runs: list[Run], key: str, label: str, start: float = 0) -> Any:
             first = int(start * len(values))
             steps, values = (_thinned(a[first:]) for a in (run.history["step"], values))
             marker = "o" if len(steps) < 10 else None
-            axes.plot(steps, values, color=colour(index), linewidth=1, marker=marker)
+            for curve in values.reshape(len(steps), -1).T[:_MOST_CURVES]:
+                known = np.isfinite(curve)
+                axes.plot(
+                    steps[known], curve[known], color=colour(index), linewidth=1, marker=marker
+                )
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return axes
 
@@ -69,7 +76,7 @@ def training_plots(runs: list[Run]) -> Iterator[Plot]:
     yield _plot("Convergence", _curves(runs, "energy", "Energy"))
     axes = _curves(runs, "energy", "Energy", start=0.5)
     for index, run in enumerate(runs):
-        for member in run.result.get("members", ()):
+        for member in run.result.get("members", ())[:_MOST_CURVES]:
             axes.axhline(member["energy"]["mean"], color=colour(index), linestyle="--", linewidth=1)
     yield _plot("Second half, with the measured energy dashed", axes)
     for key, title in (("cost", "Cost"), ("energy_variance", "Variance of the energy")):
@@ -107,7 +114,9 @@ def extrapolation_plot(line: Line) -> Plot:
 
 
 def observable_plots(run: Run) -> Iterator[Plot]:
-    """Yield one run's correlations and structure factor, if it has them."""
+    """Yield one run's energy curve, correlations and structure factor, if it has them."""
+    if systems := run.result.get("systems"):
+        yield _plot("Energy curve", _energy_curve(systems, run.result["members"]))
     if entry := run.observables.get("correlations"):
         matrix, axes = np.array(entry["mean"], float), _axes("Site j", "Site i")
         np.fill_diagonal(matrix, np.nan)
@@ -120,6 +129,19 @@ def observable_plots(run: Run) -> Iterator[Plot]:
     if entry := run.observables.get("structure_factor"):
         q, mean, error = (np.array(entry[key], float) for key in ("q", "mean", "error"))
         yield _plot("Structure factor", _structure_factor(q / np.pi, mean, error))
+
+
+def _energy_curve(systems: list[dict[str, Any]], members: list[dict[str, Any]]) -> Any:
+    # The file may be anyone's, and matplotlib reads dollars as markup.
+    axes = _axes(str(systems[0]["axis"]).replace("$", ""), "Energy")
+    for state in range(members[-1]["state"] + 1):
+        points = sorted(
+            (systems[m["system"]]["coordinate"], m["energy"]["mean"], m["energy"]["error"])
+            for m in members
+            if m["state"] == state
+        )
+        axes.errorbar(*np.array(points, float).T, fmt="o-", color=colour(state), linewidth=1)
+    return axes
 
 
 def _structure_factor(q: np.ndarray, mean: np.ndarray, error: np.ndarray) -> Any:

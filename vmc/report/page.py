@@ -92,12 +92,16 @@ def _verdict(index: int, run: Run) -> Iterator[str]:
 
 def _scalars(run: Run) -> Iterator[tuple[str, str]]:
     for member in run.result.get("members", ())[1:]:
-        yield f"energy of state {member['state']}", _number(member["energy"])
+        where = f", system {member['system']}" * ("systems" in run.result)
+        yield f"energy of state {member['state']}{where}", _number(member["energy"])
     if "cost" in run.result:
         yield "cost", _number(run.result["cost"])
     for name, entry in run.observables.items():
         if not isinstance(entry["mean"], list):
             yield name, _number(entry)
+        elif name == "dipole":
+            pairs = zip(entry["mean"], entry["error"], strict=True)
+            yield name, ", ".join(_number({"mean": mean, "error": error}) for mean, error in pairs)
         elif name == "gaps":
             for state, (mean, error) in enumerate(
                 zip(entry["mean"], entry["error"], strict=True), 1
@@ -148,7 +152,12 @@ def render(runs: list[Run], line: Line | None) -> str:
         if rows := [[escape(cell) for cell in row] for row in _scalars(run)]:
             parts.append(_table(("Result", "Value"), rows))
         parts.append(_plots(figures.observable_plots(run)))
-        if run.result and not {"correlations", "structure_factor"} & run.observables.keys():
+        has_spins = run.config["system"]["kind"] in ("heisenberg", "ising")
+        if (
+            has_spins
+            and run.result
+            and not {"correlations", "structure_factor"} & {*run.observables}
+        ):
             parts.append(
                 "<p>For correlations, list them in measure.observables and add --evaluate.</p>"
             )

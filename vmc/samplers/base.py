@@ -1,6 +1,6 @@
 """The contract of a sampler."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from flax import struct
@@ -8,7 +8,7 @@ from jax import Array
 
 from vmc.batch import Batch
 from vmc.parallel.communicator import Communicator
-from vmc.spaces import Space
+from vmc.spaces.base import Space
 from vmc.stats import Stats
 from vmc.wavefunction import Wavefunction
 
@@ -21,6 +21,10 @@ class SamplerState(struct.PyTreeNode):
     """The share of proposals accepted in the last batch."""
     diagonal: Array | None = None
     """For a density matrix: the walkers on its diagonal."""
+    tuning: Array | None = None
+    """The widths of a rule's moves. They follow from all chains, so the rows are equal."""
+    replicas: Any = None
+    """For replica exchange: the hotter walkers, and their ladder."""
 
 
 class Sampler(Protocol):
@@ -49,8 +53,8 @@ class Sampler(Protocol):
     def for_measuring(self) -> "Sampler":
         """Return the sampler for final results, which goes on from the same state."""
 
-    def of_state(self, state: SamplerState, index: int) -> tuple["Sampler", SamplerState | None]:
-        """Return the chains on which one state's observables are measured, if they persist."""
+    def of_member(self, state: SamplerState, index: int) -> tuple["Sampler", SamplerState | None]:
+        """Return the chains on which one member's observables are measured, if they persist."""
 
     def batches_for(self, n_samples: int) -> int:
         """Return how many batches make a measurement with at least this many samples."""

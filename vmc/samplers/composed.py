@@ -1,4 +1,4 @@
-"""Samplers for several states, and for a density matrix, made from one for a single state."""
+"""Samplers for several members, and for a density matrix, made from one for a single state."""
 
 import copy
 from typing import Any
@@ -14,7 +14,8 @@ from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.exact import ExactSum
 from vmc.samplers.metropolis import Metropolis
 from vmc.samplers.rules import SpinMoves
-from vmc.spaces import DiagonalSpace, Space, SpinSpace
+from vmc.spaces.base import Space
+from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.wavefunction import Wavefunction
 
 
@@ -37,34 +38,59 @@ class _Composed:
         return new
 
 
-class EachState(_Composed):
-    """Gives each state chains of its own. Walkers are [chains, states, sites]."""
+class EachMember(_Composed):
+    """Gives each state of each system chains of its own. Walkers are [chains, members, sites].
 
-    def __init__(self, inner: Sampler, n_states: int) -> None:
+    A batch holds all states of `n_active` systems, which are drawn anew each time.
+    """
+
+    def __init__(self, inner: Sampler, n_states: int, n_active: int | None = None) -> None:
         super().__init__(inner)
-        self._n_states = n_states
+        self._n_states, self._n_systems = n_states, getattr(inner.space, "n_systems", 1)
+        self._n_active = min(n_active or self._n_systems, self._n_systems)
+        self.burn_in_batches *= -(-self._n_systems // self._n_active)
 
-    def of_state(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState]:
-        """Return one state's chains."""
-        return self.inner, state.replace(walkers=state.walkers[:, index])
+    def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState]:
+        """Return one member's chains."""
+        own = jax.tree.map(lambda leaf: leaf[:, index], state.replace(acceptance=None))
+        return self.inner, own.replace(acceptance=state.acceptance)
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
         """Return this rank's starting walkers."""
-        each = [self.inner.init(jax.random.fold_in(key, i), comm) for i in range(self._n_states)]
-        return each[0].replace(walkers=jnp.stack([one.walkers for one in each], axis=1))
+
+        def one(member: Array) -> SamplerState:
+            system = () if self._n_systems == 1 else (member % self._n_systems,)
+            return self.inner.init(jax.random.fold_in(key, member), comm, *system)
+
+        each = jax.vmap(one, out_axes=1)(jnp.arange(self._n_states * self._n_systems))
+        return each.replace(acceptance=each.acceptance[:, 0])
 
     def sample(
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
-        """Return the advanced chains, and a batch whose members are the states."""
+        """Return the advanced chains, and a batch of the active members."""
+        n_systems, stored = self._n_systems, state.replace(acceptance=None)
+        systems, has_system = jnp.arange(n_systems), None
+        if self._n_active < n_systems:
+            key, choice = jax.random.split(key)
+            systems = jnp.sort(jax.random.permutation(choice, n_systems)[: self._n_active])
+            has_system = jnp.zeros(n_systems, bool).at[systems].set(True)
+        members = (n_systems * jnp.arange(self._n_states)[:, None] + systems).ravel()
 
-        def one(psi: Wavefunction, walkers: Array, key: Array) -> tuple[SamplerState, Batch]:
-            return self.inner.sample(psi, state.replace(walkers=walkers), key, comm)
+        def one(member_and_key: tuple[Array, Array]) -> tuple[SamplerState, Batch]:
+            member, key = member_and_key
+            own = self.of_member(state, member)[1]  # type: ignore[arg-type]
+            return self.inner.sample(psi.state(member // n_systems), own, key, comm)
 
-        keys = jax.random.split(key, self._n_states)
-        after, batches = psi.map_states(one, state.walkers.swapaxes(0, 1), keys)
-        chains = SamplerState(after.walkers.swapaxes(0, 1), after.acceptance.mean(axis=0))
-        return chains, jax.tree.map(lambda stacked: jax.lax.collapse(stacked, 0, 2), batches)
+        after, batches = jax.lax.map(one, (members, jax.random.split(key, len(members))))
+        chains = jax.tree.map(
+            lambda old, new: old.at[:, members].set(new.swapaxes(0, 1)),
+            stored,
+            after.replace(acceptance=None),
+        )
+        batch = jax.tree.map(lambda stacked: jax.lax.collapse(stacked, 0, 2), batches)
+        acceptance = after.acceptance.mean(axis=0)
+        return chains.replace(acceptance=acceptance), batch.replace(has_system=has_system)
 
 
 def _row_and_column(space: Space) -> np.ndarray:
@@ -86,11 +112,12 @@ class WithDiagonal(_Composed):
         self.diagonal: Any = ExactSum(space) if self.is_exact else copy.copy(inner)
         self.diagonal.target = 1.0
         if isinstance(self.diagonal, Metropolis):
-            self.diagonal.space, self.diagonal.power = space, 1.0
+            self.diagonal.space = space
+            self.diagonal.power = self.diagonal.measuring_power = 1.0
             self.diagonal.rule = SpinMoves(space, _row_and_column(space), [])
             self.diagonal.sweep_size = self.diagonal.sweep_size // 2 | 1
 
-    def of_state(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
+    def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
         """Return the chains on the diagonal."""
         own = None if state.diagonal is None else SamplerState(state.diagonal, state.acceptance)
         return self.diagonal, own
@@ -105,7 +132,7 @@ class WithDiagonal(_Composed):
     ) -> tuple[SamplerState, Batch]:
         """Return the advanced chains, and a batch with its diagonal."""
         own_key, diagonal_key = jax.random.split(key)
-        before = self.of_state(state, 0)[1] or self.diagonal.init(key, comm)
+        before = self.of_member(state, 0)[1] or self.diagonal.init(key, comm)
         after, diagonal = self.diagonal.sample(psi, before, diagonal_key, comm)
         state, batch = self.inner.sample(psi, state, own_key, comm)
         walkers = None if self.is_exact else after.walkers

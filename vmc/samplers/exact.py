@@ -9,7 +9,8 @@ from vmc.batch import Batch, normalised
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
-from vmc.spaces import as_space, require_listable
+from vmc.spaces.base import require_listable
+from vmc.spaces.foreign import as_space
 from vmc.stats import exact_statistics
 from vmc.wavefunction import Wavefunction
 
@@ -31,7 +32,7 @@ class ExactSum:
         """Return this sampler."""
         return self
 
-    def of_state(self, state: SamplerState, index: int) -> tuple["ExactSum", SamplerState]:
+    def of_member(self, state: SamplerState, index: int) -> tuple["ExactSum", SamplerState]:
         """Return this sum."""
         return self, state
 
@@ -53,7 +54,7 @@ class ExactSum:
         log_weights = jnp.where(
             is_real, self.target * psi.log_amplitudes(state.walkers).real, -jnp.inf
         )
-        weights = normalised(log_weights, comm)
+        weights, _ = normalised(log_weights, comm)
         peaks, heaviest = comm.gather((weights.max(), state.walkers[weights.argmax()]))
         # A node of psi has no weight, but its derivatives would still put NaN into the sums.
         walkers = jnp.where(weights[:, None] > 0, state.walkers, heaviest[peaks.argmax()])

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,12 @@ from vmc.flips import CompiledUpdates, Updates
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
-from vmc.samplers.rules import Rule, SpinMoves
+from vmc.samplers.rules import Conditions, Rule, SpinMoves, TunedRule
 from vmc.stats import chain_statistics
 from vmc.wavefunction import Wavefunction
 
 _BURN_IN_PROPOSALS_PER_SITE = 100
+_RESOLUTION = 2**20
 
 
 def default_sweep_size(n_sites: int) -> int:
@@ -37,6 +38,21 @@ def default_burn_in(n_sites: int, sweep_size: int) -> int:
     return -(-_BURN_IN_PROPOSALS_PER_SITE * n_sites // sweep_size)
 
 
+def flattened_power(n_sites: int, flattest: float = 1.0) -> float:
+    """Return a power below 2. The weights' spread grows with the sites, so it must approach 2."""
+    return round(max(flattest, 2 - 18 / n_sites), 2)
+
+
+class Walk(NamedTuple):
+    """Where each chain has been, and how easily it moved."""
+
+    samples: Array
+    """[chains, sweeps, sites]"""
+    acceptance: Array
+    rates: Array | None
+    """For a tuned rule: the acceptance of each kind of move, [chains, kinds]."""
+
+
 class Metropolis:
     """Markov chains that persist from one batch to the next. Counts are totals over all ranks.
 
@@ -49,6 +65,7 @@ class Metropolis:
         n_burn_in: Samples of each chain dropped once, at the start.
         power: The chains sample |psi|^power, and weights restore |psi|^2. Below 2, they see
             more of the rare configurations, where a state with signs is hardest to learn.
+        measuring_power: The same for final results. Only a sharply peaked state gains from it.
     """
 
     statistics = staticmethod(chain_statistics)
@@ -58,7 +75,7 @@ class Metropolis:
 
     def __init__(
         self,
-        rule: Rule,
+        rule: Rule | TunedRule,
         *,
         n_samples: int = 1024,
         n_chains: int = 256,
@@ -66,6 +83,7 @@ class Metropolis:
         n_discard: int = 0,
         n_burn_in: int | None = None,
         power: float = 2.0,
+        measuring_power: float = 2.0,
     ) -> None:
         self.rule, self.space = rule, rule.space
         self.sweep_size = default_sweep_size(self.space.size) if sweep_size is None else sweep_size
@@ -74,8 +92,10 @@ class Metropolis:
                 "n_samples, n_chains and sweep_size must be at least 1, and n_discard and "
                 "n_burn_in at least 0."
             )
-        if not 0 < power <= 2:
-            raise InputError(f"power is {power}, but it must be above 0 and at most 2.")
+        if not (0 < power <= 2 and 0 < measuring_power <= 2):
+            raise InputError("power and measuring_power must be above 0 and at most 2.")
+        self.measuring_power = float(measuring_power)
+        self.adapts = isinstance(rule, TunedRule)
         self.n_chains, self.n_discard, self.power = n_chains, n_discard, float(power)
         self.chain_length = -(-n_samples // n_chains)
         self.n_samples = self.chain_length * n_chains
@@ -83,15 +103,21 @@ class Metropolis:
             n_burn_in = default_burn_in(self.space.size, self.sweep_size)
         self.burn_in_batches = -(-n_burn_in // (n_discard + self.chain_length))
 
-    def for_measuring(self) -> "Metropolis":
-        """Return a sampler of |psi|^2: weights that are normalised batch by batch are biased."""
-        if self.power == self.target:
+    def for_measuring(self) -> Self:
+        """Return a sampler whose moves no longer adapt, as detailed balance needs."""
+        if self.power == self.measuring_power and not self.adapts:
             return self
-        plain = copy.copy(self)
-        plain.power = self.target
-        return plain
+        frozen = copy.copy(self)
+        frozen.power, frozen.adapts = self.measuring_power, False
+        return frozen
 
-    def of_state(self, state: SamplerState, index: int) -> tuple["Metropolis", SamplerState]:
+    def for_tails(self) -> Self:
+        """Return a sampler for quantities that are large where psi is small."""
+        flatter = copy.copy(self)
+        flatter.measuring_power = min(self.measuring_power, flattened_power(self.space.size, 0.7))
+        return flatter
+
+    def of_member(self, state: SamplerState, index: int) -> tuple[Self, SamplerState]:
         """Return these chains."""
         return self, state
 
@@ -99,63 +125,91 @@ class Metropolis:
         """Return how many batches hold at least this many samples."""
         return -(-n_samples // self.n_samples)
 
-    def init(self, key: Array, comm: Communicator) -> SamplerState:
-        """Return this rank's chains at random configurations."""
-        walkers = self._random_walkers(key, comm)
-        return SamplerState(walkers, jnp.zeros(len(walkers)))
+    def init(self, key: Array, comm: Communicator, *system: Array) -> SamplerState:
+        """Return this rank's chains at random configurations, of one system of a family."""
+        walkers, tuning = self._random_walkers(key, comm, *system), None
+        if isinstance(self.rule, TunedRule):
+            tuning = jnp.tile(jnp.array(self.rule.initial_tuning, float), (len(walkers), 1))
+        return SamplerState(walkers, jnp.zeros(len(walkers)), tuning=tuning)
 
     def sample(
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
-        """Advance this rank's chains. At power 2, that takes no collective."""
-        chains = state.walkers, self._chain_keys(key, comm)
+        """Advance this rank's chains. At power 2 and with fixed moves, that takes no collective."""
+        psi, powers = psi.tabulated(), jnp.full(len(state.walkers), self.power)
+        keys, n_sweeps = self._chain_keys(key, comm), self.n_discard + self.chain_length
+        walk = self._walk(psi, state.walkers, keys, powers, state.tuning, n_sweeps)
+        tuning = self._adapted(state.tuning, walk.rates, comm)
+        after = SamplerState(walk.samples[:, -1], walk.acceptance, tuning=tuning)
+        return after, self._batch(psi, walk.samples[:, self.n_discard :], comm)
 
-        def run(updates: Updates | CompiledUpdates) -> tuple[Array, Array]:
-            return map_chunks(lambda c: self._run(updates, *c), chains, psi.ansatz.chunk_size)
-
-        samples, accepted = psi.with_updates(run, self.rule.n_flips)
-        n_proposals = self.sweep_size * (self.n_discard + self.chain_length)
+    def _batch(self, psi: Wavefunction, samples: Array, comm: Communicator) -> Batch:
         is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
         weights = jnp.broadcast_to(is_real[:, None] / self.n_samples, samples.shape[:2])
-        if self.power != self.target:
-            log_psi = psi.log_amplitudes(jax.lax.collapse(samples, 0, 2)).reshape(weights.shape)
-            weights = normalised(jnp.log(weights) + (self.target - self.power) * log_psi.real, comm)
-        return SamplerState(samples[:, -1], accepted / n_proposals), Batch(
-            samples[None], weights[None]
-        )
+        if self.power == self.target:
+            return Batch(samples[None], weights[None])
+        log_psi = psi.log_amplitudes(jax.lax.collapse(samples, 0, 2)).reshape(weights.shape)
+        log_weights = jnp.log(weights) + (self.target - self.power) * log_psi.real
+        weights, log_norm = normalised(log_weights, comm)
+        return Batch(samples[None], weights[None], log_norm[None])
+
+    def _adapted(self, tuning: Any, rates: Any, comm: Communicator) -> Any:
+        if not (self.adapts and isinstance(self.rule, TunedRule)):
+            return tuning
+        return self.rule.adapted(tuning, self._mean_over_chains(rates, comm))
+
+    def _mean_over_chains(self, values: Array, comm: Communicator) -> Array:
+        """Average shares from 0 to 1 in whole numbers, whose sum no rank count can change."""
+        is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
+        counts = jnp.round(values * _RESOLUTION).astype(int)[is_real].sum(axis=0)
+        return comm.sum(counts) / (_RESOLUTION * self.n_chains)
 
     @functools.partial(jax.jit, static_argnums=(0, 2))
-    def _random_walkers(self, key: Array, comm: Communicator) -> Array:
-        return jax.vmap(self.space.random_state)(self._chain_keys(key, comm))
+    def _random_walkers(self, key: Array, comm: Communicator, *system: Array) -> Array:
+        draw = getattr(self.rule, "initial_walker", self.space.random_state)
+        return jax.vmap(lambda key: draw(key, *system))(self._chain_keys(key, comm))
 
     def _chain_keys(self, key: Array, comm: Communicator) -> Array:
         indices = Shard(self.n_chains, comm.rank, comm.size).indices
         return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
 
-    def _run(
-        self, updates: Updates | CompiledUpdates, x: Array, keys: Array
-    ) -> tuple[Array, Array]:
-        """Return samples [chains, length, sites], and each chain's accepted proposals."""
-        sweep = self._sweep(updates)
+    def _walk(
+        self, psi: Wavefunction, x: Array, keys: Array, powers: Array, tuning: Any, n_sweeps: int
+    ) -> Walk:
+        """Take sweeps from x, where each walker has a key, a power and a tuning of its own."""
 
-        def advance(carry: Any, index: Array) -> tuple[Any, Array]:
-            def draw(key: Array) -> Array:
-                return self.rule.noise(jax.random.fold_in(key, index), self.sweep_size)
+        def run(updates: Updates | CompiledUpdates, x: Array, keys: Array, *own: Array) -> Walk:
+            rule: Any = self.rule
+            if isinstance(rule, TunedRule):
+                rule = rule.under(Conditions(psi.log_model, *own))
+            sweep = self._sweep(rule, updates, own[0])
 
-            cache, chains = sweep(jax.vmap(draw)(keys), *carry)
-            return (cache, chains), chains[0]
+            def advance(carry: Any, index: Array) -> tuple[Any, Array]:
+                def draw(key: Array) -> Array:
+                    return rule.noise(jax.random.fold_in(key, index), self.sweep_size)
 
-        start = updates.start(x), (x, self.rule.start(x), jnp.zeros(len(x), int))
-        indices = jnp.arange(self.n_discard + self.chain_length)
-        (_, (_, _, accepted)), samples = jax.lax.scan(advance, start, indices)
-        return samples[self.n_discard :].swapaxes(0, 1), accepted
+                cache, chains = sweep(jax.vmap(draw)(keys), *carry)
+                return (cache, chains), chains[0]
 
-    def _sweep(self, updates: Updates | CompiledUpdates) -> Callable[[Array, Any, Any], Any]:
+            start = updates.start(x), (x, rule.start(x), jnp.zeros(len(x), int))
+            (_, (_, memo, accepted)), samples = jax.lax.scan(advance, start, jnp.arange(n_sweeps))
+            n_proposals = self.sweep_size * n_sweeps
+            rates = None if tuning is None else rule.rates(memo, self.sweep_size) / n_sweeps
+            return Walk(samples.swapaxes(0, 1), accepted / n_proposals, rates)
+
+        def in_chunks(updates: Updates | CompiledUpdates) -> Walk:
+            chains = x, keys, powers, tuning
+            return map_chunks(lambda rows: run(updates, *rows), chains, psi.ansatz.chunk_size)
+
+        return psi.with_updates(in_chunks, self.rule.n_flips)
+
+    def _sweep(
+        self, rule: Rule, updates: Updates | CompiledUpdates, powers: Array
+    ) -> Callable[[Array, Any, Any], Any]:
         """Return (noise, cache, (x, memo, accepted)) -> (cache, (x, memo, accepted))."""
-        rule = self.rule
         if isinstance(updates, CompiledUpdates):
             assert isinstance(rule, SpinMoves)
-            moves = jnp.asarray(rule.sites), jnp.asarray(rule.toggles), jnp.array([self.power])
+            moves = jnp.asarray(rule.sites), jnp.asarray(rule.toggles), powers
             return lambda noise, cache, chains: updates.sweep((*moves, noise), cache, chains)
 
         def step(carry: Any, noise: Array) -> tuple[Any, None]:
@@ -163,9 +217,7 @@ class Metropolis:
             proposal, correction, new_memo = rule.propose(memo, x, noise)
             log_ratio, new_cache = updates.propose(cache, x, proposal)
             # The ratio of two zeros is NaN. A walker that started on a node must walk off it.
-            probability = jnp.where(
-                jnp.isnan(log_ratio.real), 1, jnp.exp(self.power * log_ratio.real)
-            )
+            probability = jnp.where(jnp.isnan(log_ratio.real), 1, jnp.exp(powers * log_ratio.real))
             accept = noise[:, -1] < probability * correction
 
             def choose(new: Array, old: Array) -> Array:

@@ -1,6 +1,7 @@
 """Rules that propose moves for Metropolis chains."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,10 @@ from scipy.sparse.csgraph import connected_components
 
 from vmc.errors import InputError
 from vmc.flips import MAX_FAST_FLIPS, Proposal, flipped
-from vmc.spaces import NetKetSpace, Space, SpinSpace, as_space
+from vmc.spaces.base import Space
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.foreign import NetKetSpace, as_space
+from vmc.spaces.spins import SpinSpace
 
 _WORD = 64
 
@@ -37,6 +41,31 @@ class Rule(Protocol):
 
     def propose(self, memo: Any, x: Array, noise: Array) -> tuple[Proposal, Array, Any]:
         """Return the proposals, q(x'->x) / q(x->x'), and the memo if they are accepted."""
+
+
+class Conditions(NamedTuple):
+    """What the moves of a `TunedRule` depend on."""
+
+    log_model: Callable[[Array], Array]
+    powers: Array
+    """Each walker samples |psi|^power, [n]."""
+    tuning: Array
+    """[n, kinds of move]"""
+
+
+@runtime_checkable
+class TunedRule(Protocol):
+    """Moves with a width for each kind, which adapts to the share that is accepted."""
+
+    space: Any
+    n_flips: None
+    initial_tuning: tuple[float, ...]
+
+    def under(self, conditions: Conditions) -> Rule:
+        """Return the rule for some walkers. Its `rates(memo, sweep_size)` sums over the sweeps."""
+
+    def adapted(self, tuning: Array, rates: Array) -> Array:
+        """Return the next widths."""
 
 
 class SpinMoves:
@@ -88,7 +117,11 @@ class SpinMoves:
         toggles = jnp.asarray(self.toggles)
         after = memo ^ toggles[sites[:, 0]] ^ toggles[sites[:, 1]]
         correction = n_open / jnp.maximum(population_count(after).sum(axis=1), 1).astype(float)
-        return Proposal(flipped(x, sites), sites), correction, after
+        return (
+            Proposal(flipped(x, sites, isinstance(self.space, FermionSpace)), sites),
+            correction,
+            after,
+        )
 
 
 def _spin_space(space: Any, rule: str) -> SpinSpace:
@@ -103,6 +136,13 @@ def _checked_pairs(pairs: ArrayLike, n_sites: int) -> np.ndarray:
     if ((pairs < 0) | (pairs >= n_sites)).any() or (pairs[:, 0] == pairs[:, 1]).any():
         raise InputError(f"Each bond must join two different sites from 0 to {n_sites - 1}.")
     return pairs
+
+
+def _connected(pairs: np.ndarray, n_sites: int) -> np.ndarray:
+    """Join the parts of a graph, each of which would keep the sum that it started with."""
+    graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(n_sites, n_sites))
+    _, firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)
+    return np.vstack([pairs, np.column_stack([firsts[:-1], firsts[1:]])])
 
 
 class FlipRule(SpinMoves):
@@ -128,11 +168,15 @@ class ExchangeRule(SpinMoves):
                 "Exchanges keep the magnetisation, but this system has no fixed sector, so the "
                 "chains could not reach all its states. Use the flip rule."
             )
-        pairs = _checked_pairs(bonds, space.size)
-        # Each disconnected part would keep the magnetisation that it happened to start with.
-        graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(space.size, space.size))
-        _, firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)
-        super().__init__(space, [], np.vstack([pairs, np.column_stack([firsts[:-1], firsts[1:]])]))
+        super().__init__(space, [], _connected(_checked_pairs(bonds, space.size), space.size))
+
+
+class HopRule(SpinMoves):
+    """Moves one fermion across a bond."""
+
+    def __init__(self, space: FermionSpace, bonds: ArrayLike) -> None:
+        pairs = _connected(_checked_pairs(bonds, space.n_orbitals), space.n_orbitals)
+        super().__init__(space, [], space.for_each_species(pairs))
 
 
 class SiteRule:

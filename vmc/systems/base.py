@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from vmc.operators.base import DiscreteOperator
-from vmc.spaces import NetKetSpace, Space, SpinSpace
+from vmc.spaces.base import Space
 from vmc.systems.lattices import Graph
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class System:
     """A Hamiltonian on a space, with what is known about its ground state."""
 
     description: str
     space: Space
-    hamiltonian: DiscreteOperator
-    exchange_bonds: np.ndarray
-    """Pairs of spins that the Hamiltonian exchanges, [n, 2]."""
+    hamiltonian: Any
+    """An `Operator`; on a discrete space, a `DiscreteOperator`."""
     energy_scale: float
     """The energy of a local excitation, roughly. Learning rates are in inverse energy."""
     n_connected: int
-    """About how many configurations the Hamiltonian connects each one to."""
-    is_positive: bool
+    """About how many amplitudes a local energy takes."""
+    exchange_bonds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
+    """Pairs of sites whose contents the Hamiltonian exchanges, [n, 2]."""
+    is_positive: bool = False
     """Whether the ground state has no signs beyond those of `sign_rule`."""
     sign_rule: np.ndarray | None = None
     graph: Graph | None = None
@@ -33,26 +33,27 @@ class System:
     """What was derived rather than given, for the log."""
     n_levels: int = 1
     """How many of the lowest states are wanted."""
-    lindbladian: DiscreteOperator | None = None
-    """If set, its steady state is wanted. The space is then that of a density matrix's row and
-    column, and the Hamiltonian acts on the row."""
-    relaxation_rate: float = 0.0
-    """The mean rate of the jumps on a site."""
-    has_graphs_symmetry: bool = True
+    labels: list[dict[str, Any]] = field(default_factory=list)
+    """If the space is a family: what tells its systems apart, for the result."""
     digest: str = ""
     """Of a Hamiltonian from a user's code, which the ranks compare."""
 
     @property
+    def n_systems(self) -> int:
+        """The number of geometries, or of Hamiltonians."""
+        return len(self.labels) or 1
+
+    @property
     def physical_space(self) -> Space:
         """Where observables act."""
-        return self.space if self.lindbladian is None else SpinSpace(self.space.size // 2)
+        return self.space
 
+    @property
+    def operator(self) -> Any:
+        """What the loss is made of."""
+        return self.hamiltonian
 
-def netket_hilbert(space: Space) -> Any:
-    """Return a space as NetKet's Hilbert space."""
-    if isinstance(space, NetKetSpace):
-        return space.hilbert
-    assert isinstance(space, SpinSpace)
-    from netket.hilbert import Spin
-
-    return Spin(0.5, space.size, total_sz=space.total_sz)
+    @property
+    def must_move(self) -> bool:
+        """False if a walker that stays put may be an eigenstate."""
+        return bool(self.n_connected) and self.space.n_states > 1

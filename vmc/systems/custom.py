@@ -9,7 +9,9 @@ import numpy as np
 from vmc.errors import InputError
 from vmc.operators.connected import ConnectedOperator
 from vmc.operators.conversion import as_pauli_sum
-from vmc.spaces import SpinSpace, as_space, probe_states
+from vmc.spaces.base import probe_states
+from vmc.spaces.foreign import as_space
+from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
 
 _PROBE_ENTRIES = 2**24

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from vmc.errors import InputError
 from vmc.groups import Group
 from vmc.operators.lindblad import lindbladian, on_rows, terms_of
-from vmc.operators.pauli import Term
-from vmc.spaces import SpinSpace, probe_states
+from vmc.operators.pauli import PauliSum, Term
+from vmc.spaces.base import probe_states
+from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
 from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.space_group import graph_group, lattice_group
@@ -20,6 +22,31 @@ _JUMPS: dict[str, list[tuple[complex, str]]] = {
     "pump": [(0.5, "x"), (0.5j, "y")],
     "dephasing": [(1.0, "z")],
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenSystem(System):
+    """The space is that of a density matrix's row and column. The Hamiltonian acts on the row."""
+
+    lindbladian: PauliSum
+    relaxation_rate: float
+    """The mean rate of the jumps on a site."""
+    has_graphs_symmetry: bool
+
+    @property
+    def physical_space(self) -> SpinSpace:
+        """Where observables act."""
+        return SpinSpace(self.space.size // 2)
+
+    @property
+    def operator(self) -> PauliSum:
+        """The Lindbladian."""
+        return self.lindbladian
+
+    @property
+    def must_move(self) -> bool:
+        """False, as the diagonal of a pure steady state may have one entry."""
+        return False
 
 
 def open_system(closed: System, decay: float, pump: float, dephasing: float, own: Any) -> System:
@@ -47,7 +74,7 @@ def open_system(closed: System, decay: float, pump: float, dephasing: float, own
         sites = list({site for _, _, own_sites in jump for site in own_sites})
         on_site[sites] += 2 * sum(abs(weight) ** 2 for weight, _, _ in jump)
     bonds = closed.exchange_bonds
-    return System(
+    return OpenSystem(
         description=f"Steady state under {len(jumps + own)} jumps: {closed.description}",
         space=SpinSpace(2 * n_sites),
         hamiltonian=on_rows(closed.hamiltonian, n_sites),
@@ -55,16 +82,16 @@ def open_system(closed: System, decay: float, pump: float, dephasing: float, own
         # The cost is a squared rate.
         energy_scale=(closed.energy_scale + on_site.max()) ** 2,
         n_connected=len(operator.flips),
-        is_positive=False,
         graph=closed.graph,
         relaxation_rate=float(on_site.mean()),
         has_graphs_symmetry=not own,
         lindbladian=operator,
+        notes=closed.notes,
         digest=closed.digest + hashlib.sha256(repr(own).encode()).hexdigest(),
     )
 
 
-def density_group(system: System, level: str) -> Group:
+def density_group(system: OpenSystem, level: str) -> Group:
     """Return permutations of row and column alike. They leave a unique steady state unchanged."""
     graph = system.graph if system.has_graphs_symmetry else None
     if not isinstance(graph, Lattice | EdgeGraph):

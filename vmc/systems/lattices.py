@@ -24,6 +24,15 @@ class Bonds(NamedTuple):
     pairs: np.ndarray
     weights: np.ndarray
 
+    def largest_sum(self, n_sites: int) -> float:
+        """Return the largest sum of |weight| over the bonds of one site."""
+        return float(np.bincount(self.pairs.ravel(), np.abs(self.weights).repeat(2), n_sites).max())
+
+    def matrix(self, n_sites: int) -> np.ndarray:
+        """Return the weights as a dense, symmetric matrix."""
+        upper = coo_array((self.weights, self.pairs.T), shape=(n_sites, n_sites)).toarray()
+        return upper + upper.T
+
 
 class Graph(Protocol):
     """Sites, and their neighbours by order."""
@@ -125,7 +134,7 @@ class EdgeGraph:
             return [self.edges]
         if (self.edges.weights != 1).any():
             raise InputError(
-                "system.j lists several neighbour orders, but the edges have weights, and it is "
+                "[system] lists several neighbour orders, but the edges have weights, and it is "
                 "not clear what those mean for the further ones. List all bonds in the file."
             )
         links = coo_array((self.edges.weights, self.edges.pairs.T), shape=(self.n_sites,) * 2)
@@ -134,14 +143,14 @@ class EdgeGraph:
         return [Bonds(shell, np.ones(len(shell))) for shell in shells if len(shell)]
 
 
-def couplings(graph: Graph, j: Sequence[float]) -> Bonds:
+def couplings(graph: Graph, j: Sequence[float], key: str = "j") -> Bonds:
     """Return the bonds whose coupling is not zero, with j[k] on the neighbours of order k + 1."""
     n_orders = max((order + 1 for order, value in enumerate(j) if value), default=1)
     shells = graph.shells(n_orders)
     if len(shells) < n_orders:
         raise InputError(
-            f"system.j has {n_orders} neighbour orders, but the {graph} has only {len(shells)}. "
-            "Shorten the list, or enlarge the lattice."
+            f"system.{key} has {n_orders} neighbour orders, but the {graph} has only "
+            f"{len(shells)}. Shorten the list, or enlarge the lattice."
         )
     pairs = np.vstack([shell.pairs for shell in shells])
     values = np.concatenate(

@@ -10,7 +10,7 @@ import numpy as np
 from vmc.groups import Group
 from vmc.models.projection import Projector
 from vmc.models.rbm import RBM
-from vmc.spaces import probe_states
+from vmc.spaces.base import probe_states
 from vmc.systems.base import System
 from vmc.systems.space_group import SpaceGroup
 from vmc.wavefunction import Ansatz, Wavefunction

@@ -6,15 +6,10 @@ import numpy as np
 
 from vmc.errors import InputError
 from vmc.operators.pauli import PauliSum, Term
-from vmc.spaces import SpinSpace
+from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
 from vmc.systems.lattices import Bonds, Graph, couplings
 from vmc.systems.sign_rule import best_sign_rule
-
-
-def _largest_field(n_sites: int, bonds: Bonds) -> float:
-    """Return the largest sum of |J| over the bonds of one site."""
-    return float(np.bincount(bonds.pairs.ravel(), np.abs(bonds.weights).repeat(2), n_sites).max())
 
 
 def _terms(bonds: Bonds, *strings: str) -> list[Term]:
@@ -50,7 +45,7 @@ def heisenberg(
         space=space,
         hamiltonian=PauliSum(n_sites, _terms(bonds, "xx", "yy", "zz")),
         exchange_bonds=bonds.pairs,
-        energy_scale=2 * _largest_field(n_sites, bonds),
+        energy_scale=2 * bonds.largest_sum(n_sites),
         n_connected=len(bonds.pairs) * 2 // 3,
         is_positive=is_positive,
         sign_rule=signs if n_flipped else None,
@@ -70,8 +65,7 @@ def ising(graph: Graph, j: Sequence[float], h: float) -> System:
         description=f"Ising model, {graph}, {n_sites} sites",
         space=SpinSpace(n_sites),
         hamiltonian=PauliSum(n_sites, terms),
-        exchange_bonds=np.zeros((0, 2), int),
-        energy_scale=_largest_field(n_sites, bonds) + abs(h),
+        energy_scale=bonds.largest_sum(n_sites) + abs(h),
         n_connected=n_sites if h else 0,
         is_positive=True,
         sign_rule=-np.ones(n_sites) if h < 0 else None,

@@ -1,5 +1,6 @@
 """Pytrees as named host arrays, in a form that is free of the rank count."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -70,12 +71,23 @@ def whole_state(state: TrainState, chains: Chains) -> TrainState:
     return state.replace(chains=all_rows(state.chains, chains))
 
 
-def own_chains(arrays: Arrays, chains: Chains) -> SamplerState:
-    """Return this rank's shard of the stored chains, which repeat if there are too few."""
+def own_chains(arrays: Arrays, chains: Chains) -> tuple[SamplerState, bool]:
+    """Return this rank's shard of the stored chains, which repeat if there are too few.
+
+    What was stored for another kind of sampler starts anew. The flag is true if nothing did.
+    """
     indices = Shard(chains.sampler.n_chains, chains.comm.rank, chains.comm.size).indices
     rows = {
         name: stored[indices % len(stored)]
         for name, stored in arrays.items()
         if name.startswith("chains/")
     }
-    return filled_from(rows, jax.eval_shape(chains.scatter), "chains")
+    state, is_whole = chains.scatter(), True
+    for field in dataclasses.fields(state):
+        if (template := getattr(state, field.name)) is not None:
+            try:
+                stored = filled_from(rows, template, f"chains/{field.name}")
+                state = state.replace(**{field.name: stored})
+            except InputError:
+                is_whole = False
+    return state, is_whole

@@ -1,0 +1,150 @@
+"""Lattice fermions, and molecules in second quantisation."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from flax import linen as nn
+
+from vmc.config import schema
+from vmc.config.recipes.base import Recipe
+from vmc.inspection import Outline
+from vmc.measure.electrons import Occupations, SpinSquared
+from vmc.measure.passes import Estimator
+from vmc.models.backflow import Backflow, Surroundings
+from vmc.models.slater_jastrow import MeanField, SlaterJastrow
+from vmc.samplers.excitations import ExcitationRule
+from vmc.samplers.rules import HopRule
+from vmc.spaces.fermions import MOST_ORBITALS_FOR_AN_INDEX
+from vmc.systems.fermions import FermionSystem
+from vmc.systems.lattices import Graph, Lattice
+from vmc.wavefunction import Wavefunction
+
+_REACH_BY_AXES = {1: 8, 2: 2, 3: 1}
+_MOST_DETERMINANTS_TO_SUM = 2048
+_MOST_STATES_IN_A_TABLE = 2**20
+
+
+def surroundings(graph: Graph | None, n_sites: int) -> Surroundings:
+    """Return the nearby cells on a lattice. Elsewhere, each site is unique and sees all."""
+    if not isinstance(graph, Lattice):
+        return Surroundings(np.tile(np.arange(n_sites), (n_sites, 1)), np.arange(n_sites))
+    reach, size, basis = _REACH_BY_AXES[len(graph.size)], graph.size, len(graph.cell.sites)
+    steps = [
+        range(
+            -min(reach, (n - 1) // 2 if wraps else n - 1),
+            1 + min(reach, n // 2 if wraps else n - 1),
+        )
+        for n, wraps in zip(size, graph.periodic, strict=True)
+    ]
+    moved = np.indices(size).reshape(len(size), -1, 1).transpose(1, 2, 0)
+    moved = moved + np.array([*itertools.product(*steps)])
+    is_inside = (np.array(graph.periodic) | ((moved >= 0) & (moved < size))).all(axis=2)
+    cells = np.ravel_multi_index(tuple(moved.T), size, mode="wrap").T
+    sites = np.where(is_inside[..., None], basis * cells[..., None] + np.arange(basis), n_sites)
+    return Surroundings(
+        sites.reshape(len(sites), -1).repeat(basis, axis=0), np.arange(n_sites) % basis
+    )
+
+
+class Fermions(Recipe):
+    """Hubbard and t-V models."""
+
+    system: FermionSystem
+    models = ("backflow", "jastrow")
+
+    def model_table(self, model: Any, sector: Any) -> Any:
+        """See `Recipe`."""
+        if model.kind == "jastrow":
+            return model.filled(init_scale=0.01)
+        return model.filled(width=32, depth=2, determinants=1, init_scale=0.01)
+
+    def _module(self, table: Any) -> nn.Module:
+        system = self.system
+        start = MeanField(system.space, system.orbitals())
+        if table.kind == "jastrow":
+            return SlaterJastrow(start, table.init_scale)
+        seen = surroundings(system.graph, system.space.n_orbitals)
+        return Backflow(start, seen, table.width, table.depth, table.determinants, table.init_scale)
+
+    def _chains(self, table: Any, model: Any, sector: Any) -> Any:
+        return table.filled(rule="hop", sweep_size=self.system.space.n_fermions | 1)
+
+    def _rules(self) -> dict[str, Callable[[], Any]]:
+        return {"hop": lambda: HopRule(self.system.space, self.system.exchange_bonds)}
+
+    def _n_amplitudes(self, sampler: Any) -> int:
+        n_samples = sampler.n_samples or self.system.space.n_states
+        return n_samples * min(self.system.n_connected, (sampler.sweep_size or math.inf) * 4)
+
+    def _is_tabulated(self, config: Any) -> bool:
+        space = self.system.space
+        most = min(self._n_amplitudes(config.sampler), _MOST_STATES_IN_A_TABLE)
+        is_small = space.n_orbitals <= MOST_ORBITALS_FOR_AN_INDEX and space.n_states <= most
+        return is_small and config.run.kernels != "general"
+
+    def _ratio_seconds(self, config: Any, model: nn.Module, shapes: Outline) -> float:
+        seconds = super()._ratio_seconds(config, model, shapes)
+        if not self._is_tabulated(config):
+            return seconds
+        return 2 * seconds * self.system.space.n_states / self._n_amplitudes(config.sampler)
+
+    @property
+    def _patience(self) -> int:
+        return 3 * super()._patience
+
+    def estimators(self) -> dict[str, Estimator]:
+        """See `Recipe`."""
+        space = self.system.space
+        spin = {"spin_squared": SpinSquared(space)} if space.counts[1:] else {}
+        return {"density": Occupations(space), **spin}
+
+    def prepared(self, psi: Wavefunction, config: Any) -> Wavefunction:
+        """Evaluate each configuration once in a step, if they are few."""
+        listed = self.system.space if self._is_tabulated(config) else None
+        return psi.replace(ansatz=dataclasses.replace(psi.ansatz, listed=listed))
+
+
+class SecondQuantised(Fermions):
+    """Integrals from a file. One determinant may hold nearly all the weight."""
+
+    def model_table(self, model: Any, sector: Any) -> Any:
+        """See `Recipe`."""
+        return super().model_table(
+            model.filled(determinants=2) if model.kind == "backflow" else model, sector
+        )
+
+    def sampler_table(self, given: schema.Sampler, model: Any, sector: Any) -> Any:
+        """Sum over a small space, unless the table has keys for chains."""
+        is_small = self.system.space.n_states <= _MOST_DETERMINANTS_TO_SUM
+        if is_small and not given.model_dump(exclude_none=True):
+            given = given.filled(kind="exact")
+        return super().sampler_table(given, model, sector)
+
+    def _chains(self, table: Any, model: Any, sector: Any) -> Any:
+        sweep_size = int(np.clip(self.system.n_connected // 16, 8, 128)) | 1
+        return table.filled(rule="excitation", sweep_size=sweep_size, power=0.8, n_samples=1024)
+
+    def _sampler_of_one_member(self, table: Any, **options: Any) -> Any:
+        return super()._sampler_of_one_member(table, measuring_power=table.power)
+
+    def _rules(self) -> dict[str, Callable[[], Any]]:
+        return {"excitation": self._excitations}
+
+    def _excitations(self) -> ExcitationRule:
+        """Jump to each determinant about as often as perturbation theory would occupy it."""
+        system, reference = self.system, np.asarray(self.system.reference)
+        _, (others,), (elements,) = jax.device_get(
+            jax.jit(system.hamiltonian.connections)(reference[None])
+        )
+        gaps = np.asarray(jax.jit(system.hamiltonian.diagonal)(others)) - elements[0]
+        sizes = np.abs(elements / np.hypot(gaps, np.abs(elements) + 1e-12))[1:]
+        return ExcitationRule(system.space, reference, others[1:], sizes + sizes.mean() / 4 + 1e-12)
+
+    def usual_measurement(self, usual_samples: int) -> tuple[list[str], int]:
+        """See `Recipe`."""
+        return ["spin_squared"], usual_samples

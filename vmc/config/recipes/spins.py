@@ -1,0 +1,171 @@
+"""Ground and excited states of spins, and of any discrete NetKet operator."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from flax import linen as nn
+
+from vmc.config import models, schema
+from vmc.config.recipes.base import BuiltModel, Recipe
+from vmc.config.symmetry import SectorChoices, sector_choices
+from vmc.errors import InputError
+from vmc.inspection import Outline
+from vmc.models.projection import Projected
+from vmc.samplers.metropolis import flattened_power
+from vmc.samplers.rules import ExchangeRule, FlipRule, SiteRule
+from vmc.spaces.foreign import NetKetSpace, netket_hilbert
+from vmc.spaces.spins import SpinSpace
+from vmc.systems.base import System
+from vmc.systems.lattices import EdgeGraph, Lattice
+from vmc.systems.sectors import Sector, holds_positive_state
+from vmc.systems.space_group import graph_group, lattice_group, n_translations
+from vmc.wavefunction import Kernels
+
+PROJECTED_INIT_SCALE = 0.05
+
+# Hidden units over all images of a projected RBM: the cost of one ratio of amplitudes.
+_USUAL_UNITS, _MOST_UNITS = 2048, 12_000
+# Below this many steps, a search for the sector would outlast the run.
+_STEPS_WORTH_A_SEARCH = 200
+
+
+def _affordable_symmetry(system: System) -> str:
+    """Return the largest group under which an RBM with one unit for each site stays cheap."""
+    graph, most = system.graph, _MOST_UNITS // system.space.size
+    if isinstance(graph, Lattice) and n_translations(graph) <= most and system.space.size <= 144:
+        if len(lattice_group(graph).group) <= most:
+            return "full"
+        return "translation" if n_translations(graph) > 1 else "none"
+    if isinstance(graph, EdgeGraph) and system.space.size <= 144:
+        try:
+            return "full" if len(graph_group(graph).group) <= most else "none"
+        except InputError:
+            return "none"
+    return "none"
+
+
+def _parity_of_even_model(system: System) -> int:
+    """Return what a flip of all spins does to the sign rule."""
+    return 1 if system.sign_rule is None else int(system.sign_rule.prod())
+
+
+class Spins(Recipe):
+    """By default an RBM, projected on as large a group as stays cheap."""
+
+    models = ("rbm", "jastrow", "cnn", "vit")
+    has_symmetries = True
+
+    def _with_symmetry(self, model: Any, given: schema.Model, run: Any) -> Any:
+        """A model that the user chose stays plain."""
+        system = self.system
+        if given.irrep is not None or given.group is not None:
+            model = model.filled(symmetry="full")
+        elif given.momentum is not None:
+            model = model.filled(symmetry="translation")
+        elif system.n_levels > 1:
+            pass  # The lowest states lie in several sectors.
+        elif given.kind is None and given.factory is None and given.alpha is None:
+            is_short = (run.steps or math.inf) < _STEPS_WORTH_A_SEARCH or (run.max_minutes or 1) < 1
+            if system.is_positive or not is_short:
+                model = model.filled(symmetry=_affordable_symmetry(system))
+        elif (
+            model.kind == "cnn"
+            and given.symmetry is None
+            and system.is_positive
+            and any(getattr(system.graph, "periodic", ()))
+        ):
+            # It can have translations for free, but a spin flip would double its cost.
+            model = model.filled(symmetry="translation", spin_flip=0)
+        is_even = model.kind == "jastrow" or model.bias is False
+        if model.symmetry not in (None, "none") and system.has_spin_flip and is_even:
+            model = model.filled(spin_flip=_parity_of_even_model(system))
+        return model
+
+    def sector_choices(self, model: schema.Model) -> SectorChoices | None:
+        """See `Recipe`."""
+        return sector_choices(model, self.system, self.inputs)
+
+    def _is_positive(self, sector: Sector | None) -> bool:
+        """Return whether all wanted states are known to have no signs to learn."""
+        holds = sector is None or holds_positive_state(sector, self.system)
+        return self.system.is_positive and holds and self.system.n_levels == 1
+
+    def model_table(self, model: Any, sector: Sector | None) -> Any:
+        """See `Recipe`."""
+        system, is_positive = self.system, self._is_positive(sector)
+        model = model.filled(dtype="real" if is_positive else "complex")
+        if model.kind == "cnn":
+            return model.filled(width=8, depth=2)
+        if model.kind == "vit":
+            size = getattr(system.graph, "size", ())
+            patch = [2 if length % 2 == 0 else 1 for length in size] or None
+            return model.filled(
+                width=32, depth=2, heads=math.gcd(model.width or 32, 4), patch=patch
+            )
+        model = model.filled(init_scale=0.01 if sector is None else PROJECTED_INIT_SCALE)
+        if model.kind == "jastrow":
+            return model
+        n_sites = system.space.size
+        is_even = sector is not None and sector.spin_flip == _parity_of_even_model(system)
+        model = model.filled(bias=not is_even)
+        n_images = (
+            1 if sector is None else len(sector.group) // (2 if is_even and not model.bias else 1)
+        )
+        limits = (36 if n_images == 1 else 0), 144, 400
+        widest = 2 ** sum(n_sites <= limit for limit in limits)
+        usual = round(_USUAL_UNITS * (1 if is_positive else 2) / (n_images * n_sites))
+        return model.filled(alpha=float(min(max(usual, 1), widest)))
+
+    def model(self, table: Any, sector: Sector | None, kernels: Kernels) -> BuiltModel:
+        """Return the model, projected on the sector."""
+        system, invariances = self.system, None
+        if table.kind in ("cnn", "vit"):
+            module, invariances = models.deep_model(table, system, sector, kernels)
+        else:
+            module = super().model(table, sector, kernels).module
+        if table.kind in ("rbm", "jastrow"):
+            invariances = models.shallow_invariances(table, system, sector)
+        return models.projected(module, system, sector, invariances)
+
+    def _module(self, table: Any) -> nn.Module:
+        return models.shallow_model(table)
+
+    def model_notes(self, shapes: Outline, sector: Sector | None) -> list[str]:
+        """See `Recipe`."""
+        notes, is_positive = [], self._is_positive(sector)
+        if sector is not None:
+            reason = " It holds the ground state, which is positive." if is_positive else ""
+            notes.append(f"Symmetry: {len(sector.group)} elements; {sector}.{reason}")
+        if not (shapes.has_complex_output or is_positive):
+            notes.append(
+                "The model is real, so it cannot learn the signs that this ground state may have."
+            )
+        return notes
+
+    def _chains(self, table: Any, model: Any, sector: Sector | None) -> Any:
+        space, is_precise = self.system.space, sector is not None or self.system.n_levels > 1
+        if is_precise and model.kind == "rbm" and not self._is_positive(sector):
+            table = table.filled(power=flattened_power(space.size))
+        if isinstance(space, SpinSpace):
+            table = table.filled(rule="flip" if space.total_sz is None else "exchange")
+        return table.filled(rule="site")
+
+    def _rules(self) -> dict[str, Callable[[], Any]]:
+        space, bonds = self.system.space, self.system.exchange_bonds
+        return {
+            "flip": lambda: FlipRule(space, bonds),
+            "exchange": lambda: ExchangeRule(space, bonds),
+            "site": lambda: SiteRule(NetKetSpace(netket_hilbert(space))),
+        }
+
+    def _ratio_seconds(self, config: Any, model: nn.Module, shapes: Outline) -> float:
+        space = self.system.space
+        if config.model.kind != "rbm" or not isinstance(space, SpinSpace):
+            return super()._ratio_seconds(config, model, shapes)
+        n_images = len(model.projector.group) if isinstance(model, Projected) else 1
+        units = n_images * (config.model.alpha * space.size + 24)
+        return 4e-10 * units * (2.5 if shapes.has_complex_output else 1)
+
+    def _rows_in_a_sample(self, shapes: Outline) -> int:
+        return 1 + shapes.has_complex_output

@@ -1,0 +1,101 @@
+"""Steady states of open spin systems."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from flax import linen as nn
+
+from vmc.config import schema
+from vmc.config.recipes.base import BuiltModel, Recipe
+from vmc.errors import InputError
+from vmc.inspection import Outline
+from vmc.models.density_rbm import DensityRBM
+from vmc.models.projection import Projected, Projector
+from vmc.objectives.squared import SteadyState
+from vmc.preconditioners.base import Preconditioner
+from vmc.preconditioners.gauss_newton import GaussNewton
+from vmc.samplers.composed import WithDiagonal, density_moves
+from vmc.samplers.metropolis import flattened_power
+from vmc.systems.dissipation import OpenSystem, density_group
+from vmc.wavefunction import Kernels
+
+_MOST_IMAGES = 24
+
+
+class SteadyStates(Recipe):
+    """By default a purified RBM, mixed over its images, and Gauss-Newton."""
+
+    system: OpenSystem
+    models = ("density_rbm",)
+    has_symmetries = True
+    _patience = 5
+
+    def _with_symmetry(self, model: Any, given: schema.Model, run: Any) -> Any:
+        if any((given.momentum, given.irrep, given.spin_flip, given.group)):
+            raise InputError("model: a steady state has no sectors. Remove the keys of one.")
+        is_small = model.kind != "python" and self.system.space.size <= 4 * _MOST_IMAGES
+        for level in ("full", "translation") if is_small else ():
+            with contextlib.suppress(InputError):
+                if 1 < len(density_group(self.system, level)) <= _MOST_IMAGES:
+                    return model.filled(symmetry=level)
+        return model
+
+    def model_table(self, model: Any, sector: Any) -> Any:
+        """See `Recipe`."""
+        return model.filled(alpha=1.0, ancillas=2.0, init_scale=0.2)
+
+    def model(self, table: Any, sector: Any, kernels: Kernels) -> BuiltModel:
+        """Return a mixture of the model's images: a sum of positive matrices is positive."""
+        module = super().model(table, sector, kernels).module
+        if table.symmetry == "none":
+            return BuiltModel(module)
+        group = density_group(self.system, table.symmetry)
+        return BuiltModel(Projected(module, Projector(group, np.ones(len(group)))))
+
+    def _module(self, table: Any) -> nn.Module:
+        return DensityRBM(table.alpha, table.ancillas, table.init_scale)
+
+    def _chains(self, table: Any, model: Any, sector: Any) -> Any:
+        # The cost lies in a density matrix's small elements too.
+        power = 2.0 if model.kind == "python" else flattened_power(self.system.space.size, 0.3)
+        return table.filled(rule="flip", n_samples=256, power=power)
+
+    def _rules(self) -> dict[str, Callable[[], Any]]:
+        return {"flip": lambda: density_moves(self.system.space, self.system.exchange_bonds)}
+
+    def sampler(self, table: Any) -> WithDiagonal:
+        """See `Recipe`."""
+        return WithDiagonal(self._sampler_of_one_member(table))
+
+    def optimizer_table(self, given: schema.Optimizer) -> Any:
+        """A learning rate that is given without a kind is one for SR, as in NetKet."""
+        kind = "gauss_newton" if given.learning_rate is None else "sr"
+        return super().optimizer_table(given.filled(kind=kind))
+
+    def objective(self, optimizer: Any, sampler: Any) -> SteadyState:
+        """See `Recipe`."""
+        if optimizer.clip:
+            raise InputError("optimizer.clip is for energies, not for a steady state. Remove it.")
+        return SteadyState(self.system.operator, self.system.hamiltonian, sampler.kind != "exact")
+
+    def preconditioner(self, optimizer: Any) -> Preconditioner:
+        """See `Recipe`."""
+        if optimizer.kind != "gauss_newton":
+            return super().preconditioner(optimizer)
+        return GaussNewton(self.system.operator, optimizer.decay, optimizer.max_step or None)
+
+    def step_seconds(self, config: Any, model: nn.Module, shapes: Outline) -> float:
+        """The gradient goes through each connected configuration, and Gauss-Newton thrice."""
+        n_samples = config.sampler.n_samples or self.system.space.n_states
+        passes = (3 if config.optimizer.kind == "gauss_newton" else 1) * self.system.n_connected
+        own = passes * n_samples * 4e-10 * shapes.footprint.flops
+        return super().step_seconds(config, model, shapes) + own
+
+    def _rows_in_a_sample(self, shapes: Outline) -> int:
+        return 2
+
+    def usual_measurement(self, usual_samples: int) -> tuple[list[str], int]:
+        """Unlike an energy's, these variances do not vanish as the run converges."""
+        return ["magnetization"], 16 * usual_samples

@@ -1,0 +1,70 @@
+"""From a `[system]` table to the system, in the recipe of its family."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from vmc.config.inputs import Inputs
+from vmc.config.recipes.base import Recipe, on_request
+from vmc.config.recipes.fermions import Fermions, SecondQuantised
+from vmc.config.recipes.molecules import Molecules
+from vmc.config.recipes.spins import Spins
+from vmc.config.recipes.steady_states import SteadyStates
+from vmc.errors import InputError
+from vmc.io.factories import call_factory
+from vmc.systems import dissipation, fermions, molecules, spins
+from vmc.systems.base import System
+from vmc.systems.custom import from_netket
+from vmc.systems.lattices import Bonds, EdgeGraph, Graph, Lattice
+
+_RECIPES = {"hubbard": Fermions, "tv": Fermions, "fcidump": SecondQuantised, "molecule": Molecules}
+
+
+def recipe_for(table: Any, inputs: Inputs) -> Recipe:
+    """Build the system of a table."""
+    system = _closed_system(table, inputs)
+    if getattr(inputs.contents, "first_label", 0):
+        system.notes.append("The edge list has no site 0, so its sites are taken to count from 1.")
+    if table.dissipation is not None:
+        return SteadyStates(_with_dissipation(system, table.dissipation, inputs), inputs)
+    if table.n_states > system.space.n_states:
+        raise InputError(f"system.n_states: the space has only {system.space.n_states} states.")
+    system = dataclasses.replace(system, n_levels=table.n_states)
+    return _RECIPES.get(table.kind, Spins)(system, inputs)
+
+
+def _with_dissipation(closed: System, table: Any, inputs: Inputs) -> System:
+    own = []
+    if table.factory is not None:
+        own = call_factory(
+            table.factory, inputs.sources[table.factory], table.args or {}, on_request(closed)
+        )
+    return dissipation.open_system(closed, table.decay, table.pump, table.dephasing, own)
+
+
+def _graph(lattice: Any, edges: Any) -> Graph:
+    if edges is None:
+        return Lattice(lattice.kind, lattice.size, lattice.periodic)
+    return EdgeGraph(edges.n_sites, Bonds(np.array(edges.pairs), np.array(edges.weights)))
+
+
+def _closed_system(table: Any, inputs: Inputs) -> System:
+    match table.kind:
+        case "python":
+            source = inputs.sources[table.factory]
+            return from_netket(call_factory(table.factory, source, table.args or {}, {}))
+        case "fcidump":
+            return fermions.from_integrals(inputs.contents)
+        case "molecule":
+            return molecules.molecule(inputs.contents, table.charge, table.spin, table.laplacian)
+    graph = _graph(table.lattice, inputs.contents)
+    match table.kind:
+        case "hubbard":
+            return fermions.hubbard(graph, table.t, table.u, table.n_up, table.n_down)
+        case "tv":
+            return fermions.spinless(graph, table.t, table.v, table.n_fermions)
+        case "ising":
+            return spins.ising(graph, table.j, table.h)
+    one_sector = table.n_states == 1 and table.dissipation is None
+    return spins.heisenberg(graph, table.j, table.total_sz, table.sign_rule, one_sector)

@@ -1,0 +1,140 @@
+"""Nuclei, from an xyz file or from a config."""
+
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from vmc.errors import InputError
+from vmc.io.text import finite_number
+
+ELEMENTS = (  # noqa: SIM905
+    "H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se "
+    "Br Kr"
+).split()
+BOHRS_IN = {"bohr": 1.0, "angstrom": 1 / 0.529177210544}
+MAX_GEOMETRIES, MAX_ATOMS = 1024, 64
+_CLOSEST_BOHRS = 0.02
+
+
+class Atom(NamedTuple):
+    """A nucleus, and where the input names it."""
+
+    charge: int
+    position: tuple[float, ...]
+    place: str
+
+
+class Geometries(NamedTuple):
+    """Arrangements of the same nuclei, in bohr."""
+
+    charges: tuple[int, ...]
+    coordinates: tuple[tuple[float, ...], ...]
+    names: list[str]
+
+
+def from_config(atoms: Sequence[Any], unit: str) -> Geometries:
+    """Return one list of [element, x, y, z], or a list of such lists."""
+    is_nested = all(isinstance(a, list) and a and isinstance(a[0], list) for a in atoms)
+    frames = []
+    for number, frame in enumerate(atoms if is_nested else [atoms], 1):
+        where = f"system.atoms, geometry {number}," if is_nested else "system.atoms,"
+        frames.append([])
+        for count, cells in enumerate(frame, 1):
+            if not isinstance(cells, list) or len(cells) != 4:
+                raise InputError(f'{where} atom {count}: write it as ["H", x, y, z].')
+            frames[-1].append(_atom([*map(str, cells)], unit, f"{where} atom {count}"))
+    return _checked(frames, [""] * len(frames))
+
+
+def from_xyz(text: str, name: str, unit: str) -> Geometries:
+    """Return the frames of an xyz file. Columns beyond the coordinates are ignored."""
+    lines, frames, names, at = text.rstrip().split("\n"), [], [], 0
+    while at < len(lines):
+        if not (cells := _cells(lines[at])):
+            at += 1
+            continue
+        if not re.fullmatch(r"\d{1,9}(\.0*)?", cells[0]) or _is_atom(lines[at]):
+            cause = f"The frame before it declares {len(frames[-1])}, too few. " if frames else ""
+            raise InputError(
+                f"{name}, line {at + 1}: expected the number of atoms, but found "
+                f"'{lines[at].strip()[:40]}'. {cause}A frame is a count, a comment, and the atoms."
+            )
+        count = int(float(cells[0]))
+        rows = list(
+            itertools.takewhile(lambda row: _cells(row)[1:], lines[at + 2 : at + 2 + count])
+        )
+        if len(rows) != count or not count:
+            raise InputError(
+                f"{name}, line {at + 1}: the atom count is {count}, but {len(rows)} atoms follow "
+                "the comment line. Mend the count, and keep that line even if it is blank."
+            )
+        places = (f"{name}, line {at + 3 + k}" for k in range(count))
+        frames.append([_atom(_cells(row), unit, p) for row, p in zip(rows, places, strict=True)])
+        _refuse_a_column_of_charges(rows, frames[-1])
+        names.append(lines[at + 1].strip()[:80])
+        at += 2 + count
+    if not frames:
+        raise InputError(f"{name}: the file is empty. It needs a count, a comment and the atoms.")
+    return _checked(frames, names)
+
+
+def _cells(line: str) -> list[str]:
+    line = line.replace("\N{MINUS SIGN}", "-").replace('"', " ").strip().strip(",;")
+    # Where something else separates the cells, a comma can only be a decimal one.
+    if len(re.split(r"[\s;]+", line)) >= 4 and not re.search(r",\s|\d\.\d", line):
+        line = line.replace(",", ".")
+    return re.split(r"[\s,;]+", line) if line.strip() else []
+
+
+def _is_atom(line: str) -> bool:
+    cells = _cells(line)
+    return len(cells) >= 4 and all(re.fullmatch(r"[-+.\dEeDd]+", cell) for cell in cells[1:4])
+
+
+def _atom(cells: list[str], unit: str, place: str) -> Atom:
+    if len(cells) < 4:
+        raise InputError(f"{place}: expected an element and three coordinates.")
+    # Some programs number their atoms, as in H1 and H2.
+    symbol = re.sub(r"(?<=[A-Za-z])\d+$", "", cells[0].strip()).capitalize()
+    numbers = {f"{z}{end}": z for z in range(1, len(ELEMENTS) + 1) for end in ("", ".0")}
+    charge = ELEMENTS.index(symbol) + 1 if symbol in ELEMENTS else numbers.get(symbol)
+    if charge is None:
+        raise InputError(
+            f"{place}: '{cells[0][:20]}' is an unknown element. Give a symbol or an atomic number, "
+            f"from H to {ELEMENTS[-1]}."
+        )
+    return Atom(charge, tuple(BOHRS_IN[unit] * finite_number(c, place) for c in cells[1:4]), place)
+
+
+def _refuse_a_column_of_charges(rows: list[str], atoms: list[Atom]) -> None:
+    pairs = zip(map(_cells, rows), atoms, strict=True)
+    if all(cells[4:] and finite_number(cells[1], a.place) == a.charge for cells, a in pairs):
+        raise InputError(
+            f"{atoms[0].place}: the second column could be x, or the nuclear charge. Keep only the "
+            "element and three coordinates."
+        )
+
+
+def _checked(frames: list[list[Atom]], names: list[str]) -> Geometries:
+    if len(frames) > MAX_GEOMETRIES or len(frames[0]) > MAX_ATOMS:
+        raise InputError(
+            f"{frames[-1][-1].place}: the limits are {MAX_ATOMS} atoms and {MAX_GEOMETRIES:,} "
+            "geometries."
+        )
+    charges = tuple(atom.charge for atom in frames[0])
+    for frame in frames:
+        if tuple(atom.charge for atom in frame) != charges:
+            raise InputError(
+                f"{frame[0].place}: this geometry has other atoms than the first. List the same "
+                "elements in the same order."
+            )
+        for one, other in itertools.combinations(frame, 2):
+            if math.dist(one.position, other.position) < _CLOSEST_BOHRS:
+                raise InputError(
+                    f"{other.place}: this nucleus is on top of that of "
+                    f"{one.place.rpartition(', ')[2]}. Move or remove one."
+                )
+    coordinates = (tuple(value for atom in frame for value in atom.position) for frame in frames)
+    return Geometries(charges, tuple(coordinates), names)

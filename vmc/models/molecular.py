@@ -1,0 +1,180 @@
+"""Determinants of learned orbitals, for electrons in real space.
+
+The networks and the envelopes read a distance r only through s = r^2 / (r + a), whose slope is 0
+at r = 0. Explicit factors then make each cusp exact, which keeps the local energy bounded.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.models.determinants import log_determinant_sum
+from vmc.spaces.molecule import MoleculeSpace, distances
+
+_Dense = functools.partial(nn.Dense, param_dtype=float)
+_N_FEATURES = 5
+
+
+def _softened(r: Array, reach: np.ndarray | float) -> Array:
+    return r * r / (r + reach)
+
+
+def _features(vectors: Array, soft: Array, sharpness: np.ndarray | float) -> Array:
+    """Return a direction, a far-reaching distance and a near one, [..., 5]."""
+    far, near = jnp.log1p(soft), 1 / (1 + sharpness * soft)
+    direction = vectors * jax.lax.rsqrt(1 + soft)[..., None]
+    return jnp.concatenate([direction, far[..., None], near[..., None]], axis=-1)
+
+
+def _pair_distances(electrons: Array) -> tuple[Array, Array]:
+    vectors = electrons[:, :, None] - electrons[:, None]
+    # An electron's distance from itself would have no derivative.
+    same = np.eye(electrons.shape[1], dtype=electrons.dtype)
+    return vectors, jnp.sqrt((vectors**2).sum(axis=-1) + same) * (1 - same)
+
+
+def _spins(space: MoleculeSpace) -> list[slice]:
+    both = slice(0, space.n_up), slice(space.n_up, space.n_fermions)
+    return [own for own in both if own.stop > own.start]
+
+
+class FermiNet(nn.Module):
+    """A stream for each electron and one for each pair, after Pfau et al. (2020)."""
+
+    space: MoleculeSpace
+    width: int = 32
+    depth: int = 2
+
+    @nn.compact
+    def __call__(self, h: Array, electrons: Array) -> Array:
+        """[n, electrons, features] -> [n, electrons, width]"""
+        vectors, r = _pair_distances(electrons)
+        pairs, spins = _features(vectors, _softened(r, 1.0), 2.0), _spins(self.space)
+        for layer in range(self.depth):
+            pairs = _skipping(pairs, jnp.tanh(_Dense(max(self.width // 4, 4))(pairs)))
+            own = jnp.concatenate([h, *(pairs[:, :, s].mean(axis=2) for s in spins)], axis=-1)
+            shared = jnp.concatenate([h[:, s].mean(axis=1) for s in spins], axis=-1)
+            mixed = _Dense(self.width)(own) + _Dense(self.width, use_bias=False)(shared)[:, None]
+            h = jnp.tanh(mixed / 2**0.5) + (h if layer else 0)
+        return h
+
+
+def _skipping(old: Array, new: Array) -> Array:
+    return old + new if old.shape == new.shape else new
+
+
+class Psiformer(nn.Module):
+    """Self-attention among the electrons, after von Glehn, Spencer and Pfau (2023)."""
+
+    space: MoleculeSpace
+    width: int = 32
+    depth: int = 2
+    heads: int = 4
+
+    @nn.compact
+    def __call__(self, h: Array, electrons: Array) -> Array:
+        """[n, electrons, features] -> [n, electrons, width]"""
+        spin = np.repeat([1, -1], [self.space.n_up, self.space.n_down])[:, None]
+        h = jnp.concatenate([h, jnp.broadcast_to(spin, (*h.shape[:2], 1)).astype(h.dtype)], axis=2)
+        h = jnp.tanh(_Dense(self.width)(h))
+        for _ in range(self.depth):
+            joined = _Dense(3 * self.width, use_bias=False)(h).reshape(*h.shape[:2], self.heads, -1)
+            queries, keys, values = jnp.split(joined, 3, axis=-1)
+            scores = jnp.einsum("nihc,njhc->nhij", queries, keys) / queries.shape[-1] ** 0.5
+            mixed = jnp.einsum("nhij,njhc->nihc", jax.nn.softmax(scores), values)
+            h += _Dense(self.width)(mixed.reshape(h.shape))
+            h += jnp.tanh(_Dense(self.width)(h))
+        return h
+
+
+class _Guess(NamedTuple):
+    """Orbitals of the free atoms, with the axes [..., determinants, orbitals] last."""
+
+    factors: np.ndarray
+    """Of the nuclei's features, and then of a constant."""
+    weights: np.ndarray
+    exponents: np.ndarray
+
+
+def _guess(space: MoleculeSpace, n_sums: int) -> _Guess:
+    n_atoms, shape = len(space.charges), (n_sums, space.n_fermions)
+    factors = np.zeros((n_atoms * _N_FEATURES + 1, *shape))
+    weights, exponents = np.zeros((2, n_atoms, *shape))
+    for d in range(n_sums):
+        for k, orbital in enumerate(space.filled_orbitals(mirrored=d % 2 == 1)):
+            atom, period, momentum, component, exponent, is_core = orbital
+            is_shared = momentum == 0 and not is_core
+            feature = _N_FEATURES * atom + (component % 3 if momentum else 3)
+            factors[-1 if period == 1 else feature, d, k] = 1
+            weights[:, d, k] = 0.3 if is_shared else 0.01
+            weights[atom, d, k] = 1
+            # Later determinants reach further, for anions and excited states.
+            exponents[:, d, k] = exponent if is_core else exponent * 0.6 ** (d // 2 % 3)
+    return _Guess(factors, weights, exponents)
+
+
+class Determinants(nn.Module):
+    """psi = exp(cusps) sum_d det[(w_dk . h_i + atomic guess) sum_I pi_dkI exp(-zeta_dkI s_iI)]."""
+
+    space: MoleculeSpace
+    network: nn.Module
+    determinants: int = 4
+
+    def __call__(self, x: Array) -> Array:
+        """Return log psi for walkers [n, coordinates], with a phase of 0 or pi."""
+        matrices, cusps = self.orbitals(x)
+        return cusps + log_determinant_sum([matrices])
+
+    @nn.compact
+    def orbitals(self, x: Array) -> tuple[Array, Array]:
+        """Return the matrices [n, determinants, electrons, orbitals], and the pairs' cusps [n]."""
+        space, n_sums = self.space, self.determinants
+        guess = _guess(space, n_sums)
+        log_range = self.param("cusp_range", nn.initializers.zeros, (2,), float)
+        electrons, nuclei = space.split(x.astype(log_range.dtype))
+        charges = np.array(space.charges, log_range.dtype)
+        vectors = electrons[:, :, None] - nuclei[:, None]
+        r = distances(vectors)
+        soft = _softened(r, 1 / charges)
+        inputs = _features(vectors, soft, charges).reshape(*r.shape[:2], -1)
+        h = self.network(self._conditioned(inputs, nuclei), electrons)
+        nuclear_cusps = jnp.exp(((soft - r) * charges).sum(axis=2))
+
+        rows, n = [], space.n_fermions
+        for spin, own in enumerate(_spins(space)):
+            # An electron starts out in the orbitals of its own spin, and in the first determinants.
+            share = np.full((n_sums, n), 0.01)
+            share[:, own] = np.where(np.arange(n_sums) < 2, 1, 0.05 ** (1 / n))[:, None]
+            weights = self.param(f"weights_{spin}", lambda _, s=share: jnp.array(guess.weights * s))
+            exponents = self.param(f"exponents_{spin}", lambda _: jnp.log(guess.exponents))
+            decay = jnp.exp(-soft[:, own, :, None, None] * jnp.exp(exponents))
+            envelopes = (weights * decay).sum(axis=2) * nuclear_cusps[:, own, None, None]
+            learned = _Dense(
+                n_sums * n, kernel_init=nn.initializers.normal(0.1 / h.shape[2] ** 0.5)
+            )
+            factors = guess.factors.reshape(-1, n_sums * n).astype(h.dtype)
+            values = learned(h[:, own]) + inputs[:, own] @ factors[:-1] + factors[-1]
+            rows.append(values.reshape(envelopes.shape) * envelopes)
+        return jnp.concatenate(rows, axis=1).swapaxes(1, 2), self._pair_cusps(electrons, log_range)
+
+    @nn.nowrap
+    def _conditioned(self, inputs: Array, nuclei: Array) -> Array:
+        """Add each nucleus's distances from the others, if they vary among the geometries."""
+        if self.space.n_systems == 1 or nuclei.shape[1] == 1:
+            return inputs
+        first, second = np.triu_indices(nuclei.shape[1], 1)
+        bonds = jnp.log(distances(nuclei[:, first] - nuclei[:, second]))[:, None]
+        return jnp.concatenate([inputs, bonds.repeat(inputs.shape[1], axis=1)], axis=2)
+
+    @nn.nowrap
+    def _pair_cusps(self, electrons: Array, log_range: Array) -> Array:
+        is_up = np.arange(self.space.n_fermions) < self.space.n_up
+        differ = (is_up[:, None] != is_up).astype(int)
+        r, reach = _pair_distances(electrons)[1], jnp.exp(log_range)[differ]
+        # The slope is 1/4 for equal spins and 1/2 for opposite ones. Each pair is here twice.
+        return ((1 + differ) / 8 * r * reach / (r + reach)).sum(axis=(1, 2))

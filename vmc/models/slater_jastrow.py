@@ -1,0 +1,109 @@
+"""A determinant for each species of fermions, times a Jastrow factor of the occupations."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.flips import FastUpdates, Proposal
+from vmc.models.determinants import log_determinant_sum, signed_log
+from vmc.models.jastrow import Jastrow
+from vmc.spaces.fermions import FermionSpace, hop_signs, positions
+from vmc.wavefunction import Variables
+
+
+@dataclass(frozen=True, eq=False)
+class MeanField:
+    """The orbitals that a model starts from."""
+
+    space: FermionSpace
+    orbitals: np.ndarray
+    """[sites, fermions], with the species side by side."""
+
+    @property
+    def columns(self) -> list[slice]:
+        """The fermions of each species."""
+        ends = np.cumsum(self.space.counts)
+        return [slice(end - n, end) for end, n in zip(ends, self.space.counts, strict=True)]
+
+    def perturbed(self, key: Array, shape: tuple[int, ...], scale: float) -> Array:
+        """Return copies with noise. Exact orbitals have nodes that the true state lacks."""
+        return self.orbitals + scale * jax.random.normal(key, shape) / len(self.orbitals) ** 0.5
+
+    def sites(self, x: Array) -> Array:
+        """Return where each fermion is, [n, fermions]."""
+        return positions(x, self.space.n_fermions) % self.space.n_orbitals
+
+
+class _Cache(NamedTuple):
+    ratios: Array
+    """The determinant's ratio if a fermion moved to a site, [n, sites, fermions]."""
+    fermions: Array
+    """The fermion in each occupied mode, [n, modes]."""
+    jastrow: Any
+
+
+class SlaterUpdates:
+    """A hop changes one row, so the ratios change by rank one. See `vmc.flips.FastUpdates`."""
+
+    def __init__(self, start: MeanField, orbitals: Array, jastrow: FastUpdates) -> None:
+        self._start, self._orbitals, self._jastrow = start, orbitals, jastrow
+        self.usable = jastrow.usable
+
+    def start(self, x: Array) -> _Cache:
+        """Return orbitals @ inverse(their occupied rows)."""
+        rows = self._orbitals[self._start.sites(x)]
+        ratios = [
+            jnp.einsum("sk,nkf->nsf", self._orbitals[:, own], jnp.linalg.inv(rows[:, own, own]))
+            for own in self._start.columns
+        ]
+        fermions = jnp.cumsum(x, axis=1, dtype=jnp.int32) - 1
+        return _Cache(jnp.concatenate(ratios, axis=2), fermions, self._jastrow.start(2 * x - 1))
+
+    def propose(self, cache: _Cache, x: Array, proposal: Proposal) -> tuple[Array, _Cache]:
+        """Return the log-ratio of each hop, and the cache after it."""
+        assert proposal.sites is not None
+        space, walkers, (a, b) = self._start.space, jnp.arange(len(x)), proposal.sites.T
+        target = jnp.where(x[walkers, a] > 0, b, a)
+        fermion = cache.fermions[walkers, a + b - target]
+        species, site = jnp.divmod(target, space.n_orbitals)
+        ratio = cache.ratios[walkers, site, fermion]
+        is_alike = np.repeat(np.arange(len(space.counts)), space.counts) == species[:, None]
+        row = is_alike * cache.ratios[walkers, site] - jax.nn.one_hot(fermion, space.n_fermions)
+        column = cache.ratios[walkers, :, fermion] / ratio[:, None]
+        change, jastrow = self._jastrow.propose(cache.jastrow, x, proposal)
+        fermions = jnp.where(
+            np.arange(space.size) == target[:, None], fermion[:, None], cache.fermions
+        )
+        after = _Cache(cache.ratios - column[:, :, None] * row[:, None], fermions, jastrow)
+        return change + signed_log(ratio * hop_signs(x, proposal.sites[:, None])[:, 0]), after
+
+    def compiled(self) -> None:
+        """Return nothing: there is only this form."""
+
+
+class SlaterJastrow(nn.Module):
+    """psi(n) = det(the orbitals' occupied rows) exp(sum_{i>j} W_ij s_i s_j), with s = 2 n - 1."""
+
+    start: MeanField
+    init_scale: float = 0.01
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """Return log psi for occupations [n, modes]."""
+        start = self.start
+        orbitals = self.param("orbitals", start.perturbed, start.orbitals.shape, self.init_scale)
+        rows = orbitals[start.sites(x)][:, None]
+        jastrow = Jastrow(init_scale=self.init_scale / x.shape[1], name="jastrow")(2 * x - 1)
+        return jastrow + log_determinant_sum([rows[..., own, own] for own in start.columns])
+
+    @nn.nowrap
+    def hop_updates(self, variables: Variables) -> SlaterUpdates:
+        """Return ratios that cost a few look-ups."""
+        params = variables["params"]
+        jastrow = Jastrow(parent=None).fast_updates({"params": params["jastrow"]})
+        return SlaterUpdates(self.start, params["orbitals"], jastrow)  # type: ignore[arg-type]

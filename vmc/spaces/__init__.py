@@ -1,0 +1,1 @@
+"""The sets of configurations that walkers live in."""

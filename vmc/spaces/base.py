@@ -1,0 +1,83 @@
+"""The contract of a space."""
+
+import functools
+import itertools
+import math
+from typing import Protocol
+
+import jax
+import numpy as np
+from jax import Array
+
+from vmc.errors import InputError
+
+MAX_LISTED_STATES = 2**22
+
+
+class Space(Protocol):
+    """Configurations of `size` sites."""
+
+    @property
+    def size(self) -> int:
+        """The number of sites."""
+
+    @property
+    def n_states(self) -> float:
+        """The number of configurations; infinite if they are too many to count."""
+
+    def __hash__(self) -> int:
+        """Equal spaces share compiled code."""
+
+    def all_states(self) -> np.ndarray:
+        """Return all configurations, [n_states, size], in NetKet's order."""
+
+    def random_state(self, key: Array) -> Array:
+        """Draw one configuration, [size]."""
+
+    def contains(self, x: Array) -> Array:
+        """[n, size] -> whether each configuration obeys the space's constraint, [n]."""
+
+
+def require_listable(space: Space) -> None:
+    """Refuse a space that is too large to go through state by state."""
+    if space.n_states > MAX_LISTED_STATES:
+        raise InputError(
+            f"Exact summation and to_array need all basis states, and the limit is "
+            f"{MAX_LISTED_STATES:,}; this system of {space.size} sites has more. Sample it instead."
+        )
+
+
+def subsets(size: int, count: int) -> np.ndarray:
+    """Return all rows of zeros with `count` ones, those that start with ones first."""
+    choices = itertools.chain.from_iterable(itertools.combinations(range(size), count))
+    chosen = np.fromiter(choices, np.int16).reshape(math.comb(size, count), count)
+    rows = np.zeros((len(chosen), size), np.int8)
+    np.put_along_axis(rows, chosen, 1, axis=1)
+    return rows
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def probe_states(space: Space, n: int) -> Array:
+    """Return n random configurations for checks at set-up, the same ones in every run."""
+    return jax.vmap(space.random_state)(jax.random.split(jax.random.key(0), n))
+
+
+class Family(Space, Protocol):
+    """The walkers of several systems. Each walker tells its system, so one model serves all."""
+
+    @property
+    def n_systems(self) -> int:
+        """The number of systems."""
+
+    def random_state(self, key: Array, system: Array | int = 0) -> Array:
+        """Draw one configuration of a system."""
+
+
+class Continuum:
+    """What the spaces of real coordinates share."""
+
+    n_states = math.inf
+
+    def all_states(self) -> np.ndarray:
+        """Refuse."""
+        raise InputError("A continuous space has no basis states to list. Sample it instead.")

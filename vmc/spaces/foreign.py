@@ -1,0 +1,85 @@
+"""NetKet's Hilbert spaces as the engine's, and back."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.errors import InputError
+from vmc.spaces.base import Space, require_listable
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
+
+
+@dataclass(frozen=True)
+class NetKetSpace:
+    """Any discrete Hilbert space of NetKet."""
+
+    hilbert: Any
+
+    @property
+    def size(self) -> int:
+        """The number of sites."""
+        return self.hilbert.size
+
+    @property
+    def n_states(self) -> float:
+        """The number of configurations; infinite if NetKet cannot count them."""
+        return self.hilbert.n_states if self.hilbert.is_indexable else math.inf
+
+    def all_states(self) -> np.ndarray:
+        """Return all configurations, [n_states, size]."""
+        require_listable(self)
+        return np.asarray(self.hilbert.all_states())
+
+    def random_state(self, key: Array) -> Array:
+        """Draw one configuration."""
+        return self.hilbert.random_state(key, 1)[0]
+
+    def contains(self, x: Array) -> Array:
+        """Return whether each configuration obeys the constraint."""
+        if not self.hilbert.constrained:
+            return jnp.ones(x.shape[:-1], bool)
+        if not hasattr(self.hilbert, "subspaces"):
+            return self.hilbert.constraint(x)
+        factors = [NetKetSpace(factor) for factor in self.hilbert.subspaces]
+        parts = jnp.split(x, np.cumsum([factor.size for factor in factors])[:-1], axis=-1)
+        return jnp.stack([f.contains(p) for f, p in zip(factors, parts, strict=True)]).all(axis=0)
+
+
+def has_spins(hilbert: Any) -> bool:
+    """Return whether each site of a NetKet space is +1 or -1."""
+    return all(size == 2 for size in getattr(hilbert, "shape", [0])) and all(
+        list(hilbert.states_at_index(site)) == [1, -1] for site in range(hilbert.size)
+    )
+
+
+def as_space(space: Any) -> Space:
+    """Return the engine's form of a space, which may be a Hilbert space of NetKet."""
+    if not hasattr(space, "states_at_index"):
+        return space
+    if has_spins(space):
+        if not space.constrained:
+            return SpinSpace(space.size)
+        total = getattr(getattr(space, "constraint", None), "sum_value", None)
+        if total is not None:
+            return SpinSpace(space.size, total / 2)
+    return NetKetSpace(space)
+
+
+def netket_hilbert(space: Space) -> Any:
+    """Return a space as NetKet's Hilbert space."""
+    if isinstance(space, NetKetSpace):
+        return space.hilbert
+    from netket import hilbert
+
+    if isinstance(space, SpinSpace):
+        return hilbert.Spin(0.5, space.size, total_sz=space.total_sz)
+    if not isinstance(space, FermionSpace):
+        raise InputError("This system has continuous walkers, and so no discrete Hilbert space.")
+    if len(space.counts) == 1:
+        return hilbert.SpinOrbitalFermions(space.n_orbitals, n_fermions=space.counts[0])
+    return hilbert.SpinOrbitalFermions(space.n_orbitals, s=0.5, n_fermions_per_spin=space.counts)

@@ -1,0 +1,120 @@
+"""Electrons in real space, around fixed nuclei."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.spaces.base import Continuum
+
+# Angular momenta in each period of the table of elements.
+_PERIODS = ((0,), (0, 1), (0, 1), (0, 2, 1), (0, 2, 1))
+
+
+class AtomicOrbital(NamedTuple):
+    """An orbital of a free atom, with its exponent by Slater's rules."""
+
+    atom: int
+    period: int
+    angular_momentum: int
+    component: int
+    exponent: float
+    is_core: bool
+
+
+def _orbitals_of(atom: int, charge: int) -> list[AtomicOrbital]:
+    found, screening, last, inner = [], 0.0, 0, 0
+    for period, momenta in enumerate(_PERIODS, 1):
+        room = sum(4 * momentum + 2 for momentum in momenta)
+        own = int(np.clip(charge - inner, 1, room))
+        exponent = max(charge - screening + 0.15 * last - 0.35 * (own - 1), 1) / period
+        found += [
+            AtomicOrbital(atom, period, momentum, m, exponent, charge > inner + room)
+            for momentum in momenta
+            for m in range(2 * momentum + 1)
+        ]
+        screening, last, inner = screening + room, room, inner + room
+    return found
+
+
+def distances(vectors: Array) -> Array:
+    """Return the lengths along the last axis."""
+    return jnp.sqrt((vectors**2).sum(axis=-1))
+
+
+@dataclass(frozen=True)
+class MoleculeSpace(Continuum):
+    """A walker is the positions in bohr of the up electrons, the down ones, and then the nuclei.
+
+    The nuclei never move. They tell which geometry a walker belongs to.
+    """
+
+    charges: tuple[int, ...]
+    geometries: tuple[tuple[float, ...], ...]
+    n_up: int
+    n_down: int
+
+    @property
+    def n_fermions(self) -> int:
+        """The number of electrons."""
+        return self.n_up + self.n_down
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """The numbers of up and of down electrons."""
+        return self.n_up, self.n_down
+
+    @property
+    def size(self) -> int:
+        """The number of coordinates."""
+        return 3 * (self.n_fermions + len(self.charges))
+
+    @property
+    def n_systems(self) -> int:
+        """The number of geometries."""
+        return len(self.geometries)
+
+    @cached_property
+    def nuclei(self) -> np.ndarray:
+        """[geometries, nuclei, 3]"""
+        return np.reshape(self.geometries, (self.n_systems, -1, 3))
+
+    def split(self, x: Array) -> tuple[Array, Array]:
+        """Return the electrons [..., electrons, 3] and the nuclei [..., nuclei, 3]."""
+        points = x.reshape(*x.shape[:-1], -1, 3)
+        return points[..., : self.n_fermions, :], points[..., self.n_fermions :, :]
+
+    def join(self, electrons: Array, nuclei: Array) -> Array:
+        """Invert `split`."""
+        return jax.lax.collapse(jnp.concatenate([electrons, nuclei], axis=-2), electrons.ndim - 2)
+
+    def filled_orbitals(self, mirrored: bool = False) -> list[AtomicOrbital]:
+        """Return a first guess at each electron's orbital. Among equal atoms, the spins differ."""
+        orbitals = [o for atom, z in enumerate(self.charges) for o in _orbitals_of(atom, z)]
+
+        def lowest(count: int, order: int) -> list[AtomicOrbital]:
+            def rank(o: AtomicOrbital) -> tuple[float, int, int]:
+                return (
+                    -o.exponent * 0.95 ** (0, 1.5, 1)[o.angular_momentum],
+                    o.component,
+                    order * o.atom,
+                )
+
+            return sorted(orbitals, key=rank)[:count]
+
+        return lowest(self.n_up, 1 - 2 * mirrored) + lowest(self.n_down, 2 * mirrored - 1)
+
+    def random_state(self, key: Array, system: Array | int = 0) -> Array:
+        """Draw each electron near the atom of its orbital."""
+        orbitals, nuclei = self.filled_orbitals(), jnp.asarray(self.nuclei)[system]
+        widths = np.array([[0.7 * o.period / o.exponent] for o in orbitals])
+        noise = widths * jax.random.normal(key, (self.n_fermions, 3))
+        return self.join(nuclei[np.array([o.atom for o in orbitals])] + noise, nuclei)
+
+    def contains(self, x: Array) -> Array:
+        """Return whether each walker's nuclei are those of a geometry."""
+        return (self.split(x)[1][:, None] == self.nuclei).all(axis=(2, 3)).any(axis=1)

@@ -1,0 +1,144 @@
+"""Fermions on a lattice, and electrons in the orbitals of an FCIDUMP file."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from vmc.errors import InputError
+from vmc.io.fcidump import Fcidump
+from vmc.operators.hopping import Hopping
+from vmc.operators.integrals import Integrals
+from vmc.spaces.fermions import FermionSpace
+from vmc.systems import mean_field
+from vmc.systems.base import System
+from vmc.systems.lattices import Bonds, Graph, couplings
+from vmc.systems.sign_rule import best_sign_rule
+
+MAX_SITES = 1024
+MAX_EXCITATIONS = 500_000
+# Correlations screen the interaction, so plain mean-field theory orders too strongly.
+_SCREENING = 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class FermionSystem(System):
+    """A system of fermions."""
+
+    space: FermionSpace
+    orbitals: Callable[[], np.ndarray]
+    """Computes those of a mean-field theory, [sites, fermions]."""
+    reference: np.ndarray | None = None
+    """In a basis of molecular orbitals: the determinant with the lowest energy."""
+
+
+def hubbard(graph: Graph, t: list[float], u: float, n_up: int, n_down: int) -> FermionSystem:
+    """Return H = -t sum (c^+ c + h.c.) + u sum n_up n_down."""
+    sites = np.arange(graph.n_sites)
+    on_site = Bonds(np.column_stack([sites, sites + len(sites)]), np.full(len(sites), u))
+    return _on_lattice("Hubbard", graph, t, on_site, {"n_down": n_down, "n_up": n_up})
+
+
+def spinless(graph: Graph, t: list[float], v: list[float], n_fermions: int) -> FermionSystem:
+    """Return H = -t sum (c^+ c + h.c.) + v sum n_i n_j."""
+    return _on_lattice("t-V", graph, t, couplings(graph, v, "v"), {"n_fermions": n_fermions})
+
+
+def _on_lattice(
+    name: str, graph: Graph, t: list[float], interaction: Bonds, counts: dict[str, int]
+) -> FermionSystem:
+    n_sites = graph.n_sites
+    if n_sites > MAX_SITES:
+        raise InputError(f"system.lattice: fermions are limited to {MAX_SITES:,} sites.")
+    for key, count in counts.items():
+        if count > n_sites:
+            raise InputError(f"system.{key} = {count}, but only {n_sites} fit on the sites.")
+    space, bonds = FermionSpace(n_sites, tuple(counts.values())), couplings(graph, t, "t")
+    if not (space.n_fermions and len(bonds.pairs)):
+        raise InputError("system: with no fermion, or with t = 0, there is nothing to solve.")
+    amplitudes = np.tile(-bonds.weights, len(counts))
+    hamiltonian = Hopping(space.for_each_species(bonds.pairs), amplitudes, *interaction)
+    open_share = sum(2 * n * (n_sites - n) / n_sites**2 for n in space.counts)
+    bandwidth = 2 * bonds.largest_sum(n_sites)
+    return FermionSystem(
+        description=f"{name} model, {graph}, {' + '.join(map(str, space.counts))} fermions",
+        space=space,
+        hamiltonian=hamiltonian,
+        exchange_bonds=bonds.pairs,
+        energy_scale=(bandwidth + interaction.largest_sum(space.size)) / 3,
+        n_connected=math.ceil(open_share * len(bonds.pairs)),
+        graph=graph,
+        orbitals=lambda: _lattice_orbitals(space, bonds, interaction),
+    )
+
+
+def _lattice_orbitals(space: FermionSpace, bonds: Bonds, interaction: Bonds) -> np.ndarray:
+    """Return the free orbitals for a closed shell, and those of Hartree's theory otherwise."""
+    size, n_species = space.n_orbitals, len(space.counts)
+    hopping, coupling = -bonds.matrix(size), _SCREENING * interaction.matrix(space.size)
+    levels = np.linalg.eigvalsh(hopping)
+    gaps = [levels[n] - levels[n - 1] for n in space.counts if 0 < n < size]
+    is_half_filled = 2 * space.n_fermions == space.size
+    if min(gaps, default=1) > 1e-6 * np.ptp(levels) and not is_half_filled:
+        return np.hstack(mean_field.lowest_orbitals([hopping] * n_species, space.counts))
+
+    def shifted(fields: np.ndarray) -> np.ndarray:
+        return hopping + fields.reshape(n_species, 1, size) * np.eye(size)
+
+    def fock(density: np.ndarray) -> np.ndarray:
+        return shifted(coupling @ np.einsum("sii->si", density).ravel())
+
+    # Random fields lift the degeneracy alike on every rank. A staggered one seeds Neel order.
+    noise = 0.1 * np.ptp(levels) * np.random.default_rng(0).normal(size=(3, n_species, size))
+    stagger = np.ptp(levels) / 4 * best_sign_rule(size, Bonds(bonds.pairs, abs(bonds.weights)))[0]
+    fields = [noise[0] / 100 + stagger * np.array([[1], [-1]])[:n_species], *noise]
+    starts = [mean_field.lowest_orbitals(shifted(field), space.counts) for field in fields]
+    return np.hstack(mean_field.hartree_fock(hopping, fock, starts))
+
+
+def from_integrals(file: Fcidump) -> FermionSystem:
+    """Return a molecule in second quantisation."""
+    space, (_, core, one_body, eri) = FermionSpace(len(file.one_body), file.counts[::-1]), file
+    hamiltonian = Integrals(space, core, one_body, eri)
+    if hamiltonian.n_connected > MAX_EXCITATIONS:
+        raise InputError(
+            f"system.file: each determinant has {hamiltonian.n_connected:,} excitations, and the "
+            f"limit is {MAX_EXCITATIONS:,}. Choose a smaller active space."
+        )
+    reference = _lowest_determinant(hamiltonian, np.diag(one_body))
+
+    def fock(density: np.ndarray) -> np.ndarray:
+        direct = np.einsum("pqrs,rs->pq", eri, density.sum(axis=0))
+        return one_body + direct - np.einsum("prsq,xrs->xpq", eri, density)
+
+    start = [np.eye(space.n_orbitals)[:, own > 0] for own in reference.reshape(2, -1)]
+    levels = np.linalg.eigvalsh(fock(mean_field.densities(start)))
+    return FermionSystem(
+        description=f"{file.counts[0]} + {file.counts[1]} electrons in {space.n_orbitals} orbitals",
+        space=space,
+        hamiltonian=hamiltonian,
+        energy_scale=float(np.ptp(levels) + np.abs(eri).max()) / 4 or 1.0,
+        n_connected=hamiltonian.n_connected,
+        orbitals=lambda: np.hstack(mean_field.hartree_fock(one_body, fock, [start])),
+        reference=reference,
+    )
+
+
+def _lowest_determinant(hamiltonian: Integrals, levels: np.ndarray) -> np.ndarray:
+    """Descend by single excitations. Not all programs list the orbitals by their energy."""
+    space, energies = hamiltonian.space, jax.jit(hamiltonian.diagonal)
+    counts, moves = np.array(space.counts)[:, None], np.triu_indices(space.n_orbitals, 1)
+    moves = np.eye(space.size, dtype=np.int8)[space.for_each_species(np.array(moves).T)].sum(axis=1)
+    found = []
+    for ranks in (np.arange(len(levels)), levels.argsort(kind="stable").argsort()):
+        x, energy = (ranks < counts).astype(np.int8).ravel(), math.inf
+        while True:
+            others = np.vstack([x, np.where(moves @ x[:, None] == 1, x ^ moves, x)]).astype(np.int8)
+            values = np.asarray(energies(others)).round(9)
+            if values.min() >= energy:
+                break
+            x, energy = others[values.argmin()], values.min()
+        found.append((energy, x))
+    return min(found, key=lambda pair: pair[0])[1]

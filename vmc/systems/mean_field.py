@@ -1,0 +1,45 @@
+"""Hartree-Fock orbitals, as a start for the models."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+Fock = Callable[[np.ndarray], np.ndarray]
+"""From each species' density matrix to its Fock matrix, [species, orbitals, orbitals]."""
+
+_ITERATIONS, _MIXING, _TOLERANCE = 300, 0.3, 1e-7
+# An iteration diagonalises matrices, so large systems get fewer.
+_MOST_WORK = 2e10
+
+
+def lowest_orbitals(matrices: np.ndarray, counts: Sequence[int]) -> list[np.ndarray]:
+    """Return the lowest eigenvectors of each species' matrix."""
+    return [np.linalg.eigh(m)[1][:, :count] for m, count in zip(matrices, counts, strict=True)]
+
+
+def densities(orbitals: Sequence[np.ndarray]) -> np.ndarray:
+    """Return each species' density matrix."""
+    return np.array([own @ own.T for own in orbitals])
+
+
+def hartree_fock(
+    one_body: np.ndarray, fock: Fock, starts: Sequence[list[np.ndarray]]
+) -> list[np.ndarray]:
+    """Return each species' orbitals in the lowest determinant that is met from any start."""
+
+    def energy(orbitals: list[np.ndarray]) -> float:
+        density = densities(orbitals)
+        return float(np.sum((one_body + fock(density)) * density) / 2)
+
+    counts, found = [own.shape[1] for own in starts[0]], list(starts)
+    for orbitals in starts:
+        mixed = densities(orbitals)
+        for _ in range(int(np.clip(_MOST_WORK / len(one_body) ** 3, 3, _ITERATIONS))):
+            orbitals = lowest_orbitals(fock(mixed), counts)
+            mixed += _MIXING * (change := densities(orbitals) - mixed)
+            if np.abs(change).max() < _TOLERANCE:
+                break
+        found.append(orbitals)
+    # Among equals, the order decides and rounding does not.
+    lowest = min(energies := [*map(energy, found)])
+    return next(o for o, e in zip(found, energies, strict=True) if e < lowest + 1e-6)
