@@ -132,3 +132,28 @@ def dense_lindbladian(n_sites, terms, decay=0.0, pump=0.0, dephasing=0.0, jumps=
         loss = jump.conj().T @ jump / 2
         total += np.kron(jump, jump.conj()) - np.kron(loss, one) - np.kron(one, loss.T)
     return total
+
+
+def random_couplings(n_sites, seed):
+    """Return a record with asymmetric 3 by 3 couplings between all pairs, and fields."""
+    rng = np.random.default_rng(seed)
+    pairs = np.transpose(np.triu_indices(n_sites, 1)).tolist()
+    return {
+        "n_sites": n_sites,
+        "exchange": [[i, j, rng.normal(0, 0.5, (3, 3)).tolist()] for i, j in pairs],
+        "field": rng.normal(0, 0.5, (n_sites, 3)).tolist(),
+    }
+
+
+def dense_couplings(record):
+    n_sites, field = record["n_sites"], record["field"]
+    field = [[0, 0, field]] * n_sites if np.isscalar(field) else field
+    terms = [
+        (h / 2, a, (i,)) for i, own in enumerate(field) for a, h in zip("xyz", own, strict=True)
+    ]
+    for i, j, matrix in record["exchange"]:
+        matrix = np.diag(matrix) if np.ndim(matrix) == 1 else np.array(matrix)
+        terms += [
+            (value / 4, "xyz"[a] + "xyz"[b], (i, j)) for (a, b), value in np.ndenumerate(matrix)
+        ]
+    return dense_pauli(n_sites, terms)

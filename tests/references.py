@@ -54,7 +54,7 @@ def check_natural_gradient(mode, methods=METHODS, scale=None):
     @jax.jit
     def solve(psi, batch):
         energy = Energy(HAMILTONIAN)
-        force = energy.force(psi, batch, energy.local_values(psi, batch), comm)
+        force = energy.force(psi, batch, energy.local_values(psi, batch), comm, {})
         jacobian, found = Jacobian(psi, batch, comm), []
         for method in methods:
             qgt = QGT(jacobian, method, shift, scale)

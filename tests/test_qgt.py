@@ -72,7 +72,7 @@ def test_spring_with_two_members_and_a_bound_on_the_step(method):
 
     @jax.jit
     def direction(max_step):
-        force = Energy(HAMILTONIAN).force(state._psi, batch, e_loc.reshape(2, 5, 4), comm)
+        force = Energy(HAMILTONIAN).force(state._psi, batch, e_loc.reshape(2, 5, 4), comm, {})
         controls = {"diag_shift": 0.01, "learning_rate": 0.5}
         return SR(method, 0.9, max_step).update(before, state._psi, batch, force, controls, comm)[0]
 

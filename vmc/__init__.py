@@ -20,6 +20,7 @@ _HOMES = {
     "PauliSum": "operators.pauli",
     "Proposal": "flips",
     "RBM": "models.rbm",
+    "ReplicaExchange": "samplers.replicas",
     "Result": "io.result",
     "SpinSpace": "spaces.spins",
     "Stats": "stats",

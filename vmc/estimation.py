@@ -5,11 +5,13 @@ import enum
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from vmc.batch import Batch
 from vmc.parallel.communicator import Communicator
+from vmc.parallel.shard import Shard
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.stats import Stats
 from vmc.wavefunction import Wavefunction
@@ -24,6 +26,7 @@ class Stream(enum.IntEnum):
     TRAINING = 3
     MEASUREMENT = 4
     """The first pass of the final measurement. The later ones count up from `LATER_PASSES`."""
+    CANDIDATES = 5
     LATER_PASSES = 1000
 
 
@@ -80,6 +83,16 @@ class Chains:
         """Return the share of proposals that all chains accepted in their last batch."""
         rates = np.asarray(self._gather(state.acceptance[None]))
         return float(rates[0, : self.sampler.n_chains].mean())
+
+    def means(self, rows: dict[str, Array]) -> dict[str, Array]:
+        """Average vectors [chains, members..., k] over the chains of all ranks, and the members."""
+        shard = Shard(self.sampler.n_chains, self.comm.rank, self.comm.size)
+
+        def own_share(leaf: Array) -> Array:
+            by_chain = leaf.reshape(shard.size, -1, leaf.shape[-1]).mean(axis=1, dtype=float)
+            return shard.is_real @ by_chain / shard.total
+
+        return jax.tree.map(jnp.squeeze, self.comm.sum(jax.tree.map(own_share, rows)))
 
     def gather(self, values: Array, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """Return the values and weights of all ranks, [members, chains, length]."""

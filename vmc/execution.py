@@ -48,7 +48,8 @@ class Execution(Callback):
             )
         is_settled = is_over and not (evaluate or self._origin.changes)
         if not (is_settled and (result := self._stored_result(state.step))):
-            state = state if evaluate else self._train(state)
+            if not (evaluate and self._origin.resumes):
+                state = self._train(state, takes_steps=not evaluate)
             result = self._conclude(state)
             self._ranks.from_root(lambda: self._replace_result(result))
         self._supervisor.say(*announcement(result))
@@ -61,7 +62,7 @@ class Execution(Callback):
         needed, self._has_stepped = 2 * metrics["step_seconds"] * self._has_stepped, True
         return self._supervisor.wants_a_stop(needed)
 
-    def _train(self, state: TrainState) -> TrainState:
+    def _train(self, state: TrainState, takes_steps: bool) -> TrainState:
         plan, run, source = self._plan, self._plan.config.run, self._origin.source
         policy = Policy(run.checkpoint_every, 60 * run.checkpoint_minutes, run.keep_checkpoints)
         self._ranks.from_root(self._tidy_folder)
@@ -72,7 +73,7 @@ class Execution(Callback):
             if source is not None and self._origin.resumes:
                 checkpointer.resume(state, source.checkpoint)
             checkpointer.write(state, again=bool(self._origin.changes))
-            if not self._any_wants_a_stop(None):
+            if takes_steps and not self._any_wants_a_stop(None):
                 callbacks = [*writers.values(), checkpointer, self]
                 try:
                     state = train(plan.loop, state, plan.budget, callbacks, run.max_retries)
@@ -82,7 +83,7 @@ class Execution(Callback):
                         "holds the failed step."
                     ) from None
             checkpointer.write(state)
-        if not plan.budget.is_spent(state):
+        if takes_steps and not plan.budget.is_spent(state):
             raise self._stopped(f"at step {state.step}")
         return state
 

@@ -71,8 +71,11 @@ def solve(
         with supervising(ranks, Path(str(given.output)), walltime) as supervisor:
             supervisor.reserve_folder()
             origin = _find_origin(given, fresh)
-            if evaluate and not origin.resumes:
-                raise InputError(f"--evaluate: {given.output} holds no checkpoint. Run it first.")
+            if evaluate and origin.source is None:
+                raise InputError(
+                    f"--evaluate: {given.output} holds no checkpoint. Run it first, "
+                    f"or set run.init_from."
+                )
             watchdog = supervisor.watch(origin.config.run.watchdog_minutes)
             restorer = _build(origin, name_of(config))
             from vmc.execution import Execution

@@ -153,7 +153,7 @@ class Loop:
         self, state: TrainState, batch: Batch, values: Array, controls: Controls
     ) -> tuple[TrainState, Any]:
         psi, comm = state.psi, self.chains.comm
-        force = self.objective.force(psi, batch, values, comm)
+        force = self.objective.force(psi, batch, values, comm, controls)
         direction, memory, metrics = self.preconditioner.update(
             state.preconditioner, psi, batch, force, controls, comm
         )
@@ -174,5 +174,7 @@ class Loop:
             ((values, batch.weights), jax.tree.map(lambda a: a.reshape(1, 1), own)), axis=1
         )
         metrics |= force.metrics or {}
+        if (ladder := state.chains.replicas) is not None:
+            metrics |= self.chains.means(ladder.metrics())
         metrics |= {"acceptance": accepted.sum() / n_chains.sum(), "gradient_norm": gradient_norm}
         return new, ((values, weights), faults.sum() == 0, metrics)

@@ -28,11 +28,13 @@ def constant(value: float) -> Schedule:
     return lambda progress: value
 
 
-def ramp(shape: str, start: float, end: float, steps: int | None = None) -> Schedule:
-    """Go from `start` to `end` within `steps`, or else over the whole run, and stay there."""
+def ramp(
+    shape: str, start: float, end: float, steps: int | None = None, share: float | None = None
+) -> Schedule:
+    """Go from `start` to `end` within `steps`, or else within a share of the run, and stay."""
 
     def value(progress: Progress) -> float:
-        fraction = progress.fraction if steps is None else progress.step / steps
+        fraction = progress.fraction / (share or 1) if steps is None else progress.step / steps
         return _SHAPES[shape](start, end, min(fraction, 1.0))
 
     return value

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from vmc.amplitudes import on_basis_states, symmetries_of
 from vmc.autodiff.jacobian import Jacobian
 from vmc.batch import Batch
 from vmc.errors import InputError
@@ -24,6 +25,7 @@ from vmc.preconditioners.cost import choose_method, sizes_of
 from vmc.preconditioners.qgt import QGT, Form, Solver
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.spaces.foreign import as_space
+from vmc.spaces.quaternions import QuaternionSpace
 from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.stats import Stats
 from vmc.wavefunction import Kernels, Mode, Params, Wavefunction, offer
@@ -180,19 +182,26 @@ class VariationalState:
 
         A steady state gives its density matrix.
         """
-        comm, space = self._comm, self._chains.sampler.space
+        comm, space, psi = self._comm, self._chains.sampler.space, self._psi
+        if isinstance(space, QuaternionSpace):
+            if not symmetries_of(psi, space).reads_first_rows:
+                raise InputError("to_array needs a model that is linear in each first row of U.")
+            own = psi.tabulated(self._current_batch().rows)
+            space, psi = SpinSpace(space.n_sites), on_basis_states(own)
         is_mixed = isinstance(space, DiagonalSpace)
         states = (SpinSpace(space.size) if is_mixed else space).all_states()
         if root is not None and not 0 <= root < comm.size:
             raise InputError(f"root is {root}, but the ranks are 0 to {comm.size - 1}.")
         own = states[Shard(len(states), comm.rank, comm.size).indices]
-        log_psi = comm.concatenate(jax.jit(Wavefunction.log_amplitudes)(self._psi, own))
+        log_psi = comm.concatenate(jax.jit(Wavefunction.log_amplitudes)(psi, own))
         log_psi = np.asarray(log_psi[: len(states)])
         if root not in (None, comm.rank):
             return None
-        psi = np.exp(log_psi - normalize * log_psi.real.max()) * np.asarray(self._psi.sign(states))
-        psi = psi.reshape(int(space.n_states), -1) if is_mixed else psi
-        return psi / (np.trace if is_mixed else np.linalg.norm)(psi) if normalize else psi
+        array = np.exp(log_psi - normalize * log_psi.real.max()) * np.asarray(
+            self._psi.sign(states)
+        )
+        array = array.reshape(int(space.n_states), -1) if is_mixed else array
+        return array / (np.trace if is_mixed else np.linalg.norm)(array) if normalize else array
 
     def _require_pure(self, method: str) -> None:
         if isinstance(self._chains.sampler.space, DiagonalSpace):

@@ -140,8 +140,16 @@ class Wavefunction(struct.PyTreeNode):
         """Return psi for operators that may lead out of its space."""
         return self.replace(ansatz=_confined(self.ansatz, space))
 
-    def tabulated(self) -> Wavefunction:
-        """Return the same amplitudes, without derivatives, from a table if that is cheaper."""
+    def tabulated(self, x: Array) -> Wavefunction:
+        """Return the same amplitudes for the system of the walkers x, in the cheapest form.
+
+        What all its configurations share is computed once: the tensors that a foundation model
+        emits, or for a `listed` space the amplitudes themselves.
+        """
+        if (emit := offer(self.ansatz.model, "for_system")) is not None:
+            plain, variables = emit(self.variables, x[0])
+            ansatz = dataclasses.replace(self.ansatz, model=plain, layers=())
+            return Wavefunction(ansatz, variables.pop("params"), variables)
         if (space := self.ansatz.listed) is None:
             return self
         model: Any = _LookUp(space)

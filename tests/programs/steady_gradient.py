@@ -25,7 +25,7 @@ plan = job.prepare(
 )
 loop, psi = plan.loop, plan.psi
 _, batch = loop.chains.sample(psi, loop.chains.scatter(), Stream.TRAINING, 0)
-force = jax.jit(lambda *a: loop.objective.force(*a, comm))(
+force = jax.jit(lambda *a: loop.objective.force(*a, comm, {}))(
     psi, batch, loop.local_values(psi, batch)
 )
 

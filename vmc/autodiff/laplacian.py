@@ -25,9 +25,15 @@ def _forward(function: Scalar, point: Array) -> tuple[Array, Array]:
     """Carry gradient and Laplacian through the function in one pass (Li et al. 2024)."""
     import folx
 
-    # Below the threshold, a value keeps its derivatives only by the coordinates that it reads.
-    found = folx.forward_laplacian(function, sparsity_threshold=6)(point)
-    return found.jacobian.dense_array, found.laplacian
+    def with_threshold(threshold: int) -> tuple[Array, Array]:
+        found = folx.forward_laplacian(function, sparsity_threshold=threshold)(point)
+        return found.jacobian.dense_array, found.laplacian
+
+    try:
+        # A value that reads only one or two electrons then keeps only those derivatives.
+        return with_threshold(6 * (len(point) > 6))
+    except jax.errors.ConcretizationTypeError:  # Some operations hide which they read.
+        return with_threshold(0)
 
 
 def gradient_and_laplacian(function: Scalar, point: Array, kind: Laplacian) -> tuple[Array, Array]:

@@ -24,9 +24,14 @@ class Inputs(NamedTuple):
     reference: Any = None
     """The `VariationalState` that `measure.fidelity_with` names."""
 
+    is_fine_tuning: bool = False
+    """Whether the run starts from the parameters of another."""
+
     @property
     def digest(self) -> bytes:
         """Of the numbers in `contents`, however the file spells them."""
+        if hasattr(self.contents, "tobytes"):
+            return hashlib.sha256(self.contents.tobytes()).digest()
         total = hashlib.sha256()
         for name, part in self.contents._asdict().items() if self.contents else ():
             if name not in ("names", "first_label"):
@@ -40,7 +45,7 @@ def read_inputs(config: schema.Config, ranks: World) -> Inputs:
     factories = [getattr(owner, "factory", None) for owner in owners]
     factories += [config.model.group, *(config.measure.operators or {}).values()]
     sources = ranks.from_root(lambda: {f: read_text(factory_path(f)) for f in factories if f})
-    return Inputs(_contents(config.system, ranks), sources)
+    return Inputs(_contents(config.system, ranks), sources, None, config.run.init_from is not None)
 
 
 def _contents(system: Any, ranks: World) -> Any:
@@ -53,12 +58,26 @@ def _contents(system: Any, ranks: World) -> Any:
         return edges
     if getattr(system, "atoms", None):
         return geometry.from_config(system.atoms, system.unit)
-    if getattr(system, "file", None) is None:
+    file = getattr(system, "file", None)
+    text = ranks.from_root(lambda: read_text(Path(file))) if file else ""
+    if system.kind == "couplings":
+        return _records(system, text)
+    if file is None:
         return None
-    text = ranks.from_root(lambda: read_text(Path(system.file)))
     if system.kind == "molecule":
         return geometry.from_xyz(text, system.file, system.unit or "angstrom")
     # NumPy loads only now, and finds the threads chosen.
     from vmc.io.fcidump import read_fcidump
 
     return read_fcidump(text, system.file)
+
+
+def _records(system: Any, text: str) -> Any:
+    from vmc.io.couplings import Records, from_record, read_couplings
+
+    if system.inline:
+        return Records([from_record(system.inline, "system")])
+    records = read_couplings(text, system.file).records
+    if system.record is not None and system.record >= len(records):
+        raise InputError(f"system.record: {system.file} has the records 0 to {len(records) - 1}.")
+    return Records(records if system.record is None else [records[system.record]])

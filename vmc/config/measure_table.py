@@ -23,6 +23,7 @@ Observable = Literal[
     "energy_parts",
     "spin_squared",
     "dipole",
+    "local_spins",
 ]
 
 

@@ -1,11 +1,14 @@
 """From a `[measure]` table to estimators. What cannot be measured is refused before training."""
 
+import dataclasses
 import math
 from typing import Any, get_args
 
 import jax
 import numpy as np
 
+from vmc.amplitudes import on_basis_states, symmetries_of
+from vmc.config import schema
 from vmc.config.inputs import Inputs
 from vmc.config.measure_table import Measure, Observable
 from vmc.config.recipes.base import Recipe, on_request
@@ -21,6 +24,7 @@ from vmc.operators.lindblad import on_rows
 from vmc.operators.pauli import PauliSum
 from vmc.spaces.base import Continuum, probe_states
 from vmc.spaces.foreign import netket_hilbert
+from vmc.spaces.quaternions import QuaternionSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
 from vmc.systems.dissipation import OpenSystem
@@ -37,6 +41,9 @@ _RESERVED = {
     "double_occupancy",
     "kinetic_energy",
     "potential_energy",
+    "exchange_energy",
+    "field_energy",
+    "casimir_energy",
 } | {f"magnetization_{a}" for a in "xyz"}
 
 
@@ -52,7 +59,7 @@ def with_defaults(given: Measure, recipe: Recipe, batch_size: int, n_steps: floa
         count = 8 * (table.n_samples or usual) // max(system.n_connected, 8)
         table = table.filled(lanczos_samples=max(count, 16 * batch_size))
     if "renyi2" in table.observables:
-        table = table.filled(region=list(range(system.space.size // 2)))
+        table = table.filled(region=list(range(system.physical_space.size // 2)))
     return table.filled(n_samples=_MOST_SAMPLES_FOR_A_TARGET if table.target_error else usual)
 
 
@@ -60,6 +67,8 @@ def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
     """Return what a complete table asks for."""
     system, inputs, special = recipe.system, recipe.inputs, recipe.estimators()
     names, space = table.observables, system.physical_space
+    if (basis := recipe.in_basis()) is not None and ({*names} - {*special} or table.operators):
+        return _split_between(table, recipe, basis, sampler)
     possible = [*special, *_general_observables(system)]
     for name in (name for name in names if name not in possible):
         purpose = "spins one half" if name in _FOR_SPINS else "other systems"
@@ -69,6 +78,7 @@ def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
             "or use measure.operators."
         )
     estimators: list[Estimator] = [special[name] for name in names if name in special]
+    names = [name for name in names if name not in special]
     if "magnetization" in names:
         estimators.append(observables.Magnetization(space.size))
     if {"correlations", "structure_factor"} & {*names}:
@@ -94,8 +104,32 @@ def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
     )
 
 
+def _split_between(table: Any, recipe: Recipe, basis: Recipe, sampler: Any) -> Measurements:
+    """Measure the recipe's own observables on its walkers, and the rest on basis states."""
+    own = [name for name in table.observables if name in recipe.estimators()]
+    rest = [name for name in table.observables if name not in own]
+    known = {"energy", *(n for name in own for n in recipe.estimators()[name].names)}
+    targets = [
+        {k: v for k, v in (table.target_error or {}).items() if (k in known) == side}
+        for side in (True, False)
+    ]
+    given = schema.Sampler(
+        n_samples=sampler.n_samples, n_chains=sampler.n_chains, n_replicas=sampler.n_replicas
+    )
+    chains = basis.sampler_table(given, schema.Model(), None)
+    inner = build(
+        table.model_copy(update={"observables": rest, "target_error": targets[1]}), basis, chains
+    )
+    outer = table.model_copy(
+        update={"observables": own, "target_error": targets[0], "operators": None}
+    )
+    return dataclasses.replace(
+        build(outer, recipe, sampler), in_basis=(inner, basis.sampler(chains))
+    )
+
+
 def _general_observables(system: System) -> list[str]:
-    space = system.physical_space
+    space = system.physical_space if isinstance(system, OpenSystem) else system.space
     names = [*_FOR_SPINS] if isinstance(space, SpinSpace) else []
     if isinstance(system, OpenSystem):
         return names
@@ -188,8 +222,11 @@ def _levels(hilbert: Any) -> list[list[float]]:
 def _reference(state: Any, system: System) -> Any:
     if state is None:
         raise InputError("measure.observables: fidelity needs measure.fidelity_with, another run.")
-    if (space := state._chains.sampler.space) != system.space:
+    space, psi = state._chains.sampler.space, state._psi
+    if isinstance(space, QuaternionSpace) and symmetries_of(psi, space).reads_first_rows:
+        space, psi = SpinSpace(space.n_sites), on_basis_states(psi.tabulated(state.sample()[0]))
+    if space != system.space:
         raise InputError(
             f"measure.fidelity_with: that run is on {space}, this one on {system.space}."
         )
-    return state._psi
+    return psi

@@ -84,10 +84,11 @@ def build_schedules(table: schema.Optimizer) -> Mapping[str, schedules.Schedule]
 
     def schedule(value: Any) -> schedules.Schedule:
         if isinstance(value, schema.Ramp):
-            return schedules.ramp(value.kind, value.start, value.end, value.steps)
+            return schedules.ramp(value.kind, value.start, value.end, value.steps, value.share)
         if isinstance(value, schema.InverseTime):
             return schedules.inverse_time(value.start, value.delay)
         return schedules.constant(value)
 
     values = {key: getattr(table, key) for key in ("learning_rate", "diag_shift", "diag_scale")}
+    values["temperature"] = table.temperature or None
     return {key: schedule(value) for key, value in values.items() if value is not None}

@@ -68,12 +68,33 @@ def from_toml(text: str, name: str = "config") -> Config:
 def _plain(value: Any) -> Any:
     """Copy a Python config into the types that TOML has."""
     if isinstance(value, Mapping):
+        if hasattr(value.get("graph"), "adjacency"):
+            value = {**value, **_from_networkx(value["graph"]), "graph": None}
         return {key: _plain(entry) for key, entry in value.items() if entry is not None}
     if isinstance(value, list | tuple):
         return [_plain(entry) for entry in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _from_networkx(graph: Any) -> dict[str, Any]:
+    """Return the record of a graph whose edges have `J` or `weight`, and whose nodes `field`."""
+    if graph.is_directed() or graph.is_multigraph():
+        raise InputError("system.graph must be an undirected NetworkX graph without double edges.")
+    is_numbered = set(graph) == set(range(len(graph)))
+    sites = {node: k for k, node in enumerate(sorted(graph) if is_numbered else graph)}
+    # A matrix is for the lower site on its left, as in a file.
+    exchange = [
+        [*sorted((sites[u], sites[v])), data.get("J", data.get("weight", 1))]
+        for u, v, data in graph.edges(data=True)
+    ]
+    fields = [
+        _plain(graph.nodes[node].get("field", graph.nodes[node].get("h", 0))) for node in sites
+    ]
+    record = {"n_sites": len(sites), "exchange": exchange}
+    vectors = [h if isinstance(h, list) else [0, 0, h] for h in fields]
+    return record | ({"field": vectors} if any(fields) else {})
 
 
 def _parse(path: Path) -> dict[str, Any]:

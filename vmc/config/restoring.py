@@ -12,6 +12,7 @@ from vmc.config.origin import Origin, refusal, require_no_new_keys
 from vmc.config.plan import Plan
 from vmc.config.reading import from_toml, to_toml
 from vmc.errors import InputError
+from vmc.estimation import Stream
 from vmc.io.checkpoint import Checkpoint
 from vmc.loop import TrainState
 from vmc.samplers.base import SamplerState
@@ -19,7 +20,7 @@ from vmc.training.driver import Budget
 from vmc.training.snapshot import Arrays, filled_from, named_arrays, own_chains
 from vmc.wavefunction import Wavefunction
 
-_N_PROBES = 32
+_N_PROBES, _BATCHES_FOR_A_CANDIDATE = 32, 8
 _TOLERANCES = {"double": 1e-8, "mixed": 1e-3}
 _OTHER_SIGNS = "Warning: that run had another sign rule, so psi's signs change."
 _NETKET_SIGNS = (
@@ -78,26 +79,31 @@ class Restorer:
         arrays["file_digest"] = self._digest
         if self._runs_code:
             walkers = whole.chains.walkers.reshape(-1, self.plan.system.space.size)
+            # An operator takes the walkers of one system at a time.
+            walkers = walkers[:: self.plan.system.n_systems]
             x = walkers[np.arange(_N_PROBES) * len(walkers) // _N_PROBES]
             arrays |= named_arrays({"walkers": x, **self._values_at(whole.psi, x)}, "probe")
         given = to_toml(self.origin.given, given_only=True)
         return Checkpoint(arrays, to_toml(self.plan.config), given)
 
-    def check(self) -> Wavefunction:
-        """Return the first wave function, if the source fits the run. All ranks must call it."""
+    def check(self) -> list[Wavefunction]:
+        """Return the ways to start, if the source fits the run. All ranks must call it."""
         plan, source = self.plan, self.origin.source
         if source is None:
-            return plan.psi
+            return [plan.psi]
         arrays = source.checkpoint.arrays
         self.notes += source.notes
         with plan.loop.chains.comm.world.agreeing():
             if source.checkpoint.is_from_netket:
                 arrays = _in_place_of(plan.psi, arrays)
-            psi = self._stored_psi(arrays, source.path)
+            found = (
+                [] if self.origin.resumes else plan.recipe.adopted(plan.psi, arrays, plan.config)
+            )
+            found = found or [self._stored_psi(arrays, source.path)]
             if self.origin.resumes:
                 require_no_new_keys(self.origin, plan.config)
                 precision = from_toml(source.checkpoint.config).run.precision
-                self._require_same_physics(psi, arrays, precision)
+                self._require_same_physics(found[0], arrays, precision)
         if self.origin.resumes:
             self.notes.append(f"Resuming from step {source.checkpoint.step}, in {source.path}.")
             self.notes += [f"{key} is now {value}." for key, value in self.origin.changes.items()]
@@ -107,11 +113,11 @@ class Restorer:
                 self.notes.append(
                     _NETKET_SIGNS if source.checkpoint.is_from_netket else _OTHER_SIGNS
                 )
-        return psi
+        return found
 
     def first_state(self) -> TrainState:
         """Return the state to go on from. All ranks must call it."""
-        plan, source, psi = self.plan, self.origin.source, self.check()
+        plan, source, psi = self.plan, self.origin.source, self._lowest(self.check())
         if source is None:
             return plan.recipe.first_state(plan.loop, psi, plan.config)
         if source.checkpoint.is_from_netket:
@@ -127,6 +133,24 @@ class Restorer:
             self.notes.append(f"Its walkers are {'reused' if reuses else 'not reused'}.")
         state = plan.loop.init(psi, self._stored_chains(psi, arrays) if reuses else None)
         return self._with_history(state, arrays) if self.origin.resumes else state
+
+    def _lowest(self, candidates: list[Wavefunction]) -> Wavefunction:
+        """Return the one whose measured energy is the lowest."""
+        if len(candidates) == 1:
+            return candidates[0]
+        loop, energies = self.plan.loop, []
+        for psi in candidates:
+            walkers = loop.chains.burn_in(psi, loop.chains.scatter())
+            total = 0.0
+            for index in range(_BATCHES_FOR_A_CANDIDATE):
+                walkers, batch = loop.chains.sample(psi, walkers, Stream.CANDIDATES, index)
+                values = loop.chains.gather(loop.local_values(psi, batch), batch)
+                total += loop.chains.real_statistics(*values)[0].mean.real
+            energies.append(total / _BATCHES_FOR_A_CANDIDATE)
+        self.notes.append(
+            f"Routes: the lowest of the energies {', '.join(f'{e:.5g}' for e in energies)} is kept."
+        )
+        return candidates[int(np.argmin(loop.chains.comm.world.largest(*energies)))]
 
     def _stored_psi(self, arrays: Arrays, path: object) -> Wavefunction:
         try:

@@ -35,6 +35,7 @@ class Model(Table):
         "backflow": {"width", "depth", "determinants", "init_scale"},
         "ferminet": {"width", "depth", "determinants", "pretrain_steps"},
         "psiformer": {"width", "depth", "heads", "determinants", "pretrain_steps"},
+        "tree": {"leaf_rank", "merge_rank", "route", "emitted_rank", "width", "depth"},
         "python": {"factory", "args"},
     }
 
@@ -49,6 +50,7 @@ class Model(Table):
                 "backflow",
                 "ferminet",
                 "psiformer",
+                "tree",
                 "python",
             ],
             AnyCase,
@@ -65,6 +67,10 @@ class Model(Table):
     heads: Count | None = None
     determinants: Annotated[Count, Field(le=1024)] | None = None
     pretrain_steps: Whole | None = None
+    leaf_rank: Annotated[Count, Field(ge=2, le=64)] | None = None
+    merge_rank: Annotated[Count, Field(le=256)] | None = None
+    emitted_rank: Annotated[Count, Field(ge=4, le=16)] | None = None
+    route: list[Integer] | None = None
     patch: Annotated[list[Count], OneOrMany] | None = None
     factory: Factory | None = None
     args: dict[str, Any] | None = None
@@ -99,13 +105,14 @@ class Sampler(Table):
             "n_burn_in",
             "power",
             "n_systems",
+            "n_replicas",
         }
     }
 
     kind: Annotated[Literal["metropolis", "exact"], AnyCase] | None = None
     rule: (
         Annotated[
-            Literal["flip", "exchange", "site", "hop", "excitation", "gaussian", "langevin"],
+            Literal["flip", "exchange", "site", "hop", "excitation", "gaussian", "langevin", "su2"],
             AnyCase,
         ]
         | None
@@ -117,16 +124,17 @@ class Sampler(Table):
     n_burn_in: Whole | None = None
     power: Annotated[float, Field(gt=0, le=2)] | None = None
     n_systems: Count | None = None
-    n_replicas: Literal[1] | None = None
+    n_replicas: Annotated[Count, Field(le=256)] | None = None
 
 
 class Ramp(Table):
-    """A schedule from `start` to `end`, over `steps` or else over the whole run."""
+    """A schedule from `start` to `end`, over `steps` or else over a `share` of the run."""
 
     kind: Annotated[str, AnyCase]
     start: NonNegative
     end: NonNegative
     steps: Count | None = None
+    share: Annotated[Positive, Field(le=1)] | None = None
 
     @model_validator(mode="after")
     def _exponential_stays_positive(self) -> Self:
@@ -186,6 +194,7 @@ class Optimizer(Table):
     decay: Annotated[float, Field(ge=0, lt=1)] | None = None
     inversion_interval: Count | None = None
     refinements: Annotated[Whole, Field(le=1000)] | None = None
+    temperature: Scheduled | None = None
     clip: NonNegative | None = None
 
 

@@ -90,7 +90,7 @@ def space_group(table: Any, system: System, inputs: Inputs) -> SpaceGroup:
     if isinstance(system.graph, EdgeGraph):
         return graph_group(system.graph)
     raise InputError(
-        "model.symmetry: a python system has no lattice to take a group from. Give one as "
+        "model.symmetry: this system has no lattice to take a group from. Give one as "
         'model.group = "file.py:function".'
     )
 

@@ -126,6 +126,30 @@ class PythonSystem(AnySystem):
     args: dict[str, Any] | None = None
 
 
+class FromCouplings(AnySystem):
+    """`[system]` for spins with any couplings: a file, or the keys of one record."""
+
+    file: FilePath | None = None
+    record: Whole | None = None
+    n_sites: Count | None = None
+    exchange: list[Any] | None = None
+    J: list[Any] | None = None
+    field: Any = None
+    walkers: Annotated[Literal["basis", "su2"], AnyCase] | None = None
+    total_sz: float | None = None
+
+    @property
+    def inline(self) -> dict[str, Any]:
+        """The record that the table itself holds."""
+        return self.model_dump(include={"n_sites", "exchange", "J", "field"}, exclude_none=True)
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.file is None) != bool(self.inline):
+            raise ValueError("needs either a file, or n_sites with exchange or J, and not both")
+        return self
+
+
 class Hubbard(LatticeSystem):
     """`[system]` for the Hubbard model."""
 
@@ -177,6 +201,7 @@ SystemTable: Any = by_kind(
     {
         "heisenberg": Heisenberg,
         "ising": Ising,
+        "couplings": FromCouplings,
         "hubbard": Hubbard,
         "tv": Spinless,
         "fcidump": FromIntegrals,

@@ -7,18 +7,25 @@ import numpy as np
 
 from vmc.config.inputs import Inputs
 from vmc.config.recipes.base import Recipe, on_request
+from vmc.config.recipes.couplings import BasisCouplings, Quaternions
 from vmc.config.recipes.fermions import Fermions, SecondQuantised
 from vmc.config.recipes.molecules import Molecules
 from vmc.config.recipes.spins import Spins
 from vmc.config.recipes.steady_states import SteadyStates
 from vmc.errors import InputError
 from vmc.io.factories import call_factory
-from vmc.systems import dissipation, fermions, molecules, spins
+from vmc.systems import couplings, dissipation, fermions, molecules, spins
 from vmc.systems.base import System
 from vmc.systems.custom import from_netket
 from vmc.systems.lattices import Bonds, EdgeGraph, Graph, Lattice
 
-_RECIPES = {"hubbard": Fermions, "tv": Fermions, "fcidump": SecondQuantised, "molecule": Molecules}
+_RECIPES: dict[type, Any] = {
+    couplings.CouplingsSystem: BasisCouplings,
+    couplings.QuaternionSystem: Quaternions,
+    fermions.FermionSystem: Fermions,
+    fermions.OrbitalSystem: SecondQuantised,
+    molecules.Molecule: Molecules,
+}
 
 
 def recipe_for(table: Any, inputs: Inputs) -> Recipe:
@@ -31,7 +38,7 @@ def recipe_for(table: Any, inputs: Inputs) -> Recipe:
     if table.n_states > system.space.n_states:
         raise InputError(f"system.n_states: the space has only {system.space.n_states} states.")
     system = dataclasses.replace(system, n_levels=table.n_states)
-    return _RECIPES.get(table.kind, Spins)(system, inputs)
+    return _RECIPES.get(type(system), Spins)(system, inputs)
 
 
 def _with_dissipation(closed: System, table: Any, inputs: Inputs) -> System:
@@ -49,8 +56,23 @@ def _graph(lattice: Any, edges: Any) -> Graph:
     return EdgeGraph(edges.n_sites, Bonds(np.array(edges.pairs), np.array(edges.weights)))
 
 
+def _from_records(table: Any, records: list[Any], one_sector: bool) -> System:
+    if (table.walkers or ("su2" if records[1:] else "basis")) == "su2":
+        if table.total_sz is not None or table.dissipation is not None:
+            raise InputError('system.total_sz and dissipation need walkers = "basis".')
+        return couplings.on_quaternions(records)
+    if records[1:]:
+        raise InputError(
+            f'system.walkers: a family of {len(records)} needs "su2". Or pick one system.record.'
+        )
+    return couplings.on_basis_states(records[0], table.total_sz, one_sector)
+
+
 def _closed_system(table: Any, inputs: Inputs) -> System:
+    one_sector = table.n_states == 1 and table.dissipation is None
     match table.kind:
+        case "couplings":
+            return _from_records(table, inputs.contents.records, one_sector)
         case "python":
             source = inputs.sources[table.factory]
             return from_netket(call_factory(table.factory, source, table.args or {}, {}))
@@ -66,5 +88,4 @@ def _closed_system(table: Any, inputs: Inputs) -> System:
             return fermions.spinless(graph, table.t, table.v, table.n_fermions)
         case "ising":
             return spins.ising(graph, table.j, table.h)
-    one_sector = table.n_states == 1 and table.dissipation is None
     return spins.heisenberg(graph, table.j, table.total_sz, table.sign_rule, one_sector)

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from vmc.amplitudes import on_basis_states
 from vmc.estimation import Chains, Stream
 from vmc.loop import Loop, TrainState
 from vmc.measure.lanczos import Lanczos
 from vmc.measure.overlaps import fidelity
 from vmc.measure.passes import MOST_BLOCKS, Estimator, Pass, Totals
 from vmc.objectives.energy import Energy
+from vmc.samplers.base import Sampler
 from vmc.spaces.base import Space
 from vmc.stats import Stats
 from vmc.wavefunction import Wavefunction
@@ -61,11 +63,14 @@ class Measurements:
     """Errors by name. Once all are reached, fewer samples will do."""
     lanczos_samples: int | None
     reference: Wavefunction | None
+    in_basis: "tuple[Measurements, Sampler] | None" = None
+    """For SU(2) walkers: what is measured on basis states instead, and on which chains."""
 
     @property
     def n_bytes(self) -> int:
         """The memory of the sums, their copies, and the results as Python's lists."""
-        return sum((6 * MOST_BLOCKS + 40) * 8 * each.n_channels for each in self.estimators)
+        own = sum((6 * MOST_BLOCKS + 40) * 8 * each.n_channels for each in self.estimators)
+        return own + (self.in_basis[0].n_bytes if self.in_basis else 0)
 
     def take(self, loop: Loop, state: TrainState, after_batch: Callable[[], None]) -> Findings:
         """Measure on fresh samples. All ranks must call it."""
@@ -108,9 +113,21 @@ class Measurements:
         if self.reference is not None:
             other = own._replace(psi=self.reference, is_settled=False)
             found["fidelity"] = fidelity(own, other, (stream(), stream()), totals.n_samples)
-        return Measured(
-            totals.values, totals.acceptance, totals.n_samples, found, self._missed(totals)
-        )
+        missed = self._missed(totals)
+        if self.in_basis is not None:
+            inner, sampler = self.in_basis
+            chains = Chains(sampler, own.chains.seed, own.chains.comm)
+            basis = Pass(
+                chains,
+                inner.space,
+                on_basis_states(own.psi),
+                chains.scatter(),
+                False,
+                own.after_batch,
+            )
+            more = inner._of_member(basis, jax.jit(Energy(inner.hamiltonian).local_values), stream)
+            found, missed = found | more.observables, missed + more.missed
+        return Measured(totals.values, totals.acceptance, totals.n_samples, found, missed)
 
     def _results(self, totals: Totals, only: Any = None) -> dict[str, Any]:
         found: dict[str, Any] = {}

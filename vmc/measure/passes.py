@@ -78,7 +78,10 @@ def _sum_by_group(
     energies: Array,
 ) -> list[Array]:
     """Return this rank's sums, and then its weights. Pairs of chains are dealt out to groups."""
-    psi, chains = psi.tabulated().confined(space), Shard(n_chains, comm.rank, comm.size).indices
+    psi, chains = (
+        psi.tabulated(batch.rows).confined(space),
+        Shard(n_chains, comm.rank, comm.size).indices,
+    )
     length, n_groups = batch.weights.shape[2], _n_groups(n_chains)
     partners = comm.concatenate(batch.walkers[0])[np.minimum(chains ^ 1, n_chains - 1)]
     # The two chains of a pair would otherwise compute the same numbers.

@@ -1,6 +1,6 @@
 """The contract of an objective."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from jax import Array
 
@@ -20,5 +20,7 @@ class Objective(Protocol):
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return one value for each sample, shaped like the weights. It takes no collective."""
 
-    def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
-        """Return the gradient of the loss, summed over the members."""
+    def force(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+    ) -> Force:
+        """Return the gradient of the loss, summed over the members, for these schedules' values."""

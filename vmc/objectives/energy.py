@@ -1,6 +1,7 @@
 """The expectation value of a Hermitian operator."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from jax import Array
 
@@ -25,14 +26,22 @@ class Energy:
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return the local energies."""
-        psi = psi.tabulated()
+        psi = psi.tabulated(batch.rows)
         values = map_chunks(
             lambda x: self.hamiltonian.local_values(psi, x), batch.rows, psi.ansatz.chunk_size
         )
         return values.reshape(batch.weights.shape)
 
-    def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
-        """Return the gradient over the walkers of all ranks."""
+    def force(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+    ) -> Force:
+        """Return the gradient over the walkers of all ranks.
+
+        With the control `temperature`, it is that of E - T S, for the entropy S of |psi|^2.
+        """
+        if "temperature" in controls:
+            log_psi = psi.log_amplitudes(batch.rows).real.reshape(values.shape)
+            values += 2 * controls["temperature"] * log_psi
         if self.clip is not None:
             values = clipped(values, batch, self.clip, comm)
         return covariance_force(psi, batch, values, comm)

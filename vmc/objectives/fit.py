@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +27,9 @@ class Fit:
         values = map_chunks(lambda x: self.loss(psi, x), batch.rows, psi.ansatz.chunk_size)
         return values.reshape(batch.weights.shape)
 
-    def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
+    def force(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+    ) -> Force:
         """Return the gradient over the samples of all ranks."""
 
         def part(x: Array, weights: Array) -> Params:

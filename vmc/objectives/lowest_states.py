@@ -7,6 +7,7 @@ of the ground state of H + sum_i alpha_ij |psi_i><psi_i|.
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -33,7 +34,9 @@ class LowestStates:
         values = psi.map_states(self.energy.local_values, batch.by_state(psi.ansatz.n_states))
         return values.reshape(batch.weights.shape)
 
-    def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
+    def force(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+    ) -> Force:
         """Return the gradient, with the gaps and the squared overlaps as metrics."""
         n_states = psi.ansatz.n_states
         batches = batch.by_state(n_states)

@@ -52,7 +52,9 @@ class SteadyState:
         """Return |L_loc|^2."""
         return jnp.abs(Energy(self.lindbladian).local_values(psi, batch)) ** 2
 
-    def force(self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:
+    def force(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+    ) -> Force:
         """Return the gradient over the walkers of all ranks."""
         cost, operator = batch.mean(values, comm).reshape(()), self.lindbladian
 

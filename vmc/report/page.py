@@ -152,7 +152,7 @@ def render(runs: list[Run], line: Line | None) -> str:
         if rows := [[escape(cell) for cell in row] for row in _scalars(run)]:
             parts.append(_table(("Result", "Value"), rows))
         parts.append(_plots(figures.observable_plots(run)))
-        has_spins = run.config["system"]["kind"] in ("heisenberg", "ising")
+        has_spins = run.config["system"]["kind"] in ("heisenberg", "ising", "couplings")
         if (
             has_spins
             and run.result

@@ -19,8 +19,8 @@ class SamplerState(struct.PyTreeNode):
     walkers: Array
     acceptance: Array
     """The share of proposals accepted in the last batch."""
-    diagonal: Array | None = None
-    """For a density matrix: the walkers on its diagonal."""
+    diagonal: "SamplerState | None" = None
+    """For a density matrix: the chains on its diagonal."""
     tuning: Array | None = None
     """The widths of a rule's moves. They follow from all chains, so the rows are equal."""
     replicas: Any = None

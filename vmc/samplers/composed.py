@@ -119,21 +119,20 @@ class WithDiagonal(_Composed):
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
         """Return the chains on the diagonal."""
-        own = None if state.diagonal is None else SamplerState(state.diagonal, state.acceptance)
-        return self.diagonal, own
+        return self.diagonal, state.diagonal
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
         """Return this rank's starting walkers."""
-        diagonal = self.diagonal.init(jax.random.fold_in(key, 1), comm).walkers
-        return self.inner.init(key, comm).replace(diagonal=None if self.is_exact else diagonal)
+        diagonal = None if self.is_exact else self.diagonal.init(jax.random.fold_in(key, 1), comm)
+        return self.inner.init(key, comm).replace(diagonal=diagonal)
 
     def sample(
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
         """Return the advanced chains, and a batch with its diagonal."""
         own_key, diagonal_key = jax.random.split(key)
-        before = self.of_member(state, 0)[1] or self.diagonal.init(key, comm)
+        before = state.diagonal or self.diagonal.init(key, comm)
         after, diagonal = self.diagonal.sample(psi, before, diagonal_key, comm)
         state, batch = self.inner.sample(psi, state, own_key, comm)
-        walkers = None if self.is_exact else after.walkers
-        return state.replace(diagonal=walkers), batch.replace(diagonal=diagonal)
+        kept = None if self.is_exact else after
+        return state.replace(diagonal=kept), batch.replace(diagonal=diagonal)

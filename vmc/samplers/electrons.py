@@ -1,7 +1,6 @@
 """Moves of all electrons at once, each by a step that suits its distance from the nuclei."""
 
-import copy
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from vmc.flips import Proposal
-from vmc.samplers.rules import Conditions
+from vmc.samplers.rules import TunedRule
 from vmc.spaces.molecule import MoleculeSpace, distances
 
 _WIDEST_STEP = 3.0
@@ -22,21 +21,12 @@ class _Memo(NamedTuple):
     accepted: Array
 
 
-class ElectronMoves:
+class ElectronMoves(TunedRule):
     """Gaussian steps; or with `langevin`, steps that also drift up the gradient of |psi|."""
-
-    n_flips = None
-    _conditions: Conditions
 
     def __init__(self, space: MoleculeSpace, langevin: bool = False) -> None:
         self.space, self._langevin = space, langevin
         self.initial_tuning = (0.5 / space.n_fermions**0.5,)
-
-    def under(self, conditions: Conditions) -> Self:
-        """Return the rule for some walkers."""
-        rule = copy.copy(self)
-        rule._conditions = conditions
-        return rule
 
     def adapted(self, tuning: Array, rates: Array) -> Array:
         """Widen the steps while more than about half are accepted."""
@@ -68,7 +58,7 @@ class ElectronMoves:
         return Proposal(new, log_psi=log_psi), jnp.exp(logs.sum(axis=(1, 2))), after
 
     def _at(self, x: Array, accepted: Array) -> tuple[_Memo, Array | None]:
-        (log_model, powers, tuning), (electrons, nuclei) = self._conditions, self.space.split(x)
+        (log_model, powers, tuning), (electrons, nuclei) = self.conditions, self.space.split(x)
         r = distances(electrons[:, :, None] - nuclei[:, None])
         # Core electrons need short steps, and would otherwise set the pace for all.
         reach = jnp.sqrt(((r + 1 / np.array(self.space.charges)) / 2).min(axis=2, keepdims=True))

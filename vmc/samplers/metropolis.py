@@ -136,7 +136,7 @@ class Metropolis:
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
         """Advance this rank's chains. At power 2 and with fixed moves, that takes no collective."""
-        psi, powers = psi.tabulated(), jnp.full(len(state.walkers), self.power)
+        psi, powers = psi.tabulated(state.walkers), jnp.full(len(state.walkers), self.power)
         keys, n_sweeps = self._chain_keys(key, comm), self.n_discard + self.chain_length
         walk = self._walk(psi, state.walkers, keys, powers, state.tuning, n_sweeps)
         tuning = self._adapted(state.tuning, walk.rates, comm)

@@ -1,7 +1,9 @@
 """Rules that propose moves for Metropolis chains."""
 
+import abc
+import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -53,17 +55,25 @@ class Conditions(NamedTuple):
     """[n, kinds of move]"""
 
 
-@runtime_checkable
-class TunedRule(Protocol):
-    """Moves with a width for each kind, which adapts to the share that is accepted."""
+class TunedRule(abc.ABC):
+    """A `Rule` whose moves have a width for each kind, which adapts to the share accepted."""
 
     space: Any
-    n_flips: None
+    n_flips = None
     initial_tuning: tuple[float, ...]
+    conditions: Conditions
 
-    def under(self, conditions: Conditions) -> Rule:
-        """Return the rule for some walkers. Its `rates(memo, sweep_size)` sums over the sweeps."""
+    def under(self, conditions: Conditions) -> Self:
+        """Return the rule for some walkers."""
+        rule = copy.copy(self)
+        rule.conditions = conditions
+        return rule
 
+    @abc.abstractmethod
+    def rates(self, memo: Any, sweep_size: int) -> Array:
+        """Return each kind's accepted moves, in units of those in one sweep: [n, kinds]."""
+
+    @abc.abstractmethod
     def adapted(self, tuning: Array, rates: Array) -> Array:
         """Return the next widths."""
 

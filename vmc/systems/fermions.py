@@ -30,8 +30,14 @@ class FermionSystem(System):
     space: FermionSpace
     orbitals: Callable[[], np.ndarray]
     """Computes those of a mean-field theory, [sites, fermions]."""
-    reference: np.ndarray | None = None
-    """In a basis of molecular orbitals: the determinant with the lowest energy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrbitalSystem(FermionSystem):
+    """Electrons in molecular orbitals."""
+
+    reference: np.ndarray
+    """The determinant with the lowest energy."""
 
 
 def hubbard(graph: Graph, t: list[float], u: float, n_up: int, n_down: int) -> FermionSystem:
@@ -115,7 +121,7 @@ def from_integrals(file: Fcidump) -> FermionSystem:
 
     start = [np.eye(space.n_orbitals)[:, own > 0] for own in reference.reshape(2, -1)]
     levels = np.linalg.eigvalsh(fock(mean_field.densities(start)))
-    return FermionSystem(
+    return OrbitalSystem(
         description=f"{file.counts[0]} + {file.counts[1]} electrons in {space.n_orbitals} orbitals",
         space=space,
         hamiltonian=hamiltonian,

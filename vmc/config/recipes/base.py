@@ -1,7 +1,7 @@
 """What the recipes share."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from vmc.samplers.base import Sampler
 from vmc.samplers.composed import EachMember
 from vmc.samplers.exact import ExactSum
 from vmc.samplers.metropolis import Metropolis, default_burn_in, default_sweep_size
+from vmc.samplers.replicas import ReplicaExchange
 from vmc.spaces.foreign import netket_hilbert
 from vmc.systems.base import System
 from vmc.systems.sectors import Sector
@@ -55,6 +56,7 @@ class Recipe(abc.ABC):
     models: ClassVar[tuple[str, ...]]
     """The built-in kinds that serve this family, with the default first."""
     has_symmetries: ClassVar = False
+    hottest_beta: ClassVar = 0.0
 
     def __init__(self, system: Any, inputs: Inputs) -> None:
         self.system, self.inputs = system, inputs
@@ -134,7 +136,10 @@ class Recipe(abc.ABC):
                 return ExactSum(self.system.space)
             if table.rule not in (rules := self._rules()):
                 raise InputError(f"{table.rule} is for other systems. Use {' or '.join(rules)}.")
-            return Metropolis(rules[table.rule](), **table.model_dump(include=_COUNTS), **options)
+            rule, options = rules[table.rule](), options | table.model_dump(include=_COUNTS)
+            if (table.n_replicas or 1) > 1:
+                return ReplicaExchange(rule, table.n_replicas, self.hottest_beta, **options)
+            return Metropolis(rule, **options)
         except InputError as error:
             key = "kind" if table.kind == "exact" else "rule"
             raise InputError(f"sampler.{key}: {error}") from None
@@ -149,6 +154,8 @@ class Recipe(abc.ABC):
     def objective(self, optimizer: Any, sampler: Any) -> Objective:
         """Return what is minimised."""
         system, energy = self.system, Energy(self.system.hamiltonian, optimizer.clip or None)
+        if system.n_levels > 1 and optimizer.temperature:
+            raise InputError("optimizer.temperature is for a ground state. Remove it.")
         return LowestStates(energy, system.energy_scale) if system.n_levels > 1 else energy
 
     def preconditioner(self, optimizer: Any) -> Preconditioner:
@@ -160,7 +167,9 @@ class Recipe(abc.ABC):
         """Estimate one core's time for a step."""
         sampler, system = config.sampler, self.system
         n_samples = (sampler.n_samples or system.space.n_states) * (sampler.n_systems or 1)
-        n_ratios = n_samples * ((sampler.sweep_size or 0) + system.n_connected + 12)
+        n_ratios = n_samples * (
+            (sampler.sweep_size or 0) * (sampler.n_replicas or 1) + system.n_connected + 12
+        )
         seconds = n_ratios * (self._ratio_seconds(config, model, shapes) + 1.5e-7)
         if config.optimizer.kind in ("sr", "gauss_newton"):
             rows = n_samples * self._rows_in_a_sample(shapes)
@@ -192,6 +201,16 @@ class Recipe(abc.ABC):
     def estimators(self) -> dict[str, Estimator]:
         """Return the observables that only this family has, by their names in the config."""
         return {}
+
+    def in_basis(self) -> "Recipe | None":
+        """Return the recipe on whose chains all other observables are measured, if not these."""
+        return None
+
+    def adopted(
+        self, psi: Wavefunction, arrays: Mapping[str, np.ndarray], config: Any
+    ) -> list[Wavefunction]:
+        """Return the ways to start from another run's arrays, if not by copying them."""
+        return []
 
     def prepared(self, psi: Wavefunction, config: Any) -> Wavefunction:
         """Return psi with the settings of its ansatz that follow from the whole config."""

@@ -20,7 +20,7 @@ from vmc.models.slater_jastrow import MeanField, SlaterJastrow
 from vmc.samplers.excitations import ExcitationRule
 from vmc.samplers.rules import HopRule
 from vmc.spaces.fermions import MOST_ORBITALS_FOR_AN_INDEX
-from vmc.systems.fermions import FermionSystem
+from vmc.systems.fermions import FermionSystem, OrbitalSystem
 from vmc.systems.lattices import Graph, Lattice
 from vmc.wavefunction import Wavefunction
 
@@ -112,6 +112,8 @@ class Fermions(Recipe):
 class SecondQuantised(Fermions):
     """Integrals from a file. One determinant may hold nearly all the weight."""
 
+    system: OrbitalSystem
+
     def model_table(self, model: Any, sector: Any) -> Any:
         """See `Recipe`."""
         return super().model_table(
@@ -137,7 +139,7 @@ class SecondQuantised(Fermions):
 
     def _excitations(self) -> ExcitationRule:
         """Jump to each determinant about as often as perturbation theory would occupy it."""
-        system, reference = self.system, np.asarray(self.system.reference)
+        system, reference = self.system, self.system.reference
         _, (others,), (elements,) = jax.device_get(
             jax.jit(system.hamiltonian.connections)(reference[None])
         )

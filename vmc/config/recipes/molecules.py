@@ -32,6 +32,7 @@ class Molecules(Recipe):
 
     system: Molecule
     models = ("ferminet", "psiformer")
+    hottest_beta = 0.25
 
     def model_table(self, model: Any, sector: Any) -> Any:
         """See `Recipe`."""

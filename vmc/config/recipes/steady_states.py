@@ -76,8 +76,8 @@ class SteadyStates(Recipe):
 
     def objective(self, optimizer: Any, sampler: Any) -> SteadyState:
         """See `Recipe`."""
-        if optimizer.clip:
-            raise InputError("optimizer.clip is for energies, not for a steady state. Remove it.")
+        for key in (key for key in ("clip", "temperature") if getattr(optimizer, key)):
+            raise InputError(f"optimizer.{key} is for energies, not for a steady state. Remove it.")
         return SteadyState(self.system.operator, self.system.hamiltonian, sampler.kind != "exact")
 
     def preconditioner(self, optimizer: Any) -> Preconditioner:

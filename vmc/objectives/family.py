@@ -1,0 +1,61 @@
+"""The energies of a family of Hamiltonians, for a model that builds a state for each."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.batch import Batch
+from vmc.chunks import sum_chunks
+from vmc.force import Force
+from vmc.objectives.clipping import clipped
+from vmc.objectives.energy import Energy
+from vmc.parallel.communicator import Communicator
+from vmc.wavefunction import Params, Wavefunction
+
+
+@dataclass(frozen=True, eq=False)
+class FamilyEnergy:
+    """The mean over the systems of E / scale, so that neither size nor units let one dominate."""
+
+    energy: Energy
+    scales: np.ndarray
+    name = "energy"
+
+    def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
+        """Return the local energies, in each system's own units."""
+        members = jax.tree.map(lambda a: a[:, None], Batch(batch.walkers, batch.weights))
+        return jax.lax.map(lambda one: self.energy.local_values(psi, one)[0], members)
+
+    def force(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+    ) -> Force:
+        """Return the gradient. It passes through the network once for each system."""
+        systems = self.energy.hamiltonian.space.system(batch.walkers[:, 0, 0])  # type: ignore[attr-defined]
+        values /= jnp.asarray(self.scales)[systems, None, None]
+        metrics = {"scaled_energy": batch.mean(values.real, comm).mean()}
+        if self.energy.clip is not None:
+            values = clipped(values, batch, self.energy.clip, comm)
+        residual = batch.centre(values, comm)
+
+        def add(total: Params, member: tuple[Array, Array]) -> tuple[Params, None]:
+            x, factors = (jax.lax.collapse(each, 0, 2) for each in member)
+            own, transpose = jax.vjp(
+                lambda p: psi.replace(params=p).tabulated(x).params, psi.params
+            )
+            state = psi.tabulated(x)
+
+            def part(x: Array, factors: Array) -> Params:
+                return jax.grad(lambda p: (factors @ state.replace(params=p).log_model(x)).real)(
+                    own
+                )
+
+            (gradient,) = transpose(sum_chunks(part, x, factors, psi.ansatz.chunk_size))
+            return jax.tree.map(jnp.add, total, gradient), None
+
+        members = batch.walkers, 2 * batch.weights * residual.conj()
+        own = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, psi.params), members)[0]
+        return Force(jax.tree.map(jnp.conj, comm.sum(own)), residual, metrics)
