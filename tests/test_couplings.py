@@ -87,13 +87,14 @@ def test_a_sector_is_fixed_only_where_it_is_given_or_derived():
         system_of(chain([1, 2, 1]), 0)
 
 
-def test_annealing_finds_the_lowest_sector(tmp_path):
+def test_a_search_finds_the_lowest_sector(tmp_path):
     record = {"n_sites": 6, "exchange": [[i, i + 1, [1, 1, 0.6]] for i in range(5)], "field": 1.1}
     config = {"system": {"kind": "couplings"} | record, "sampler": {"n_replicas": 3}}
     result = vmc.solve(config | {"run": {"steps": 200}, "output": tmp_path})
     levels, vectors = np.linalg.eigh(dense_couplings(record))
     assert abs(vectors[:, 0]) ** 2 @ vmc.SpinSpace(6).all_states().sum(axis=1) < -1
     assert result.energy.mean == pytest.approx(levels[0], rel=2e-3)
+    assert vmc.solve(config | {"output": tmp_path}).energy == result.energy
     metrics = metrics_of(tmp_path)
     assert (metrics["replica_acceptance"].shape, metrics["replica_swap_rate"].shape) == (
         (200, 3),

@@ -12,7 +12,7 @@ import vmc
 from launch import ROOT, metrics_of, result_of
 from oracles import assert_close, dense_pauli, ising_terms, natural_gradient
 from vmc import job, schedules
-from vmc.training.driver import Budget, Callback, train
+from vmc.training.driver import Budget, Observer, train
 
 RING = {"kind": "chain", "size": [6]}
 ISING = {"kind": "ising", "lattice": RING, "h": 1.0}
@@ -112,7 +112,7 @@ def test_the_loop_applies_the_natural_gradient(tmp_path):
 def test_nothing_compiles_after_the_first_step(tmp_path, caplog):
     plan = plan_of(tmp_path, run={"kernels": "general"})
 
-    class Watch(Callback):
+    class Watch(Observer):
         def after_step(self, state, metrics):
             if state.step == 1:
                 assert "Compiling" in caplog.text
@@ -126,7 +126,7 @@ def test_nothing_compiles_after_the_first_step(tmp_path, caplog):
 def test_no_array_is_kept_from_step_to_step(tmp_path):
     plan, counts = plan_of(tmp_path, sampler={"n_samples": 16}), []
 
-    class Count(Callback):
+    class Count(Observer):
         def after_step(self, state, metrics):
             if state.step % 250 == 0:
                 counts.append(sum(array.nbytes for array in jax.live_arrays()))

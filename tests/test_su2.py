@@ -90,6 +90,7 @@ def test_each_move_keeps_its_target(kind):
     space = QuaternionSpace(2)
     sampler = vmc.Metropolis(OneKind(space), n_samples=32_768, sweep_size=4, n_burn_in=128)
     state = vmc.VariationalState(sampler, Overlap())
+    state.parameters = {"state": np.array([1, 0.8j, -0.5, 0.1 + 0.3j])}
     psi, x = state.to_array(), state.sample()
     # Under |psi|^2, the mean of |a|^2 - |b|^2 is a third of <sigma^z>.
     tilts = 3 * (2 * (x[..., :2] ** 2).sum(axis=2) - 1).mean(axis=1)

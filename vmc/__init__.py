@@ -9,6 +9,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Callback": "callbacks",
     "DivergedError": "errors",
     "ExactSum": "samplers.exact",
     "ExchangeRule": "samplers.rules",

@@ -8,24 +8,40 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from vmc.errors import InputError
 from vmc.spaces.base import probe_states
 from vmc.spaces.quaternions import QuaternionSpace, first_rows, of_basis_states
-from vmc.wavefunction import Variables, Wavefunction
+from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction import Variables, Wavefunction, offer
 
 _MOST_SITES_TO_PROBE = 16
 
 
 class _AtBasisStates(NamedTuple):
     model: Any
+    n_sites: int
 
     def apply(self, variables: Variables, x: Array, mutable: Any) -> Any:
-        return self.model.apply(variables, of_basis_states(x), mutable=mutable)
+        padded = jnp.pad(x, ((0, 0), (0, self.n_sites - x.shape[1])))
+        return self.model.apply(variables, of_basis_states(padded), mutable=mutable)
 
 
-def on_basis_states(psi: Wavefunction) -> Wavefunction:
+def on_basis_states(psi: Wavefunction, space: Any) -> Wavefunction:
     """Return the spin state of a model that is linear in each first row."""
-    model: Any = _AtBasisStates(psi.ansatz.model)
+    model: Any = _AtBasisStates(psi.ansatz.model, space.n_sites)
     return psi.replace(ansatz=dataclasses.replace(psi.ansatz, model=model, sites="spins"))
+
+
+def spin_state(
+    psi: Wavefunction, space: QuaternionSpace, x: Array
+) -> tuple[SpinSpace, Wavefunction]:
+    """Return the spins and the state of the walkers' system, which may be one of a family."""
+    psi, n_sites = psi.tabulated(x), space.n_sites
+    if offer(psi.ansatz.model, "spin_energies") is not None:
+        n_sites = int(psi.model_state["route"]["sites"].max()) + 1
+    elif not symmetries_of(psi, space).reads_first_rows:
+        raise InputError("Basis amplitudes need a model that is linear in each first row of U.")
+    return SpinSpace(n_sites), on_basis_states(psi, space)
 
 
 class Symmetries(NamedTuple):

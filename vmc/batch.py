@@ -1,5 +1,7 @@
 """One rank's samples, with their weights."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from flax import struct
@@ -24,6 +26,8 @@ class Batch(struct.PyTreeNode):
     """If the weights are ratios of amplitudes: the log of what they were divided by, [members]."""
     diagonal: "Batch | None" = None
     """For a density matrix: samples of its diagonal, on which observables are measured."""
+    targets: Any = None
+    """For a fit: a pytree with one row for each of `rows`."""
     has_system: Array | None = None
     """If only some systems are in the batch: which, [systems]. Members count by state first."""
 
@@ -57,3 +61,10 @@ def normalised(log_weights: Array, comm: Communicator) -> tuple[Array, Array]:
     """Return weights that sum to 1 over all ranks, and the log of what they summed to."""
     log_norm = logsumexp(comm.gather(logsumexp(log_weights)))
     return jnp.exp(log_weights - log_norm), log_norm
+
+
+def effective_share(weights: Array, log_ratios: Array, comm: Communicator) -> Array:
+    """Return ESS / n = <r>^2 / <r^2> for one member's samples, reweighted by r."""
+    logs = (jnp.where(weights > 0, jnp.log(weights) + k * log_ratios, -jnp.inf) for k in range(3))
+    total, first, second = logsumexp(comm.gather(jnp.stack([*map(logsumexp, logs)])), axis=0)
+    return jnp.exp(2 * first - second - total)

@@ -11,18 +11,23 @@ import numpy as np
 from vmc.config.plan import Plan
 from vmc.config.summary import kernels_in_use
 from vmc.errors import DivergedError
+from vmc.estimation import Stream, random_key
 from vmc.io import files
 from vmc.io.history import read_history
 from vmc.io.result import Member, Result
 from vmc.loop import TrainState
-from vmc.measure import verdict
+from vmc.measure import posterior, verdict
 from vmc.measure.final import Findings
+from vmc.measure.spread import spreads
 from vmc.stats import format_with_error
+from vmc.training.fitting import SPLITS, FitLoop, as_batch
 
 _MOST_WARNINGS = 40
 
 
-def conclude(plan: Plan, state: TrainState, after_batch: Callable[[], None]) -> Result:
+def conclude(
+    plan: Plan, state: TrainState, stopped_by: str | None, after_batch: Callable[[], None]
+) -> Result:
     """Measure, and return the same result on all ranks."""
     findings, comm = plan.measurements.take(plan.loop, state, after_batch), plan.loop.chains.comm
     if not all(math.isfinite(each.energy.variance) for each in findings.members):
@@ -31,7 +36,7 @@ def conclude(plan: Plan, state: TrainState, after_batch: Callable[[], None]) -> 
     members = [m for system in range(n_systems) for m in _states_of(system, n_systems, findings)]
     first = findings.members[members[0].member]
     return Result(
-        status="finished" if plan.budget.is_spent(state) else "unfinished",
+        status="finished" if stopped_by or plan.budget.is_spent(state) else "unfinished",
         steps=state.step,
         n_ranks=comm.size,
         collectives=comm.name,
@@ -46,7 +51,36 @@ def conclude(plan: Plan, state: TrainState, after_batch: Callable[[], None]) -> 
         n_samples=first.n_samples,
         cost=findings.cost,
         systems=plan.system.labels or None,
+        stopped_by=stopped_by,
+        **(
+            _of_a_fit(plan, plan.loop, state, after_batch) if isinstance(plan.loop, FitLoop) else {}
+        ),
     )
+
+
+def _of_a_fit(
+    plan: Plan, loop: FitLoop, state: TrainState, after_batch: Callable[[], None]
+) -> dict[str, Any]:
+    """Return the scores of each split, and if asked the results' spread over the posterior."""
+    table, splits, psi, comm = plan.config.fit, loop.splits, state.psi, loop.chains.comm
+    n_rows = splits.source.refresh()
+    found = {split: each for split in SPLITS if (each := loop.scores(psi, split, n_rows))}
+    if not table.posterior_samples:
+        return {"fit": found}
+    rows, key = splits.indices("train", n_rows), random_key(plan.config.seed, Stream.POSTERIOR)
+    noise = table.noise or math.sqrt(found.get("validation", found["train"])["loss"] + 1e-12)
+    batch = as_batch(splits.source.rows(rows), len(rows), key, comm)
+    density = posterior.log_posterior(psi, batch, len(rows) / noise**2, table.prior_scale, comm)
+    draws, report = posterior.draw(
+        psi, density, table.posterior_samples, table.posterior_warm_up, key, after_batch
+    )
+    # Each draw meets the same random numbers, which keeps much of their noise out of the spread.
+    states = (state.replace(psi=psi.replace(params=params)) for params in draws)
+    measured = (plan.measurements.take(loop, each, after_batch).members[0] for each in states)
+    return {
+        "fit": found | {"posterior": report | {"noise": noise, "samples": len(draws)}},
+        "spread": spreads([(each.energy, each.observables) for each in measured]),
+    }
 
 
 def _states_of(system: int, n_systems: int, findings: Findings) -> list[Member]:
@@ -85,7 +119,8 @@ def _warnings(plan: Plan, state: TrainState, findings: Findings) -> list[str]:
     history = read_history(Path(plan.config.output) / files.METRICS, state.step)
     for index, measured in enumerate(findings.members):
         own = list(verdict.sampling_warnings(measured, sweep_size))
-        if name in history:
+        # Parameters that were picked as the best are not those of the last steps.
+        if name in history and getattr(plan.config.stop, "finish_from", None) != "best":
             losses = history.get(f"member_{name}", history[name][:, None])[:, index]
             # A higher state rises as the penalty takes hold, which is no collapse.
             start = len(losses) // 2 if index >= system.n_systems else 0
@@ -121,6 +156,10 @@ def announcement(result: Result) -> list[str]:
         *(f"{_name(m, result)}: {m.energy}" for m in result.members if result.members[1:]),
         *([f"Cost: {result.cost}"] if result.cost else []),
     ]
+    if result.stopped_by:
+        lines.append(f"Stopped early, after {result.steps} steps: {result.stopped_by}.")
+    for split, scores in (result.fit or {}).items():
+        lines.append(f"Fit, {split}: " + ", ".join(f"{k} {v:.6g}" for k, v in scores.items()))
     for name, entry in result.observables.items():
         mean, error = entry["mean"], entry["error"]
         if isinstance(mean, float) and math.isfinite(mean):

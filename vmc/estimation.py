@@ -27,6 +27,7 @@ class Stream(enum.IntEnum):
     MEASUREMENT = 4
     """The first pass of the final measurement. The later ones count up from `LATER_PASSES`."""
     CANDIDATES = 5
+    POSTERIOR = 6
     LATER_PASSES = 1000
 
 
@@ -68,7 +69,9 @@ class Chains:
         """Let the chains forget where they were. `index` counts the burn-ins before this one."""
         n_batches = self.sampler.burn_in_batches
         for batch in range(index * n_batches, (index + 1) * n_batches):
-            state = jax.block_until_ready(self.sample(psi, state, Stream.BURN_IN, batch)[0])
+            state = jax.block_until_ready(
+                self.sample(psi, state.worn_out(), Stream.BURN_IN, batch)[0]
+            )
         return state
 
     def of_member(self, state: SamplerState, index: int) -> tuple["Chains", SamplerState]:

@@ -2,31 +2,37 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from typing import Any
 
 from vmc import __version__
+from vmc.callbacks import UserCallbacks
 from vmc.conclusion import announcement, conclude
+from vmc.config import stopping
 from vmc.config.plan import Plan
 from vmc.config.reading import to_toml
+from vmc.config.recipes.base import on_request
 from vmc.config.restoring import Restorer
 from vmc.config.summary import summary
 from vmc.errors import DivergedError, StoppedError
 from vmc.io import files
 from vmc.io.checkpointer import Checkpointer, Policy
+from vmc.io.factories import call_factory
 from vmc.io.metrics import MetricsFile
 from vmc.io.progress import Reporter
 from vmc.io.recorder import Recorder
-from vmc.io.result import Result
+from vmc.io.result import Result, read_result
 from vmc.io.supervision import Supervisor
 from vmc.io.tensorboard import EventFile
 from vmc.loop import Metrics, TrainState
 from vmc.parallel.watchdog import Watchdog
-from vmc.training.driver import Callback, train
+from vmc.training.driver import Observer, train
+from vmc.training.fitting import FitLoop, Validation
+from vmc.training.stopping import BestParameters, Ending
 
 
-class Execution(Callback):
+class Execution(Observer):
     """One job's part of a run. All ranks get the result; rank 0 alone writes and prints."""
 
     def __init__(self, restorer: Restorer, supervisor: Supervisor, watchdog: Watchdog) -> None:
@@ -34,26 +40,73 @@ class Execution(Callback):
         self._plan, self._origin = restorer.plan, restorer.origin
         self._ranks, self._folder = supervisor.ranks, supervisor.folder
         self._has_stepped = False
+        self._ending = Ending(self._ranks, self._stored_ending())
+        plan, inputs = self._plan, self._plan.recipe.inputs
+        with self._ranks.agreeing():
+            named = [
+                call_factory(f, inputs.sources[f], {}, on_request(plan.system))
+                for f in plan.config.run.callbacks or ()
+            ]
+            self._callbacks = [*named, *inputs.callbacks]
+            self._hooks = UserCallbacks(
+                self._callbacks, plan.loop.chains, plan.config.run.epoch_steps, self._ending
+            )
 
     def run(self, fresh: bool, evaluate: bool) -> Result:
         """Train to the end of the budget, unless only asked to evaluate, and measure."""
         state = self._restorer.first_state()
         self._supervisor.open_folder(fresh)
         self._supervisor.say(*summary(self._plan), *self._restorer.notes)
-        is_over = self._plan.budget.is_spent(state)
+        is_over = self._is_over(state)
         if is_over and not evaluate:
             self._supervisor.say(
                 f"The optimisation is over, after {state.step} steps and {state.seconds / 60:.1f} "
                 "minutes. Raise run.steps, or run.max_minutes, to extend it."
             )
         is_settled = is_over and not (evaluate or self._origin.changes)
-        if not (is_settled and (result := self._stored_result(state.step))):
+        if not (is_settled and (result := read_result(self._folder, state.step, self._ranks))):
             if not (evaluate and self._origin.resumes):
                 state = self._train(state, takes_steps=not evaluate)
             result = self._conclude(state)
             self._ranks.from_root(lambda: self._replace_result(result))
+            self._hooks.call("after_run", state, result)
         self._supervisor.say(*announcement(result))
         return result
+
+    def _stored_ending(self) -> str | None:
+        """An early stop stands, until the rule or the budget changes."""
+        origin, levers = self._origin, ("stop.", "run.steps", "run.max_minutes", "fit.epochs")
+        if not (origin.resumes and origin.source) or any(
+            k.startswith(levers) for k in origin.changes
+        ):
+            return None
+        return origin.source.checkpoint.callbacks.get("ending")
+
+    def _is_over(self, state: TrainState) -> bool:
+        return self._ending.reason is not None or self._plan.budget.is_spent(state)
+
+    def _controllers(self, state: TrainState) -> dict[str, Any]:
+        """Return what may add metrics or end the run. It goes before all that writes."""
+        plan, stop = self._plan, self._plan.config.stop
+        found: dict[str, Any] = {}
+        if isinstance(plan.loop, FitLoop):
+            found["validation"] = Validation(plan.loop)
+        if self._callbacks:
+            found["callbacks"] = self._hooks
+        if stop and stop.rule:
+            found[f"{stop.rule} of {stop.metric}"] = stopping.early_stop(
+                stop, plan.system, self._ending
+            )
+        if stop and stop.finish_from == "best":
+            found["best"] = stopping.best_parameters(plan.config, state.psi.params)
+        return found | {"ending": self._ending}
+
+    def _from_best(self, state: TrainState, best: BestParameters) -> TrainState:
+        chains = self._plan.loop.chains
+        # The ranks' losses may differ by rounding, and then so may their choices.
+        psi = state.psi.replace(params=chains.comm.broadcast(best.params))
+        self._supervisor.say(f"Finishing from the best parameters, those after step {best.step}.")
+        return state.replace(psi=psi, chains=chains.burn_in(psi, state.chains, 1 + state.step))
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool:
         """Ask for a stop after a signal, or if two more steps would pass the wall time."""
@@ -67,14 +120,16 @@ class Execution(Callback):
         policy = Policy(run.checkpoint_every, 60 * run.checkpoint_minutes, run.keep_checkpoints)
         self._ranks.from_root(self._tidy_folder)
         with self._writers(state.step) as writers:
+            observers = self._controllers(state) | writers
             checkpointer = Checkpointer(
-                self._folder, policy, plan.loop.chains, self._restorer.describe, writers
+                self._folder, policy, plan.loop.chains, self._restorer.describe, observers
             )
             if source is not None and self._origin.resumes:
                 checkpointer.resume(state, source.checkpoint)
             checkpointer.write(state, again=bool(self._origin.changes))
-            if takes_steps and not self._any_wants_a_stop(None):
-                callbacks = [*writers.values(), checkpointer, self]
+            if takes_steps and not (self._is_over(state) or self._any_wants_a_stop(None)):
+                callbacks = [*observers.values(), checkpointer, self]
+                self._hooks.call("before_run", state)
                 try:
                     state = train(plan.loop, state, plan.budget, callbacks, run.max_retries)
                 except DivergedError as error:
@@ -82,8 +137,11 @@ class Execution(Callback):
                         f"{error} The last checkpoint stands, and {self._folder / files.DUMP} "
                         "holds the failed step."
                     ) from None
-            checkpointer.write(state)
-        if takes_steps and not plan.budget.is_spent(state):
+            best: Any = observers.get("best")
+            picks_best = best and best.step and self._is_over(state)
+            state = self._from_best(state, best) if picks_best else state
+            checkpointer.write(state, again=bool(picks_best or self._ending.reason))
+        if takes_steps and not self._is_over(state):
             raise self._stopped(f"at step {state.step}")
         return state
 
@@ -106,10 +164,10 @@ class Execution(Callback):
             files.write_atomically(path, result.to_json())
 
     @contextmanager
-    def _writers(self, last_step: int) -> Iterator[dict[str, Callback]]:
+    def _writers(self, last_step: int) -> Iterator[dict[str, Observer]]:
         plan, run, log = self._plan, self._plan.config.run, self._supervisor.log
         chains, extras = plan.loop.chains, run.extra_metrics or ()
-        writers: dict[str, Callback] = {"metrics": Recorder(chains, extras)}
+        writers: dict[str, Observer] = {"metrics": Recorder(chains, extras)}
         with ExitStack() as stack:
 
             def open_files() -> None:
@@ -135,7 +193,7 @@ class Execution(Callback):
                 raise self._stopped(f"in the measurement after step {state.step}")
 
         self._watchdog.expect_delay()
-        return conclude(self._plan, state, after_batch)
+        return conclude(self._plan, state, self._ending.reason, after_batch)
 
     def _any_wants_a_stop(self, seconds_needed: float | None) -> bool:
         return bool(self._ranks.largest(self._supervisor.wants_a_stop(seconds_needed))[0])
@@ -145,19 +203,6 @@ class Execution(Callback):
             f"Stopped by {self._supervisor.cause_of_stop()} {where}, with a checkpoint in "
             f"{self._folder}. Run the same command again to go on."
         )
-
-    def _stored_result(self, step: int) -> Result | None:
-        def read() -> str:
-            with suppress(OSError, ValueError):
-                return (self._folder / files.RESULT).read_text()
-            return ""
-
-        text = self._ranks.from_root(read)
-        # Whatever cannot be read back is measured again.
-        with suppress(ValueError, KeyError, TypeError):
-            result = Result.from_json(text, self._folder)
-            return result if (result.status, result.steps) == ("finished", step) else None
-        return None
 
 
 def _metadata(plan: Plan) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from vmc.models.projection import unprojected
 from vmc.spaces.base import Space, probe_states
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.spins import SpinSpace
-from vmc.wavefunction import Ansatz, Kernels, Mode, Params, Sites, Wavefunction
+from vmc.wavefunction import Ansatz, Kernels, Mode, Params, Sites, Wavefunction, offer
 
 # An odd count that is unlikely to equal a width in the model.
 _N_PROBES = 7
@@ -222,8 +222,15 @@ def with_more_states(psi: Wavefunction, space: Space, key: Array, n_states: int)
     if n_states == 1:
         return psi
     x = probe_states(space, _N_PROBES)[:1]
-    draw = jax.jit(lambda key: initial_variables(psi.ansatz.model, key, x)["params"])
-    others = [draw(jax.random.fold_in(key, index)) for index in range(1, n_states)]
+
+    def drawing(model: nn.Module) -> Any:
+        return jax.jit(lambda key: initial_variables(model, key, x)["params"])
+
+    aimed, plain = offer(psi.ansatz.model, "for_state"), drawing(psi.ansatz.model)
+    others = [
+        (drawing(aimed(index)) if aimed else plain)(jax.random.fold_in(key, index))
+        for index in range(1, n_states)
+    ]
     params = jax.tree.map(lambda *leaves: jnp.stack(leaves), psi.params, *others)
     return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_states=n_states), params=params)
 

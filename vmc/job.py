@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +21,7 @@ from vmc.parallel.resources import claim_resources
 from vmc.parallel.world import world
 
 if TYPE_CHECKING:
+    from vmc.callbacks import Callback
     from vmc.config.origin import Origin
     from vmc.config.plan import Plan
     from vmc.config.restoring import Restorer
@@ -47,6 +49,7 @@ def solve(
     fresh: bool = False,
     evaluate: bool = False,
     walltime: float | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Result:
     """Run or resume a config, given as a path or a dict, and return one result on every rank.
 
@@ -56,6 +59,7 @@ def solve(
         fresh: Move an earlier run in the output folder aside.
         evaluate: Measure the stored state, and take no step.
         walltime: Stop within this many seconds.
+        callbacks: Objects of `vmc.Callback`, beside those that `run.callbacks` names.
 
     Raises:
         InputError: The input is bad. Nothing has been written.
@@ -68,19 +72,50 @@ def solve(
         if fresh and evaluate:
             raise InputError("--fresh would move aside the run that --evaluate measures. Drop one.")
         given = _read(config, overrides)
-        with supervising(ranks, Path(str(given.output)), walltime) as supervisor:
-            supervisor.reserve_folder()
-            origin = _find_origin(given, fresh)
-            if evaluate and origin.source is None:
-                raise InputError(
-                    f"--evaluate: {given.output} holds no checkpoint. Run it first, "
-                    f"or set run.init_from."
-                )
-            watchdog = supervisor.watch(origin.config.run.watchdog_minutes)
-            restorer = _build(origin, name_of(config))
-            from vmc.execution import Execution
+        return _solve(given, name_of(config), fresh, evaluate, walltime, callbacks)
 
-            return Execution(restorer, supervisor, watchdog).run(fresh, evaluate)
+
+def _solve(
+    given: Config,
+    name: str,
+    fresh: bool,
+    evaluate: bool,
+    walltime: float | None,
+    callbacks: Sequence[Callback],
+) -> Result:
+    started = time.monotonic()
+
+    def solve_part(part: Config) -> Result:
+        left = None if walltime is None else walltime - (time.monotonic() - started)
+        return _solve(part, name, False, evaluate, left, callbacks)
+
+    with supervising(world(), Path(str(given.output)), walltime) as supervisor:
+        supervisor.reserve_folder()
+        if given.stages or given.scan:
+            start()
+            from vmc import sequence
+
+            def check_part(part: Config) -> None:
+                _build(_as_if_alone(part, given), name, False, callbacks)
+
+            return sequence.run(given, supervisor, fresh, evaluate, check_part, solve_part)
+        origin = _find_origin(given, fresh)
+        if evaluate and origin.source is None:
+            raise InputError(
+                f"--evaluate: {given.output} holds no checkpoint. Run it first, or set "
+                "run.init_from."
+            )
+        watchdog = supervisor.watch(origin.config.run.watchdog_minutes)
+        restorer = _build(origin, name, callbacks=callbacks)
+        from vmc.execution import Execution
+
+        return Execution(restorer, supervisor, watchdog).run(fresh, evaluate)
+
+
+def _as_if_alone(part: Config, whole: Config) -> Origin:
+    """Return the origin of a stage or a point, without the one before it, which may not exist."""
+    run = part.run.model_copy(update={"init_from": whole.run.init_from})
+    return _find_origin(part.model_copy(update={"run": run}), fresh=True)
 
 
 def load(path: str | os.PathLike[str], *, member: int = 0) -> VariationalState:
@@ -96,45 +131,57 @@ def load(path: str | os.PathLike[str], *, member: int = 0) -> VariationalState:
     with ranks.aborting():
         origin = stored_origin(Path(path).expanduser(), ranks)
         # No step will be taken, so the run's optimiser need not fit into this machine.
-        idle = {"optimizer": Optimizer(kind="sgd"), "measure": Measure()}
+        idle: dict[str, object] = {
+            "optimizer": Optimizer(kind="sgd"),
+            "measure": Measure(),
+            "stop": None,
+            "fit": None,
+        }
+        idle["run"] = origin.config.run.model_copy(update={"callbacks": None})
         config = origin.config.model_copy(update=idle)
         restorer = _build(dataclasses.replace(origin, config=config), os.fspath(path))
-        system = restorer.plan.system
-        if not 0 <= member < (n_members := system.n_levels * system.n_systems):
-            raise InputError(f"member must be from 0 to {n_members - 1} for {path}.")
         state = restorer.first_state()
+        if origin.config.fit is not None:
+            state = state.replace(chains=restorer.plan.loop.chains.burn_in(state.psi, state.chains))
         for note in origin.source.notes if origin.source and ranks.is_root else ():
             print(note, file=sys.stderr)
         from vmc.state import VariationalState
 
-        n_batches = state.step + state.recovery.n_retries
-        chains, walkers = restorer.plan.loop.chains.of_member(state.chains, member)
-        psi = state.psi.state(member // system.n_systems)
-        return VariationalState._restored(psi, chains, walkers, n_batches)
+        return VariationalState._of_run(state, restorer.plan.loop.chains, member)
 
 
 def check(config: Source, overrides: Sequence[str] = (), fresh: bool = False) -> str:
     """Return the resolved config, under comments that describe the run. Write nothing."""
     with world().aborting():
-        restorer = _prepare(config, overrides, fresh, search=False)
-        restorer.check()
-        from vmc.config.summary import summary
+        given = _read(config, overrides)
+        if not (given.stages or given.scan):
+            return _description(_prepare(given, name_of(config), fresh, search=False))
+        start()
+        from vmc.sequence import checked_parts
 
-        lines = "\n".join(summary(restorer.plan) + restorer.notes).splitlines()
-        return "".join(f"# {line}\n" for line in lines) + "\n" + to_toml(restorer.plan.config)
+        parts = checked_parts(given, world())[0][: None if given.stages else 1]
+        restorers = (_build(_as_if_alone(p.config, given), name_of(config), False) for p in parts)
+        return "\n".join(
+            f"# {p.title}\n{_description(r)}" for p, r in zip(parts, restorers, strict=True)
+        )
+
+
+def _description(restorer: Restorer) -> str:
+    from vmc.config.summary import summary
+
+    restorer.check()
+    lines = "\n".join(summary(restorer.plan) + restorer.notes).splitlines()
+    return "".join(f"# {line}\n" for line in lines) + "\n" + to_toml(restorer.plan.config)
 
 
 def prepare(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Plan:
     """Read and check everything, and build the parts of the run."""
-    return _prepare(source, overrides, fresh).plan
+    return _prepare(_read(source, overrides), name_of(source), fresh).plan
 
 
-def _prepare(
-    source: Source, overrides: Sequence[str], fresh: bool, search: bool = True
-) -> Restorer:
-    given = _read(source, overrides)
+def _prepare(given: Config, name: str, fresh: bool, search: bool = True) -> Restorer:
     world().from_root(lambda: check_output(Path(str(given.output))))
-    return _build(_find_origin(given, fresh), name_of(source), search)
+    return _build(_find_origin(given, fresh), name, search)
 
 
 def _read(source: Source, overrides: Sequence[str]) -> Config:
@@ -150,7 +197,9 @@ def _find_origin(given: Config, fresh: bool) -> Origin:
     return find_origin(given, world(), fresh)
 
 
-def _build(origin: Origin, name: str, search: bool = True) -> Restorer:
+def _build(
+    origin: Origin, name: str, search: bool = True, callbacks: Sequence[Callback] = ()
+) -> Restorer:
     inputs = read_inputs(origin.config, world())
     # JAX loads only now: it takes seconds, and must find the threads and device chosen.
     comm = start()
@@ -158,15 +207,21 @@ def _build(origin: Origin, name: str, search: bool = True) -> Restorer:
     from vmc.config.restoring import Restorer
 
     try:
-        inputs = inputs._replace(reference=_reference(origin.config.measure.fidelity_with))
+        data = origin.config.fit and origin.config.fit.data
+        is_run = data not in (None, "exact") and world().from_root(Path(str(data)).is_dir)
+        inputs = inputs._replace(
+            reference=_other_run("measure.fidelity_with", origin.config.measure.fidelity_with),
+            teacher=_other_run("fit.data", str(data) if is_run else None),
+            callbacks=callbacks,
+        )
         plan = make_plan(origin.config, inputs, comm, search)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
     return Restorer(plan, origin, inputs)
 
 
-def _reference(path: str | None) -> VariationalState | None:
+def _other_run(key: str, path: str | None) -> VariationalState | None:
     try:
         return None if path is None else load(path)
     except InputError as error:
-        raise InputError(f"measure.fidelity_with: {error}") from None
+        raise InputError(f"{key}: {error}") from None

@@ -15,7 +15,9 @@ from jax import Array
 from vmc.batch import Batch
 from vmc.estimation import Chains, Stream
 from vmc.objectives.base import Objective
+from vmc.parallel.shard import Shard
 from vmc.preconditioners.base import Controls, Preconditioner
+from vmc.preconditioners.trust import trusted_fraction
 from vmc.samplers.base import SamplerState
 from vmc.schedules import Progress, Schedule
 from vmc.stats import Stats
@@ -32,7 +34,23 @@ several. A member that is not in the step has NaN."""
 
 def loss_name(metrics: Mapping[str, Any]) -> str:
     """Return the name of the metric that a run minimises."""
-    return "cost" if "cost" in metrics else "energy"
+    return next(name for name in ("loss", "cost", "energy") if name in metrics)
+
+
+def total_loss(metrics: Mapping[str, Any]) -> float:
+    """Return one number for all members."""
+    name = loss_name(metrics)
+    losses = metrics.get("scaled_energy", metrics.get(f"member_{name}", metrics[name]))
+    return float(np.nansum(losses))
+
+
+class Cursor(NamedTuple):
+    """Where a fit is in its data."""
+
+    epoch: int = 0
+    position: int = 0
+    n_rows: int = 0
+    """Those that there were when the epoch began."""
 
 
 class Recovery(NamedTuple):
@@ -57,6 +75,7 @@ class TrainState(struct.PyTreeNode):
     recovery: Recovery
     seconds: float = 0.0
     """The time spent on those steps, over all restarts."""
+    cursor: Cursor | None = None
 
 
 class Outcome(NamedTuple):
@@ -87,6 +106,9 @@ class Loop:
 
     The three phases are compiled apart, so that each can be timed, and so that the two
     that hold no collective can come from JAX's compilation cache.
+
+    Args:
+        least_ess: If set, a step is cut until it leaves this share of the effective sample size.
     """
 
     def __init__(
@@ -96,9 +118,11 @@ class Loop:
         preconditioner: Preconditioner,
         optimizer: optax.GradientTransformation,
         schedules: Mapping[str, Schedule],
+        least_ess: float | None = None,
     ) -> None:
         self.chains, self.objective, self.schedules = chains, objective, schedules
         self.preconditioner, self.optimizer = preconditioner, optimizer
+        self._least_ess, self._n_rows = least_ess, chains.sampler.n_chains
         self.local_values = jax.jit(objective.local_values)
         self.update = jax.jit(self._update)
         self._memories = jax.jit(lambda psi: (preconditioner.init(psi), optimizer.init(psi.params)))
@@ -125,18 +149,16 @@ class Loop:
 
         step = state.step + 1
         # A retry must not draw the samples that have just failed.
-        draw = step + state.recovery.n_retries
-        chains, batch = timed(self.chains.sample(state.psi, state.chains, Stream.TRAINING, draw))
+        state, batch = timed(self._draw(state, step + state.recovery.n_retries))
         values = timed(self.local_values(state.psi, batch))
-        new, report = timed(self.update(state.replace(chains=chains), batch, values, controls))
+        new, report = timed(self.update(state, batch, values, controls))
         (values, weights), is_finite, scalars = jax.device_get(report)
-        members = self.chains.real_statistics(values, weights)
-        n_chains = self.chains.sampler.n_chains
+        members = self._statistics(values, weights)
         metrics = {
             "step": step,
             **_losses(self.objective.name, members, batch, state.psi.ansatz.n_states),
-            "local_energies": values[:, :n_chains],
-            "weights": weights[:, :n_chains],
+            "local_energies": values[:, : self._n_rows],
+            "weights": weights[:, : self._n_rows],
             **{key: value if value.ndim else value.item() for key, value in scalars.items()},
             **controls,
             "sampling_seconds": times[1] - times[0],
@@ -145,9 +167,16 @@ class Loop:
             "step_seconds": time.perf_counter() - times[0],
         }
         recovery = state.recovery._replace(earlier_params=state.psi.params)
-        new = new.replace(step=step, recovery=recovery, seconds=state.seconds)
+        new = new.replace(step=step, recovery=recovery, seconds=state.seconds, cursor=state.cursor)
         is_finite = is_finite and all(math.isfinite(member.variance) for member in members)
         return Outcome(new, metrics, bool(is_finite))
+
+    def _draw(self, state: TrainState, index: int) -> tuple[TrainState, Batch]:
+        chains, batch = self.chains.sample(state.psi, state.chains, Stream.TRAINING, index)
+        return state.replace(chains=chains), batch
+
+    def _statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+        return self.chains.real_statistics(values, weights)
 
     def _update(
         self, state: TrainState, batch: Batch, values: Array, controls: Controls
@@ -158,23 +187,30 @@ class Loop:
             state.preconditioner, psi, batch, force, controls, comm
         )
         direction, optimizer = self.optimizer.update(direction, state.optimizer, psi.params)
-        params = jax.tree.map(lambda p, d: p - controls["learning_rate"] * d, psi.params, direction)
+        change = optax.tree.scale(-controls["learning_rate"], direction)
+        if self._least_ess is not None:
+            metrics["step_fraction"] = trusted_fraction(psi, change, batch, self._least_ess, comm)
+            change = optax.tree.scale(metrics["step_fraction"], change)
+        params = optax.tree.add(psi.params, change)
         new = state.replace(
             psi=psi.with_next_state(batch.rows).replace(params=params),
             preconditioner=memory,
             optimizer=optimizer,
         )
 
-        is_real = batch.weights.any(axis=(0, 2))
+        is_real = Shard(self.chains.sampler.n_chains, comm.rank, comm.size).is_real
         gradient_norm = optax.tree.norm(force.gradient)
         leaves = jax.tree.leaves((params, memory, optimizer, gradient_norm))
         is_finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
-        own = (is_real * state.chains.acceptance).sum(), is_real.sum(dtype=float), 1.0 - is_finite
+        own = (
+            (is_real * state.chains.acceptance).sum(),
+            jnp.sum(is_real, dtype=float),
+            1.0 - is_finite,
+        )
         (values, weights), (accepted, n_chains, faults) = comm.concatenate(
             ((values, batch.weights), jax.tree.map(lambda a: a.reshape(1, 1), own)), axis=1
         )
         metrics |= force.metrics or {}
-        if (ladder := state.chains.replicas) is not None:
-            metrics |= self.chains.means(ladder.metrics())
+        metrics |= self.chains.means(state.chains.metrics())
         metrics |= {"acceptance": accepted.sum() / n_chains.sum(), "gradient_norm": gradient_norm}
         return new, ((values, weights), faults.sum() == 0, metrics)

@@ -1,6 +1,8 @@
 """The object that users hold: a model, its parameters and a sampler, spread over the ranks."""
 
 import functools
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -8,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.amplitudes import on_basis_states, symmetries_of
+from vmc import examples
+from vmc.amplitudes import spin_state
 from vmc.autodiff.jacobian import Jacobian
 from vmc.batch import Batch
 from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import choose_kernels, default_chunk_size, initial_wavefunction, outline
+from vmc.io.datasets import Dataset
 from vmc.models.nnx_bridge import as_linen
 from vmc.models.projection import unprojected
 from vmc.objectives.energy import covariance_force
@@ -78,15 +82,17 @@ class VariationalState:
         self._hold(comm.broadcast(psi), Chains(sampler, seed, comm), None, footprint)
 
     @classmethod
-    def _restored(
-        cls, psi: Wavefunction, chains: Chains, walkers: SamplerState, n_batches: int
-    ) -> "VariationalState":
-        """Return a state that goes on from a run's chains, after the batches that it drew."""
-        state = cls.__new__(cls)
+    def _of_run(cls, run: Any, chains: Chains, member: int) -> "VariationalState":
+        """Return a state that goes on from a train state's chains, after its last batch."""
+        n_systems = getattr(chains.sampler.space, "n_systems", 1)
+        if not 0 <= member < (n_members := run.psi.ansatz.n_states * n_systems):
+            raise InputError(f"member must be from 0 to {n_members - 1}.")
+        state, psi = cls.__new__(cls), run.psi.state(member // n_systems)
+        chains, walkers = chains.of_member(run.chains, member)
         footprint = outline(psi.ansatz.model, chains.sampler.space).footprint
         state._hold(psi, chains.measuring, walkers, footprint)
-        state._n_batches, state._n_burn_ins = n_batches, 1
-        if chains.measuring is not chains:
+        state._n_batches, state._n_burn_ins = run.step + run.recovery.n_retries, 1
+        if chains.measuring is not chains or run.cursor:
             state.thermalize()
         return state
 
@@ -177,6 +183,19 @@ class VariationalState:
         method = choose_method(sizes, comm.size, None, form, solver)
         return QGT(Jacobian(self._psi, batch, comm), method, diag_shift, diag_scale)
 
+    def predict(self, configurations: Any) -> np.ndarray:
+        """Return the complex log psi of configurations [n, sites], sign rule included."""
+        x = examples.checked_configurations(configurations, self._chains.sampler.space, "The array")
+        return examples.predict(self._psi, x, self._comm)
+
+    def evaluate(self, data: Any) -> dict[str, float]:
+        """Return the `loss` and `fidelity` on a file of data, or on a dict of its datasets."""
+        source = data if isinstance(data, Mapping) else Path(data)
+        rows = Dataset(source, self._chains.sampler.space, self._comm.world)
+        return examples.scores(
+            self._psi, examples.in_parts(rows, np.arange(rows.refresh()), 4096), self._comm
+        )
+
     def to_array(self, normalize: bool = True, *, root: int | None = None) -> np.ndarray | None:
         """Return psi on all basis states, in NetKet's order. With `root`, other ranks get None.
 
@@ -184,10 +203,7 @@ class VariationalState:
         """
         comm, space, psi = self._comm, self._chains.sampler.space, self._psi
         if isinstance(space, QuaternionSpace):
-            if not symmetries_of(psi, space).reads_first_rows:
-                raise InputError("to_array needs a model that is linear in each first row of U.")
-            own = psi.tabulated(self._current_batch().rows)
-            space, psi = SpinSpace(space.n_sites), on_basis_states(own)
+            space, psi = spin_state(psi, space, self._current_batch().rows)
         is_mixed = isinstance(space, DiagonalSpace)
         states = (SpinSpace(space.size) if is_mixed else space).all_states()
         if root is not None and not 0 <= root < comm.size:

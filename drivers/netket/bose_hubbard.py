@@ -3,22 +3,37 @@
 import vmc.netket
 
 # isort: split
+import jax
 import netket as nk
 import optax
+from flax import linen as nn
+
+
+class Convolution(nn.Module):
+    """An RBM would not do: its log psi is convex, so it cannot make crowded sites rare."""
+
+    @nn.compact
+    def __call__(self, n: jax.Array) -> jax.Array:
+        """Return log psi."""
+        h = n[..., None] - 1.0
+        for _ in range(2):
+            h = nn.gelu(nn.Conv(8, (5,), padding="CIRCULAR", param_dtype=float)(h) / 2)
+        return nn.Dense(1, param_dtype=float)(h).sum(axis=(-2, -1)) / 2
+
 
 graph = nk.graph.Chain(8)
 hilbert = nk.hilbert.Fock(n_max=3, N=graph.n_nodes, n_particles=8)
 hamiltonian = nk.operator.BoseHubbard(hilbert, graph, U=4.0)
 
 sampler = nk.sampler.MetropolisHamiltonian(hilbert, hamiltonian, n_chains=256)
-model = nk.models.RBMSymm(graph.space_group(), alpha=6)
+model = Convolution()
 state = vmc.netket.MCState(sampler, model, n_samples=1024, n_discard_per_chain=0, seed=0)
 # VMC_SR has no bound on its step, so the first ones must be short.
-optimizer = nk.optimizer.Sgd(optax.linear_schedule(0.001, 0.01, 100))
+optimizer = nk.optimizer.Sgd(optax.linear_schedule(0.001, 0.02, 60))
 driver = nk.driver.VMC_SR(
     hamiltonian, optimizer, variational_state=state, diag_shift=1e-3, mode="real"
 )
-vmc.netket.run(driver, 400, out="runs/bose_hubbard")
+vmc.netket.run(driver, 250, out="runs/bose_hubbard")
 
 state.n_samples = 2**15
 energy = state.expect(hamiltonian)

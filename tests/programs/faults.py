@@ -4,12 +4,12 @@ import sys
 
 import vmc
 from vmc import job
-from vmc.training.driver import Budget, Callback, train
+from vmc.training.driver import Budget, Observer, train
 
 comm = vmc.start()
 
 
-class Fault(Callback):
+class Fault(Observer):
     def after_step(self, state, metrics):
         if comm.rank != 1 or state.step != 3:
             return False

@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 
 from vmc.errors import VmcError
-from vmc.training.driver import Budget, Callback, train
+from vmc.training.driver import Budget, Observer, train
 
 plan = job.prepare(sys.argv[1])
 loop, is_last = plan.loop, comm.rank == comm.size - 1
 start = loop.init(plan.psi)
 
 
-class Rows(Callback, list):
+class Rows(Observer, list):
     def after_step(self, state, metrics):
         self.append(metrics)
 
@@ -43,7 +43,7 @@ with pytest.raises(VmcError, match=f"parameters of rank {comm.size - 1} differ")
     train(loop, drifted(1.5), Budget(20))
 
 
-class Full(Callback):
+class Full(Observer):
     def after_step(self, state, metrics):
         if is_last and state.step == 2:
             raise vmc.OutputError("no room")
@@ -66,7 +66,7 @@ assert [row["retries"] for row in rows] == [0, 0, 1, 0]
 assert len(digests(state)) == 1
 
 
-class Forget(Callback):
+class Forget(Observer):
     def after_step(self, state, metrics):
         if is_last and state.step == 1:
             jax.clear_caches()

@@ -31,7 +31,8 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def _absolute(value: str, info: ValidationInfo) -> str:
+def absolute(value: str, info: ValidationInfo) -> str:
+    """Return a path that starts from the config's folder."""
     if not value.strip() or "\0" in value:
         raise ValueError("must be a path")
     return str((info.context or {}).get("folder", Path.cwd()) / Path(value).expanduser())
@@ -41,7 +42,7 @@ def _absolute_factory(value: str, info: ValidationInfo) -> str:
     file, _, function = value.rpartition(":")
     if not (file and function.strip().isidentifier()):
         raise ValueError('must have the form "file.py:function"')
-    return f"{_absolute(file, info)}:{function.strip()}"
+    return f"{absolute(file, info)}:{function.strip()}"
 
 
 AnyCase = BeforeValidator(_lower)
@@ -51,7 +52,7 @@ Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_whole)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
-FilePath = Annotated[str, AfterValidator(_absolute)]
+FilePath = Annotated[str, AfterValidator(absolute)]
 Factory = Annotated[str, AfterValidator(_absolute_factory)]
 
 
@@ -77,7 +78,7 @@ class Table(BaseModel):
     def filled(self, **defaults: Any) -> Any:
         """Return a copy with these values wherever the user gave none."""
         missing = {key: value for key, value in defaults.items() if getattr(self, key) is None}
-        return self.model_copy(update=missing)
+        return self.model_copy(update={k: v for k, v in missing.items() if v is not None})
 
     def idle_keys(self) -> list[str]:
         """Return the keys that are set, but that this table's kind does not use."""

@@ -1,6 +1,7 @@
 """The files that a config names. Rank 0 reads them for all."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,10 @@ class Inputs(NamedTuple):
     reference: Any = None
     """The `VariationalState` that `measure.fidelity_with` names."""
 
+    teacher: Any = None
+    """The `VariationalState` that `fit.data` names."""
+    callbacks: Sequence[Any] = ()
+    """Those that are given in Python."""
     is_fine_tuning: bool = False
     """Whether the run starts from the parameters of another."""
 
@@ -44,8 +49,11 @@ def read_inputs(config: schema.Config, ranks: World) -> Inputs:
     owners = config.system, config.system.dissipation, config.model
     factories = [getattr(owner, "factory", None) for owner in owners]
     factories += [config.model.group, *(config.measure.operators or {}).values()]
+    factories += config.run.callbacks or []
     sources = ranks.from_root(lambda: {f: read_text(factory_path(f)) for f in factories if f})
-    return Inputs(_contents(config.system, ranks), sources, None, config.run.init_from is not None)
+    return Inputs(
+        _contents(config.system, ranks), sources, is_fine_tuning=config.run.init_from is not None
+    )
 
 
 def _contents(system: Any, ranks: World) -> Any:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import jax
 import numpy as np
 
-from vmc.amplitudes import on_basis_states, symmetries_of
+from vmc.amplitudes import spin_state
 from vmc.config import schema
 from vmc.config.inputs import Inputs
 from vmc.config.measure_table import Measure, Observable
@@ -86,8 +86,7 @@ def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
     if "renyi2" in names:
         estimators.append(_renyi2(table.region, space.size, sampler))
     if "v_score" in names:
-        n_particles = getattr(getattr(space, "hilbert", space), "n_fermions", None) or space.size
-        estimators.append(observables.VScore(n_particles, _mean_energy(system)))
+        estimators.append(v_score(system))
     for name, factory in (table.operators or {}).items():
         estimators.append(_expectation(name, factory, system, inputs))
     known = {"energy", *(name for estimator in estimators for name in estimator.names)}
@@ -171,6 +170,12 @@ def _renyi2(region: list[int], n_sites: int, sampler: Any) -> Estimator:
     return Renyi2(tuple(region))
 
 
+def v_score(system: System) -> observables.VScore:
+    """Return the estimator, which counts fermions where there are any, and otherwise sites."""
+    n_fermions = getattr(getattr(system.space, "hilbert", system.space), "n_fermions", None)
+    return observables.VScore(n_fermions or system.space.size, _mean_energy(system))
+
+
 def _mean_energy(system: System) -> float:
     """Return the mean of the spectrum: for spins, over all sectors, as in VarBench."""
     hamiltonian, space = system.hamiltonian, system.space
@@ -223,8 +228,8 @@ def _reference(state: Any, system: System) -> Any:
     if state is None:
         raise InputError("measure.observables: fidelity needs measure.fidelity_with, another run.")
     space, psi = state._chains.sampler.space, state._psi
-    if isinstance(space, QuaternionSpace) and symmetries_of(psi, space).reads_first_rows:
-        space, psi = SpinSpace(space.n_sites), on_basis_states(psi.tabulated(state.sample()[0]))
+    if isinstance(space, QuaternionSpace):
+        space, psi = spin_state(psi, space, state.sample()[0])
     if space != system.space:
         raise InputError(
             f"measure.fidelity_with: that run is on {space}, this one on {system.space}."

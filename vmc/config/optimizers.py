@@ -52,6 +52,13 @@ def with_defaults(given: schema.Optimizer, energy_scale: float) -> Any:
     )
 
 
+def for_a_fit(given: schema.Optimizer) -> Any:
+    """SR is Gauss-Newton for a fit of log psi, whose whole step has the learning rate 1/2."""
+    if given.kind in (None, "sr"):
+        given = given.filled(momentum=0.0, max_step=0.5, diag_shift=ramp("exponential", 1e-2, 1e-6))
+    return with_defaults(given, energy_scale=0.3)
+
+
 def preconditioner(table: Any) -> Preconditioner:
     """Return the preconditioner of one state."""
     if table.kind == "gauss_newton":

@@ -11,14 +11,16 @@ from vmc.errors import InputError
 from vmc.io import files
 from vmc.io.checkpoint import Found, read_newest, steps_in
 from vmc.io.mpack import read_mpack
+from vmc.io.parameters import read_parameters
 from vmc.parallel.world import World
 
 Settings = dict[str, Any]
 """Values by dotted key, such as "run.steps". A schedule is one value."""
 
-_FIXED = ("seed", "system.", "model.", "run.init_from")
+_FIXED = ("seed", "system.", "model.", "run.init_from", "fit.validation", "fit.test")
 # A run's files may move. What they hold is checked by its effect, once the run is built.
-_PLACES = ("output", ".file", ".factory", ".group")
+_PLACES = ("output", ".file", ".factory", ".group", ".data")
+_READERS = {".mpack": read_mpack, ".npz": read_parameters}
 _DEPENDANTS = {
     "model.kind": ("model.",),
     "model.factory": ("model.",),
@@ -27,6 +29,9 @@ _DEPENDANTS = {
     "sampler.kind": ("sampler.",),
     "optimizer.kind": ("optimizer.",),
     "optimizer.qgt": ("optimizer.solver",),
+    "stop.rule": ("stop.",),
+    "fit.epochs": ("run.steps",),
+    "sampler.reuse_ess": ("optimizer.step_ess",),
     "measure.observables": ("measure.region", "measure.fidelity_with"),
     "measure.target_error": ("measure.n_samples",),
     "measure.n_samples": ("measure.lanczos_samples",),
@@ -55,7 +60,7 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
         return Origin(given, given)
     try:
         path = Path(given.run.init_from)
-        source = (read_mpack if path.suffix.lower() == ".mpack" else read_newest)(path, ranks)
+        source = _READERS.get(path.suffix.lower(), read_newest)(path, ranks)
     except InputError as error:
         raise InputError(f"run.init_from: {error}") from None
     own = _settings(to_toml(given, given_only=True))
@@ -91,6 +96,8 @@ def require_no_new_keys(origin: Origin, resolved: Config) -> None:
 
 
 def _can_resume(folder: Path) -> bool:
+    for name in (name for name in (files.STAGES, files.SCAN) if (folder / name).exists()):
+        raise refusal(name, "is gone from the config", str(folder))
     if steps_in(folder / files.CHECKPOINTS):
         return True
     if (folder / files.RESULT).exists() or (folder / files.METRICS).exists():
@@ -108,7 +115,11 @@ def _resumed(given: Config, source: Found, ranks: World) -> Origin:
     # A key left out of [system] has a fixed meaning, so leaving it out is a change too.
     own = _settings(to_toml(given, given_only=True)) | _within(_settings(to_toml(given)), "system.")
     changes = _changes(own, source)
-    changes |= dict.fromkeys(_within(stored, "system.").keys() - own.keys())
+    changes |= dict.fromkeys(
+        _within(_settings(source.checkpoint.given), "system.").keys() - own.keys()
+    )
+    if ("fit.data" in stored) != (given.fit is not None):
+        raise refusal("fit", "has been added or removed", given.output)
     earlier_start = stored.get("run.init_from")
     if earlier_start and not ranks.from_root(Path(earlier_start).exists):
         changes.pop("run.init_from", None)  # It has moved, with this run.

@@ -1,20 +1,22 @@
 """From a user's config to a complete one, and to parts that are checked and ready to run."""
 
 import dataclasses
+import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 
 from vmc.autodiff.coordinates import Coordinates
-from vmc.config import measuring, memory, optimizers, schema
+from vmc.config import fitting, measuring, memory, optimizers, schema, stopping
 from vmc.config.inputs import Inputs
+from vmc.config.magnetization_search import lowest_magnetization
 from vmc.config.reading import to_toml
 from vmc.config.recipes.base import Recipe
-from vmc.config.sector_search import Effort, SectorSearch
+from vmc.config.sector_search import SectorSearch
 from vmc.config.systems import recipe_for
 from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
@@ -27,12 +29,15 @@ from vmc.inspection import (
 )
 from vmc.loop import Loop
 from vmc.measure.final import Measurements
+from vmc.objectives.fit import Amplitudes, Fit
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners import cost, gauss_newton, kfac
 from vmc.spaces.base import probe_states
 from vmc.systems.base import System
 from vmc.systems.sectors import Sector
 from vmc.training.driver import Budget
+from vmc.training.fitting import FitLoop
+from vmc.training.tournament import Effort
 from vmc.wavefunction import Wavefunction
 
 # A step of the search costs a small part of one of the run.
@@ -71,13 +76,20 @@ def make_plan(
     """
     with comm.world.agreeing():
         recipe = recipe_for(given.system, inputs)
+    if sectors := recipe.magnetizations(given):
+        return _in_lowest_magnetization(given, inputs, sectors, comm, search)
+    data = None
+    if given.fit is not None:
+        fit, *data = fitting.open_data(given.fit, recipe, given.seed, comm.world)
+        given = given.model_copy(update={"fit": fit})
+    with comm.world.agreeing():
         table = recipe.model_choice(given.model, given.run)
         choices = recipe.sector_choices(table)
         derived = choices.derived() if choices else None
         candidates: Sequence[Sector | None] = (
             [derived] if choices is None or derived else choices.require_some()
         )
-        plan = _plan(_with_sector(given, table, candidates[0]), recipe, candidates[0], comm)
+        plan = _plan(_with_sector(given, table, candidates[0]), recipe, candidates[0], data, comm)
     plan = _agreed(plan, comm)
     if choices is None or len(candidates) == 1:
         return plan
@@ -88,33 +100,63 @@ def make_plan(
             plan, config=plan.config.model_copy(update={"model": table}), notes=notes
         )
 
-    started = time.monotonic()
+    started, say = time.monotonic(), _announced_search(len(candidates), comm)
+    kernels = plan.psi.ansatz.kernels
+    sector = SectorSearch(recipe, choices, given.seed, kernels, comm, say).run(_effort(plan))
+    with comm.world.agreeing():
+        plan = _plan(_with_sector(given, table, sector), recipe, sector, data, comm)
+    return _after_search(_agreed(plan, comm), len(candidates), started, comm)
 
+
+def _in_lowest_magnetization(
+    given: schema.Config, inputs: Inputs, candidates: list[float], comm: Communicator, search: bool
+) -> Plan:
+    def plan_at(total_sz: float, **tables: Any) -> Plan:
+        system = given.system.model_copy(update={"total_sz": total_sz})
+        return make_plan(given.model_copy(update=tables | {"system": system}), inputs, comm, search)
+
+    plan = plan_at(min(candidates, key=abs))
+    if not search:
+        plan.notes.append(f"Sector: the run will try {len(candidates)} values of total_sz.")
+        return dataclasses.replace(
+            plan, config=plan.config.model_copy(update={"system": given.system})
+        )
+    started, say = time.monotonic(), _announced_search(len(candidates), comm)
+    brief = {
+        "model": schema.Model(),
+        "sampler": schema.Sampler(n_samples=256),
+        "optimizer": schema.Optimizer(),
+    }
+    trial = plan_at(plan.config.system.total_sz, **brief)
+    lowest = lowest_magnetization(trial.loop, trial.psi, candidates, _effort(plan), say)
+    plan = plan_at(lowest)
+    plan.notes.append(f"Sector: total_sz = {lowest:g}.")
+    return _after_search(plan, len(candidates), started, comm)
+
+
+def _announced_search(n_candidates: int, comm: Communicator) -> Callable[[str], None]:
     def say(line: str) -> None:
         if comm.world.is_root:
             print(line, flush=True)
 
-    say(f"Sector search: the ground state is in one of {len(candidates)} symmetry sectors.")
-    budget = plan.budget
-    effort = Effort(
-        _SEARCH_STEPS_PER_STEP * (budget.steps or math.inf),
-        _SEARCH_SHARE * (budget.seconds or math.inf),
-    )
-    sector = SectorSearch(recipe, choices, given.seed, plan.psi.ansatz.kernels, comm, say).run(
-        effort
-    )
-    with comm.world.agreeing():
-        plan = _plan(_with_sector(given, table, sector), recipe, sector, comm)
-    (seconds,) = comm.world.largest(time.monotonic() - started)
-    if budget.seconds is not None:
-        plan = dataclasses.replace(
-            plan,
-            budget=Budget(plan.budget.steps, max(budget.seconds - seconds, budget.seconds / 2)),
-        )
+    say(f"Sector search: the ground state is in one of {n_candidates} symmetry sectors.")
+    return say
+
+
+def _effort(plan: Plan) -> Effort:
+    steps, seconds = plan.budget.steps or math.inf, plan.budget.seconds or math.inf
+    return Effort(_SEARCH_STEPS_PER_STEP * steps, _SEARCH_SHARE * seconds)
+
+
+def _after_search(plan: Plan, n_candidates: int, started: float, comm: Communicator) -> Plan:
+    """Return the plan with the search's time taken from its budget."""
+    (seconds,), granted = comm.world.largest(time.monotonic() - started), plan.budget.seconds
     plan.notes.append(
-        f"That sector was the lowest of {len(candidates)} in a search of {seconds:.0f} s."
+        f"That sector was the lowest of {n_candidates} in a search of {seconds:.0f} s."
     )
-    return _agreed(plan, comm)
+    return dataclasses.replace(
+        plan, budget=Budget(plan.budget.steps, granted and max(granted - seconds, granted / 2))
+    )
 
 
 def _with_sector(given: schema.Config, table: schema.Model, sector: Sector | None) -> schema.Config:
@@ -141,7 +183,7 @@ def _agreed(plan: Plan, comm: Communicator) -> Plan:
     return dataclasses.replace(plan, psi=psi)
 
 
-def _plan(given: schema.Config, recipe: Recipe, sector: Sector | None, comm: Communicator) -> Plan:
+def _plan(given: Any, recipe: Recipe, sector: Sector | None, data: Any, comm: Communicator) -> Plan:
     system = recipe.system
     notes = list(system.notes)
 
@@ -157,7 +199,9 @@ def _plan(given: schema.Config, recipe: Recipe, sector: Sector | None, comm: Com
     model_table = without_idle_keys("model", model_table)
     sampler_table = recipe.sampler_table(given.sampler, model_table, sector)
     sampler_table = without_idle_keys("sampler", sampler_table)
-    optimizer = without_idle_keys("optimizer", recipe.optimizer_table(given.optimizer))
+    optimizer = (optimizers.for_a_fit if data else recipe.optimizer_table)(given.optimizer)
+    optimizer = without_idle_keys("optimizer", optimizer)
+    optimizer = optimizer.filled(step_ess=0.5 if sampler_table.reuse_ess else None)
     if sampler_table.n_samples and given.sampler.n_samples not in (None, sampler_table.n_samples):
         notes.append(
             f"sampler.n_samples is rounded up to {sampler_table.n_samples}, to fill the chains."
@@ -167,13 +211,18 @@ def _plan(given: schema.Config, recipe: Recipe, sector: Sector | None, comm: Com
     model, sign_rule = recipe.model(model_table, sector, kernels)
     sampler = recipe.sampler(sampler_table)
     n_samples = sampler.n_samples * min(sampler_table.n_systems or 1, system.n_systems)
+    n_samples = given.fit.batch_size if data else n_samples
     shapes = outline(model, system.space)
     notes += recipe.model_notes(shapes, sector)
     run = given.run.filled(chunk_size=default_chunk_size(shapes.footprint))
     tables = {"model": model_table, "sampler": sampler_table, "optimizer": optimizer}
     seconds = recipe.step_seconds(given.model_copy(update=tables), model, shapes)
     if run.max_minutes is None:
-        run = run.filled(steps=recipe.default_steps(optimizer, seconds))
+        run = run.filled(
+            steps=fitting.default_steps(given.fit, data[0], data[1], optimizer)
+            if data
+            else recipe.default_steps(optimizer, seconds)
+        )
     n_steps = run.steps or 60 * run.max_minutes / seconds
     measure = measuring.with_defaults(given.measure, recipe, sampler.n_samples, n_steps)
     measurements = measuring.build(measure, recipe, sampler_table)
@@ -209,12 +258,20 @@ def _plan(given: schema.Config, recipe: Recipe, sector: Sector | None, comm: Com
         needs["Lower sampler.n_samples, or set optimizer.qgt to 'auto' or 'on_the_fly'"] = n_bytes
         memory.require_fit(needs)
 
-    loop = Loop(
+    objective = recipe.objective(optimizer, sampler_table)
+    if data:
+        objective = Fit(Amplitudes(), comm, given.fit.penalty, given.fit.dropout)
+    if given.stop is not None:
+        tables["stop"] = stopping.with_defaults(
+            given, system, objective.name, bool(recipe.inputs.callbacks or run.callbacks)
+        )
+    loop = (functools.partial(FitLoop, data[0]) if data else Loop)(
         Chains(sampler, given.seed, comm),
-        recipe.objective(optimizer, sampler_table),
+        objective,
         recipe.preconditioner(optimizer),
         optimizers.build_optimizer(optimizer),
         optimizers.build_schedules(optimizer),
+        optimizer.step_ess or None,
     )
     tables |= {"optimizer": optimizer, "run": run, "measure": measure}
     config = given.model_copy(update=tables)

@@ -17,7 +17,7 @@ from vmc.io.text import read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_PATH_KEYS = ("output", "file", "factory", "init_from", "fidelity_with")
+_PATH_KEYS = ("output", "file", "factory", "init_from", "fidelity_with", "callbacks", "data")
 _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
@@ -120,7 +120,12 @@ def _apply(data: dict[str, Any], override: str) -> None:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = _bare_value(text.strip())
-    if (key in _PATH_KEYS or tables[-1:] == ["operators"]) and text.strip():
+    if (
+        (key in _PATH_KEYS or tables[-1:] == ["operators"])
+        and text.strip()
+        and value != "exact"
+        and not isinstance(value, list)
+    ):
         # On the command line, paths start from the working directory.
         value = os.path.join(
             Path.cwd(), os.path.expanduser(value if isinstance(value, str) else text)
@@ -164,6 +169,6 @@ def _explain(error: ErrorDetails) -> str:
         choices = re.findall(r"'(\w+)'|(\d+)", context["expected"])
         return f"{key} cannot be {value!r}. {suggest(str(value), map(''.join, choices))}"
     if kind == "value_error":
-        return f"{key} {context['error']}."
+        return f"{key} {context['error']}.".lstrip()
     wanted = _EXPECTED.get(kind) or re.sub(r"^\w+ should (be )?", "", error["msg"])
     return f"{key} must {'' if wanted.startswith('have') else 'be '}{wanted}, but it is {value!r}."

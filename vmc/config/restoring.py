@@ -122,14 +122,16 @@ class Restorer:
             return plan.recipe.first_state(plan.loop, psi, plan.config)
         if source.checkpoint.is_from_netket:
             return plan.loop.init(psi)
-        arrays, stored_kind = (
-            source.checkpoint.arrays,
-            from_toml(source.checkpoint.config).sampler.kind,
-        )
+        arrays, stored = source.checkpoint.arrays, from_toml(source.checkpoint.config)
         # The rows of an exact sum are the basis, not samples.
-        reuses = stored_kind == plan.config.sampler.kind != "exact"
+        reuses = (
+            stored.sampler.kind == plan.config.sampler.kind != "exact"
+            and "chains/walkers" in arrays
+        )
         if not self.origin.resumes:
-            reuses = reuses and plan.config.run.reuse_walkers and self._suit_this_run(arrays)
+            # The chains of a fit have not followed its psi.
+            reuses = reuses and plan.config.run.reuse_walkers and stored.fit is None
+            reuses = reuses and self._suit_this_run(arrays)
             self.notes.append(f"Its walkers are {'reused' if reuses else 'not reused'}.")
         state = plan.loop.init(psi, self._stored_chains(psi, arrays) if reuses else None)
         return self._with_history(state, arrays) if self.origin.resumes else state
@@ -174,14 +176,16 @@ class Restorer:
                 f"The {before} stored chains are copied to make {now}, and thermalised."
             )
         if now <= before and is_whole:
-            return own
+            return own if self.origin.resumes and now == before else own.worn_out()
         return chains.burn_in(psi, own, 1 + int(arrays["step"]))
 
     def _with_history(self, state: TrainState, arrays: Arrays) -> TrainState:
         def stored(*names: str) -> dict[str, object]:
             return {name: filled_from(arrays, getattr(state, name), name) for name in names}
 
-        state = state.replace(**stored("step", "seconds", "recovery"))
+        state = state.replace(
+            **stored("step", "seconds", "recovery", *["cursor"] * bool(state.cursor))
+        )
         reason = "its kind has changed"
         if "optimizer.kind" not in self.origin.changes:
             try:

@@ -7,6 +7,7 @@ from pydantic import Field
 from vmc.config.fields import (
     AnyCase,
     Count,
+    Factory,
     FilePath,
     NonNegative,
     OneOrMany,
@@ -35,3 +36,5 @@ class Run(Table):
     watchdog_minutes: NonNegative = 30.0
     extra_metrics: Annotated[list[ExtraMetric], OneOrMany] | None = None
     tensorboard: bool = True
+    callbacks: Annotated[list[Factory], OneOrMany] | None = None
+    epoch_steps: Count = 100

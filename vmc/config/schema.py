@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from vmc.config.control_tables import Fit, Scan, Stop
 from vmc.config.fields import (
     AnyCase,
     Count,
@@ -105,6 +106,8 @@ class Sampler(Table):
             "n_burn_in",
             "power",
             "n_systems",
+            "reuse_ess",
+            "max_reuses",
             "n_replicas",
         }
     }
@@ -123,6 +126,8 @@ class Sampler(Table):
     n_discard: Whole | None = None
     n_burn_in: Whole | None = None
     power: Annotated[float, Field(gt=0, le=2)] | None = None
+    reuse_ess: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_reuses: Count | None = None
     n_systems: Count | None = None
     n_replicas: Annotated[Count, Field(le=256)] | None = None
 
@@ -195,7 +200,19 @@ class Optimizer(Table):
     inversion_interval: Count | None = None
     refinements: Annotated[Whole, Field(le=1000)] | None = None
     temperature: Scheduled | None = None
+    step_ess: Annotated[float, Field(ge=0, lt=1)] | None = None
+    member_weights: list[NonNegative] | None = None
     clip: NonNegative | None = None
+
+
+class Stage(Table):
+    """One of `[[stages]]`. Its keys go over those of the tables of the same names."""
+
+    optimizer: Optimizer | None = None
+    sampler: Sampler | None = None
+    run: Run | None = None
+    stop: Stop | None = None
+    fit: Fit | None = None
 
 
 class Config(Table):
@@ -209,3 +226,15 @@ class Config(Table):
     optimizer: Optimizer = Optimizer()
     run: Run = Run()
     measure: Measure = Measure()
+    stop: Stop | None = None
+    fit: Fit | None = None
+    scan: Scan | None = None
+    stages: Annotated[list[Stage], Field(min_length=1, max_length=100)] | None = None
+
+    @model_validator(mode="after")
+    def _one_sequence(self) -> Self:
+        if self.stages and (self.scan or self.fit):
+            raise ValueError("[[stages]] go with no [scan], and take a [fit] only inside a stage")
+        if any(stage.run and stage.run.init_from for stage in self.stages or ()):
+            raise ValueError("a stage starts from the one before: set init_from in [run] instead")
+        return self

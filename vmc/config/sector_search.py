@@ -7,54 +7,33 @@ irrep of higher dimension, and the point group is left out.
 
 import dataclasses
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
 from vmc.config import optimizers, schema
 from vmc.config.models import projected
 from vmc.config.recipes.base import Recipe
 from vmc.config.recipes.spins import PROJECTED_INIT_SCALE, Spins
 from vmc.config.symmetry import SectorChoices
-from vmc.errors import StoppedError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import default_chunk_size, initial_wavefunction, outline
-from vmc.loop import Loop, TrainState
+from vmc.loop import Loop
 from vmc.models.projection import Projected
 from vmc.models.rbm import RBM
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import Communicator
-from vmc.parallel.interrupts import received_signal
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import SR
 from vmc.samplers.metropolis import flattened_power
-from vmc.schedules import Progress
 from vmc.systems import sectors
 from vmc.systems.sectors import Sector
+from vmc.training.tournament import Effort, Trial, tournament
 from vmc.wavefunction import Kernels, Params
 
 _N_SAMPLES = 256
-_FEWEST_STEPS, _MOST_STEPS = 10, 250
-
-
-class Effort(NamedTuple):
-    """What one round of trials may spend: steps, seconds, or the first of both."""
-
-    steps: float
-    seconds: float
-
-
-class Trial(NamedTuple):
-    """One sector's progress."""
-
-    sector: Sector
-    state: TrainState
-    energy: float = math.inf
-    error: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -89,21 +68,7 @@ class SectorSearch:
         return best.sector if is_as_good or choices.table.irrep is not None else winner.sector
 
     def _tournament(self, candidates: list[Sector], params: Params, effort: Effort) -> Trial:
-        """Train all candidates a little, keep the better half, and so on."""
-        loop, trials = self._start(candidates, params)
-        n_rounds = max(1, math.ceil(math.log2(len(trials))))
-        for _ in range(n_rounds):
-            each = Effort(*(limit / n_rounds / len(trials) for limit in effort))
-            trials = sorted(
-                (self._train(loop, trial, each) for trial in trials), key=lambda t: t.energy
-            )
-            for trial in trials[:3]:
-                self.say(
-                    f"Sector search, of {len(trials)}: E = {trial.energy:.5g} after "
-                    f"{trial.state.step} steps for {trial.sector}"
-                )
-            trials = trials[: -(-len(trials) // 2)]
-        return trials[0]
+        return tournament(*self._start(candidates, params), effort, self.say)
 
     def _start(self, candidates: list[Sector], params: Params) -> tuple[Loop, list[Trial]]:
         """Return one compiled loop for all candidates, which differ in their weights alone."""
@@ -143,27 +108,4 @@ class SectorSearch:
             )
             return Trial(sector, loop.init(own))
 
-        trials = list(map(trial, candidates))
-        loop.advance(trials[0].state, loop.controls(Progress(0, 0)))  # Compile off the clock.
-        return loop, trials
-
-    def _train(self, loop: Loop, trial: Trial, effort: Effort) -> Trial:
-        state, started, seconds = trial.state, time.monotonic(), 0.0
-        energies: list[float] = []
-        n_steps = int(np.clip(effort.steps, _FEWEST_STEPS, _MOST_STEPS))
-        while (spent := max(len(energies) / n_steps, seconds / effort.seconds)) < 1 or len(
-            energies
-        ) < 4:
-            # The schedules' first half: the next round goes on from here.
-            outcome = loop.advance(state, loop.controls(Progress(state.step, min(spent, 1) * 0.6)))
-            if not outcome.is_finite:
-                return Trial(trial.sector, state)
-            state = outcome.state
-            energies.append(outcome.metrics["energy"])
-            seconds, signal = self.comm.world.largest(time.monotonic() - started, received_signal())
-            if signal:
-                raise StoppedError(
-                    "Stopped by a signal in the sector search. Run again to repeat it."
-                )
-        last = np.array(energies[-max(len(energies) // 4, 2) :])
-        return Trial(trial.sector, state, last.mean(), last.std(ddof=1) / math.sqrt(len(last)))
+        return loop, list(map(trial, candidates))

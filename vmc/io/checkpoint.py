@@ -98,6 +98,21 @@ def _read_if_whole(path: Path) -> bytes | None:
     return data
 
 
+def read_bytes(path: Path, ranks: World) -> bytes:
+    """Read a file on rank 0, for all ranks."""
+    data = b""
+
+    def read() -> None:
+        nonlocal data
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+
+    ranks.from_root(read)
+    return ranks.broadcast(data)
+
+
 def step_path(folder: Path, step: int) -> Path:
     """Return the name of a step's checkpoint in a folder of checkpoints."""
     return folder / f"step-{step:08d}.h5"

@@ -12,8 +12,9 @@ import numpy as np
 from vmc.estimation import Chains
 from vmc.io import checkpoint, files
 from vmc.io.checkpoint import Checkpoint
-from vmc.loop import Metrics, Outcome, TrainState, loss_name
-from vmc.training.driver import Callback
+from vmc.io.parameters import write_parameters
+from vmc.loop import Metrics, Outcome, TrainState, loss_name, total_loss
+from vmc.training.driver import Observer
 from vmc.training.snapshot import named_arrays, whole_state
 
 _OWN_NAME = "checkpoints"
@@ -28,7 +29,7 @@ class Policy(NamedTuple):
     keep: int
 
 
-class Checkpointer(Callback):
+class Checkpointer(Observer):
     """Writes checkpoints. Every rank must have one, after the callbacks whose state it keeps.
 
     Args:
@@ -43,7 +44,7 @@ class Checkpointer(Callback):
         policy: Policy,
         chains: Chains,
         describe: Callable[[TrainState], Checkpoint],
-        companions: Mapping[str, Callback],
+        companions: Mapping[str, Observer],
     ) -> None:
         self._folder, self._dump = folder / files.CHECKPOINTS, folder / files.DUMP
         self._policy, self._chains, self._describe = policy, chains, describe
@@ -57,16 +58,12 @@ class Checkpointer(Callback):
         self._saved_step, self._saved_seconds = state.step, state.seconds
         for name, callback in self._savers.items():
             if stored.callbacks.get(name) is not None:
-                callback.restore(stored.callbacks[name])
+                callback.restore(stored.callbacks[name], stored.arrays)
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
         """Write a checkpoint if one is due."""
         # The error keeps a lucky or wild estimate from passing for the best.
-        name = loss_name(metrics)
-        bound = (
-            float(np.nansum(np.asarray(metrics.get(f"member_{name}", metrics[name]))))
-            + 2 * metrics[f"{name}_error"]
-        )
+        bound = total_loss(metrics) + 2 * metrics[f"{loss_name(metrics)}_error"]
         self._recent = [*self._recent, bound][-_STEPS_IN_SCORE:]
         waited = state.seconds - self._saved_seconds
         if state.step % self._policy.steps == 0 or waited >= self._policy.seconds:
@@ -95,7 +92,7 @@ class Checkpointer(Callback):
         """Return what the choice of the best checkpoint rests on."""
         return {"recent": self._recent, "best": self._best}
 
-    def restore(self, saved: Any) -> None:
+    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
         """Invert `save`."""
         self._recent, self._best = saved["recent"], saved["best"]
 
@@ -105,9 +102,14 @@ class Checkpointer(Callback):
             self._best = score
         # This puts the metrics on disk first, so that no checkpoint is ever ahead of them.
         saved = {name: callback.save() for name, callback in self._savers.items()}
-        data = checkpoint.encode(dataclasses.replace(self._describe(state), callbacks=saved))
+        stored = self._describe(state)
+        arrays = {k: v for each in self._savers.values() for k, v in each.arrays().items()}
+        data = checkpoint.encode(
+            dataclasses.replace(stored, arrays=stored.arrays | arrays, callbacks=saved)
+        )
         with files.writing(self._folder):
             self._folder.mkdir(exist_ok=True)
             if is_best:
                 files.write_atomically(self._folder / checkpoint.BEST, data)
         checkpoint.store(data, self._folder, state.step, self._policy.keep)
+        write_parameters(self._folder.parent / files.PARAMETERS, stored)

@@ -46,7 +46,8 @@ class Records(NamedTuple):
 
 def read_couplings(text: str, name: str) -> Records:
     """Return the records of one JSON value, or of several after one another."""
-    decoder, found, at, line = json.JSONDecoder(object_pairs_hook=_without_repeats), [], 0, 1
+    found: list[Couplings] = []
+    decoder, at, line = json.JSONDecoder(object_pairs_hook=_without_repeats), 0, 1
     while (start := _skip_blanks(text, at)) < len(text):
         line += text.count("\n", at, start)
         try:
@@ -189,7 +190,7 @@ def _upper_triangle(dense: np.ndarray, n_sites: int, where: str) -> tuple[np.nda
     gaps = np.abs(upper - lower.swapaxes(1, 2)).max(axis=(1, 2), initial=0)
     for i, j in pairs[gaps > 1e-9 * np.abs(dense).max()][:1]:
         raise InputError(f"{where}: J[{j}][{i}] must be the transpose of J[{i}][{j}].")
-    for i in np.flatnonzero(is_coupled.diagonal())[:1]:
+    for i in np.flatnonzero(np.diag(is_coupled))[:1]:
         raise InputError(f"{where}: J[{i}][{i}] couples a spin to itself. Set it to 0.")
     return pairs, upper
 

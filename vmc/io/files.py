@@ -10,10 +10,23 @@ from vmc.errors import InputError, OutputError
 
 RESULT, CONFIG, METRICS, LOG = "result.json", "config.toml", "metrics.h5", "run.log"
 CHECKPOINTS, TENSORBOARD, DUMP = "checkpoints", "tensorboard", "diverged.h5"
-REPORT = "report.html"
+REPORT, PARAMETERS, STAGES, SCAN = "report.html", "parameters.npz", "stages", "scan"
 _SET_ASIDE = (f"{RESULT}.old-*", f"{METRICS}.damaged-*")
 # The log comes last, because it marks a folder as a run's.
-_OUTPUTS = (CHECKPOINTS, RESULT, METRICS, TENSORBOARD, DUMP, REPORT, CONFIG, *_SET_ASIDE, LOG)
+_OUTPUTS = (
+    CHECKPOINTS,
+    RESULT,
+    METRICS,
+    TENSORBOARD,
+    DUMP,
+    REPORT,
+    PARAMETERS,
+    STAGES,
+    SCAN,
+    CONFIG,
+    *_SET_ASIDE,
+    LOG,
+)
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Geometries(NamedTuple):
 def from_config(atoms: Sequence[Any], unit: str) -> Geometries:
     """Return one list of [element, x, y, z], or a list of such lists."""
     is_nested = all(isinstance(a, list) and a and isinstance(a[0], list) for a in atoms)
-    frames = []
+    frames: list[list[Atom]] = []
     for number, frame in enumerate(atoms if is_nested else [atoms], 1):
         where = f"system.atoms, geometry {number}," if is_nested else "system.atoms,"
         frames.append([])
@@ -50,7 +50,8 @@ def from_config(atoms: Sequence[Any], unit: str) -> Geometries:
 
 def from_xyz(text: str, name: str, unit: str) -> Geometries:
     """Return the frames of an xyz file. Columns beyond the coordinates are ignored."""
-    lines, frames, names, at = text.rstrip().split("\n"), [], [], 0
+    frames: list[list[Atom]] = []
+    lines, names, at = text.rstrip().split("\n"), [], 0
     while at < len(lines):
         if not (cells := _cells(lines[at])):
             at += 1

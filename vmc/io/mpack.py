@@ -9,7 +9,7 @@ import numpy as np
 import tomli_w
 
 from vmc.errors import InputError
-from vmc.io.checkpoint import Checkpoint, Found
+from vmc.io.checkpoint import Checkpoint, Found, read_bytes
 from vmc.parallel.world import World
 
 
@@ -44,18 +44,9 @@ def read_mpack(path: Path, ranks: World) -> Found:
     """Read what a logger, a state or a driver stored, on rank 0 for all ranks."""
     from flax.serialization import msgpack_restore
 
-    data = b""
-
-    def read() -> None:
-        nonlocal data
-        try:
-            data = path.read_bytes()
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
-
-    ranks.from_root(read)
+    data = read_bytes(path, ranks)
     try:
-        tree = msgpack_restore(ranks.broadcast(data))
+        tree = msgpack_restore(data)
         for wrapper in ("state", "variables"):
             tree = tree if "params" in tree else tree.get(wrapper, tree)
         arrays = parameter_arrays(tree["params"])

@@ -11,10 +11,11 @@ from vmc.io.log import RunLog
 from vmc.io.terminal import shows_on_terminal
 from vmc.loop import Metrics, TrainState
 from vmc.stats import format_with_error
-from vmc.training.driver import Budget, Callback
+from vmc.training.driver import Budget, Observer
 
 _LONGEST_SILENCE_SECONDS = 60.0
 _LINES_PER_RUN = 20
+_LOSSES = ("cost", "scaled_energy", "loss", "validation_loss")
 _EVENTS = {
     "solver_fallback": "the matrix is singular to rounding, so Cholesky gave way to the "
     "pseudo-inverse. A larger optimizer.diag_shift avoids that",
@@ -25,7 +26,7 @@ _EVENTS = {
 }
 
 
-class Reporter(Callback):
+class Reporter(Observer):
     """Speaks for the job, on rank 0."""
 
     def __init__(self, log: RunLog, budget: Budget) -> None:
@@ -43,18 +44,20 @@ class Reporter(Callback):
         spent = min(1.0, self._budget.spent(metrics["step"], metrics["wall_seconds"]))
         total = f"/{self._budget.steps}" if self._budget.steps else ""
         step = f"step {metrics['step']}{total}"
-        energy = f"E = {format_with_error(metrics['energy'], metrics['energy_error'])}"
-        if "cost" in metrics:
-            energy += f"  cost {metrics['cost']:.2e}"
+        shown = [f"{key} {metrics[key]:.3e}" for key in _LOSSES if key in metrics]
+        if "energy" in metrics:
+            shown.insert(0, f"E = {format_with_error(metrics['energy'], metrics['energy_error'])}")
+        energy = "  ".join(shown)
         left = f"{self._time_left(metrics, spent)} left"
         if self._on_terminal:
             self._draw(spent, step, f"{energy}  {left}")
         mark, now = int(spent * _LINES_PER_RUN), time.monotonic()
         if mark > self._last_line[0] or now > self._last_line[1] + _LONGEST_SILENCE_SECONDS:
             self._last_line = mark, now
-            details = (
-                f"variance {metrics['energy_variance']:.3g}  acceptance {metrics['acceptance']:.2f}"
-            )
+            details = f"epoch {metrics.get('epoch')}"
+            if "energy" in metrics:
+                details = f"variance {metrics['energy_variance']:.3g}"
+                details += f"  acceptance {metrics['acceptance']:.2f}"
             write = self._log.write if self._on_terminal else self._log.say
             write(f"{step}  {energy}  {details}  {left}")
 

@@ -8,11 +8,11 @@ from vmc.estimation import Chains
 from vmc.io.metrics import MetricsFile
 from vmc.io.tensorboard import EventFile
 from vmc.loop import SAMPLE_METRICS, Metrics, TrainState
-from vmc.training.driver import Callback
+from vmc.training.driver import Observer
 from vmc.training.snapshot import all_rows, named_arrays
 
 
-class Recorder(Callback):
+class Recorder(Observer):
     """Every rank must have one, since the walkers are on all. Only rank 0's has files."""
 
     def __init__(

@@ -3,10 +3,13 @@
 import dataclasses
 import json
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from vmc.io import files
+from vmc.parallel.world import World
 from vmc.stats import Stats
 
 FORMAT = 1
@@ -46,12 +49,23 @@ class Result:
     """For a steady state, <L^H L>."""
     systems: list[dict[str, Any]] | None = None
     """What tells several systems apart: a `name`, and a `coordinate` to plot them along."""
+    stopped_by: str | None = None
+    """The rule, or "callback", that ended the optimisation before its budget."""
+    fit: dict[str, Any] | None = None
+    """For each split of the data, its `loss` and `fidelity`."""
+    spread: dict[str, Any] | None = None
+    """Of the energy and the observables, over a posterior or over a scan of seeds."""
+    stages: list[dict[str, Any]] | None = None
+    scan: list[dict[str, Any]] | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return the contents of result.json, with None for a number that is not finite."""
+        fields = dataclasses.asdict(self).items()
+        return _strict({k: value for k, value in fields if value is not None and k != "output"})
 
     def to_json(self) -> str:
-        """Return strict JSON, with null for a number that is not finite."""
-        fields = dataclasses.asdict(self)
-        fields = {k: value for k, value in fields.items() if value is not None and k != "output"}
-        return json.dumps({"format": FORMAT} | _strict(fields), indent=2, allow_nan=False) + "\n"
+        """Return strict JSON."""
+        return json.dumps({"format": FORMAT} | self.as_dict(), indent=2, allow_nan=False) + "\n"
 
     @classmethod
     def from_json(cls, text: str, output: Path) -> "Result":
@@ -67,6 +81,21 @@ class Result:
             Member(**m | {"energy": stats(m["energy"])}) for m in fields["members"]
         ]
         return cls(**fields, output=output)
+
+
+def read_result(folder: Path, step: int, ranks: World) -> Result | None:
+    """Return the result of a run that has finished at this step, if it can be read back."""
+
+    def read() -> str:
+        with suppress(OSError, ValueError):
+            return (folder / files.RESULT).read_text()
+        return ""
+
+    text = ranks.from_root(read)
+    with suppress(ValueError, KeyError, TypeError):
+        result = Result.from_json(text, folder)
+        return result if (result.status, result.steps) == ("finished", step) else None
+    return None
 
 
 def _strict(value: Any) -> Any:

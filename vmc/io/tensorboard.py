@@ -20,6 +20,7 @@ def scalars(name: str, value: Any) -> Iterator[tuple[str, float]]:
     if np.ndim(values) == 0:
         yield name, float(values)
         return
+    values = np.asarray(values, float)
     is_shown = np.isfinite(values) if values.ndim == 1 else np.triu(np.isfinite(values), 1)
     if max(values.shape) <= _MOST_MEMBERS:
         for indices in np.argwhere(is_shown):

@@ -63,8 +63,8 @@ class SpinSquared(struct.PyTreeNode):
         total = jnp.full(len(rows.x), (n_up - n_down) * (n_up - n_down + 2) / 4 + n_down)
         if n_up and n_down:
             up, down = np.indices((n_up, n_down)).reshape(2, -1) + np.array([[0], [n_up]])
-            exchange = _in_space if isinstance(space, MoleculeSpace) else _in_orbitals
-            total -= exchange(space, psi, rows.x, up, down).real.sum(axis=1)  # type: ignore[operator]
+            exchange: Any = _in_space if isinstance(space, MoleculeSpace) else _in_orbitals
+            total -= exchange(space, psi, rows.x, up, down).real.sum(axis=1)
         return total[:, None]
 
 

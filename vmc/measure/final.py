@@ -1,5 +1,6 @@
 """The measurement at the end of a run: for each member, one pass for all that can share it."""
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -72,6 +73,10 @@ class Measurements:
         own = sum((6 * MOST_BLOCKS + 40) * 8 * each.n_channels for each in self.estimators)
         return own + (self.in_basis[0].n_bytes if self.in_basis else 0)
 
+    @functools.cached_property
+    def _energies(self) -> Any:
+        return jax.jit(Energy(self.hamiltonian).local_values)
+
     def take(self, loop: Loop, state: TrainState, after_batch: Callable[[], None]) -> Findings:
         """Measure on fresh samples. All ranks must call it."""
         streams = itertools.chain([int(Stream.MEASUREMENT)], itertools.count(Stream.LATER_PASSES))
@@ -79,10 +84,10 @@ class Measurements:
         for index in range(state.psi.ansatz.n_states * n_systems):
             chains, walkers = loop.chains.of_member(state.chains, index)
             psi = state.psi.state(index // n_systems)
-            passes.append(Pass(chains, self.space, psi, walkers, True, after_batch))
+            passes.append(Pass(chains, self.space, psi, walkers, not state.cursor, after_batch))
         energies = loop.local_values
-        if passes[0].chains is not loop.chains:
-            energies = jax.jit(Energy(self.hamiltonian).local_values)
+        if passes[0].chains is not loop.chains or loop.objective.name != "energy":
+            energies = self._energies
         members = [self._of_member(each, energies, streams.__next__) for each in passes]
         n_extra = min(members[0].n_samples, _MOST_SAMPLES_FOR_EXTRAS)
         overlaps = {
@@ -120,12 +125,12 @@ class Measurements:
             basis = Pass(
                 chains,
                 inner.space,
-                on_basis_states(own.psi),
+                on_basis_states(own.psi, self.space),
                 chains.scatter(),
                 False,
                 own.after_batch,
             )
-            more = inner._of_member(basis, jax.jit(Energy(inner.hamiltonian).local_values), stream)
+            more = inner._of_member(basis, inner._energies, stream)
             found, missed = found | more.observables, missed + more.missed
         return Measured(totals.values, totals.acceptance, totals.n_samples, found, missed)
 

@@ -14,8 +14,8 @@ _FEWEST_INDEPENDENT_SAMPLES = 200
 _LARGEST_OVERLAP = 0.01
 _LARGEST_DISTANCE = 0.02
 # Smaller changes than these shares of the loss do not count.
-_FALL = {"energy": 2e-4, "cost": 0.3}
-_RISE = {"energy": 5e-3, "cost": 3.0}
+_FALL = {"energy": 2e-4, "cost": 0.3, "loss": 0.5}
+_RISE = {"energy": 5e-3, "cost": 3.0, "loss": 3.0}
 _COOLER = "Lower optimizer.learning_rate, or raise optimizer.diag_shift."
 
 

@@ -44,8 +44,7 @@ class Backflow(nn.Module):
     def __call__(self, x: Array) -> Array:
         """Return log psi for occupations [n, modes]."""
         start, window, n_sums = self.start, self.surroundings.sites, self.determinants
-        shape = (n_sums, *start.orbitals.shape)
-        orbitals = self.param("orbitals", start.perturbed, shape, self.init_scale)
+        orbitals = self.param("orbitals", start.perturbed, n_sums, self.init_scale)
         dense = functools.partial(nn.Dense, param_dtype=float)
         sites = start.sites(x)
 

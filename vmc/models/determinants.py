@@ -22,13 +22,15 @@ def _by_minors(matrices: Array) -> Array:
     """Expand along one row after the other, keeping a minor for each set of columns."""
     size = matrices.shape[-1]
     rows = jnp.moveaxis(matrices, (-2, -1), (0, 1))
-    minors, sets = rows[0], [(column,) for column in range(size)]
+    sets: list[tuple[int, ...]] = [(column,) for column in range(size)]
+    minors = rows[0]
     for row in range(1, size):
         wider = list(itertools.combinations(range(size), row + 1))
         rests = np.array([[sets.index(s[:k] + s[k + 1 :]) for k in range(row + 1)] for s in wider])
         terms = rows[row][np.array(wider).T] * minors[rests.T]
         signs = (-1.0) ** (row + np.arange(row + 1))
-        minors, sets = sum(sign * term for sign, term in zip(signs, terms, strict=True)), wider
+        first, *rest = (sign * term for sign, term in zip(signs, terms, strict=True))
+        minors, sets = sum(rest, first), wider
     return minors[0]
 
 

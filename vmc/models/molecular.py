@@ -5,7 +5,9 @@ at r = 0. Explicit factors then make each cusp exact, which keeps the local ener
 """
 
 import functools
-from typing import NamedTuple
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +16,7 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.models.determinants import log_determinant_sum
-from vmc.spaces.molecule import MoleculeSpace, distances
+from vmc.spaces.molecule import AtomicOrbital, MoleculeSpace, distances
 
 _Dense = functools.partial(nn.Dense, param_dtype=float)
 _N_FEATURES = 5
@@ -93,7 +95,7 @@ class Psiformer(nn.Module):
 
 
 class _Guess(NamedTuple):
-    """Orbitals of the free atoms, with the axes [..., determinants, orbitals] last."""
+    """Orbitals of the free atoms, with the determinants and then the orbitals last."""
 
     factors: np.ndarray
     """Of the nuclei's features, and then of a constant."""
@@ -101,29 +103,56 @@ class _Guess(NamedTuple):
     exponents: np.ndarray
 
 
-def _guess(space: MoleculeSpace, n_sums: int) -> _Guess:
+def _configuration(
+    space: MoleculeSpace, state: int, mirrored: bool
+) -> tuple[list[AtomicOrbital], float]:
+    """Return the orbitals of one of two determinants that start a state, and its coefficient.
+
+    An excited state has one electron promoted. With equal spins, the two determinants promote one
+    each, and make a shell's triplets before its singlets.
+    """
+    filled, is_paired = space.filled_orbitals(mirrored), space.n_up == space.n_down
+    if not state:
+        return filled, 1.0
+    spin = int(mirrored if is_paired else space.n_down > space.n_up)
+    empty = space.orbitals(spin, mirrored)[space.counts[spin] :]
+    shells = (
+        [*own] for _, own in itertools.groupby(empty, lambda o: (o.exponent, o.angular_momentum))
+    )
+    # Less than whole, so that the other spin state has a part from which it can grow.
+    signs = (-0.7, 0.7) if is_paired else (0.7,)
+    choices = [(orbital, sign) for shell in shells for sign in signs for orbital in shell]
+    orbital, sign = choices[(state - 1) % len(choices)]
+    filled[sum(space.counts[: spin + 1]) - 1] = orbital
+    return filled, sign if mirrored else 1.0
+
+
+def _guess(space: MoleculeSpace, n_sums: int, state: int) -> _Guess:
     n_atoms, shape = len(space.charges), (n_sums, space.n_fermions)
     factors = np.zeros((n_atoms * _N_FEATURES + 1, *shape))
     weights, exponents = np.zeros((2, n_atoms, *shape))
     for d in range(n_sums):
-        for k, orbital in enumerate(space.filled_orbitals(mirrored=d % 2 == 1)):
-            atom, period, momentum, component, exponent, is_core = orbital
-            is_shared = momentum == 0 and not is_core
+        orbitals, coefficient = _configuration(space, state, mirrored=d % 2 == 1)
+        for k, (atom, period, momentum, component, exponent, is_core) in enumerate(orbitals):
             feature = _N_FEATURES * atom + (component % 3 if momentum else 3)
             factors[-1 if period == 1 else feature, d, k] = 1
-            weights[:, d, k] = 0.3 if is_shared else 0.01
+            weights[:, d, k] = 0.3 if momentum == 0 and not is_core else 0.01
             weights[atom, d, k] = 1
-            # Later determinants reach further, for anions and excited states.
-            exponents[:, d, k] = exponent if is_core else exponent * 0.6 ** (d // 2 % 3)
-    return _Guess(factors, weights, exponents)
+            # Later determinants start small, and reach further.
+            exponents[:, d, k] = exponent if is_core else exponent * 0.8 ** (d // 2 % 3)
+        weights[:, d] *= 1 if d < 2 else 0.05 ** (1 / space.n_fermions)
+        weights[:, d, 0] *= coefficient
+    return _Guess(factors.reshape(len(factors), -1), weights, exponents)
 
 
 class Determinants(nn.Module):
-    """psi = exp(cusps) sum_d det[(w_dk . h_i + atomic guess) sum_I pi_dkI exp(-zeta_dkI s_iI)]."""
+    """psi = exp(cusps) sum_d det[(w_dk . h_i + b_dk) sum_I pi_dkI exp(-zeta_dkI s_iI)]."""
 
     space: MoleculeSpace
     network: nn.Module
     determinants: int = 4
+    state: int = 0
+    """Which state the initial parameters aim at."""
 
     def __call__(self, x: Array) -> Array:
         """Return log psi for walkers [n, coordinates], with a phase of 0 or pi."""
@@ -134,7 +163,7 @@ class Determinants(nn.Module):
     def orbitals(self, x: Array) -> tuple[Array, Array]:
         """Return the matrices [n, determinants, electrons, orbitals], and the pairs' cusps [n]."""
         space, n_sums = self.space, self.determinants
-        guess = _guess(space, n_sums)
+        guess = _guess(space, n_sums, self.state)
         log_range = self.param("cusp_range", nn.initializers.zeros, (2,), float)
         electrons, nuclei = space.split(x.astype(log_range.dtype))
         charges = np.array(space.charges, log_range.dtype)
@@ -145,22 +174,31 @@ class Determinants(nn.Module):
         h = self.network(self._conditioned(inputs, nuclei), electrons)
         nuclear_cusps = jnp.exp(((soft - r) * charges).sum(axis=2))
 
-        rows, n = [], space.n_fermions
+        def kernel(key: Array, shape: Sequence[int], dtype: Any) -> Array:
+            noise = 0.1 * jax.random.normal(key, (h.shape[2], shape[1])) / h.shape[2] ** 0.5
+            return jnp.vstack([noise, guess.factors[:-1]])
+
+        rows, both = [], jnp.concatenate([h, inputs], axis=2)
         for spin, own in enumerate(_spins(space)):
-            # An electron starts out in the orbitals of its own spin, and in the first determinants.
-            share = np.full((n_sums, n), 0.01)
-            share[:, own] = np.where(np.arange(n_sums) < 2, 1, 0.05 ** (1 / n))[:, None]
+            # An electron starts out in the orbitals of its own spin.
+            share = np.full(space.n_fermions, 0.01)
+            share[own] = 1
             weights = self.param(f"weights_{spin}", lambda _, s=share: jnp.array(guess.weights * s))
             exponents = self.param(f"exponents_{spin}", lambda _: jnp.log(guess.exponents))
             decay = jnp.exp(-soft[:, own, :, None, None] * jnp.exp(exponents))
             envelopes = (weights * decay).sum(axis=2) * nuclear_cusps[:, own, None, None]
-            learned = _Dense(
-                n_sums * n, kernel_init=nn.initializers.normal(0.1 / h.shape[2] ** 0.5)
+            layer = _Dense(
+                guess.factors.shape[1],
+                kernel_init=kernel,
+                bias_init=lambda *_: jnp.array(guess.factors[-1]),
             )
-            factors = guess.factors.reshape(-1, n_sums * n).astype(h.dtype)
-            values = learned(h[:, own]) + inputs[:, own] @ factors[:-1] + factors[-1]
-            rows.append(values.reshape(envelopes.shape) * envelopes)
+            rows.append(layer(both[:, own]).reshape(envelopes.shape) * envelopes)
         return jnp.concatenate(rows, axis=1).swapaxes(1, 2), self._pair_cusps(electrons, log_range)
+
+    @nn.nowrap
+    def for_state(self, state: int) -> Self:
+        """Return the same function with other initial parameters."""
+        return self.clone(state=state)
 
     @nn.nowrap
     def _conditioned(self, inputs: Array, nuclei: Array) -> Array:

@@ -22,7 +22,7 @@ class MeanField:
 
     space: FermionSpace
     orbitals: np.ndarray
-    """[sites, fermions], with the species side by side."""
+    """[determinants, sites, fermions], with the species side by side."""
 
     @property
     def columns(self) -> list[slice]:
@@ -30,9 +30,10 @@ class MeanField:
         ends = np.cumsum(self.space.counts)
         return [slice(end - n, end) for end, n in zip(ends, self.space.counts, strict=True)]
 
-    def perturbed(self, key: Array, shape: tuple[int, ...], scale: float) -> Array:
-        """Return copies with noise. Exact orbitals have nodes that the true state lacks."""
-        return self.orbitals + scale * jax.random.normal(key, shape) / len(self.orbitals) ** 0.5
+    def perturbed(self, key: Array, count: int, scale: float) -> Array:
+        """Return determinants with noise. Exact orbitals have nodes that the true state lacks."""
+        copies = self.orbitals[np.arange(count) % len(self.orbitals)]
+        return copies + scale * jax.random.normal(key, copies.shape) / copies.shape[1] ** 0.5
 
     def sites(self, x: Array) -> Array:
         """Return where each fermion is, [n, fermions]."""
@@ -96,7 +97,7 @@ class SlaterJastrow(nn.Module):
     def __call__(self, x: Array) -> Array:
         """Return log psi for occupations [n, modes]."""
         start = self.start
-        orbitals = self.param("orbitals", start.perturbed, start.orbitals.shape, self.init_scale)
+        orbitals = self.param("orbitals", lambda key: start.perturbed(key, 1, self.init_scale)[0])
         rows = orbitals[start.sites(x)][:, None]
         jastrow = Jastrow(init_scale=self.init_scale / x.shape[1], name="jastrow")(2 * x - 1)
         return jastrow + log_determinant_sum([rows[..., own, own] for own in start.columns])

@@ -118,7 +118,7 @@ class Tree(nn.Module):
             "leaves", lambda _: jnp.tile(jnp.eye(2, sizes[0], dtype=complex), (n_leaves, 1, 1))
         )
         vectors = (self._rows(x, route).astype(leaves.dtype)[..., None] * leaves).sum(axis=2)
-        log_scale = 0.0
+        log_scale = jnp.zeros(())
         for level, (rank, wider) in enumerate(itertools.pairwise(sizes)):
             n_nodes = vectors.shape[1] // 2
             names = _names(level, n_nodes)
@@ -138,7 +138,7 @@ class Tree(nn.Module):
         outputs = jnp.einsum("nki,kio->nko", products, kernels)
         if len(names) < n_nodes:
             return outputs
-        layers = (Layer((*self.path, n), None, *kernels.shape[1:], "dense") for n in names)
+        layers = (Layer((*self.path, n), None, n_inputs, kernels.shape[2], "dense") for n in names)
         tapped = (
             tap(layer, functools.partial(products.take, k, axis=1), outputs[:, k])
             for k, layer in enumerate(layers)

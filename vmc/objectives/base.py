@@ -18,7 +18,7 @@ class Objective(Protocol):
         """What the metrics call that mean."""
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
-        """Return one value for each sample, shaped like the weights. It takes no collective."""
+        """Return one value for each sample, shaped like the weights."""
 
     def force(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
 from vmc.autodiff.jacobian import Jacobian
@@ -22,7 +23,19 @@ class Energy:
     hamiltonian: Operator
     clip: float | None = None
     """For the gradient only, clip E_loc to this many mean deviations from its median."""
+    member_weights: tuple[float, ...] | None = None
+    """The loss is the sum of the members' own, each times its weight."""
     name = "energy"
+
+    def weighted(self, values: Array, batch: Batch) -> Array:
+        """Multiply each member's values by its weight."""
+        if self.member_weights is None:
+            return values
+        weights = jnp.array(self.member_weights)
+        if batch.has_system is not None:
+            is_active = jnp.tile(batch.has_system, len(weights) // len(batch.has_system))
+            weights = weights[jnp.flatnonzero(is_active, size=len(values))]
+        return weights[:, None, None] * values
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return the local energies."""
@@ -44,7 +57,7 @@ class Energy:
             values += 2 * controls["temperature"] * log_psi
         if self.clip is not None:
             values = clipped(values, batch, self.clip, comm)
-        return covariance_force(psi, batch, values, comm)
+        return covariance_force(psi, batch, self.weighted(values, batch), comm)
 
 
 def covariance_force(psi: Wavefunction, batch: Batch, values: Array, comm: Communicator) -> Force:

@@ -39,7 +39,7 @@ class FamilyEnergy:
         metrics = {"scaled_energy": batch.mean(values.real, comm).mean()}
         if self.energy.clip is not None:
             values = clipped(values, batch, self.energy.clip, comm)
-        residual = batch.centre(values, comm)
+        residual = batch.centre(self.energy.weighted(values, batch), comm)
 
         def add(total: Params, member: tuple[Array, Array]) -> tuple[Params, None]:
             x, factors = (jax.lax.collapse(each, 0, 2) for each in member)

@@ -1,39 +1,110 @@
-"""Supervised learning: a loss that each sample gives by itself."""
+"""Supervised learning: of amplitudes from data, and of orbitals from Hartree-Fock."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from vmc.batch import Batch
 from vmc.chunks import map_chunks, sum_chunks
 from vmc.force import Force
+from vmc.layers import Layer, listening
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction import Params, Wavefunction
 
 
+class Target(Protocol):
+    """What a model is fitted to."""
+
+    def deviations(self, psi: Wavefunction, x: Array, labels: Any) -> Array:
+        """Return how far the model is off at each of the rows x, [n, ...]."""
+
+    def losses(
+        self, deviations: Array, batch: Batch, comm: Communicator
+    ) -> Callable[[Array], Array]:
+        """Return the map from deviations to losses, which may depend on those of the batch."""
+
+
+class Amplitudes:
+    """Labels are log-amplitudes in the physical basis. Neither norm nor global phase counts."""
+
+    def deviations(self, psi: Wavefunction, x: Array, labels: Array) -> Array:
+        """Return log(psi / label)."""
+        return psi.log_model(x) + 1j * jnp.angle(psi.sign(x)) - labels
+
+    def losses(
+        self, deviations: Array, batch: Batch, comm: Communicator
+    ) -> Callable[[Array], Array]:
+        """Return the squared deviation of log |psi|, plus the squared chord between the phases."""
+        # These two minimise the loss, so they add nothing to its gradient.
+        norm = batch.mean(deviations.real, comm).squeeze()
+        phase = jnp.angle(batch.mean(jnp.exp(1j * deviations.imag), comm)).squeeze()
+        return lambda d: (d.real - norm) ** 2 + 4 * jnp.sin((d.imag - phase) / 2) ** 2
+
+
 @dataclass(frozen=True)
 class Fit:
-    """The weighted mean of `loss(psi, x)`, for samples that do not count as depending on psi."""
+    """The weighted mean of the rows' losses, plus penalty |parameters|^2.
 
-    loss: Callable[[Wavefunction, Array], Array]
+    The batch's `targets` are its labels, and a random key for each row.
+    """
+
+    target: Target
+    comm: Communicator
+    penalty: float = 0.0
+    dropout: float = 0.0
+    """The chance that a row does without each output of a hidden linear layer."""
     name = "loss"
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
-        """Return each sample's loss."""
-        values = map_chunks(lambda x: self.loss(psi, x), batch.rows, psi.ansatz.chunk_size)
-        return values.reshape(batch.weights.shape)
+        """Return each row's loss, without the penalty."""
+        deviations, losses = self._of_batch(psi, batch)
+        return losses(deviations).reshape(batch.weights.shape)
 
     def force(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
     ) -> Force:
-        """Return the gradient over the samples of all ranks."""
+        """Return the gradient over the rows of all ranks."""
+        _, losses = self._of_batch(psi, batch)
 
-        def part(x: Array, weights: Array) -> Params:
-            return jax.grad(lambda p: weights @ self.loss(psi.replace(params=p), x))(psi.params)
+        def part(rows: Any, weights: Array) -> Params:
+            def total(params: Params) -> Array:
+                return weights @ losses(self._deviations(psi.replace(params=params), rows))
 
-        own = sum_chunks(part, batch.rows, batch.weights.ravel(), psi.ansatz.chunk_size)
-        return Force(jax.tree.map(jnp.conj, comm.sum(own)))
+            return jax.grad(total)(psi.params)
+
+        own = sum_chunks(
+            part, (batch.rows, batch.targets), batch.weights.ravel(), psi.ansatz.chunk_size
+        )
+        gradient = jax.tree.map(jnp.conj, comm.sum(own))
+        return Force(optax.tree.add_scale(gradient, 2 * self.penalty, psi.params))
+
+    def _of_batch(self, psi: Wavefunction, batch: Batch) -> tuple[Array, Callable[[Array], Array]]:
+        rows, chunk_size = (batch.rows, batch.targets), psi.ansatz.chunk_size
+        deviations = map_chunks(lambda rows: self._deviations(psi, rows), rows, chunk_size)
+        by_chain = deviations.reshape(batch.weights.shape + deviations.shape[1:])
+        return deviations, self.target.losses(by_chain, batch, self.comm)
+
+    def _deviations(self, psi: Wavefunction, rows: Any) -> Array:
+        x, (labels, keys) = rows[0], rows[1] or (None, None)
+        if not self.dropout:
+            return self.target.deviations(psi, x, labels)
+
+        def of_row(x: Array, label: Any, key: Any) -> Array:
+            seen: list[Layer] = []
+
+            def drop(layer: Layer, inputs: Any, outputs: Array) -> Array:
+                seen.append(layer)
+                own = jax.random.fold_in(key, len(seen))
+                is_kept = jax.random.uniform(own, outputs.shape[-1:]) >= self.dropout
+                # So few outputs are log psi itself.
+                return outputs * is_kept / (1 - self.dropout) if layer.n_outputs > 2 else outputs
+
+            with listening(drop):
+                return self.target.deviations(psi, x[None], label[None])[0]
+
+        return jax.vmap(of_row)(x, labels, keys)

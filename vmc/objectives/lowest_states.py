@@ -53,6 +53,7 @@ class LowestStates:
         is_lower = jnp.triu(jnp.ones((n_states, n_states)), 1)[..., None]
         factors = is_lower * alpha * means.swapaxes(0, 1)
         penalised = values.reshape(shape) + (factors[..., None, None] * ratios).sum(axis=0)
+        penalised = self.energy.weighted(penalised.reshape(values.shape), batch).reshape(shape)
 
         force = psi.map_states(functools.partial(covariance_force, comm=comm), batches, penalised)
         overlaps = batch.over_all_systems((means * means.swapaxes(0, 1)).real).T

@@ -73,7 +73,7 @@ class SpinDerivatives:
         fitting = max(1, _ENTRIES_IN_A_CHUNK // (256 * self.space.n_sites))
         if (contract := offer(psi.ansatz.model, "spin_energies")) is not None:
             parts = map_chunks(lambda x: contract(psi.variables, x, exchange, field), x, fitting)
-            return Channels(*parts, jnp.zeros(len(x)))
+            return Channels(parts[0], parts[1], jnp.zeros(len(x)))
         penalties = jnp.asarray(self.penalties)[system]
 
         def at(walker: Array) -> Channels:

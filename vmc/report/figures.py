@@ -1,4 +1,4 @@
-"""The report's plots, as SVG. No text of a user enters them: the page has the legend."""
+"""The report's plots, as SVG. They are shown as images, so no text in them can run."""
 
 import io
 from collections.abc import Iterator
@@ -79,7 +79,12 @@ def training_plots(runs: list[Run]) -> Iterator[Plot]:
         for member in run.result.get("members", ())[:_MOST_CURVES]:
             axes.axhline(member["energy"]["mean"], color=colour(index), linestyle="--", linewidth=1)
     yield _plot("Second half, with the measured energy dashed", axes)
-    for key, title in (("cost", "Cost"), ("energy_variance", "Variance of the energy")):
+    for key, title in (
+        ("cost", "Cost"),
+        ("loss", "Loss"),
+        ("validation_loss", "Validation loss"),
+        ("energy_variance", "Variance of the energy"),
+    ):
         if any(key in run.history for run in runs):
             axes = _curves(runs, key, title)
             if any((run.history.get(key, np.zeros(1)) > 0).any() for run in runs):
@@ -117,6 +122,8 @@ def observable_plots(run: Run) -> Iterator[Plot]:
     """Yield one run's energy curve, correlations and structure factor, if it has them."""
     if systems := run.result.get("systems"):
         yield _plot("Energy curve", _energy_curve(systems, run.result["members"]))
+    if points := run.result.get("scan"):
+        yield _plot("Scan", _scan_curve(run.config["scan"]["key"], points))
     if entry := run.observables.get("correlations"):
         matrix, axes = np.array(entry["mean"], float), _axes("Site j", "Site i")
         np.fill_diagonal(matrix, np.nan)
@@ -142,6 +149,20 @@ def _energy_curve(systems: list[dict[str, Any]], members: list[dict[str, Any]]) 
         )
         axes.errorbar(*np.array(points, float).T, fmt="o-", color=colour(state), linewidth=1)
     return axes
+
+
+def _scan_curve(key: str, points: list[dict[str, Any]]) -> Any:
+    """Plot along the entry of the values that varies most, or else along their order."""
+    try:
+        values = np.array([point["value"] for point in points], float).reshape(len(points), -1)
+        places = values[:, np.ptp(values, axis=0).argmax()]
+    except (ValueError, TypeError):
+        key, places = "Point", np.arange(1, len(points) + 1)
+    systems = [{"axis": key, "coordinate": place} for place in places]
+    members = [
+        m | {"system": k} for k, p in enumerate(points) for m in p["members"] if not m["system"]
+    ]
+    return _energy_curve(systems, members)
 
 
 def _structure_factor(q: np.ndarray, mean: np.ndarray, error: np.ndarray) -> Any:

@@ -71,7 +71,7 @@ def _summary(run: Run) -> list[str]:
     if found:
         steps, energy = found["steps"], _number(found["energy"])
         variance = f"{found['energy']['variance']:.3g}"
-    elif steps:
+    elif "energy" in history:
         last = {"mean": history["energy"][-1], "error": history["energy_error"][-1]}
         energy, variance = f"{_number(last)} (last step)", f"{history['energy_variance'][-1]:.3g}"
     minutes = f"{history['wall_seconds'][-1] / 60:.1f}" if history else ""
@@ -94,6 +94,16 @@ def _scalars(run: Run) -> Iterator[tuple[str, str]]:
     for member in run.result.get("members", ())[1:]:
         where = f", system {member['system']}" * ("systems" in run.result)
         yield f"energy of state {member['state']}{where}", _number(member["energy"])
+    for split, scores in run.result.get("fit", {}).items():
+        yield f"fit, {split}", ", ".join(f"{key} {value:.6g}" for key, value in scores.items())
+    for name, entry in run.result.get("spread", {}).items():
+        if isinstance(entry["mean"], float):
+            yield (
+                f"{name}, mean and spread",
+                _number({"mean": entry["mean"], "error": entry["std"]}),
+            )
+    for point in run.result.get("scan", ()):
+        yield f"energy at {run.config['scan']['key']} = {point['value']}", _number(point["energy"])
     if "cost" in run.result:
         yield "cost", _number(run.result["cost"])
     for name, entry in run.observables.items():

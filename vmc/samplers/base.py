@@ -25,6 +25,19 @@ class SamplerState(struct.PyTreeNode):
     """The widths of a rule's moves. They follow from all chains, so the rows are equal."""
     replicas: Any = None
     """For replica exchange: the hotter walkers, and their ladder."""
+    kept: Any = None
+    """Where samples are reused: the last batch that was drawn."""
+
+    def metrics(self) -> dict[str, Array]:
+        """Return vectors for each chain, whose means are logged."""
+        parts = (part.metrics() for part in (self.replicas, self.kept) if part is not None)
+        return {name: rows for part in parts for name, rows in part.items()}
+
+    def worn_out(self) -> "SamplerState":
+        """Return the state from which the next batch is drawn anew."""
+        if self.kept is None:
+            return self
+        return self.replace(kept=self.kept._replace(uses_left=0 * self.kept.uses_left))
 
 
 class Sampler(Protocol):

@@ -19,7 +19,9 @@ from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.wavefunction import Wavefunction
 
 
-class _Composed:
+class Composed:
+    """A sampler that has the counts and the statistics of the one inside it."""
+
     def __init__(self, inner: Sampler) -> None:
         self.inner, self.space, self.statistics = inner, inner.space, inner.statistics
         self.n_chains, self.n_samples, self.is_exact = (
@@ -38,7 +40,7 @@ class _Composed:
         return new
 
 
-class EachMember(_Composed):
+class EachMember(Composed):
     """Gives each state of each system chains of its own. Walkers are [chains, members, sites].
 
     A batch holds all states of `n_active` systems, which are drawn anew each time.
@@ -50,10 +52,14 @@ class EachMember(_Composed):
         self._n_active = min(n_active or self._n_systems, self._n_systems)
         self.burn_in_batches *= -(-self._n_systems // self._n_active)
 
-    def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState]:
+    def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
         """Return one member's chains."""
-        own = jax.tree.map(lambda leaf: leaf[:, index], state.replace(acceptance=None))
-        return self.inner, own.replace(acceptance=state.acceptance)
+        return self.inner.of_member(self._own(state, index), 0)
+
+    @staticmethod
+    def _own(state: SamplerState, member: Array | int) -> SamplerState:
+        own = jax.tree.map(lambda leaf: leaf[:, member], state.replace(acceptance=None))
+        return own.replace(acceptance=state.acceptance)
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
         """Return this rank's starting walkers."""
@@ -79,7 +85,7 @@ class EachMember(_Composed):
 
         def one(member_and_key: tuple[Array, Array]) -> tuple[SamplerState, Batch]:
             member, key = member_and_key
-            own = self.of_member(state, member)[1]  # type: ignore[arg-type]
+            own = self._own(state, member)
             return self.inner.sample(psi.state(member // n_systems), own, key, comm)
 
         after, batches = jax.lax.map(one, (members, jax.random.split(key, len(members))))
@@ -103,7 +109,7 @@ def density_moves(space: Space, bonds: np.ndarray) -> SpinMoves:
     return SpinMoves(space, np.vstack([singles, _row_and_column(space)]), bonds)
 
 
-class WithDiagonal(_Composed):
+class WithDiagonal(Composed):
     """Samples |rho|^2 for the cost, and beside it rho's diagonal for observables."""
 
     def __init__(self, inner: Metropolis | ExactSum) -> None:

@@ -92,7 +92,9 @@ class ReplicaExchange(Metropolis):
             keys = jax.vmap(
                 lambda key: jax.random.split(jax.random.fold_in(key, index), shape[1] + 1)
             )(chain_keys)
-            walk = self._walk(psi, *flat((carry[0], keys[:, 1:], powers, state.tuning)), 1)
+            walk = self._walk(
+                psi, flat(carry[0]), flat(keys[:, 1:]), flat(powers), flat(state.tuning), 1
+            )
             logs = psi.log_amplitudes(walk.samples[:, 0]).real.reshape(shape)
             walk = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), walk)
             chances = jnp.exp(jnp.minimum(0, jnp.nan_to_num(-jnp.diff(powers) * jnp.diff(logs))))

@@ -75,13 +75,13 @@ class FermionSpace:
     def index(self, x: Array) -> Array:
         """Return each configuration's row in `all_states`."""
         bits = 2 ** np.arange(self.n_orbitals, dtype=np.int32)[::-1]
-        numbers, rows = (self.by_species(x) * bits).sum(axis=-1, dtype=jnp.int32), 0
+        numbers, rows = (self.by_species(x) * bits).sum(axis=-1, dtype=jnp.int32), jnp.int32(0)
         for species, count in enumerate(self.counts):
             listed = subsets(self.n_orbitals, count)[::-1] @ bits
             ranks = np.zeros(2**self.n_orbitals, np.int32)
             ranks[listed] = np.arange(len(listed))
             rows = rows * len(listed) + jnp.asarray(ranks)[numbers[..., species]]
-        return jnp.asarray(rows)
+        return rows
 
     def random_state(self, key: Array) -> Array:
         """Draw one configuration uniformly."""

@@ -13,6 +13,8 @@ from vmc.spaces.base import Continuum
 
 # Angular momenta in each period of the table of elements.
 _PERIODS = ((0,), (0, 1), (0, 1), (0, 2, 1), (0, 2, 1))
+# It orders the orbitals of one period, by their angular momentum.
+_SHIELDING = (1.0, 0.9, 0.95)
 
 
 class AtomicOrbital(NamedTuple):
@@ -92,21 +94,19 @@ class MoleculeSpace(Continuum):
         """Invert `split`."""
         return jax.lax.collapse(jnp.concatenate([electrons, nuclei], axis=-2), electrons.ndim - 2)
 
+    def orbitals(self, spin: int, mirrored: bool = False) -> list[AtomicOrbital]:
+        """Return the atoms' orbitals by rising energy. Among equal atoms, the two spins differ."""
+        order = 1 if spin == mirrored else -1
+
+        def rank(o: AtomicOrbital) -> tuple[float, int, int]:
+            depth = o.exponent * _SHIELDING[o.angular_momentum]
+            return -depth, o.component, order * o.atom
+
+        return sorted((o for a, z in enumerate(self.charges) for o in _orbitals_of(a, z)), key=rank)
+
     def filled_orbitals(self, mirrored: bool = False) -> list[AtomicOrbital]:
-        """Return a first guess at each electron's orbital. Among equal atoms, the spins differ."""
-        orbitals = [o for atom, z in enumerate(self.charges) for o in _orbitals_of(atom, z)]
-
-        def lowest(count: int, order: int) -> list[AtomicOrbital]:
-            def rank(o: AtomicOrbital) -> tuple[float, int, int]:
-                return (
-                    -o.exponent * 0.95 ** (0, 1.5, 1)[o.angular_momentum],
-                    o.component,
-                    order * o.atom,
-                )
-
-            return sorted(orbitals, key=rank)[:count]
-
-        return lowest(self.n_up, 1 - 2 * mirrored) + lowest(self.n_down, 2 * mirrored - 1)
+        """Return a first guess at each electron's orbital."""
+        return [o for s, n in enumerate(self.counts) for o in self.orbitals(s, mirrored)[:n]]
 
     def random_state(self, key: Array, system: Array | int = 0) -> Array:
         """Draw each electron near the atom of its orbital."""

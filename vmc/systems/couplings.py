@@ -28,6 +28,8 @@ class CouplingsSystem(System):
     records: list[Couplings]
     freezing_temperature: float = 0.0
     """Roughly where the spins would order, if H alone cannot take a state to the lowest sector."""
+    magnetizations: tuple[float, ...] = ()
+    """If the ground state lies at one of several total_sz: those worth a search."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,6 +128,8 @@ def on_basis_states(record: Couplings, total_sz: float | None, one_sector: bool)
     hamiltonian, (signs, is_positive) = pauli_sum(record), _signs(record)
     bonds = record.pairs[j[:, :2, :2].any(axis=(1, 2))]
     is_torn = not is_isotropic and not breach and (total_sz is None or len(bonds) < n_sites - 1)
+    is_open = total_sz is None and not breach and one_sector and len(bonds) > 0
+    lowest = -n_sites / 2 if record.field.any() else n_sites % 2 / 2
     return CouplingsSystem(
         description=f"{n_sites} spins with {len(j):,} couplings",
         space=space,
@@ -137,6 +141,7 @@ def on_basis_states(record: Couplings, total_sz: float | None, one_sector: bool)
         sign_rule=signs if (signs < 0).any() else None,
         notes=notes,
         records=[record],
+        magnetizations=tuple(np.arange(lowest, n_sites / 2 + 1).tolist()) * is_open,
         freezing_temperature=float(np.sqrt(_squared_fields(record).mean())) * is_torn,
     )
 

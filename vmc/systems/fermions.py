@@ -21,6 +21,7 @@ MAX_SITES = 1024
 MAX_EXCITATIONS = 500_000
 # Correlations screen the interaction, so plain mean-field theory orders too strongly.
 _SCREENING = 0.5
+_MINOR_SHARE = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +30,7 @@ class FermionSystem(System):
 
     space: FermionSpace
     orbitals: Callable[[], np.ndarray]
-    """Computes those of a mean-field theory, [sites, fermions]."""
+    """Computes those of a mean-field theory, [determinants, sites, fermions]."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +89,7 @@ def _lattice_orbitals(space: FermionSpace, bonds: Bonds, interaction: Bonds) -> 
     gaps = [levels[n] - levels[n - 1] for n in space.counts if 0 < n < size]
     is_half_filled = 2 * space.n_fermions == space.size
     if min(gaps, default=1) > 1e-6 * np.ptp(levels) and not is_half_filled:
-        return np.hstack(mean_field.lowest_orbitals([hopping] * n_species, space.counts))
+        return np.hstack(mean_field.lowest_orbitals([hopping] * n_species, space.counts))[None]
 
     def shifted(fields: np.ndarray) -> np.ndarray:
         return hopping + fields.reshape(n_species, 1, size) * np.eye(size)
@@ -101,7 +102,11 @@ def _lattice_orbitals(space: FermionSpace, bonds: Bonds, interaction: Bonds) -> 
     stagger = np.ptp(levels) / 4 * best_sign_rule(size, Bonds(bonds.pairs, abs(bonds.weights)))[0]
     fields = [noise[0] / 100 + stagger * np.array([[1], [-1]])[:n_species], *noise]
     starts = [mean_field.lowest_orbitals(shifted(field), space.counts) for field in fields]
-    return np.hstack(mean_field.hartree_fock(hopping, fock, starts))
+    best, second, *_ = mean_field.hartree_fock(hopping, fock, starts)
+    if space.counts[1:] == space.counts[:1]:
+        # The sum with the spins exchanged restores the symmetry that the mean field broke.
+        return np.stack([best, np.roll(best, space.counts[0], axis=1)])
+    return np.stack([best, _MINOR_SHARE ** (1 / space.n_fermions) * second])
 
 
 def from_integrals(file: Fcidump) -> FermionSystem:
@@ -127,7 +132,7 @@ def from_integrals(file: Fcidump) -> FermionSystem:
         hamiltonian=hamiltonian,
         energy_scale=float(np.ptp(levels) + np.abs(eri).max()) / 4 or 1.0,
         n_connected=hamiltonian.n_connected,
-        orbitals=lambda: np.hstack(mean_field.hartree_fock(one_body, fock, [start])),
+        orbitals=lambda: np.stack(mean_field.hartree_fock(one_body, fock, [start])),
         reference=reference,
     )
 

@@ -1,7 +1,9 @@
 """Hartree-Fock orbitals in real space, from PySCF, as a target for pre-training."""
 
 import importlib.util
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,10 +42,14 @@ class GaussianOrbitals:
         is_up = np.arange(space.n_fermions) < space.n_up
         return (is_up[:, None] == is_up) * (primitives @ jnp.asarray(self.coefficients)[geometry])
 
-    def loss(self, psi: Wavefunction, x: Array) -> Array:
-        """Return the squared distance of the model's orbitals from these, for each walker."""
+    def deviations(self, psi: Wavefunction, x: Array, labels: None) -> Array:
+        """Return the model's orbitals less these, [n, determinants, electrons, orbitals]."""
         matrices, _ = psi.ansatz.model.apply(psi.variables, x, method=Determinants.orbitals)
-        return ((matrices - self(x)[:, None]) ** 2).sum(axis=3).mean(axis=(1, 2))
+        return matrices - self(x)[:, None]
+
+    def losses(self, *_: Any) -> Callable[[Array], Array]:
+        """Return the squared distance for each walker."""
+        return lambda deviations: (deviations**2).sum(axis=3).mean(axis=(1, 2))
 
 
 def solve(space: MoleculeSpace) -> GaussianOrbitals:
@@ -82,5 +88,5 @@ def solve(space: MoleculeSpace) -> GaussianOrbitals:
         primitives += [(mol.bas_atom(shell), p, a) for a in exponents for p in powers]
         contraction.append(np.kron(norms[:, None] * mol.bas_ctr_coeff(shell), np.eye(len(powers))))
     coefficients = block_diag(*contraction) @ np.array([np.hstack(own) for own in by_geometry])
-    atoms, powers, exponents = map(np.array, zip(*primitives, strict=True))
-    return GaussianOrbitals(space, atoms, powers, exponents, coefficients)
+    atoms, all_powers, all_exponents = map(np.array, zip(*primitives, strict=True))
+    return GaussianOrbitals(space, atoms, all_powers, all_exponents, coefficients)

@@ -1,6 +1,6 @@
 """Hartree-Fock orbitals, as a start for the models."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -12,7 +12,7 @@ _ITERATIONS, _MIXING, _TOLERANCE = 300, 0.3, 1e-7
 _MOST_WORK = 2e10
 
 
-def lowest_orbitals(matrices: np.ndarray, counts: Sequence[int]) -> list[np.ndarray]:
+def lowest_orbitals(matrices: Iterable[np.ndarray], counts: Sequence[int]) -> list[np.ndarray]:
     """Return the lowest eigenvectors of each species' matrix."""
     return [np.linalg.eigh(m)[1][:, :count] for m, count in zip(matrices, counts, strict=True)]
 
@@ -25,21 +25,20 @@ def densities(orbitals: Sequence[np.ndarray]) -> np.ndarray:
 def hartree_fock(
     one_body: np.ndarray, fock: Fock, starts: Sequence[list[np.ndarray]]
 ) -> list[np.ndarray]:
-    """Return each species' orbitals in the lowest determinant that is met from any start."""
+    """Return a determinant from each start, [orbitals, fermions], with the lowest first."""
 
     def energy(orbitals: list[np.ndarray]) -> float:
         density = densities(orbitals)
         return float(np.sum((one_body + fock(density)) * density) / 2)
 
-    counts, found = [own.shape[1] for own in starts[0]], list(starts)
-    for orbitals in starts:
-        mixed = densities(orbitals)
+    counts, found = [own.shape[1] for own in starts[0]], []
+    for start in starts:
+        mixed = densities(start)
         for _ in range(int(np.clip(_MOST_WORK / len(one_body) ** 3, 3, _ITERATIONS))):
             orbitals = lowest_orbitals(fock(mixed), counts)
             mixed += _MIXING * (change := densities(orbitals) - mixed)
             if np.abs(change).max() < _TOLERANCE:
                 break
-        found.append(orbitals)
+        found.append(orbitals if energy(orbitals) < energy(start) - 1e-9 else start)
     # Among equals, the order decides and rounding does not.
-    lowest = min(energies := [*map(energy, found)])
-    return next(o for o, e in zip(found, energies, strict=True) if e < lowest + 1e-6)
+    return [np.hstack(each) for each in sorted(found, key=lambda own: round(energy(own), 6))]

@@ -1,10 +1,12 @@
-"""Runs the loop until its budget is spent or a callback asks for a stop."""
+"""Runs the loop until its budget is spent or an observer asks for a stop."""
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from vmc.errors import DivergedError, VmcError
 from vmc.loop import Loop, Metrics, Outcome, TrainState
@@ -35,11 +37,15 @@ class Budget:
         return self.spent(state.step, state.seconds) >= 1
 
 
-class Callback:
+class Observer:
     """Hears of each step, on every rank that it is given to.
 
     A `VmcError` from `after_step` on any rank is raised on all.
     """
+
+    def before_step(self, state: TrainState) -> bool | None:
+        """Return true, on all ranks or on none, to stop before this step."""
+        return None
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool | None:
         """Return true, on any rank, to stop all ranks after this step."""
@@ -52,26 +58,30 @@ class Callback:
         """Put all output so far on disk, and return JSON-like state for a checkpoint to keep."""
         return None
 
-    def restore(self, saved: Any) -> None:
-        """Take back what `save` returned on rank 0."""
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return larger state for a checkpoint to keep."""
+        return {}
+
+    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take back what `save` and `arrays` returned on rank 0."""
 
 
 def train(
     loop: Loop,
     state: TrainState,
     budget: Budget,
-    callbacks: Sequence[Callback] = (),
+    observers: Sequence[Observer] = (),
     max_retries: int = recovery.MAX_RETRIES,
 ) -> TrainState:
     """Return the last state. Every rank leaves at the same step."""
     comm = loop.chains.comm
     origin = time.monotonic() - state.seconds
-    while not budget.is_spent(state):
+    while not (budget.is_spent(state) or any(each.before_step(state) for each in observers)):
         controls = loop.controls(budget.progress(state.step, state.seconds))
         outcome = recovery.advance(loop, state, controls, max_retries)
         if not outcome.is_finite:
-            for callback in callbacks:
-                callback.after_divergence(state, outcome)
+            for observer in observers:
+                observer.after_divergence(state, outcome)
             raise DivergedError(
                 f"Step {state.step + 1} gave numbers that are not finite, and smaller steps did "
                 "not help. Lower optimizer.learning_rate, or raise optimizer.diag_shift."
@@ -83,19 +93,19 @@ def train(
         if has_drifted:
             state = drift.realign(state, comm)
         metrics = outcome.metrics | {"wall_seconds": seconds, "realigned": has_drifted}
-        if _any_wants_a_stop(callbacks, state, metrics, comm.world):
+        if _any_wants_a_stop(observers, state, metrics, comm.world):
             break
     return state
 
 
 def _any_wants_a_stop(
-    callbacks: Sequence[Callback], state: TrainState, metrics: Metrics, ranks: World
+    observers: Sequence[Observer], state: TrainState, metrics: Metrics, ranks: World
 ) -> bool:
     wish, failure = False, None
-    for callback in callbacks:
-        # The later callbacks must still run: the other ranks may wait in their collectives.
+    for observer in observers:
+        # The later observers must still run: the other ranks may wait in their collectives.
         try:
-            wish |= bool(callback.after_step(state, metrics))
+            wish |= bool(observer.after_step(state, metrics))
         except VmcError as error:
             failure = failure or error
     stop, failed = ranks.largest(wish, failure is not None)

@@ -29,10 +29,13 @@ def advance(loop: Loop, state: TrainState, controls: Controls, max_retries: int)
             state = _without_last_update(loop, state)
         retries += 1
         counts = {"caution": caution + 1, "n_retries": state.recovery.n_retries + 1}
+        state = state.replace(chains=state.chains.worn_out())
         state = state.replace(recovery=state.recovery._replace(**counts))  # type: ignore[arg-type]
 
 
 def _without_last_update(loop: Loop, state: TrainState) -> TrainState:
     # The optimiser starts anew, because its momentum holds that update too.
     earlier = loop.init(state.psi.replace(params=state.recovery.earlier_params), state.chains)
-    return earlier.replace(step=state.step, seconds=state.seconds, recovery=state.recovery)
+    return earlier.replace(
+        cursor=state.cursor, step=state.step, seconds=state.seconds, recovery=state.recovery
+    )

@@ -24,6 +24,7 @@ from vmc.samplers.composed import EachMember
 from vmc.samplers.exact import ExactSum
 from vmc.samplers.metropolis import Metropolis, default_burn_in, default_sweep_size
 from vmc.samplers.replicas import ReplicaExchange
+from vmc.samplers.reuse import Reusing
 from vmc.spaces.foreign import netket_hilbert
 from vmc.systems.base import System
 from vmc.systems.sectors import Sector
@@ -77,6 +78,10 @@ class Recipe(abc.ABC):
     def _with_symmetry(self, model: Any, given: schema.Model, run: Any) -> Any:
         return model
 
+    def magnetizations(self, given: schema.Config) -> list[float]:
+        """Return the values of `system.total_sz` among which a search should choose."""
+        return []
+
     def sector_choices(self, model: schema.Model) -> Any:
         """Return the `SectorChoices` that the keys leave, or None for no projection."""
         return None
@@ -112,6 +117,7 @@ class Recipe(abc.ABC):
         table = table.filled(
             n_samples=512, sweep_size=default_sweep_size(size), n_discard=0, power=2.0
         )
+        table = table.filled(max_reuses=10 if table.reuse_ess else None)
         # The largest count that divides the samples, unless that is far too few.
         most = max(min(256, table.n_samples), table.n_samples // 16)
         n_chains = next((n for n in range(most, most // 4, -1) if table.n_samples % n == 0), most)
@@ -126,6 +132,8 @@ class Recipe(abc.ABC):
     def sampler(self, table: Any) -> Sampler:
         """Return the sampler of a complete table."""
         sampler, system = self._sampler_of_one_member(table), self.system
+        if table.reuse_ess:
+            sampler = Reusing(sampler, table.reuse_ess, table.max_reuses)
         if system.n_levels * system.n_systems == 1:
             return sampler
         return EachMember(sampler, system.n_levels, table.n_systems)
@@ -153,10 +161,16 @@ class Recipe(abc.ABC):
 
     def objective(self, optimizer: Any, sampler: Any) -> Objective:
         """Return what is minimised."""
-        system, energy = self.system, Energy(self.system.hamiltonian, optimizer.clip or None)
+        system, energy = self.system, self._energy(optimizer)
         if system.n_levels > 1 and optimizer.temperature:
             raise InputError("optimizer.temperature is for a ground state. Remove it.")
         return LowestStates(energy, system.energy_scale) if system.n_levels > 1 else energy
+
+    def _energy(self, optimizer: Any) -> Energy:
+        weights, n_members = optimizer.member_weights, self.system.n_levels * self.system.n_systems
+        if weights is not None and len(weights) != n_members:
+            raise InputError(f"optimizer.member_weights needs one for each of {n_members} members.")
+        return Energy(self.system.hamiltonian, optimizer.clip or None, weights and tuple(weights))
 
     def preconditioner(self, optimizer: Any) -> Preconditioner:
         """Return the preconditioner of a complete table."""

@@ -10,13 +10,12 @@ from flax import linen as nn
 from vmc.amplitudes import symmetries_of
 from vmc.config import optimizers, schema, trees
 from vmc.config.recipes.base import BuiltModel, Recipe
-from vmc.config.recipes.spins import Spins
+from vmc.config.recipes.spins import Spins, is_worth_a_search
 from vmc.errors import InputError
 from vmc.measure.observables import Magnetization
 from vmc.measure.passes import Estimator
 from vmc.measure.quaternions import EnergyChannels, LocalSpins
 from vmc.models.foundation import Emitter, Family, Foundation
-from vmc.objectives.energy import Energy
 from vmc.objectives.family import FamilyEnergy
 from vmc.samplers.metropolis import flattened_power
 from vmc.samplers.quaternions import QuaternionMoves
@@ -25,6 +24,7 @@ from vmc.systems.couplings import CouplingsSystem, QuaternionSystem
 from vmc.wavefunction import Kernels, Wavefunction
 
 _MOST_SITES_FOR_KFAC = 32
+_MOST_SITES_FOR_A_SEARCH = 32
 
 
 class _WithTrees(Recipe):
@@ -59,6 +59,14 @@ class BasisCouplings(_WithTrees, Spins):
 
     system: CouplingsSystem
     models = ("rbm", "jastrow", "tree")
+
+    def magnetizations(self, given: schema.Config) -> list[float]:
+        """In a larger system the sectors' gaps hardly count, and annealing chooses instead."""
+        is_free = given.sampler.rule is None and given.run.init_from is None and given.fit is None
+        is_worth = self.system.space.size <= _MOST_SITES_FOR_A_SEARCH and is_worth_a_search(
+            given.run
+        )
+        return list(self.system.magnetizations) if is_free and is_worth else []
 
     def _chains(self, table: Any, model: Any, sector: Any) -> Any:
         n_sites = self.system.space.size
@@ -128,7 +136,7 @@ class Quaternions(_WithTrees):
         if system.n_levels > 1 or optimizer.temperature:
             raise InputError("system.n_states and optimizer.temperature are not for a family.")
         scales = np.array([*map(couplings.ground_energy_scale, system.records)])
-        return FamilyEnergy(Energy(system.hamiltonian, optimizer.clip or None), scales)
+        return FamilyEnergy(self._energy(optimizer), scales)
 
     def _rows_in_a_sample(self, shapes: Any) -> int:
         return 2
@@ -141,13 +149,17 @@ class Quaternions(_WithTrees):
 
     def estimators(self) -> dict[str, Estimator]:
         """See `Recipe`."""
-        space, parts = self.system.space, {"energy_parts": EnergyChannels(self.system.hamiltonian)}
-        means = {"magnetization": LocalSpins(space, Magnetization.names)}
-        return (
-            parts
-            | {"local_spins": LocalSpins(space, ("local_spins",))}
-            | (means if space.n_systems == 1 else {})
-        )  # type: ignore[return-value]
+        space = self.system.space
+        return {
+            "energy_parts": EnergyChannels(self.system.hamiltonian),
+            "local_spins": LocalSpins(space, ("local_spins",)),
+            # In a family, the mean would include the spins that pad a small system.
+            **(
+                {"magnetization": LocalSpins(space, Magnetization.names)}
+                if space.n_systems == 1
+                else {}
+            ),
+        }
 
     def in_basis(self) -> Recipe | None:
         """See `Recipe`."""

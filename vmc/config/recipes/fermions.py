@@ -1,6 +1,7 @@
 """Lattice fermions, and molecules in second quantisation."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -57,15 +58,20 @@ class Fermions(Recipe):
     system: FermionSystem
     models = ("backflow", "jastrow")
 
+    @functools.cached_property
+    def _start(self) -> MeanField:
+        return MeanField(self.system.space, self.system.orbitals())
+
     def model_table(self, model: Any, sector: Any) -> Any:
         """See `Recipe`."""
         if model.kind == "jastrow":
             return model.filled(init_scale=0.01)
-        return model.filled(width=32, depth=2, determinants=1, init_scale=0.01)
+        return model.filled(
+            width=32, depth=2, determinants=len(self._start.orbitals), init_scale=0.01
+        )
 
     def _module(self, table: Any) -> nn.Module:
-        system = self.system
-        start = MeanField(system.space, system.orbitals())
+        system, start = self.system, self._start
         if table.kind == "jastrow":
             return SlaterJastrow(start, table.init_scale)
         seen = surroundings(system.graph, system.space.n_orbitals)
@@ -77,7 +83,7 @@ class Fermions(Recipe):
     def _rules(self) -> dict[str, Callable[[], Any]]:
         return {"hop": lambda: HopRule(self.system.space, self.system.exchange_bonds)}
 
-    def _n_amplitudes(self, sampler: Any) -> int:
+    def _n_amplitudes(self, sampler: Any) -> float:
         n_samples = sampler.n_samples or self.system.space.n_states
         return n_samples * min(self.system.n_connected, (sampler.sweep_size or math.inf) * 4)
 

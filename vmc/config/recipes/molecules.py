@@ -115,6 +115,6 @@ class Molecules(Recipe):
         # Degenerate orbitals could come out otherwise on each rank.
         target.coefficients[:] = comm.broadcast(target.coefficients)
         rate = {"learning_rate": schedules.ramp("cosine", 1e-2, 1e-3)}
-        fit = Loop(loop.chains, Fit(target.loss), Identity(), optax.scale_by_adam(), rate)
+        fit = Loop(loop.chains, Fit(target, comm), Identity(), optax.scale_by_adam(), rate)
         fitted = train(fit, fit.init(psi), Budget(n_steps))
         return loop.init(fitted.psi, fitted.chains)

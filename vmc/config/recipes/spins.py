@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from flax import linen as nn
 
@@ -30,6 +30,11 @@ _USUAL_UNITS, _MOST_UNITS = 2048, 12_000
 _STEPS_WORTH_A_SEARCH = 200
 
 
+def is_worth_a_search(run: Any) -> bool:
+    """Return whether a run is long enough to start with a search for its sector."""
+    return (run.steps or math.inf) >= _STEPS_WORTH_A_SEARCH and (run.max_minutes or 1) >= 1
+
+
 def _affordable_symmetry(system: System) -> str:
     """Return the largest group under which an RBM with one unit for each site stays cheap."""
     graph, most = system.graph, _MOST_UNITS // system.space.size
@@ -53,7 +58,7 @@ def _parity_of_even_model(system: System) -> int:
 class Spins(Recipe):
     """By default an RBM, projected on as large a group as stays cheap."""
 
-    models = ("rbm", "jastrow", "cnn", "vit")
+    models: ClassVar[tuple[str, ...]] = ("rbm", "jastrow", "cnn", "vit")
     has_symmetries = True
 
     def _with_symmetry(self, model: Any, given: schema.Model, run: Any) -> Any:
@@ -66,8 +71,7 @@ class Spins(Recipe):
         elif system.n_levels > 1:
             pass  # The lowest states lie in several sectors.
         elif given.kind is None and given.factory is None and given.alpha is None:
-            is_short = (run.steps or math.inf) < _STEPS_WORTH_A_SEARCH or (run.max_minutes or 1) < 1
-            if system.is_positive or not is_short:
+            if system.is_positive or is_worth_a_search(run):
                 model = model.filled(symmetry=_affordable_symmetry(system))
         elif (
             model.kind == "cnn"

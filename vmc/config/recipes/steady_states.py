@@ -67,6 +67,8 @@ class SteadyStates(Recipe):
 
     def sampler(self, table: Any) -> WithDiagonal:
         """See `Recipe`."""
+        if table.reuse_ess:
+            raise InputError("sampler.reuse_ess is for wave functions, not for a steady state.")
         return WithDiagonal(self._sampler_of_one_member(table))
 
     def optimizer_table(self, given: schema.Optimizer) -> Any:
@@ -76,7 +78,9 @@ class SteadyStates(Recipe):
 
     def objective(self, optimizer: Any, sampler: Any) -> SteadyState:
         """See `Recipe`."""
-        for key in (key for key in ("clip", "temperature") if getattr(optimizer, key)):
+        for key in (
+            key for key in ("clip", "temperature", "member_weights") if getattr(optimizer, key)
+        ):
             raise InputError(f"optimizer.{key} is for energies, not for a steady state. Remove it.")
         return SteadyState(self.system.operator, self.system.hamiltonian, sampler.kind != "exact")
 

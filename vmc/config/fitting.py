@@ -1,0 +1,98 @@
+"""From a `[fit]` table to its data."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.sparse import csr_array, vstack
+from scipy.sparse.linalg import eigsh
+
+from vmc.config.recipes.base import Recipe
+from vmc.errors import InputError
+from vmc.examples import Examples
+from vmc.io.datasets import Dataset, shared
+from vmc.measure.posterior import require_blackjax
+from vmc.parallel.world import World
+from vmc.systems.base import System
+from vmc.training.fitting import Splits
+
+MAX_EXACT_ELEMENTS = 2**26
+_USUAL_STEPS = {"sr": 200, "kfac": 400}
+
+
+def ground_state(system: System) -> Examples:
+    """Diagonalise. A row's weight is |amplitude|, between what fidelity and energy would ask."""
+    states = system.space.all_states()
+
+    def labels(x: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(x).view(f"V{x.shape[-1] * x.itemsize}")[..., 0]
+
+    order, blocks, connections = (
+        np.argsort(labels(states)),
+        [],
+        jax.jit(system.hamiltonian.connections),
+    )
+    for chunk in np.array_split(states, -(-len(states) // 1024)):
+        _, others, elements = jax.device_get(connections(chunk))
+        rows, slots = np.nonzero(elements)
+        columns = order[np.searchsorted(labels(states), labels(others[rows, slots]), sorter=order)]
+        blocks.append(
+            csr_array((elements[rows, slots], (rows, columns)), (len(chunk), len(states)))
+        )
+    matrix, start = vstack(blocks), np.random.default_rng(0).normal(size=len(states))
+    _, vectors = (
+        np.linalg.eigh(matrix.toarray())
+        if len(states) < 64
+        else eigsh(matrix, 1, which="SA", v0=start)
+    )
+    sizes = np.abs(vectors[:, 0])
+    kept = sizes > 1e-9 * sizes.max()
+    return Examples(states[kept], np.log(vectors[kept, 0] + 0j), sizes[kept])
+
+
+def _samples(state: Any, n_rows: int) -> Examples:
+    batches: list[np.ndarray] = []
+    while sum(map(len, batches)) < n_rows:
+        batches.append(np.vstack(state.sample()))
+    x = np.vstack(batches)[:n_rows]
+    return Examples(x, state.predict(x), np.ones(n_rows))
+
+
+def open_data(table: Any, recipe: Recipe, seed: int, ranks: World) -> tuple[Any, Splits, int]:
+    """Return the complete table, the data, and the number of its rows. All ranks must call it."""
+    system, teacher = recipe.system, recipe.inputs.teacher
+    if system.n_levels * system.n_systems > 1 or system.operator is not system.hamiltonian:
+        raise InputError("fit: it takes one state of one system, and no density matrix.")
+    if table.posterior_samples:
+        with ranks.agreeing():
+            require_blackjax()
+        table = table.filled(posterior_warm_up=200, prior_scale=1.0)
+    source: Any = Path(table.data)
+    if table.data == "exact":
+        if system.space.n_states * (system.n_connected + 1) > MAX_EXACT_ELEMENTS:
+            raise InputError(
+                f"fit.data: exact diagonalisation takes up to {MAX_EXACT_ELEMENTS:,} matrix "
+                "elements, and this system has more. Give a file or a run."
+            )
+        source = shared(lambda: ground_state(system), ranks)._asdict()
+        table = table.filled(validation=0.0, test=0.0)
+    elif teacher is not None:
+        if teacher._chains.sampler.space != system.space:
+            raise InputError(
+                f"fit.data: that run is on {teacher._chains.sampler.space}, not on {system.space}."
+            )
+        table = table.filled(n_rows=2**14)
+        source = _samples(teacher, table.n_rows)._asdict()
+    data = Dataset(source, system.space, ranks)
+    n_rows = data.refresh()
+    table = table.filled(validation=0.1, test=0.1, batch_size=min(512, n_rows))
+    splits = Splits(data, seed, table.validation, table.test, table.batch_size)
+    splits.shuffled(0, n_rows)
+    return table, splits, n_rows
+
+
+def default_steps(table: Any, splits: Splits, n_rows: int, optimizer: Any) -> int:
+    """Return the steps of `fit.epochs` epochs, at the data's present size."""
+    in_an_epoch = -(-len(splits.indices("train", n_rows)) // splits.batch_size)
+    return in_an_epoch * (table.epochs or -(-_USUAL_STEPS.get(optimizer.kind, 2000) // in_an_epoch))

@@ -1,0 +1,68 @@
+"""From a `[stop]` table to its observers."""
+
+from collections.abc import Callable
+from typing import Any
+
+from vmc.config.measuring import v_score
+from vmc.errors import InputError, suggest
+from vmc.loop import Metrics, loss_name
+from vmc.spaces.base import Continuum
+from vmc.systems.base import System
+from vmc.training import stopping
+from vmc.training.stopping import BestParameters, EarlyStop, Ending
+from vmc.wavefunction import Params
+
+_WINDOWS = {"window_median": 50, "threshold": 1}
+_STEPS_IN_A_SCORE = 20
+
+
+def with_defaults(config: Any, system: System, loss: str, has_callbacks: bool) -> Any:
+    """Return a complete `[stop]`, for a run whose objective has the name `loss`."""
+    table, validates = config.stop, bool(config.fit and config.fit.validation)
+    usual = "validation_loss" if validates else "variance" if table.rule == "pq" else "loss"
+    table = table.filled(finish_from="last")
+    if table.rule is None:
+        return table
+    table = table.filled(metric=usual, below=1.0 if table.rule == "pq" else None)
+    is_sparse = table.metric == "validation_loss"
+    table = table.filled(
+        window=5 if is_sparse and table.rule == "window_median" else _WINDOWS.get(table.rule)
+    )
+    known = ["loss", "variance", loss, f"{loss}_variance", f"{loss}_error", "gradient_norm"]
+    known += ["validation_loss"] * validates
+    known += ["v_score"] * (loss == "energy" and not isinstance(system.space, Continuum))
+    # A callback's metrics are not known before it runs.
+    if table.metric not in known and not has_callbacks:
+        raise InputError(
+            f"stop.metric cannot be '{table.metric}'. {suggest(table.metric, {*known})}"
+        )
+    return table
+
+
+def _reader(name: str, system: System) -> Callable[[Metrics], Any]:
+    if name == "variance":
+        return lambda metrics: metrics[f"{loss_name(metrics)}_variance"]
+    if name == "v_score":
+        score = v_score(system)
+        return lambda m: (
+            score.n_particles * m["energy_variance"] / (m["energy"] - score.mean_energy) ** 2
+        )
+    return stopping.metric_reader(name, is_sparse=name == "validation_loss")
+
+
+def early_stop(table: Any, system: System, ending: Ending) -> EarlyStop:
+    """Return the observer of a complete table with a rule."""
+    rules = {
+        "window_median": lambda: stopping.window_median(table.window),
+        "threshold": lambda: stopping.threshold(table.below, table.window),
+        "pq": lambda: stopping.progress_quotient(table.below),
+    }
+    read = _reader(table.metric, system)
+    return EarlyStop(table.rule, rules[table.rule](), read, 2 * (table.window or 0), ending)
+
+
+def best_parameters(config: Any, params: Params) -> BestParameters:
+    """Judge by the validation loss if there is one, and otherwise by the smoothed loss."""
+    if config.fit and config.fit.validation:
+        return BestParameters(stopping.metric_reader("validation_loss", True), 1, params)
+    return BestParameters(stopping.metric_reader("loss"), _STEPS_IN_A_SCORE, params)

@@ -1,0 +1,74 @@
+"""Parameters from the posterior of a fit, by blackjax's No-U-Turn sampler."""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from vmc.autodiff.coordinates import Coordinates
+from vmc.batch import Batch
+from vmc.errors import InputError
+from vmc.objectives.fit import Amplitudes, Fit
+from vmc.parallel.communicator import Communicator
+from vmc.wavefunction import Params, Wavefunction
+
+_MOST_DOUBLINGS = 7
+
+
+def require_blackjax() -> None:
+    """Refuse a posterior before the fit starts."""
+    if importlib.util.find_spec("blackjax") is None:
+        raise InputError("fit.posterior_samples needs blackjax: install vmc[posterior].")
+
+
+def log_posterior(
+    psi: Wavefunction, batch: Batch, precision: float, prior: float, comm: Communicator
+) -> Callable[[Array], Array]:
+    """Return theta -> -precision loss / 2 - |theta|^2 / (2 prior^2), over real coordinates."""
+    coordinates = Coordinates(psi.params, "complex")
+    fit = Fit(Amplitudes(), comm, penalty=1 / (precision * prior**2))
+
+    def value_and_slope(point: Array) -> tuple[Array, Array]:
+        at = psi.replace(params=coordinates.unravel(point))
+        losses = fit.local_values(at, batch)
+        loss = batch.mean(losses, comm).squeeze() + fit.penalty * point @ point
+        slope = coordinates.ravel(fit.force(at, batch, losses, comm, {}).gradient)
+        # All ranks run one chain, and must agree to the bit on where a trajectory ends.
+        return comm.broadcast((-precision / 2 * loss, -precision / 2 * slope))
+
+    # A derivative through a collective would be that of this rank's rows alone.
+    function = jax.custom_vjp(lambda point: value_and_slope(point)[0])
+    function.defvjp(value_and_slope, lambda slope, cotangent: (cotangent * slope,))
+    return function
+
+
+def draw(
+    psi: Wavefunction,
+    log_density: Callable[[Array], Array],
+    n_draws: int,
+    n_warm_up: int,
+    key: Array,
+    after_draw: Callable[[], None],
+) -> tuple[list[Params], dict[str, Any]]:
+    """Return a chain that starts from psi's parameters, and how well it went."""
+    import blackjax
+
+    coordinates, (warm_key, key) = Coordinates(psi.params, "complex"), jax.random.split(key)
+    adaptation = blackjax.window_adaptation(
+        blackjax.nuts, log_density, max_num_doublings=_MOST_DOUBLINGS
+    )
+    warm_up = jax.jit(lambda key, point: adaptation.run(key, point, n_warm_up)[0])
+    state, settings = warm_up(warm_key, coordinates.ravel(psi.params))
+    tuned = {name: settings[name] for name in ("step_size", "inverse_mass_matrix")}
+    step = jax.jit(blackjax.nuts(log_density, max_num_doublings=_MOST_DOUBLINGS, **tuned).step)
+    draws, infos = [], []
+    for own in jax.random.split(key, n_draws):
+        state, info = step(own, state)
+        draws.append(coordinates.unravel(state.position))
+        infos.append((info.acceptance_rate, info.is_divergent))
+        after_draw()
+    acceptance, divergent = np.mean(jax.device_get(infos), axis=0).tolist()
+    return draws, {"acceptance": acceptance, "divergent": divergent}

@@ -1,0 +1,25 @@
+"""How far results scatter over several states: those of a posterior, or of an ensemble of seeds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from vmc.stats import Stats
+
+
+def spreads(results: Sequence[tuple[Stats, dict[str, Any]]]) -> dict[str, Any]:
+    """Return each result's mean, standard deviation, and what sampling adds to that."""
+    tables = [observables | {"energy": vars(energy)} for energy, observables in results]
+
+    def spread(name: str) -> dict[str, Any]:
+        means, errors = (
+            np.array([t[name][key] for t in tables], float) for key in ("mean", "error")
+        )
+        return {
+            "mean": means.mean(axis=0).tolist(),
+            "std": means.std(axis=0, ddof=1).tolist(),
+            "sampling_error": np.sqrt((errors**2).mean(axis=0)).tolist(),
+        }
+
+    return {name: spread(name) for name in tables[0]}
