@@ -42,9 +42,12 @@ bench: install
 	$(RUN) python -m benchmarks.correlations
 	$(RUN) python -m benchmarks.scaling
 	$(RUN) python -m benchmarks.optimizers
+	$(RUN) python -m benchmarks.growth
+	$(RUN) python -m benchmarks.shortcuts
 
 accuracy: install
 	$(RUN) python -m benchmarks.accuracy $(ARGS)
+	$(if $(ARGS),,$(RUN) python -m benchmarks.fine_tuning)
 
 endurance: install
 	$(RUN) python tests/kills.py $(ARGS)

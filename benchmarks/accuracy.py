@@ -3,12 +3,12 @@
 import argparse
 import itertools
 import json
-import math
 import re
 import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,53 +16,11 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
+from benchmarks import references
+from benchmarks.references import STEADY_STATES, TARGETS, Target, on_lattice
 
-class Target(NamedTuple):
-    """A system, its exact energy, and the relative error that the defaults must reach."""
-
-    system: dict[str, Any]
-    exact: float
-    tolerance: float
-    run: dict[str, Any] | None = None
-
-
-def _system(kind: str, lattice: str, size: list[int], periodic: bool = True, **keys: Any) -> Any:
-    return {"kind": kind, "lattice": {"kind": lattice, "size": size, "periodic": periodic}} | keys
-
-
-FIVE_MINUTES = {"max_minutes": 5}
-
-# The periodic 4x4 values are from VarBench (Wu et al., Science 386, 296, 2024), the Ising
-# chains' from free fermions, and the others from NetKet's exact diagonalisation.
-TARGETS = {
-    "heisenberg_4x4": Target(_system("heisenberg", "square", [4, 4]), -44.9139328, 1e-3),
-    "heisenberg_4x4_open": Target(
-        _system("heisenberg", "square", [4, 4], False), -36.75682826, 1e-3
-    ),
-    "honeycomb_18": Target(_system("heisenberg", "honeycomb", [3, 3]), -40.38866335, 1e-3),
-    "ising_32": Target(_system("ising", "chain", [32], h=1), -2 / math.sin(math.pi / 64), 1e-4),
-    "ising_32_open": Target(
-        _system("ising", "chain", [32], False, h=1), 1 - 1 / math.sin(math.pi / 130), 1e-4
-    ),
-    "j1j2_4x4": Target(
-        _system("heisenberg", "square", [4, 4], j=[1, 0.5]), -33.83169340557936, 1e-4, FIVE_MINUTES
-    ),
-    "triangular_4x4": Target(
-        _system("heisenberg", "triangular", [4, 4]), -34.22205967006502, 1e-3, FIVE_MINUTES
-    ),
-    "kagome_18": Target(_system("heisenberg", "kagome", [3, 2]), -32.19308309, 1e-3, FIVE_MINUTES),
-}
-
-
-# From exact diagonalisation: (sites, j, h, decay) -> the three magnetisations.
-STEADY_STATES = {
-    (4, 0.5, 0.5, 1.0): (-0.439781, -0.187186, -0.812814),
-    (6, 1.0, 1.0, 1.0): (-0.451921, -0.150045, -0.699910),
-    (5, 0.5, 1.0, 0.7): (-0.157415, -0.300116, -0.142527),
-    (6, -0.3, 0.4, 0.5): (0.443035, -0.293131, -0.530989),
-}
-LEVELS_OF_12_SITES = (-21.54956367, -20.12617361, -19.10955733)
-SCRIPTS = sorted((Path(__file__).parent.parent / "drivers" / "netket").glob("*.py"))
+DRIVERS = Path(__file__).parent.parent / "drivers"
+SCRIPTS = sorted((DRIVERS / "netket").glob("*.py"))
 
 
 class Row(NamedTuple):
@@ -82,26 +40,54 @@ def run_config(config: dict[str, Any], folder: Path, ranks: int = 2) -> dict[str
     return json.loads((folder / "out" / "result.json").read_text())
 
 
-def ground_state(target: Target, seed: int, folder: Path) -> Row:
-    """Return the energy's relative excess."""
-    result = run_config({"seed": seed, "system": target.system, "run": target.run or {}}, folder)
-    mean, error = (result["energy"][key] / target.exact for key in ("mean", "error"))
-    return Row(1 - mean, -error, target.tolerance, len(result["warnings"]))
+def energies(target: Target, seed: int, folder: Path) -> Row:
+    """Return the largest deviation among the members' energies."""
+    run = {"max_minutes": target.minutes} if target.minutes else {}
+    result = run_config({"seed": seed, "system": target.system, "run": run}, folder)
+    return _worst(result["members"], target, result)
 
 
-def levels(seed: int, folder: Path) -> Row:
-    """Return the largest relative deviation among three levels."""
-    system = _system("heisenberg", "chain", [12], total_sz=0, n_states=3)
-    result = run_config({"seed": seed, "system": system}, folder)
-    pairs = zip(result["members"], LEVELS_OF_12_SITES, strict=True)
-    worst = max((abs(1 - m["energy"]["mean"] / e), m["energy"]["error"] / -e) for m, e in pairs)
-    return Row(*worst, 1e-3, len(result["warnings"]))
+def _worst(entries: list[dict[str, Any]], target: Target, result: dict[str, Any]) -> Row:
+    rows = []
+    for entry, exact in zip(entries, target.exact, strict=True):
+        unit, energy = abs(exact) if target.is_relative else 1, entry["energy"]
+        deviation, error = (energy["mean"] - exact) / unit, max(energy["error"], 1e-7) / unit
+        rows.append(Row(deviation, error, target.tolerance, len(result["warnings"])))
+    return max(rows, key=lambda row: abs(row.deviation))
+
+
+def fcidump(atoms: str, seed: int, folder: Path) -> Row:
+    """Return the excess over full CI, in hartree."""
+    from pyscf import fci, gto, scf
+    from pyscf.tools.fcidump import from_scf
+
+    field = scf.RHF(gto.M(atom=atoms, basis="sto-3g", verbose=0)).run()
+    from_scf(field, str(folder / "FCIDUMP"))
+    system, exact = {"kind": "fcidump", "file": "FCIDUMP"}, fci.FCI(field).kernel()[0]
+    return energies(Target(system, [exact], 1.6e-3, 5, is_relative=False), seed, folder)
+
+
+def ising_scan(seed: int, folder: Path) -> Row:
+    """Return the largest relative deviation along the scan of drivers/ising_scan.toml."""
+    config = tomllib.loads((DRIVERS / "ising_scan.toml").read_text())
+    exact = [references.ising_ring(16, h) for h in config["scan"]["values"]]
+    result = run_config(config | {"seed": seed}, folder)
+    return _worst(result["scan"], Target({}, exact, 1e-4), result)
+
+
+def long_run(name: str, seed: int, folder: Path) -> Row:
+    """Return the excess over the lower bound."""
+    lowest, goal = references.LONG_RUNS[name]
+    result = run_config(
+        tomllib.loads((DRIVERS / f"{name}.toml").read_text()) | {"seed": seed}, folder
+    )
+    return _worst([result], Target({}, [lowest], goal - lowest, is_relative=False), result)
 
 
 def steady_state(case: tuple[int, float, float, float], seed: int, folder: Path) -> Row:
     """Return the largest deviation among the magnetisations."""
     n_sites, j, h, decay = case
-    system = _system("ising", "chain", [n_sites], j=j, h=h, dissipation={"decay": decay})
+    system = on_lattice("ising", "chain", [n_sites], j=j, h=h, dissipation={"decay": decay})
     result = run_config({"seed": seed, "system": system}, folder)
     found = (result["observables"][f"magnetization_{axis}"] for axis in "xyz")
     pairs = zip(found, STEADY_STATES[case], strict=True)
@@ -123,7 +109,7 @@ def structure_factor(seed: int, folder: Path) -> Row:
 
 def lanczos_step(seed: int, folder: Path) -> Row:
     """Return the share of a small RBM's energy error that is left after the step."""
-    system, exact, *_ = TARGETS["j1j2_4x4"]
+    system, (exact,), *_ = TARGETS["j1j2_4x4"]
     config = {"seed": seed, "system": system, "model": {"alpha": 1}}
     result = run_config(config | {"measure": {"observables": ["lanczos"]}}, folder)
     before, after = result["energy"]["mean"] - exact, result["observables"]["lanczos"]
@@ -141,12 +127,14 @@ def script(path: Path, seed: int, folder: Path) -> Row:
 
 
 CHECKS: dict[str, Callable[[int, Path], Row]] = {
-    **{name: partial(ground_state, target) for name, target in TARGETS.items()},
-    "levels_12": levels,
+    **{name: partial(energies, target) for name, target in TARGETS.items()},
+    **{name: partial(fcidump, atoms) for name, atoms in references.GEOMETRIES_IN_ANGSTROM.items()},
+    "ising_scan": ising_scan,
     **{"steady_{}_j{}_h{}_decay{}".format(*c): partial(steady_state, c) for c in STEADY_STATES},
     "structure_factor": structure_factor,
     "lanczos_step": lanczos_step,
     **{f"netket_{path.stem}": partial(script, path) for path in SCRIPTS},
+    **{name: partial(long_run, name) for name in references.LONG_RUNS},
 }
 
 

@@ -65,8 +65,48 @@ def _cnn_case() -> Case:
     )
 
 
+def _projected_case() -> Case:
+    def in_netket() -> tuple[Any, Any, Any]:
+        import netket as nk
+
+        from benchmarks.plain_models import ProjectedRBM
+
+        hamiltonian, sampler, _ = plain.in_netket()
+        return hamiltonian, sampler, ProjectedRBM(nk.graph.Square(6).translation_group())
+
+    plain = _cnn_case()
+    model = {"alpha": 1, "dtype": "complex", "bias": True, "momentum": [0, 0], "spin_flip": 0}
+    config = plain.config | {"model": model, "sampler": plain.config["sampler"] | {"power": 2}}
+    return Case(config, in_netket, {"default kernels": []}, 3)
+
+
+def _hubbard_case() -> Case:
+    def in_netket() -> tuple[Any, Any, Any]:
+        import netket as nk
+        import netket.experimental as nkx
+
+        from benchmarks.plain_models import SlaterJastrow
+
+        graph = nk.graph.Square(4)
+        hilbert = nk.hilbert.SpinOrbitalFermions(16, s=0.5, n_fermions_per_spin=(5, 5))
+        hamiltonian = nkx.operator.FermiHubbardJax(hilbert, graph, t=1.0, U=8.0)
+        sampler = nk.sampler.MetropolisFermionHop(hilbert, graph=graph, n_chains=256, sweep_size=32)
+        return hamiltonian, sampler, SlaterJastrow(hilbert)
+
+    system = {"kind": "hubbard", "u": 8, "n_up": 5, "n_down": 5}
+    config = {
+        "system": system | {"lattice": {"kind": "square", "size": 4}},
+        "model": {"kind": "jastrow"},
+        "sampler": {"n_samples": 1024, "n_chains": 256, "sweep_size": 32},
+        "optimizer": {"kind": "sr", "learning_rate": LEARNING_RATE, "diag_shift": DIAG_SHIFT},
+    }
+    return Case(config, in_netket, {"low-rank updates": []})
+
+
 CASES = {
     "heisenberg": _rbm_case({"kind": "heisenberg"}),
     "ising": _rbm_case({"kind": "ising", "h": 3.044}),
     "cnn": _cnn_case(),
+    "projected": _projected_case(),
+    "hubbard": _hubbard_case(),
 }

@@ -51,7 +51,7 @@ class Chains:
 
     @functools.cached_property
     def measuring(self) -> "Chains":
-        """The chains for final results. If they are not these, walkers need a new burn-in."""
+        """The chains for final results. At another power, walkers need a new burn-in."""
         sampler = self.sampler.for_measuring()
         return self if sampler is self.sampler else Chains(sampler, self.seed, self.comm)
 

@@ -106,7 +106,7 @@ def _solve(
                 "run.init_from."
             )
         watchdog = supervisor.watch(origin.config.run.watchdog_minutes)
-        restorer = _build(origin, name, callbacks=callbacks)
+        restorer = _build(origin, name, callbacks=callbacks, keeps_code=True)
         from vmc.execution import Execution
 
         return Execution(restorer, supervisor, watchdog).run(fresh, evaluate)
@@ -198,14 +198,21 @@ def _find_origin(given: Config, fresh: bool) -> Origin:
 
 
 def _build(
-    origin: Origin, name: str, search: bool = True, callbacks: Sequence[Callback] = ()
+    origin: Origin,
+    name: str,
+    search: bool = True,
+    callbacks: Sequence[Callback] = (),
+    keeps_code: bool = False,
 ) -> Restorer:
     inputs = read_inputs(origin.config, world())
     # JAX loads only now: it takes seconds, and must find the threads and device chosen.
     comm = start()
     from vmc.config.plan import make_plan
     from vmc.config.restoring import Restorer
+    from vmc.parallel.compile_cache import keep_compilations
 
+    if keeps_code:
+        keep_compilations()
     try:
         data = origin.config.fit and origin.config.fit.data
         is_run = data not in (None, "exact") and world().from_root(Path(str(data)).is_dir)

@@ -127,7 +127,9 @@ class Pass(NamedTuple):
         chains, psi, walkers = self.chains.measuring, self.psi, self.walkers
         sampler, comm, series = chains.sampler, chains.comm, Series()
         n_settling = sampler.burn_in_batches
-        if self.is_settled and chains is self.chains:
+        if self.is_settled and getattr(sampler, "power", 2) == getattr(
+            self.chains.sampler, "power", 2
+        ):
             n_settling = -(-n_settling // 5)
         # Few chains give too few blocks for an error, so they are cut in time as well.
         n_groups = _n_groups(sampler.n_chains)

@@ -71,11 +71,10 @@ def ground_energy_scale(record: Couplings) -> float:
 
 
 def _excitation_scale(record: Couplings) -> float:
-    """Coherent couplings add up on a site, but the many of a dense graph cannot all be coherent."""
-    norms = np.linalg.norm(record.exchange, 2, axis=(1, 2)) if len(record.pairs) else np.zeros(0)
-    summed = Bonds(record.pairs, norms / 2).largest_sum(record.n_sites)
-    coherent = summed + np.linalg.norm(record.field, axis=1).max() / 2
-    return float(min(coherent, 4 * np.sqrt(_squared_fields(record).max())))
+    """Return the cost of a flip; or less for so few spins that the whole spectrum bounds a step."""
+    return min(
+        2.3 * float(np.sqrt(_squared_fields(record).max())), 0.15 * ground_energy_scale(record)
+    )
 
 
 def _breach(record: Couplings) -> str | None:

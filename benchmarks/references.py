@@ -1,0 +1,112 @@
+"""Systems with known energies, and what a run with the defaults must reach.
+
+The periodic spin and fermion lattices are from VarBench (Wu et al., Science 386, 296, 2024), the
+Ising chains from free fermions, and the other lattices from NetKet's exact diagonalisation. Atoms
+and molecules have the usual non-relativistic values of the literature, taken second-hand; those of
+H2 are from Kolos and Wolniewicz's curve. FCIDUMP files are made and solved with PySCF.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+
+class Target(NamedTuple):
+    """A system, the exact energy of each member, and the largest deviation allowed."""
+
+    system: dict[str, Any]
+    exact: list[float]
+    tolerance: float
+    minutes: float | None = None
+    is_relative: bool = True
+
+
+def on_lattice(kind: str, lattice: str, size: list[int], periodic: bool = True, **keys: Any) -> Any:
+    """Return a `[system]` table."""
+    return {"kind": kind, "lattice": {"kind": lattice, "size": size, "periodic": periodic}} | keys
+
+
+def _molecule(
+    atoms: list[Any], exact: list[float], hartree: float, minutes: float, **keys: Any
+) -> Target:
+    system = {"kind": "molecule", "atoms": atoms, "unit": "bohr"} | keys
+    return Target(system, exact, hartree, minutes, is_relative=False)
+
+
+def _dimer(first: str, bohr: float) -> list[Any]:
+    return [[first, 0, 0, 0], ["H", 0, 0, bohr]]
+
+
+def ising_ring(n_sites: int, h: float) -> float:
+    """Return the ground state's energy for an even number of sites."""
+    angles = (math.pi * (2 * k + 1) / n_sites for k in range(n_sites))
+    return -sum(math.sqrt(1 + h * h - 2 * h * math.cos(angle)) for angle in angles)
+
+
+_HELIUM = [["He", 0, 0, 0]]
+TARGETS = {
+    "heisenberg_4x4": Target(on_lattice("heisenberg", "square", [4, 4]), [-44.9139328], 1e-3),
+    "heisenberg_4x4_open": Target(
+        on_lattice("heisenberg", "square", [4, 4], False), [-36.75682826], 1e-3
+    ),
+    "honeycomb_18": Target(on_lattice("heisenberg", "honeycomb", [3, 3]), [-40.38866335], 1e-3),
+    "ising_32": Target(on_lattice("ising", "chain", [32], h=1), [ising_ring(32, 1)], 1e-4),
+    "ising_32_open": Target(
+        on_lattice("ising", "chain", [32], False, h=1), [1 - 1 / math.sin(math.pi / 130)], 1e-4
+    ),
+    "j1j2_4x4": Target(
+        on_lattice("heisenberg", "square", [4, 4], j=[1, 0.5]), [-33.83169340557936], 1e-4, 5
+    ),
+    "triangular_4x4": Target(
+        on_lattice("heisenberg", "triangular", [4, 4]), [-34.22205967006502], 1e-3, 5
+    ),
+    "kagome_18": Target(on_lattice("heisenberg", "kagome", [3, 2]), [-32.19308309], 1e-3, 5),
+    "levels_12": Target(
+        on_lattice("heisenberg", "chain", [12], total_sz=0, n_states=3),
+        [-21.54956367, -20.12617361, -19.10955733],
+        1e-3,
+    ),
+    "tv_4x4": Target(
+        on_lattice("tv", "square", [4, 4], v=1, n_fermions=5), [-10.240650492312078], 1e-4, 5
+    ),
+    "hubbard_4x4": Target(
+        on_lattice("hubbard", "square", [4, 4], u=8, n_up=5, n_down=5),
+        [-17.51036669487866],
+        3e-3,
+        15,
+    ),
+    "hubbard_14": Target(
+        on_lattice("hubbard", "chain", [14], u=10, n_up=4, n_down=4), [-9.945093959690887], 3e-3, 15
+    ),
+    "h": _molecule([["H", 0, 0, 0]], [-0.5], 1e-3, 5),
+    "he": _molecule(_HELIUM, [-2.903724], 1e-3, 5),
+    "h2": _molecule(_dimer("H", 1.4), [-1.174476], 1e-3, 5),
+    "lih": _molecule(_dimer("Li", 3.015), [-8.070548], 1.6e-3, 25),
+    "be": _molecule([["Be", 0, 0, 0]], [-14.667357], 1.6e-3, 25),
+    "h2_curve": _molecule(
+        [_dimer("H", r) for r in (1.0, 1.4, 2.0, 3.0)],
+        [-1.124540, -1.174476, -1.138133, -1.057326],
+        1.6e-3,
+        10,
+    ),
+    "he_levels": _molecule(_HELIUM, [-2.903724, -2.175229], 3e-3, 15, n_states=2),
+}
+
+GEOMETRIES_IN_ANGSTROM = {
+    "lih_sto3g": "Li 0 0 0; H 0 0 1.5955",
+    "h2o_sto3g": "O 0 0 0; H 0.757 0.586 0; H -0.757 0.586 0",
+}
+
+# From exact diagonalisation: (sites, j, h, decay) -> the three magnetisations.
+STEADY_STATES = {
+    (4, 0.5, 0.5, 1.0): (-0.439781, -0.187186, -0.812814),
+    (6, 1.0, 1.0, 1.0): (-0.451921, -0.150045, -0.699910),
+    (5, 0.5, 1.0, 0.7): (-0.157415, -0.300116, -0.142527),
+    (6, -0.3, 0.4, 0.5): (0.443035, -0.293131, -0.530989),
+}
+
+# A config in drivers/, a lower bound (the exact energy, for 6x6), and the energy to stay below.
+LONG_RUNS = {
+    "j1j2_6x6": (-72.548590160286, -72.45),
+    "heisenberg_6x6": (-97.7575895972357, -97.73),
+    "heisenberg_10x10": (-268.7, -268.2),
+}

@@ -1,0 +1,49 @@
+"""Keeps compiled steps on disk, so that a resumed or repeated run starts sooner."""
+
+import functools
+import hashlib
+import os
+import platform
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+_MOST_BYTES = 2**30
+
+
+@functools.cache
+def keep_compilations() -> None:
+    """Turn on JAX's persistent cache, unless the user has a setting of their own."""
+    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+        return
+    # Without a home that can be written, each run compiles for itself.
+    with suppress(OSError, RuntimeError):
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        (folder := home / "vmc" / _processor()).mkdir(mode=0o700, parents=True, exist_ok=True)
+        _prune(folder)
+        # A killed job may leave half an entry, which only costs that compilation again.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        compilation_cache.reset_cache()
+
+
+def _processor() -> str:
+    """Hosts that share a home need not share their instructions."""
+    text = platform.processor()
+    with suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        text += next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def _prune(folder: Path) -> None:
+    total = 0
+    for stat, path in sorted(
+        ((p.stat(), p) for p in folder.iterdir()), key=lambda e: -e[0].st_mtime
+    ):
+        if (total := total + stat.st_size) > _MOST_BYTES:
+            path.unlink(missing_ok=True)
