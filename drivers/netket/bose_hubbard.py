@@ -5,19 +5,20 @@ import vmc.netket
 # isort: split
 import jax
 import netket as nk
+import numpy as np
 import optax
 from flax import linen as nn
 
 
-class Convolution(nn.Module):
+class Translated(nn.Module):
     """An RBM would not do: its log psi is convex, so it cannot make crowded sites rare."""
 
     @nn.compact
     def __call__(self, n: jax.Array) -> jax.Array:
         """Return log psi."""
-        h = n[..., None] - 1.0
+        h = n[..., np.asarray(graph.translation_group())] - 1.0
         for _ in range(2):
-            h = nn.gelu(nn.Conv(8, (5,), padding="CIRCULAR", param_dtype=float)(h) / 2)
+            h = nn.gelu(nn.Dense(12, param_dtype=float)(h))
         return nn.Dense(1, param_dtype=float)(h).sum(axis=(-2, -1)) / 2
 
 
@@ -26,7 +27,7 @@ hilbert = nk.hilbert.Fock(n_max=3, N=graph.n_nodes, n_particles=8)
 hamiltonian = nk.operator.BoseHubbard(hilbert, graph, U=4.0)
 
 sampler = nk.sampler.MetropolisHamiltonian(hilbert, hamiltonian, n_chains=256)
-model = Convolution()
+model = Translated()
 state = vmc.netket.MCState(sampler, model, n_samples=1024, n_discard_per_chain=0, seed=0)
 # VMC_SR has no bound on its step, so the first ones must be short.
 optimizer = nk.optimizer.Sgd(optax.linear_schedule(0.001, 0.02, 60))

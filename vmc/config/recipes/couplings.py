@@ -120,11 +120,11 @@ class Quaternions(_WithTrees):
         return {"su2": lambda: QuaternionMoves(self.system.space)}
 
     def optimizer_table(self, given: schema.Optimizer) -> Any:
-        """A family has many cheap steps to take, and one system few."""
+        """A family has many cheap steps to take. A small tree has a layer for each merge."""
         system, table = self.system, given.filled(clip=5.0)
         if system.n_systems > 1:
             table = table.filled(kind="adam")
-        elif system.space.n_sites <= _MOST_SITES_FOR_KFAC and self.inputs.is_fine_tuning:
+        elif system.space.n_sites <= _MOST_SITES_FOR_KFAC:
             table = table.filled(kind="kfac")
         return super().optimizer_table(table)
 
