@@ -179,8 +179,7 @@ def test_stages_resume_to_the_same_result(tmp_path):
         0,
     )
     config["stages"][1]["run"]["steps"] = 7
-    with pytest.raises(vmc.InputError, match=r"run\.steps has changed in Stage 2"):
-        vmc.solve(config)
+    assert vmc.solve(config).steps == 11
 
 
 def test_a_scan_follows_the_exact_energies_and_resumes(tmp_path):
@@ -189,6 +188,7 @@ def test_a_scan_follows_the_exact_energies_and_resumes(tmp_path):
         "run": {"steps": 60, "checkpoint_every": 20},
         "output": tmp_path / "out",
     }
+    config["system"] = ISING | {"h": None}
     config["scan"] = {"key": "system.h", "values": [1.3, 0.8]}
     whole = vmc.solve(config)
     for point in whole.scan:

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import vmc
 from launch import metrics_of
 from oracles import assert_close, dense_couplings, dense_pauli, random_couplings
+from vmc import job
 from vmc.config.reading import read_config
 from vmc.io.couplings import from_record, read_couplings
 from vmc.systems.couplings import on_basis_states
@@ -125,3 +126,22 @@ def test_replicas_cross_between_peaks_where_plain_chains_do_not():
     assert abs(plain.expect(mean).mean - exact) > 0.3
     found = ladder.expect(mean)
     assert abs(found.mean - exact) < 4 * found.error < 0.1
+
+
+def test_chains_mix_where_only_the_parity_is_conserved(tmp_path):
+    record = {"n_sites": 6, "exchange": [[i, i + 1, [-1, 0, 0]] for i in range(5)], "field": 1}
+    config = {"system": {"kind": "couplings"} | record, "sampler": {"n_samples": 4096}}
+    sampler = job.prepare(config | {"run": {"steps": 1}, "output": tmp_path}).loop.chains.sampler
+    ground = np.linalg.eigh(dense_couplings(record))[1][:, 0]
+
+    class Exact(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            logs = self.param("logs", lambda _: jnp.log(abs(ground) + 1e-9))
+            return logs[(x < 0) @ 2 ** np.arange(6)[::-1]]
+
+    terms = [(1, "z", (i,)) for i in range(6)]
+    found = vmc.VariationalState(sampler, Exact()).expect(vmc.PauliSum(6, terms))
+    assert found.mean == pytest.approx(
+        np.vdot(ground, dense_pauli(6, terms) @ ground).real, abs=0.1
+    )

@@ -38,6 +38,18 @@ SLOW = (
     "test_one_step[jastrow",
     "test_bosons_through_jax_and_through_the_host",
     "test_a_python_system_with_a_python_model",
+    "test_the_signs_equal_netkets_across_periodic_boundaries[counts1",
+    "test_exchange_laplacians_and_cusps[Psiformer",
+    "test_states_of_some_geometries_resume_on_three_ranks",
+    "test_pretraining_evaluating_and_fine_tuning",
+    "test_ladders_of_su2_walkers_do_not_depend_on_the_rank_count",
+    "test_a_search_finds_the_lowest_sector",
+    "test_a_fit_to_the_exact_state_then_a_fit_to_that_run",
+    "test_losses_do_not_depend_on_the_rank_count[2",
+    "test_the_posterior_of_a_linear_gaussian_model[3",
+    "test_an_early_stop_falls_on_one_step_and_finishes_from_the_best",
+    "test_stages_resume_to_the_same_result",
+    "test_a_member_without_weight_stays_where_it_is",
 )
 
 ON_BOTH = (

@@ -132,6 +132,9 @@ def _warnings(plan: Plan, state: TrainState, findings: Findings) -> list[str]:
     found += verdict.overlap_warnings(findings)
     if findings.cost is not None:
         found += verdict.cost_warnings(findings.cost.mean.real, system.relaxation_rate)  # type: ignore[attr-defined]
+    metric = getattr(plan.config.stop, "metric", None)
+    if history and metric not in (None, "loss", "variance", "v_score", *history):
+        found.append(f"stop.metric: '{metric}' was never logged, so the rule had no effect.")
     if state.recovery.n_retries:
         found.append(
             f"Steps gave numbers that are not finite {state.recovery.n_retries} times, and were "

@@ -30,6 +30,16 @@ class Examples(NamedTuple):
         """Return some of the rows."""
         return Examples(*(column[rows] for column in self))
 
+    def starts_like(self, earlier: "Examples") -> bool:
+        """Return whether the first rows are those, but for rounding and a global phase."""
+        own = self.take(slice(len(earlier.weights)))
+        if not np.array_equal(own.configurations, earlier.configurations):
+            return False
+        ratios = np.exp(own.log_amplitudes - earlier.log_amplitudes)
+        return np.allclose(ratios, ratios[0], rtol=1e-4) and np.allclose(
+            own.weights, earlier.weights
+        )
+
 
 class Source(Protocol):
     """Rows of data. All ranks must call its methods."""

@@ -102,7 +102,7 @@ class Execution(Observer):
         return found | {"ending": self._ending}
 
     def _from_best(self, state: TrainState, best: BestParameters) -> TrainState:
-        chains = self._plan.loop.chains
+        chains, best.is_taken = self._plan.loop.chains, True
         # The ranks' losses may differ by rounding, and then so may their choices.
         psi = state.psi.replace(params=chains.comm.broadcast(best.params))
         self._supervisor.say(f"Finishing from the best parameters, those after step {best.step}.")
@@ -138,7 +138,7 @@ class Execution(Observer):
                         "holds the failed step."
                     ) from None
             best: Any = observers.get("best")
-            picks_best = best and best.step and self._is_over(state)
+            picks_best = best and best.step and not best.is_taken and self._is_over(state)
             state = self._from_best(state, best) if picks_best else state
             checkpointer.write(state, again=bool(picks_best or self._ending.reason))
         if takes_steps and not self._is_over(state):

@@ -85,7 +85,7 @@ def _solve(
 ) -> Result:
     started = time.monotonic()
 
-    def solve_part(part: Config) -> Result:
+    def solve_part(part: Config, evaluate: bool) -> Result:
         left = None if walltime is None else walltime - (time.monotonic() - started)
         return _solve(part, name, False, evaluate, left, callbacks)
 
@@ -96,7 +96,7 @@ def _solve(
             from vmc import sequence
 
             def check_part(part: Config) -> None:
-                _build(_as_if_alone(part, given), name, False, callbacks)
+                _build(_find_origin(part, fresh=True), name, False, callbacks).check()
 
             return sequence.run(given, supervisor, fresh, evaluate, check_part, solve_part)
         origin = _find_origin(given, fresh)

@@ -1,6 +1,7 @@
 """Carries out stages or a scan. Each part is a whole run, so it resumes as any run does."""
 
 import dataclasses
+import tomllib
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -17,10 +18,12 @@ from vmc.config.sequences import Part
 from vmc.config.systems import recipe_for
 from vmc.errors import InputError, OutputError
 from vmc.io import files
+from vmc.io.checkpoint import steps_in
 from vmc.io.history import read_history
 from vmc.io.metrics import MetricsFile
 from vmc.io.result import Result, read_result
 from vmc.io.supervision import Supervisor
+from vmc.io.text import read_text
 from vmc.measure.spread import spreads
 from vmc.parallel.world import World
 
@@ -38,15 +41,17 @@ def checked_parts(given: Config, ranks: World) -> tuple[list[Part], list[str]]:
                 system = recipe_for(config.system, inputs).system
         except InputError as error:
             raise InputError(f"{title}: {error}") from None
-        systems.append((system.space.size, system.n_levels, system.is_positive))
-    if len({facts[:2] for facts in systems}) > 1:
+        systems.append(system)
+    if len({(system.space.size, system.n_levels) for system in systems}) > 1:
         raise InputError(
             "scan.key: a point starts from the last, so all need as many sites and states."
         )
-    is_positive = [facts[2] for facts in systems]
+    is_positive = [system.is_positive for system in systems]
     if is_positive[0] and not all(is_positive) and given.model.kind != "python":
         # The first point alone would choose a real model.
         given = given.model_copy(update={"model": given.model.filled(dtype="complex")})
+    if systems[0].has_spin_flip and not all(system.has_spin_flip for system in systems):
+        given = given.model_copy(update={"model": given.model.filled(spin_flip=0)})
     warning = (
         "All points lie in the symmetry sector of the first, where the others' ground states need "
         'not be. Scan each phase from within it, or set model.symmetry = "none".'
@@ -60,59 +65,88 @@ def run(
     fresh: bool,
     evaluate: bool,
     check: Callable[[Config], None],
-    solve: Callable[[Config], Result],
+    solve: Callable[[Config, bool], Result],
 ) -> Result:
-    """Check all parts, run those that are not finished, and return the last result with all."""
+    """Check all parts, run those that are not finished, and return the last result with all.
+
+    Args:
+        check: Refuses a part that has not started, if it could not run.
+        solve: Runs a part, or with the flag only measures it.
+    """
     ranks, folder = supervisor.ranks, supervisor.folder
     parts, warnings = checked_parts(given, ranks)
-    stored = [None] * len(parts) if fresh else _stored_results(given, parts, ranks)
-    for part, result in zip(parts, stored, strict=True):
-        if result is None and (given.stages or part is parts[0]):
-            check(part.config)
+    origins = [None] * len(parts) if fresh else _origins(given, parts, ranks)
+    if evaluate and not all(origins):
+        raise InputError(f"--evaluate: not all parts of {folder} have started. Run it first.")
+    for k, (part, origin) in enumerate(zip(parts, origins, strict=True)):
+        if origin is None and (given.stages or not k):
+            check(_from_newest(part.config, given, parts[:k], origins))
     supervisor.open_folder(fresh)
     ranks.from_root(lambda: _begin(folder, given))
     results = []
-    for count, (part, result) in enumerate(zip(parts, stored, strict=True), 1):
-        supervisor.say(f"{part.title} ({count} of {len(parts)})")
-        is_wanted = evaluate and (given.scan or count == len(parts))
+    for k, (part, origin) in enumerate(zip(parts, origins, strict=True)):
+        supervisor.say(f"{part.title} ({k + 1} of {len(parts)})")
+        is_closed, result = sequences.is_chained(given) and any(origins[k + 1 :]), None
+        if origin and origin.source and is_closed:
+            changed = [key for key in origin.changes if not key.startswith("measure.")]
+            supervisor.say(
+                *(f"The next has started from it, so {key} is not applied." for key in changed)
+            )
+            if len(changed) == len(origin.changes) and not (evaluate and given.scan):
+                result = read_result(_folder(part), origin.source.checkpoint.step, ranks)
         try:
-            results.append(solve(part.config) if result is None or is_wanted else result)
+            results.append(result or solve(part.config, evaluate or is_closed))
         finally:
-            if ranks.is_root and (result is None or count == len(parts)):
-                _collect(folder, parts[:count])
-    is_projected = ranks.from_root(
-        lambda: "momentum" in (Path(str(parts[0].config.output)) / files.CONFIG).read_text()
+            if ranks.is_root and not is_closed:
+                _collect(folder, parts[: k + 1])
+    model = ranks.from_root(
+        lambda: tomllib.loads(read_text(_folder(parts[0]) / files.CONFIG))["model"]
     )
-    result = _joined(given, parts, results, warnings * is_projected)
+    result = _joined(given, parts, results, warnings if model["symmetry"] != "none" else [])
     ranks.from_root(lambda: files.write_atomically(folder / files.RESULT, result.to_json()))
     supervisor.say(*(f"{p.title}: {r.energy}" for p, r in zip(parts, results, strict=True)))
     supervisor.say(*(f"Warning: {line}" for line in result.warnings), f"Output: {folder}")
     return result
 
 
-def _stored_results(given: Config, parts: list[Part], ranks: World) -> list[Any]:
-    """Return the result of each part that is finished and unchanged."""
-    folder = Path(str(given.output))
-    own = Path(str(parts[0].config.output)).parent
+def _folder(part: Part) -> Path:
+    return Path(str(part.config.output))
+
+
+def _from_newest(config: Config, given: Config, before: list[Part], origins: list[Any]) -> Config:
+    """Return a part that starts from what exists now, and not from the one just before it."""
+    started = [part.config.output for part, origin in zip(before, origins, strict=False) if origin]
+    start = started[-1] if started else given.run.init_from
+    return config.model_copy(update={"run": config.run.model_copy(update={"init_from": start})})
+
+
+def _origins(given: Config, parts: list[Part], ranks: World) -> list[Any]:
+    """Return the origin of each part that has a checkpoint, if its system is as it was."""
+    folder, own = Path(str(given.output)), _folder(parts[0]).parent
     if ranks.from_root(lambda: (folder / files.CONFIG).exists() and not own.exists()):
         raise refusal(own.name, "is new", given.output)
-    origins = [
-        find_origin(config, ranks, fresh=False)
-        for _, config in parts
-        if ranks.from_root(lambda config=config: any(Path(config.output).glob("*/step-*.h5")))  # type: ignore[misc]
-    ]
-    results: list[Any] = [None] * len(parts)
-    for k, origin in enumerate(origins):
-        changed = [key for key in origin.changes if not key.startswith("measure.")]
-        if changed and origins[k + 1 :] and sequences.is_chained(given):
-            difference = f"has changed in {parts[k].title}, from which the next has started"
-            raise refusal(changed[0], difference, given.output)
-        # The last one is built in any case, which checks the files that define the system.
-        if origins[k + 1 :] and not origin.changes and origin.source:
-            results[k] = read_result(
-                Path(str(origin.config.output)), origin.source.checkpoint.step, ranks
+    started = ranks.from_root(
+        lambda: [bool(steps_in(_folder(p) / files.CHECKPOINTS)) for p in parts]
+    )
+    if sequences.is_chained(given) and started != sorted(started, reverse=True):
+        gone = parts[started.index(False)]
+        raise InputError(
+            f"{_folder(gone)} is gone, and later parts start from it. Remove those too."
+        )
+    origins: list[Any] = []
+    for part, has_started in zip(parts, started, strict=True):
+        origin = find_origin(part.config, ranks, fresh=False) if has_started else None
+        if origin and origin.source:
+            stored = origin.source.checkpoint
+            if stored.arrays["file_digest"].tobytes() != read_inputs(origin.config, ranks).digest:
+                raise refusal(f"The file of {part.title}", "gives other values", given.output)
+            # All parts' parameters together might not fit in memory.
+            bare = dataclasses.replace(stored, arrays={"step": stored.arrays["step"]})
+            origin = dataclasses.replace(
+                origin, source=dataclasses.replace(origin.source, checkpoint=bare)
             )
-    return results
+        origins.append(origin)
+    return origins
 
 
 def _begin(folder: Path, given: Config) -> None:
@@ -125,7 +159,7 @@ def _begin(folder: Path, given: Config) -> None:
 
 def _collect(folder: Path, parts: list[Part]) -> None:
     """Join the parts' metrics, and point `checkpoints` at the newest."""
-    folders = [Path(str(part.config.output)) for part in parts]
+    folders = list(map(_folder, parts))
     # Some file systems have no links, and a full disk has been reported by the part itself.
     with suppress(OSError, OutputError):
         with closing(MetricsFile(folder / files.METRICS, 0, {}, print)) as table:
@@ -141,6 +175,7 @@ def _collect(folder: Path, parts: list[Part]) -> None:
                             "wall_seconds": seconds + row["wall_seconds"],
                         }
                     )
+                table.sync()  # The next part's vectors may have other lengths.
                 steps += len(history.get("step", ()))
                 seconds += np.max(history.get("wall_seconds", 0))
         if (folders[-1] / files.CHECKPOINTS).exists():

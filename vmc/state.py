@@ -238,6 +238,11 @@ class VariationalState:
         space = self._chains.sampler.space
         if isinstance(space, DiagonalSpace):
             operator, space = on_rows(operator, space.spins.size), SpinSpace(space.size)
+        elif isinstance(space, QuaternionSpace) and hasattr(operator, "is_hermitian"):
+            raise InputError(
+                "These walkers are quaternions. For an operator on spins, use to_array, or name it "
+                "in measure.operators and add --evaluate."
+            )
         elif hasattr(operator, "hilbert") and as_space(operator.hilbert).size != space.size:
             raise InputError(f"The operator acts on {operator.hilbert}, the state on {space}.")
         batch = self._current_batch()

@@ -1,8 +1,8 @@
 """The tables that steer training: `[stop]`, `[fit]` and `[scan]`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from vmc.config.fields import AnyCase, Count, NonNegative, Positive, Table, absolute
 
@@ -17,18 +17,6 @@ class Stop(Table):
     window: Annotated[Count, Field(le=100_000)] | None = None
     below: float | None = None
     finish_from: Annotated[Literal["last", "best"], AnyCase] | None = None
-
-    @model_validator(mode="after")
-    def _complete(self) -> Self:
-        if self.rule is None and self.finish_from is None:
-            raise ValueError("needs a rule: window_median, threshold or pq")
-        if self.rule == "threshold" and self.below is None:
-            raise ValueError("has the rule threshold, so it needs `below`")
-        if self.rule == "pq" and self.metric in ("energy", "loss"):
-            raise ValueError(
-                "has the rule pq, whose metric must be a validation loss or a variance"
-            )
-        return self
 
 
 class Fit(Table):

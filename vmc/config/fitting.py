@@ -87,7 +87,14 @@ def open_data(table: Any, recipe: Recipe, seed: int, ranks: World) -> tuple[Any,
     data = Dataset(source, system.space, ranks)
     n_rows = data.refresh()
     table = table.filled(validation=0.1, test=0.1, batch_size=min(512, n_rows))
-    splits = Splits(data, seed, table.validation, table.test, table.batch_size)
+    splits = Splits(
+        data,
+        seed,
+        table.validation,
+        table.test,
+        table.batch_size,
+        data.rows(np.arange(min(n_rows, 64))),
+    )
     splits.shuffled(0, n_rows)
     return table, splits, n_rows
 

@@ -29,6 +29,8 @@ class Inputs(NamedTuple):
     """The `VariationalState` that `fit.data` names."""
     callbacks: Sequence[Any] = ()
     """Those that are given in Python."""
+    is_warm: bool = False
+    """Whether the run starts from the parameters of another."""
 
     @property
     def digest(self) -> bytes:
@@ -49,7 +51,9 @@ def read_inputs(config: schema.Config, ranks: World) -> Inputs:
     factories += [config.model.group, *(config.measure.operators or {}).values()]
     factories += config.run.callbacks or []
     sources = ranks.from_root(lambda: {f: read_text(factory_path(f)) for f in factories if f})
-    return Inputs(_contents(config.system, ranks), sources)
+    return Inputs(
+        _contents(config.system, ranks), sources, is_warm=config.run.init_from is not None
+    )
 
 
 def _contents(system: Any, ranks: World) -> Any:

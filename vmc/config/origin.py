@@ -20,6 +20,8 @@ Settings = dict[str, Any]
 _FIXED = ("seed", "system.", "model.", "run.init_from", "fit.validation", "fit.test")
 # A run's files may move. What they hold is checked by its effect, once the run is built.
 _PLACES = ("output", ".file", ".factory", ".group", ".data")
+# Leaving out one of these is a change too.
+_NOT_KEPT = ("system.", "stop.", "run.callbacks")
 _READERS = {".mpack": read_mpack, ".npz": read_parameters}
 _DEPENDANTS = {
     "model.kind": ("model.",),
@@ -67,7 +69,19 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
     inherited = _within(_settings(source.checkpoint.config), "model.")
     changes = _changes(_within(own, "model."), source)
     merged = _merged(inherited, changes, own) | {k: v for k, v in own.items() if k not in inherited}
-    return Origin(_config(merged, source), given, source, changes=changes)
+    return Origin(
+        _config(_with_found_sector(merged, own, source), source), given, source, changes=changes
+    )
+
+
+def _with_found_sector(merged: Settings, own: Settings, source: Found) -> Settings:
+    """The parameters were trained only in the `total_sz` that a search found for this system."""
+    found = _settings(source.checkpoint.config).get("system.total_sz")
+    asked = _within(_settings(source.checkpoint.given), "system.")
+    is_same = (
+        found is not None and "system.total_sz" not in asked and asked == _within(own, "system.")
+    )
+    return merged | {"system.total_sz": found} if is_same else merged
 
 
 def stored_origin(path: Path, ranks: World) -> Origin:
@@ -112,12 +126,10 @@ def _resumed(given: Config, source: Found, ranks: World) -> Origin:
     if source.checkpoint.is_from_netket:
         raise InputError(f"output: {given.output} belongs to a NetKet script. Choose another.")
     stored = _settings(to_toml(from_toml(source.checkpoint.config, str(source.path))))
-    # A key left out of [system] has a fixed meaning, so leaving it out is a change too.
     own = _settings(to_toml(given, given_only=True)) | _within(_settings(to_toml(given)), "system.")
     changes = _changes(own, source)
-    changes |= dict.fromkeys(
-        _within(_settings(source.checkpoint.given), "system.").keys() - own.keys()
-    )
+    asked = _settings(source.checkpoint.given)
+    changes |= {key: None for key in asked if key.startswith(_NOT_KEPT) and key not in own}
     if ("fit.data" in stored) != (given.fit is not None):
         raise refusal("fit", "has been added or removed", given.output)
     earlier_start = stored.get("run.init_from")

@@ -115,7 +115,10 @@ def _in_lowest_magnetization(
         system = given.system.model_copy(update={"total_sz": total_sz})
         return make_plan(given.model_copy(update=tables | {"system": system}), inputs, comm, search)
 
-    plan = plan_at(min(candidates, key=abs))
+    # Data, and a state to compare with, lie in the one sector that is not yet known.
+    names = [name for name in given.measure.observables or () if name != "fidelity"]
+    measure = given.measure.model_copy(update={"fidelity_with": None, "observables": names})
+    plan = plan_at(min(candidates, key=abs), measure=measure, fit=None, stop=None)
     if not search:
         plan.notes.append(f"Sector: the run will try {len(candidates)} values of total_sz.")
         return dataclasses.replace(
@@ -127,7 +130,9 @@ def _in_lowest_magnetization(
         "sampler": schema.Sampler(n_samples=256),
         "optimizer": schema.Optimizer(),
     }
-    trial = plan_at(plan.config.system.total_sz, **brief)
+    trial = plan_at(
+        plan.config.system.total_sz, measure=schema.Measure(), fit=None, stop=None, **brief
+    )
     lowest = lowest_magnetization(trial.loop, trial.psi, candidates, _effort(plan), say)
     plan = plan_at(lowest)
     plan.notes.append(f"Sector: total_sz = {lowest:g}.")
@@ -199,7 +204,11 @@ def _plan(given: Any, recipe: Recipe, sector: Sector | None, data: Any, comm: Co
     model_table = without_idle_keys("model", model_table)
     sampler_table = recipe.sampler_table(given.sampler, model_table, sector)
     sampler_table = without_idle_keys("sampler", sampler_table)
-    optimizer = (optimizers.for_a_fit if data else recipe.optimizer_table)(given.optimizer)
+    optimizer = (
+        optimizers.for_a_fit(given.optimizer)
+        if data
+        else recipe.optimizer_table(given.optimizer, model_table)
+    )
     optimizer = without_idle_keys("optimizer", optimizer)
     optimizer = optimizer.filled(step_ess=0.5 if sampler_table.reuse_ess else None)
     if sampler_table.n_samples and given.sampler.n_samples not in (None, sampler_table.n_samples):

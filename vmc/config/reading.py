@@ -43,8 +43,28 @@ def read_config(source: Source, overrides: Sequence[str] = ()) -> Config:
         data, folder, stem = _parse(path), path.absolute().parent, path.stem
     for override in overrides:
         _apply(data, override)
-    config = validated(data, name_of(source), folder)
+    config = validated(_with_first_point(data, folder), name_of(source), folder)
     return config.filled(output=str(Path.cwd() / "runs" / stem))
+
+
+def with_value(table: Any, names: Sequence[str], value: Any) -> Any:
+    """Return nested tables with one scanned key set."""
+    if not names:
+        return value
+    if not isinstance(table, dict) or names[0] in ("output", "init_from", "scan", "stages"):
+        raise InputError(f"scan.key: '{names[0]}' cannot be scanned. Name a key such as system.h.")
+    return table | {names[0]: with_value(table.get(names[0], {}), names[1:], value)}
+
+
+def _with_first_point(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A scanned key need not stand in its table too, and scanned paths start from `folder`."""
+    match data.get("scan"):
+        case {"key": str(key), "values": [_, *_] as values}:
+            if key.rpartition(".")[2] in _PATH_KEYS:
+                values = [str(folder / v) if isinstance(v, str) else v for v in values]
+            data = data | {"scan": data["scan"] | {"values": values}}
+            return with_value(data, key.split("."), values[0])
+    return data
 
 
 def validated(data: Mapping[str, Any], name: str, folder: Path | None = None) -> Config:

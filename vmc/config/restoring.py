@@ -13,10 +13,12 @@ from vmc.config.plan import Plan
 from vmc.config.reading import from_toml, to_toml
 from vmc.errors import InputError
 from vmc.estimation import Stream
+from vmc.examples import Examples
 from vmc.io.checkpoint import Checkpoint
 from vmc.loop import TrainState
 from vmc.samplers.base import SamplerState
 from vmc.training.driver import Budget
+from vmc.training.fitting import FitLoop
 from vmc.training.snapshot import Arrays, filled_from, named_arrays, own_chains
 from vmc.wavefunction import Wavefunction
 
@@ -77,6 +79,8 @@ class Restorer:
         granted = 60 * (self.plan.config.run.max_minutes or 0)
         arrays["search_seconds"] = np.asarray(granted - (self.plan.budget.seconds or 0.0))
         arrays["file_digest"] = self._digest
+        if isinstance(loop := self.plan.loop, FitLoop):
+            arrays |= named_arrays(loop.splits.first_rows._asdict(), "data")
         if self._runs_code:
             walkers = whole.chains.walkers.reshape(-1, self.plan.system.space.size)
             # An operator takes the walkers of one system at a time.
@@ -106,7 +110,10 @@ class Restorer:
                 self._require_same_physics(found[0], arrays, precision)
         if self.origin.resumes:
             self.notes.append(f"Resuming from step {source.checkpoint.step}, in {source.path}.")
-            self.notes += [f"{key} is now {value}." for key, value in self.origin.changes.items()]
+            self.notes += [
+                f"{key} is now {'not set' if value is None else value}."
+                for key, value in self.origin.changes.items()
+            ]
         else:
             self.notes.append(f"Starting from the parameters in {source.path}.")
             if not self._has_same_signs(arrays):
@@ -219,6 +226,11 @@ class Restorer:
             raise refusal(
                 _source_of(config.system), "gives other values than it did", config.output
             )
+        if isinstance(loop := self.plan.loop, FitLoop):
+            now = loop.splits.first_rows
+            then = Examples(*(arrays[f"data/{name}"] for name in now._fields))
+            if not now.starts_like(then):
+                raise refusal("fit.data", "holds other rows than it did", config.output)
         if "probe/walkers" not in arrays:
             return
         tolerance = max(_TOLERANCES[precision], _TOLERANCES[config.run.precision])
@@ -226,9 +238,9 @@ class Restorer:
             "psi": "model.factory" if config.model.factory else "model",
             "h_psi": _source_of(config.system),
         }
-        for name, now in self._values_at(psi, arrays["probe/walkers"]).items():
-            then = arrays[f"probe/{name}"]
-            if np.abs(now - then).max() > tolerance * np.abs(then).max():
+        for name, values in self._values_at(psi, arrays["probe/walkers"]).items():
+            stored = arrays[f"probe/{name}"]
+            if np.abs(values - stored).max() > tolerance * np.abs(stored).max():
                 raise refusal(keys[name], "gives other values than it did", config.output)
 
     def _values_at(self, psi: Wavefunction, x: Any) -> dict[str, np.ndarray]:

@@ -92,7 +92,7 @@ class SectorSearch:
         )
         given = schema.Sampler(n_samples=_N_SAMPLES, n_burn_in=4, power=flattened_power(n_sites))
         table = recipe.sampler_table(given, schema.Model(), None)
-        optimizer = recipe.optimizer_table(schema.Optimizer())
+        optimizer = recipe.optimizer_table(schema.Optimizer(), schema.Model())
         loop = Loop(
             Chains(recipe.sampler(table), self.seed, self.comm),
             Energy(system.hamiltonian),

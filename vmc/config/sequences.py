@@ -4,13 +4,13 @@ import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from vmc.config.reading import to_toml, validated
+from vmc.config.reading import to_toml, validated, with_value
 from vmc.config.schema import Config
-from vmc.errors import InputError
 from vmc.io import files
 
 # A stage that is not the last is measured only to show how far it got.
 _BRIEF_MEASUREMENT = {"n_samples": 4096, "observables": []}
+_KINDS = {"optimizer": ("kind", "sr"), "sampler": ("kind", "metropolis"), "stop": ("rule", None)}
 
 
 class Part(NamedTuple):
@@ -29,7 +29,7 @@ def parts_of(config: Config) -> list[Part]:
         tables[:-1] = [each | {"measure": _BRIEF_MEASUREMENT} for each in tables[:-1]]
         titles = [f"Stage {k}" for k in range(1, len(tables) + 1)]
     else:
-        tables = [_with_value(base, scan["key"].split("."), value) for value in scan["values"]]
+        tables = [with_value(base, scan["key"].split("."), value) for value in scan["values"]]
         titles = [f"Scan, {scan['key']} = {value}" for value in scan["values"]]
     parts: list[Part] = []
     for number, (title, own) in enumerate(zip(titles, tables, strict=True), 1):
@@ -48,15 +48,8 @@ def is_chained(config: Config) -> bool:
 def _staged(base: dict[str, Any], stage: dict[str, Any]) -> dict[str, Any]:
     def merged(name: str) -> dict[str, Any]:
         shared = base.get(name, {})
-        is_other_kind = stage[name].get("kind", shared.get("kind")) != shared.get("kind")
-        return stage[name] if is_other_kind and "kind" in shared else shared | stage[name]
+        key, usual = _KINDS.get(name, ("", None))
+        before = shared.get(key, usual)
+        return shared | stage[name] if stage[name].get(key, before) == before else stage[name]
 
     return base | {name: merged(name) for name in stage}
-
-
-def _with_value(table: Any, names: list[str], value: Any) -> Any:
-    if not names:
-        return value
-    if not isinstance(table, dict) or names[0] in ("output", "init_from"):
-        raise InputError(f"scan.key: '{names[0]}' cannot be scanned. Name a key such as system.h.")
-    return table | {names[0]: _with_value(table.get(names[0], {}), names[1:], value)}

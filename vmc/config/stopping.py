@@ -5,7 +5,7 @@ from typing import Any
 
 from vmc.config.measuring import v_score
 from vmc.errors import InputError, suggest
-from vmc.loop import Metrics, loss_name
+from vmc.loop import Metrics, loss_name, total_loss
 from vmc.spaces.base import Continuum
 from vmc.systems.base import System
 from vmc.training import stopping
@@ -20,6 +20,12 @@ def with_defaults(config: Any, system: System, loss: str, has_callbacks: bool) -
     """Return a complete `[stop]`, for a run whose objective has the name `loss`."""
     table, validates = config.stop, bool(config.fit and config.fit.validation)
     usual = "validation_loss" if validates else "variance" if table.rule == "pq" else "loss"
+    if table.rule is None and table.finish_from is None:
+        raise InputError("stop needs a rule: window_median, threshold or pq.")
+    if table.rule == "threshold" and table.below is None:
+        raise InputError("stop has the rule threshold, so it needs `below`.")
+    if table.rule == "pq" and table.metric in ("energy", "loss"):
+        raise InputError("stop.metric must be a validation loss or a variance, for the rule pq.")
     table = table.filled(finish_from="last")
     if table.rule is None:
         return table
@@ -47,7 +53,7 @@ def _reader(name: str, system: System) -> Callable[[Metrics], Any]:
         return lambda m: (
             score.n_particles * m["energy_variance"] / (m["energy"] - score.mean_energy) ** 2
         )
-    return stopping.metric_reader(name, is_sparse=name == "validation_loss")
+    return total_loss if name == "loss" else lambda metrics: metrics.get(name)
 
 
 def early_stop(table: Any, system: System, ending: Ending) -> EarlyStop:
@@ -64,5 +70,5 @@ def early_stop(table: Any, system: System, ending: Ending) -> EarlyStop:
 def best_parameters(config: Any, params: Params) -> BestParameters:
     """Judge by the validation loss if there is one, and otherwise by the smoothed loss."""
     if config.fit and config.fit.validation:
-        return BestParameters(stopping.metric_reader("validation_loss", True), 1, params)
-    return BestParameters(stopping.metric_reader("loss"), _STEPS_IN_A_SCORE, params)
+        return BestParameters(lambda metrics: metrics.get("validation_loss"), 1, params)
+    return BestParameters(total_loss, _STEPS_IN_A_SCORE, params)

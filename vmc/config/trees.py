@@ -59,6 +59,13 @@ def adopted(
             record.dense(record.n_sites),
         )
 
+        inputs = along(first, *dense)  # type: ignore[arg-type]
+        shapes = jax.eval_shape(emitter.init, jax.random.key(0), *inputs)["params"]
+        if jax.tree.map(np.shape, stored["emitter"]) != jax.tree.map(np.shape, shapes):
+            raise InputError(
+                "run.init_from: model.width and model.depth must be those of that run."
+            )
+
         @jax.jit
         def emit(route: jax.Array) -> tree.Tensors:
             return emitter.apply(
@@ -68,8 +75,14 @@ def adopted(
         candidates = [(route, emit(route)) for route in found.values()]
     else:
         route = arrays.get("psi/model_state/route/sites", first[:0])
-        if sorted(route) != sorted(first) or (table.route and (route != first).any()):
-            raise InputError("run.init_from: that run has no tree of these sites and this route.")
+        if (
+            np.ndim(stored.get("leaves")) != 3
+            or sorted(route) != sorted(first)
+            or (table.route and (route != first).any())
+        ):
+            raise InputError(
+                "run.init_from: that run has no single tree of these sites and this route."
+            )
         candidates = [(route, tree.unpacked(stored))]
     wider = tree.ranks(len(first), table.leaf_rank, table.merge_rank)
     leaves, merges = candidates[0][1]

@@ -88,6 +88,8 @@ class Dataset:
         """Return the rows with these rising indices."""
 
         def read() -> Examples:
+            if indices[-1] >= self._n_checked:
+                raise InputError(f"{self._name} has lost rows. Data may only be added.")
             if self._in_memory:
                 return self._in_memory[0].take(indices)
             with self._opened() as columns:

@@ -88,8 +88,7 @@ class SpinMoves:
 
     def __init__(self, space: Space, free: ArrayLike, pairs: ArrayLike) -> None:
         self.space = space
-        free = np.asarray(free, np.int32)
-        free = np.column_stack([free, np.full_like(free, -1)]) if free.ndim == 1 else free
+        free = np.asarray(free, np.int32).reshape(-1, 2)
         pairs = np.asarray(pairs, np.int32).reshape(-1, 2)
         self.sites = np.vstack([free, pairs])
         self._is_free = np.arange(len(self.sites)) < len(free)
@@ -156,16 +155,22 @@ def _connected(pairs: np.ndarray, n_sites: int) -> np.ndarray:
 
 
 class FlipRule(SpinMoves):
-    """Flips one spin; with `bonds`, it also exchanges spins across them."""
+    """Flips one spin; with `bonds`, it also exchanges spins across them.
 
-    def __init__(self, space: Any, bonds: ArrayLike = ()) -> None:
+    It flips both spins of any of `pairs` whatever they are. A Hamiltonian that does so may conserve
+    the parity of the magnetisation, and single flips would then all be rejected.
+    """
+
+    def __init__(self, space: Any, bonds: ArrayLike = (), pairs: ArrayLike = ()) -> None:
         space = _spin_space(space, "flip")
         if space.total_sz is not None:
             raise InputError(
                 f"Single flips would leave the sector total_sz = {space.total_sz:g}. "
                 "Use the exchange rule."
             )
-        super().__init__(space, np.arange(space.size), _checked_pairs(bonds, space.size))
+        singles = np.column_stack([np.arange(space.size), np.full(space.size, -1)])
+        free = np.vstack([singles, _checked_pairs(pairs, space.size)])
+        super().__init__(space, free, _checked_pairs(bonds, space.size))
 
 
 class ExchangeRule(SpinMoves):

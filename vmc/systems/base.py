@@ -23,6 +23,8 @@ class System:
     """About how many amplitudes a local energy takes."""
     exchange_bonds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
     """Pairs of sites whose contents the Hamiltonian exchanges, [n, 2]."""
+    paired_bonds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
+    """Pairs of equal spins that it flips together."""
     is_positive: bool = False
     """Whether the ground state has no signs beyond those of `sign_rule`."""
     sign_rule: np.ndarray | None = None

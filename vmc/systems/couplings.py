@@ -134,6 +134,7 @@ def on_basis_states(record: Couplings, total_sz: float | None, one_sector: bool)
         space=space,
         hamiltonian=hamiltonian,
         exchange_bonds=bonds if len(bonds) or total_sz is None else record.pairs,
+        paired_bonds=record.pairs[(j[:, 0, 0] != j[:, 1, 1]) | (j[:, 0, 1] != -j[:, 1, 0])],
         energy_scale=_excitation_scale(record),
         n_connected=len(hamiltonian.flips) * (3 if breach else 2) // 3,
         is_positive=is_positive,
@@ -149,7 +150,7 @@ def on_quaternions(records: list[Couplings]) -> QuaternionSystem:
     """Return one system or a family. Smaller members get spins that nothing couples to."""
     sizes = [record.n_sites for record in records]
     n_sites = max(sizes)
-    if n_sites > MAX_SU2_SITES or len(records) * n_leaves(n_sites) ** 2 > MAX_FAMILY_PAIRS:
+    if n_sites > MAX_SU2_SITES or len(records) * n_sites**2 > MAX_FAMILY_PAIRS:
         raise InputError(
             f"system.walkers: su2 takes up to {MAX_SU2_SITES:,} spins, and a family up to "
             f"{MAX_FAMILY_PAIRS:,} for its systems times its spins squared."

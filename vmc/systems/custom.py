@@ -45,9 +45,8 @@ def from_netket(operator: Any) -> System:
         )
 
     hops = elements[off_diagonal]
-    is_exchange = (
-        off_diagonal & (changed.sum(axis=2) == 2) & (others.sum(axis=2) == x.sum(1)[:, None])
-    )
+    is_pair = off_diagonal & (changed.sum(axis=2) == 2)
+    is_exchange = is_pair & (others.sum(axis=2) == x.sum(axis=1)[:, None])
     pairs = np.unique(np.nonzero(changed[is_exchange])[1].reshape(-1, 2), axis=0)
     hopping = (np.abs(elements * off_diagonal)[..., None] * changed).sum(axis=1).mean(axis=0).max()
     diagonal = (elements * ~changed.any(axis=2)).sum(axis=1).real
@@ -56,6 +55,9 @@ def from_netket(operator: Any) -> System:
         space=space,
         hamiltonian=as_pauli_sum(operator) or hamiltonian,
         exchange_bonds=pairs if isinstance(space, SpinSpace) else pairs[:0],
+        paired_bonds=np.unique(
+            np.nonzero(changed[is_pair & ~is_exchange])[1].reshape(-1, 2), axis=0
+        ),
         energy_scale=float(hopping + 3 * diagonal.std() / np.sqrt(space.size)) or 1.0,
         n_connected=int(np.ceil(off_diagonal.sum(axis=1).mean())),
         is_positive=bool(np.all((hops.real < 0) & (hops.imag == 0))),

@@ -15,6 +15,7 @@ from vmc.spaces.molecule import MoleculeSpace
 from vmc.wavefunction import Wavefunction
 
 _BASIS = "cc-pvdz"
+_POTASSIUM = 19  # That basis lacks it.
 
 
 def is_available() -> bool:
@@ -61,7 +62,7 @@ def solve(space: MoleculeSpace) -> GaussianOrbitals:
         mol = gto.M(
             atom=list(zip(space.charges, nuclei.tolist(), strict=True)),
             unit="bohr",
-            basis=_BASIS,
+            basis={z: "def2-svp" if z == _POTASSIUM else _BASIS for z in space.charges},
             cart=True,
             charge=sum(space.charges) - space.n_fermions,
             spin=space.n_up - space.n_down,

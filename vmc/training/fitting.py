@@ -21,7 +21,7 @@ from vmc.wavefunction import Wavefunction
 SPLITS = ("train", "validation", "test")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Splits:
     """Each row draws its split by itself, so adding rows moves no earlier one."""
 
@@ -30,6 +30,8 @@ class Splits:
     validation: float
     test: float
     batch_size: int
+    first_rows: Examples
+    """A checkpoint keeps them, to know the data again."""
 
     @functools.lru_cache(maxsize=3)  # noqa: B019
     def indices(self, split: str, n_rows: int) -> np.ndarray:
@@ -78,7 +80,8 @@ class FitLoop(Loop):
     def _draw(self, state: TrainState, index: int) -> tuple[TrainState, Batch]:
         assert state.cursor is not None
         splits, (epoch, position, n_rows) = self.splits, state.cursor
-        n_rows = n_rows if position else splits.source.refresh()
+        if not position:
+            n_rows = splits.source.refresh()
         order, end = splits.shuffled(epoch, n_rows), position + splits.batch_size
         examples = splits.source.rows(np.sort(order[position:end]))
         key = random_key(splits.seed, Stream.TRAINING, index)

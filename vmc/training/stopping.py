@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vmc.errors import InputError, suggest
-from vmc.loop import Metrics, TrainState, total_loss
+from vmc.loop import Metrics, TrainState
 from vmc.parallel.world import World
 from vmc.training.driver import Observer
 from vmc.training.snapshot import filled_from, named_arrays
@@ -77,8 +76,10 @@ class EarlyStop(Observer):
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool:
         """Return whether to stop."""
-        if (value := self._read(metrics)) is not None:
-            self._values = [*self._values, float(value)][-self._memory :]
+        # While the temperature is above 0, the energy is not what is minimised.
+        value = None if metrics.get("temperature") else self._read(metrics)
+        if value is not None:
+            self._values = [*self._values, float(np.real(np.mean(value)))][-self._memory :]
             self._lowest = min(self._lowest, self._values[-1])
         holds = value is not None and self._rule(self._values, self._lowest)
         return self._ending.vote(holds, self._name)
@@ -92,20 +93,6 @@ class EarlyStop(Observer):
         self._values, self._lowest = saved
 
 
-def metric_reader(name: str, is_sparse: bool = False) -> Callable[[Metrics], Any]:
-    """Return what picks a number from a step's metrics. A sparse one may be missing."""
-
-    def read(metrics: Metrics) -> Any:
-        if name == "loss":
-            return total_loss(metrics)
-        if not is_sparse and (name not in metrics or np.ndim(metrics[name])):
-            numbers = [key for key, value in metrics.items() if not np.ndim(value)]
-            raise InputError(f"stop.metric: '{name}' is not logged. {suggest(name, numbers)}")
-        return metrics.get(name)
-
-    return read
-
-
 class BestParameters(Observer):
     """Keeps those at the lowest mean of the loss over a window: one noisy value would be biased."""
 
@@ -113,9 +100,12 @@ class BestParameters(Observer):
         self._read, self._window, self.params = read, window, params
         self._recent: list[float] = []
         self._lowest, self.step = math.inf, 0
+        self.is_taken = False
+        """Whether the train state has gone back to them since its last step."""
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
         """Keep this step's parameters if they are the best so far."""
+        self.is_taken = False
         if (value := self._read(metrics)) is None:
             return
         self._recent = [*self._recent, float(value)][-self._window :]
@@ -126,7 +116,7 @@ class BestParameters(Observer):
 
     def save(self) -> Any:
         """Return what the choice rests on."""
-        return self._recent, self._lowest, self.step
+        return self._recent, self._lowest, self.step, self.is_taken
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Return the parameters."""
@@ -134,5 +124,5 @@ class BestParameters(Observer):
 
     def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
         """Invert `save` and `arrays`."""
-        self._recent, self._lowest, self.step = saved
+        self._recent, self._lowest, self.step, self.is_taken = saved
         self.params = filled_from(arrays, self.params, "best")

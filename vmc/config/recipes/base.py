@@ -155,7 +155,7 @@ class Recipe(abc.ABC):
     @abc.abstractmethod
     def _rules(self) -> dict[str, Callable[[], Any]]: ...
 
-    def optimizer_table(self, given: schema.Optimizer) -> Any:
+    def optimizer_table(self, given: schema.Optimizer, model: Any) -> Any:
         """Return an `[optimizer]` that lacks only the method of its solve."""
         return optimizers.with_defaults(given, self.system.energy_scale)
 

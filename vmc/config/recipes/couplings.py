@@ -24,6 +24,7 @@ from vmc.systems.couplings import CouplingsSystem, QuaternionSystem
 from vmc.wavefunction import Kernels, Wavefunction
 
 _MOST_SITES_FOR_KFAC = 32
+_UNITS_WITHOUT_FLIPS = 1
 _MOST_SITES_FOR_A_SEARCH = 32
 
 
@@ -45,6 +46,14 @@ class _WithTrees(Recipe):
     def _tree(self, table: Any) -> nn.Module:
         return trees.new_tree(table, self.system.records[0])
 
+    def optimizer_table(self, given: schema.Optimizer, model: Any) -> Any:
+        """A small tree has a layer for each merge."""
+        if model.kind == "tree":
+            is_small = self.system.physical_space.size <= _MOST_SITES_FOR_KFAC
+            suits = is_small and not given.model_dump(include={"qgt", "solver"}, exclude_none=True)
+            given = given.filled(clip=5.0, kind="kfac" if suits else None)
+        return super().optimizer_table(given, model)
+
     def adopted(
         self, psi: Wavefunction, arrays: Mapping[str, np.ndarray], config: Any
     ) -> list[Wavefunction]:
@@ -62,11 +71,17 @@ class BasisCouplings(_WithTrees, Spins):
 
     def magnetizations(self, given: schema.Config) -> list[float]:
         """In a larger system the sectors' gaps hardly count, and annealing chooses instead."""
-        is_free = given.sampler.rule is None and given.run.init_from is None and given.fit is None
+        is_free = given.sampler.rule is None and given.sampler.kind != "exact"
         is_worth = self.system.space.size <= _MOST_SITES_FOR_A_SEARCH and is_worth_a_search(
             given.run
         )
         return list(self.system.magnetizations) if is_free and is_worth else []
+
+    def model_table(self, model: Any, sector: Any) -> Any:
+        """Where H moves nothing, a ground state is one configuration, which takes few units."""
+        if model.kind == "rbm" and not self.system.n_connected:
+            model = model.filled(alpha=_UNITS_WITHOUT_FLIPS / self.system.space.size + 1e-9)
+        return super().model_table(model, sector)
 
     def _chains(self, table: Any, model: Any, sector: Any) -> Any:
         n_sites = self.system.space.size
@@ -75,12 +90,21 @@ class BasisCouplings(_WithTrees, Spins):
         # A new model is nearly flat, so a large system's chains start close to equilibrium.
         return super()._chains(table.filled(n_burn_in=10 if n_sites > 200 else None), model, sector)
 
-    def optimizer_table(self, given: schema.Optimizer) -> Any:
-        """See `Recipe`."""
-        if (hot := self.system.freezing_temperature) and self.system.n_levels == 1:
-            cooling = optimizers.ramp("linear", hot, 0).model_copy(update={"share": 0.7})
+    def optimizer_table(self, given: schema.Optimizer, model: Any) -> Any:
+        """Anneal a new state. Its energy scatters widely while it is hot, so steps may be long."""
+        hot = self.system.freezing_temperature
+        if hot and self.system.n_levels == 1 and not self.inputs.is_warm:
+            cooling = optimizers.ramp("linear", 0.85 * hot, 0).model_copy(update={"share": 0.9})
             given = given.filled(temperature=cooling)
-        return super().optimizer_table(given)
+            if given.kind in (None, "sr") and given.learning_rate is None:
+                given = given.filled(
+                    max_step=0.6,
+                    momentum=0.5,
+                    learning_rate=optimizers.ramp(
+                        "cosine", 0.15 / self.system.energy_scale, 0.05 / self.system.energy_scale
+                    ),
+                )
+        return super().optimizer_table(given, model)
 
 
 class Quaternions(_WithTrees):
@@ -119,14 +143,10 @@ class Quaternions(_WithTrees):
     def _rules(self) -> dict[str, Callable[[], Any]]:
         return {"su2": lambda: QuaternionMoves(self.system.space)}
 
-    def optimizer_table(self, given: schema.Optimizer) -> Any:
-        """A family has many cheap steps to take. A small tree has a layer for each merge."""
-        system, table = self.system, given.filled(clip=5.0)
-        if system.n_systems > 1:
-            table = table.filled(kind="adam")
-        elif system.space.n_sites <= _MOST_SITES_FOR_KFAC:
-            table = table.filled(kind="kfac")
-        return super().optimizer_table(table)
+    def optimizer_table(self, given: schema.Optimizer, model: Any) -> Any:
+        """A family has many cheap steps to take."""
+        table = given.filled(clip=5.0, kind="adam" if self.system.n_systems > 1 else None)
+        return super().optimizer_table(table, model)
 
     def objective(self, optimizer: Any, sampler: Any) -> Any:
         """See `Recipe`."""

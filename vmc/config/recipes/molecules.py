@@ -73,7 +73,7 @@ class Molecules(Recipe):
             "langevin": lambda: ElectronMoves(space, langevin=True),
         }
 
-    def optimizer_table(self, given: schema.Optimizer) -> Any:
+    def optimizer_table(self, given: schema.Optimizer, model: Any) -> Any:
         """Clip, and average over many steps: the local energies are noisy, with heavy tails."""
         table = given.filled(clip=5.0)
         if table.kind in (None, "sr") and table.learning_rate is None:
@@ -84,7 +84,7 @@ class Molecules(Recipe):
                 momentum=0.95,
                 max_step=0.1,
             )
-        return super().optimizer_table(table)
+        return super().optimizer_table(table, model)
 
     @property
     def _patience(self) -> int:

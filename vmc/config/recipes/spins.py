@@ -158,7 +158,7 @@ class Spins(Recipe):
     def _rules(self) -> dict[str, Callable[[], Any]]:
         space, bonds = self.system.space, self.system.exchange_bonds
         return {
-            "flip": lambda: FlipRule(space, bonds),
+            "flip": lambda: FlipRule(space, bonds, self.system.paired_bonds),
             "exchange": lambda: ExchangeRule(space, bonds),
             "site": lambda: SiteRule(NetKetSpace(netket_hilbert(space))),
         }

@@ -71,10 +71,10 @@ class SteadyStates(Recipe):
             raise InputError("sampler.reuse_ess is for wave functions, not for a steady state.")
         return WithDiagonal(self._sampler_of_one_member(table))
 
-    def optimizer_table(self, given: schema.Optimizer) -> Any:
+    def optimizer_table(self, given: schema.Optimizer, model: Any) -> Any:
         """A learning rate that is given without a kind is one for SR, as in NetKet."""
         kind = "gauss_newton" if given.learning_rate is None else "sr"
-        return super().optimizer_table(given.filled(kind=kind))
+        return super().optimizer_table(given.filled(kind=kind), model)
 
     def objective(self, optimizer: Any, sampler: Any) -> SteadyState:
         """See `Recipe`."""
