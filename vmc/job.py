@@ -207,7 +207,7 @@ def _build(
     inputs = read_inputs(origin.config, world())
     # JAX loads only now: it takes seconds, and must find the threads and device chosen.
     comm = start()
-    from vmc.config.plan import make_plan
+    from vmc.config.planning import make_plan
     from vmc.config.restoring import Restorer
     from vmc.parallel.compile_cache import keep_compilations
 

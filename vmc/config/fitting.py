@@ -1,7 +1,7 @@
 """From a `[fit]` table to its data."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,6 +19,13 @@ from vmc.training.fitting import Splits
 
 MAX_EXACT_ELEMENTS = 2**26
 _USUAL_STEPS = {"sr": 200, "kfac": 400}
+
+
+class Data(NamedTuple):
+    """A fit's data, and their size at the start of the job."""
+
+    splits: Splits
+    n_rows: int
 
 
 def ground_state(system: System) -> Examples:
@@ -59,8 +66,8 @@ def _samples(state: Any, n_rows: int) -> Examples:
     return Examples(x, state.predict(x), np.ones(n_rows))
 
 
-def open_data(table: Any, recipe: Recipe, seed: int, ranks: World) -> tuple[Any, Splits, int]:
-    """Return the complete table, the data, and the number of its rows. All ranks must call it."""
+def open_data(table: Any, recipe: Recipe, seed: int, ranks: World) -> tuple[Any, Data]:
+    """Return the complete table and its data. All ranks must call it."""
     system, teacher = recipe.system, recipe.inputs.teacher
     if system.n_levels * system.n_systems > 1 or system.operator is not system.hamiltonian:
         raise InputError("fit: it takes one state of one system, and no density matrix.")
@@ -96,10 +103,11 @@ def open_data(table: Any, recipe: Recipe, seed: int, ranks: World) -> tuple[Any,
         data.rows(np.arange(min(n_rows, 64))),
     )
     splits.shuffled(0, n_rows)
-    return table, splits, n_rows
+    return table, Data(splits, n_rows)
 
 
-def default_steps(table: Any, splits: Splits, n_rows: int, optimizer: Any) -> int:
+def default_steps(config: Any, data: Data) -> int:
     """Return the steps of `fit.epochs` epochs, at the data's present size."""
+    (splits, n_rows), table, optimizer = data, config.fit, config.optimizer
     in_an_epoch = -(-len(splits.indices("train", n_rows)) // splits.batch_size)
     return in_an_epoch * (table.epochs or -(-_USUAL_STEPS.get(optimizer.kind, 2000) // in_an_epoch))

@@ -88,7 +88,8 @@ class SpinMoves:
 
     def __init__(self, space: Space, free: ArrayLike, pairs: ArrayLike) -> None:
         self.space = space
-        free = np.asarray(free, np.int32).reshape(-1, 2)
+        free = np.asarray(free, np.int32)
+        free = np.column_stack([free, np.full_like(free, -1)]) if free.ndim == 1 else free
         pairs = np.asarray(pairs, np.int32).reshape(-1, 2)
         self.sites = np.vstack([free, pairs])
         self._is_free = np.arange(len(self.sites)) < len(free)
