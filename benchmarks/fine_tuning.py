@@ -66,9 +66,7 @@ def race(record: dict[str, Any], foundation: Path, folder: Path) -> tuple[float,
         vmc.SpinSpace(record["n_sites"]).all_states(),
     )
     run = {"init_from": foundation, "steps": MOST_STEPS}
-    restorer = job._prepare(
-        job._read({"system": system, "run": run, "output": folder}, ()), "", False
-    )
+    restorer = job.restorer_for({"system": system, "run": run, "output": folder})
     plan, loop = restorer.plan, restorer.plan.loop
     log_psi = jax.jit(lambda psi: on_basis_states(psi, plan.system.space).log_amplitudes(states))
 

@@ -25,7 +25,7 @@ def race(
     from vmc.samplers.exact import ExactSum
 
     with tempfile.TemporaryDirectory() as unused:
-        restorer = job._prepare(job._read(config | {"output": unused}, ()), "config", False)
+        restorer = job.restorer_for(config | {"output": unused})
     plan, rows = restorer.plan, []
     loop, everything = plan.loop, Chains(ExactSum(plan.system.space), 0, plan.loop.chains.comm)
     basis, local_values = everything.scatter(), jax.jit(loop.objective.local_values)

@@ -24,6 +24,8 @@ OPEN_MPI_CONSENT = {
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "PRTE_MCA_hwloc_default_binding_policy": "none",
 }
+# There are more ranks than cores, so one that waits must not spin.
+MPICH_YIELDS = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1"}
 
 
 # `make test-openmpi` names the folder of an mpi4jax that is built for the system's Open MPI.
@@ -46,7 +48,14 @@ def command(*arguments, ranks=1, executable=sys.executable):
 def environment(**extra):
     paths = [str(ROOT / "tests"), str(ROOT), *filter(None, [OTHER_MPI4JAX])]
     library = {"MPI4PY_MPIABI": "openmpi", "MPI4PY_LIBMPI": "libmpi.so.40"} if OTHER_MPI4JAX else {}
-    return os.environ | OPEN_MPI_CONSENT | library | {"PYTHONPATH": ":".join(paths)} | extra
+    return (
+        os.environ
+        | OPEN_MPI_CONSENT
+        | MPICH_YIELDS
+        | library
+        | {"PYTHONPATH": ":".join(paths)}
+        | extra
+    )
 
 
 @contextmanager

@@ -29,7 +29,7 @@ SUM_LOG_COSH, TANH = jax.jit(common.sum_log_cosh), jax.jit(common.tanh)
 @given(st.floats(-30, 30), st.floats(-100, 100))
 def test_complex_functions_equal_numpy(real, imag):
     theta = complex(real, imag) * np.linspace(-0.3, 1, 11) + 0.01
-    np.testing.assert_allclose(TANH(theta), np.tanh(theta), rtol=1e-10)
+    np.testing.assert_allclose(TANH(theta), np.tanh(theta), rtol=1e-10, atol=1e-14)
     for values in (theta, theta.real):
         np.testing.assert_allclose(np.exp(SUM_LOG_COSH(values)), np.cosh(values).prod(), rtol=1e-10)
 

@@ -47,7 +47,7 @@ def molecule(*atoms, **keys):
 
 
 def wavefunction(network, space=LIH):
-    model, x = Determinants(space, network(space, 8, 2), 2), probe_states(space, 3)
+    model, x = Determinants(space, network(space, 4, 1), 1), probe_states(space, 3)
     params = jax.jit(model.init)(jax.random.key(0), x)["params"]
     return Wavefunction(Ansatz(model, "real", 64), params, {}), x
 

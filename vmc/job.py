@@ -174,9 +174,14 @@ def _description(restorer: Restorer) -> str:
     return "".join(f"# {line}\n" for line in lines) + "\n" + to_toml(restorer.plan.config)
 
 
+def restorer_for(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Restorer:
+    """Read and check everything, and build the parts of the run and its way to start."""
+    return _prepare(_read(source, overrides), name_of(source), fresh)
+
+
 def prepare(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Plan:
-    """Read and check everything, and build the parts of the run."""
-    return _prepare(_read(source, overrides), name_of(source), fresh).plan
+    """Return those parts alone."""
+    return restorer_for(source, overrides, fresh).plan
 
 
 def _prepare(given: Config, name: str, fresh: bool, search: bool = True) -> Restorer:

@@ -52,11 +52,16 @@ def with_defaults(given: schema.Optimizer, energy_scale: float) -> Any:
     )
 
 
-def for_a_fit(given: schema.Optimizer) -> Any:
-    """SR is Gauss-Newton for a fit of log psi, whose whole step has the learning rate 1/2."""
-    if given.kind in (None, "sr"):
-        given = given.filled(momentum=0.0, max_step=0.5, diag_shift=ramp("exponential", 1e-2, 1e-6))
-    return with_defaults(given, energy_scale=0.3)
+def for_a_fit(given: schema.Optimizer, fit: Any) -> Any:
+    """SR is Gauss-Newton for a fit of log psi, whose whole step has the learning rate 1/2.
+
+    S knows neither the penalty's curvature nor that of dropout, so the shift must cover them.
+    """
+    table, least = given.filled(kind="adam" if fit.dropout else "sr"), fit.penalty + fit.dropout
+    if table.kind == "sr":
+        shift = ramp("exponential", 1e-2 + least, 1e-6 + least)
+        table = table.filled(momentum=0.0, max_step=0.5, diag_shift=shift)
+    return with_defaults(table, energy_scale=0.3)
 
 
 def preconditioner(table: Any) -> Preconditioner:

@@ -119,7 +119,7 @@ def _with_parts(given: Any, recipe: Recipe, sector: Sector | None, notes: list[s
     if given.fit is None:
         optimizer = recipe.optimizer_table(optimizer, model)
     else:
-        optimizer = optimizers.for_a_fit(optimizer)
+        optimizer = optimizers.for_a_fit(optimizer, given.fit)
     optimizer = without_idle_keys("optimizer", optimizer)
     return given.model_copy(update={"model": model, "sampler": sampler, "optimizer": optimizer})
 

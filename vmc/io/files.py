@@ -89,7 +89,9 @@ def holds_a_run(folder: Path) -> bool:
 
 def check_output(folder: Path) -> None:
     """Refuse a folder that cannot be written, or where a user's file would be overwritten."""
-    for wanted in (folder, folder / CHECKPOINTS):
+    # Above stages or a scan, `checkpoints` is only a link.
+    has_parts = (folder / STAGES).exists() or (folder / SCAN).exists()
+    for wanted in (folder,) if has_parts else (folder, folder / CHECKPOINTS):
         existing = next(path for path in (wanted, *wanted.parents) if os.path.lexists(path))
         if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
             raise InputError(
