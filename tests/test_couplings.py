@@ -145,3 +145,17 @@ def test_chains_mix_where_only_the_parity_is_conserved(tmp_path):
     assert found.mean == pytest.approx(
         np.vdot(ground, dense_pauli(6, terms) @ ground).real, abs=0.1
     )
+
+
+def test_a_state_that_has_lost_configurations_gets_a_warning(tmp_path):
+    """With spin 0 held up, the local energy is constant, though the field would flip it."""
+    (tmp_path / "m.py").write_text(
+        "import flax.linen as nn\nclass M(nn.Module):\n @nn.compact\n"
+        " def __call__(self, x): return self.param('p', nn.initializers.constant(15), ()) * x[:, 0]"
+    )
+    system = {"kind": "couplings", "n_sites": 2, "exchange": [], "field": [-1, 0, 0]}
+    config = {"system": system, "model": {"factory": f"{tmp_path}/m.py:M"}, "run": {"steps": 1}}
+    (warning,) = vmc.solve(
+        config | {"optimizer": {"kind": "sgd"}, "output": tmp_path / "o"}
+    ).warnings
+    assert "hides a variance of 0.25" in warning

@@ -32,6 +32,7 @@ from vmc.systems.lattices import Lattice
 
 MAX_SITES_FOR_PAIRS = 2048
 _MOST_SAMPLES_FOR_A_TARGET = 2**26
+_SUSPECT_VARIANCE, _MOST_CONNECTED_TO_CHECK = 1e-5, 100
 _FOR_SPINS = ("magnetization", "correlations", "structure_factor")
 _RESERVED = {
     *get_args(Observable),
@@ -92,6 +93,7 @@ def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
     known = {"energy", *(name for estimator in estimators for name in estimator.names)}
     for name in (table.target_error or {}).keys() - known:
         raise InputError(f"measure.target_error: '{name}' is not measured. {suggest(name, known)}")
+    is_checkable = "lanczos" in possible and 0 < system.n_connected <= _MOST_CONNECTED_TO_CHECK
     return Measurements(
         system.hamiltonian,
         system.space,
@@ -100,6 +102,7 @@ def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
         table.target_error or {},
         table.lanczos_samples if "lanczos" in names else None,
         _reference(inputs.reference, system) if "fidelity" in names else None,
+        _SUSPECT_VARIANCE * system.energy_scale**2 * is_checkable,
     )
 
 

@@ -61,6 +61,8 @@ def for_a_fit(given: schema.Optimizer, fit: Any) -> Any:
     if table.kind == "sr":
         shift = ramp("exponential", 1e-2 + least, 1e-6 + least)
         table = table.filled(momentum=0.0, max_step=0.5, diag_shift=shift)
+        # Exact data have no noise to average, and their heavy rows come up once in an epoch.
+        table = table.filled(learning_rate=0.35 if fit.data == "exact" else None)
     return with_defaults(table, energy_scale=0.3)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from vmc.amplitudes import on_basis_states
 from vmc.estimation import Chains, Stream
 from vmc.loop import Loop, TrainState
-from vmc.measure.lanczos import Lanczos
+from vmc.measure.lanczos import HiddenVariance, Lanczos
 from vmc.measure.overlaps import fidelity
 from vmc.measure.passes import MOST_BLOCKS, Estimator, Pass, Totals
 from vmc.objectives.energy import Energy
@@ -33,6 +33,8 @@ class Measured(NamedTuple):
     observables: dict[str, Any]
     missed: list[str]
     """The names whose target error was not reached."""
+    hidden_variance: float = 0.0
+    """If the state only seems to be an eigenstate: the variance that its samples miss."""
 
 
 class Findings(NamedTuple):
@@ -64,6 +66,8 @@ class Measurements:
     """Errors by name. Once all are reached, fewer samples will do."""
     lanczos_samples: int | None
     reference: Wavefunction | None
+    suspect_variance: float = 0.0
+    """Below it, check that the state is an eigenstate, and has not just lost some configurations."""
     in_basis: "tuple[Measurements, Sampler] | None" = None
     """For SU(2) walkers: what is measured on basis states instead, and on which chains."""
 
@@ -132,7 +136,20 @@ class Measurements:
             )
             more = inner._of_member(basis, inner._energies, stream)
             found, missed = found | more.observables, missed + more.missed
-        return Measured(totals.values, totals.acceptance, totals.n_samples, found, missed)
+        hidden = self._hidden_variance(own, totals.values, stream)
+        return Measured(totals.values, totals.acceptance, totals.n_samples, found, missed, hidden)
+
+    def _hidden_variance(self, own: Pass, energy: Stats, stream: Callable[[], int]) -> float:
+        is_suspect = energy.variance < self.suspect_variance and not own.chains.sampler.is_exact
+        if not own.chains.comm.world.largest(is_suspect)[0]:
+            return 0.0
+        estimator = HiddenVariance(self.hamiltonian, energy.mean.real)
+        (found,) = estimator.results(own.run(stream(), 1, [estimator]).blocks[0]).values()
+        return (
+            found["mean"]
+            if found["mean"] - 4 * found["error"] > 30 * self.suspect_variance
+            else 0.0
+        )
 
     def _results(self, totals: Totals, only: Any = None) -> dict[str, Any]:
         found: dict[str, Any] = {}

@@ -9,10 +9,42 @@ from jax import Array
 
 from vmc.chunks import map_wanted
 from vmc.measure.accumulators import Blocks
-from vmc.measure.observables import fixed
+from vmc.measure.observables import fixed, one_for_each_name
 from vmc.measure.passes import Rows
 from vmc.operators.base import DiscreteOperator
 from vmc.wavefunction import Wavefunction
+
+
+def _powers(
+    hamiltonian: DiscreteOperator, shift: float, psi: Wavefunction, x: Array
+) -> tuple[Array, Array]:
+    """Return the local values of H - shift, and of its square."""
+    x, others, elements = hamiltonian.connections(x)
+    wanted = elements != 0
+
+    def excess(walkers: Array, slots: Array) -> Array:
+        return hamiltonian.local_values(psi, others[walkers, slots]) - shift
+
+    terms = elements * psi.ratios(x, others, wanted)
+    first = terms.sum(axis=1) - shift
+    further = jnp.where(terms != 0, terms * map_wanted(excess, wanted, psi.ansatz.chunk_size), 0)
+    second = further.sum(axis=1) - shift * first
+    return first, second
+
+
+class HiddenVariance(struct.PyTreeNode):
+    """<(H^2)_loc> - <|H_loc|^2>, the weight of H psi where psi is too small to be sampled."""
+
+    hamiltonian: DiscreteOperator = fixed()
+    shift: float = 0.0
+    names = ("hidden_variance",)
+    n_channels = 1
+    results = one_for_each_name
+
+    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+        """Return the local value."""
+        first, second = _powers(self.hamiltonian, self.shift, psi, rows.x)
+        return (second.real - jnp.abs(first) ** 2)[:, None]
 
 
 class Lanczos(struct.PyTreeNode):
@@ -25,18 +57,7 @@ class Lanczos(struct.PyTreeNode):
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
         """Return local values whose means are the moments."""
-        x, others, elements = self.hamiltonian.connections(rows.x)
-        wanted = elements != 0
-
-        def excess(walkers: Array, slots: Array) -> Array:
-            return self.hamiltonian.local_values(psi, others[walkers, slots]) - self.shift
-
-        terms = elements * psi.ratios(x, others, wanted)
-        first = terms.sum(axis=1) - self.shift
-        further = jnp.where(
-            terms != 0, terms * map_wanted(excess, wanted, psi.ansatz.chunk_size), 0
-        )
-        second = further.sum(axis=1) - self.shift * first
+        first, second = _powers(self.hamiltonian, self.shift, psi, rows.x)
         moments = first, first.conj() * first, first.conj() * second, second.conj() * second
         return jnp.column_stack(moments).real
 

@@ -16,6 +16,7 @@ _LARGEST_DISTANCE = 0.02
 # Smaller changes than these shares of the loss do not count.
 _FALL = {"energy": 2e-4, "cost": 0.3, "loss": 0.5}
 _RISE = {"energy": 5e-3, "cost": 3.0, "loss": 3.0}
+_NEGLIGIBLE_LOSS = 1e-5
 _COOLER = "Lower optimizer.learning_rate, or raise optimizer.diag_shift."
 
 
@@ -41,6 +42,12 @@ def sampling_warnings(measured: Measured, sweep_size: int | None) -> Iterator[st
             f"The error bar is not resolved: it rests on about {n_independent:.0f} independent "
             "samples. Raise measure.n_samples, sampler.n_chains or sampler.sweep_size."
         )
+    if measured.hidden_variance:
+        yield (
+            "The state has collapsed: it vanishes on configurations where H psi does not, which hides "
+            f"a variance of {measured.hidden_variance:.2g}. It is no eigenstate, and the energy is too "
+            "high. Try another seed, a lower sampler.power, or an optimizer.temperature that falls to 0."
+        )
     if measured.missed:
         yield (
             f"The target error of {', '.join(measured.missed)} was not reached in "
@@ -62,12 +69,12 @@ def training_warnings(name: str, losses: np.ndarray, errors: np.ndarray) -> Iter
     scatter = np.median(np.abs(np.diff(last))) if width > 1 else 0.0
     noise = 2 * max(scatter, np.median(errors[-width:])) / math.sqrt(width)
     rise, fall, size = levels[-1] - levels.min(), levels[-2] - levels[-1], abs(levels[-1])
-    if rise > max(5 * noise, _RISE[name] * abs(levels.min())):
+    if rise > max(5 * noise, _RISE[name] * abs(levels.min()), _NEGLIGIBLE_LOSS * (name == "loss")):
         yield (
             f"The optimisation has collapsed: the {name} was {levels.min():.6g}, and ended at "
             f"{levels[-1]:.6g}. {_COOLER} run.init_from can go on from checkpoints/best.h5."
         )
-    elif fall > max(3 * noise, _FALL[name] * size):
+    elif fall > max(3 * noise, _FALL[name] * size, _NEGLIGIBLE_LOSS * (name == "loss")):
         yield (
             f"The {name} is still falling: by {fall:.2g} in the last {width} steps. Raise "
             "run.steps or run.max_minutes, and run again."

@@ -26,8 +26,10 @@ class CouplingsSystem(System):
     """A system on basis states."""
 
     records: list[Couplings]
-    freezing_temperature: float = 0.0
-    """Roughly where the spins would order, if H alone cannot take a state to the lowest sector."""
+    ordering_temperature: float
+    """Roughly, in the sense of the entropy of |psi|^2."""
+    has_many_sectors: bool
+    """Whether H conserves more than the space fixes, and so cannot reach the lowest by itself."""
     magnetizations: tuple[float, ...] = ()
     """If the ground state lies at one of several total_sz: those worth a search."""
 
@@ -142,7 +144,8 @@ def on_basis_states(record: Couplings, total_sz: float | None, one_sector: bool)
         notes=notes,
         records=[record],
         magnetizations=tuple(np.arange(lowest, n_sites / 2 + 1).tolist()) * is_open,
-        freezing_temperature=float(np.sqrt(_squared_fields(record).mean())) * is_torn,
+        ordering_temperature=float(np.sqrt(_squared_fields(record).mean())),
+        has_many_sectors=is_torn,
     )
 
 

@@ -21,7 +21,8 @@ MAX_SITES = 1024
 MAX_EXCITATIONS = 500_000
 # Correlations screen the interaction, so plain mean-field theory orders too strongly.
 _SCREENING = 0.5
-_MINOR_SHARE = 0.2
+# Below 1, so that two equal determinants do not cancel.
+_SECOND_SHARE = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +31,7 @@ class FermionSystem(System):
 
     space: FermionSpace
     orbitals: Callable[[], np.ndarray]
-    """Computes those of a mean-field theory, [determinants, sites, fermions]."""
+    """Computes the starts that mean fields suggest, [starts, determinants, sites, fermions]."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,14 +83,16 @@ def _on_lattice(
 
 
 def _lattice_orbitals(space: FermionSpace, bonds: Bonds, interaction: Bonds) -> np.ndarray:
-    """Return the free orbitals for a closed shell, and those of Hartree's theory otherwise."""
+    """Return the free orbitals for a closed shell. Otherwise the state's symmetry is open too."""
     size, n_species = space.n_orbitals, len(space.counts)
     hopping, coupling = -bonds.matrix(size), _SCREENING * interaction.matrix(space.size)
     levels = np.linalg.eigvalsh(hopping)
     gaps = [levels[n] - levels[n - 1] for n in space.counts if 0 < n < size]
     is_half_filled = 2 * space.n_fermions == space.size
     if min(gaps, default=1) > 1e-6 * np.ptp(levels) and not is_half_filled:
-        return np.hstack(mean_field.lowest_orbitals([hopping] * n_species, space.counts))[None]
+        return np.hstack(mean_field.lowest_orbitals([hopping] * n_species, space.counts))[
+            None, None
+        ]
 
     def shifted(fields: np.ndarray) -> np.ndarray:
         return hopping + fields.reshape(n_species, 1, size) * np.eye(size)
@@ -104,9 +107,18 @@ def _lattice_orbitals(space: FermionSpace, bonds: Bonds, interaction: Bonds) -> 
     starts = [mean_field.lowest_orbitals(shifted(field), space.counts) for field in fields]
     best, second, *_ = mean_field.hartree_fock(hopping, fock, starts)
     if space.counts[1:] == space.counts[:1]:
-        # The sum with the spins exchanged restores the symmetry that the mean field broke.
-        return np.stack([best, np.roll(best, space.counts[0], axis=1)])
-    return np.stack([best, _MINOR_SHARE ** (1 / space.n_fermions) * second])
+        # A sum with the spins exchanged restores the symmetry that the mean field broke.
+        second = np.roll(best, space.counts[0], axis=1)
+    # Opposite weak fields fill an open shell from its two ends.
+    weak = np.diag(noise[1, 0]) / 1000
+    ends = [
+        mean_field.lowest_orbitals([hopping + s * weak] * n_species, space.counts) for s in (1, -1)
+    ]
+    pairs = [(best, second), (np.hstack(ends[0]), np.hstack(ends[1]))]
+    if n_species == 2:
+        pairs.append((np.hstack([ends[0][0], ends[1][1]]), np.hstack([ends[1][0], ends[0][1]])))
+    scales = [np.append(sign * _SECOND_SHARE, np.ones(space.n_fermions - 1)) for sign in (1, -1)]
+    return np.array([(one, other * scale) for one, other in pairs for scale in scales])
 
 
 def from_integrals(file: Fcidump) -> FermionSystem:
@@ -132,7 +144,7 @@ def from_integrals(file: Fcidump) -> FermionSystem:
         hamiltonian=hamiltonian,
         energy_scale=float(np.ptp(levels) + np.abs(eri).max()) / 4 or 1.0,
         n_connected=hamiltonian.n_connected,
-        orbitals=lambda: np.stack(mean_field.hartree_fock(one_body, fock, [start])),
+        orbitals=lambda: np.stack(mean_field.hartree_fock(one_body, fock, [start]))[None],
         reference=reference,
     )
 

@@ -31,9 +31,7 @@ class Trial(NamedTuple):
     error: float = 0.0
 
 
-def tournament(
-    loop: Loop, trials: list[Trial], effort: Effort, say: Callable[[str], None]
-) -> Trial:
+def tournament(loop: Loop, trials: list[Trial], effort: Effort, say: Callable[[str], Any]) -> Trial:
     """Return the winner. All ranks must call it."""
     loop.advance(trials[0].state, loop.controls(Progress(0, 0)))  # Compile off the clock.
     n_rounds = max(1, math.ceil(math.log2(len(trials))))

@@ -1,6 +1,7 @@
 """What the recipes share."""
 
 import abc
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
@@ -33,6 +34,8 @@ from vmc.wavefunction import Kernels, Wavefunction
 _USUAL_SECONDS = 50
 _STEPS = {"adam": (1500, 4000), "sgd": (1500, 4000), "gauss_newton": (200, 200)}
 _MOST_SYSTEMS_IN_A_STEP = 8
+# Below this many steps, a search for the sector would outlast the run.
+_STEPS_WORTH_A_SEARCH = 200
 _COUNTS = {"n_samples", "n_chains", "sweep_size", "n_discard", "n_burn_in", "power"}
 
 
@@ -41,6 +44,11 @@ class BuiltModel(NamedTuple):
 
     module: nn.Module
     sign_rule: np.ndarray | None = None
+
+
+def is_worth_a_search(run: Any) -> bool:
+    """Return whether a run is long enough to start with a search for its sector."""
+    return (run.steps or math.inf) >= _STEPS_WORTH_A_SEARCH and (run.max_minutes or 1) >= 1
 
 
 def on_request(system: System) -> dict[str, Callable[[], Any]]:

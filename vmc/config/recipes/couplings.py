@@ -9,8 +9,8 @@ from flax import linen as nn
 
 from vmc.amplitudes import symmetries_of
 from vmc.config import optimizers, schema, trees
-from vmc.config.recipes.base import BuiltModel, Recipe
-from vmc.config.recipes.spins import Spins, is_worth_a_search
+from vmc.config.recipes.base import BuiltModel, Recipe, is_worth_a_search
+from vmc.config.recipes.spins import Spins
 from vmc.errors import InputError
 from vmc.measure.observables import Magnetization
 from vmc.measure.passes import Estimator
@@ -23,9 +23,8 @@ from vmc.systems import couplings, routes
 from vmc.systems.couplings import CouplingsSystem, QuaternionSystem
 from vmc.wavefunction import Kernels, Wavefunction
 
-_MOST_SITES_FOR_KFAC = 32
+_FEW_SITES = 32
 _UNITS_WITHOUT_FLIPS = 1
-_MOST_SITES_FOR_A_SEARCH = 32
 
 
 class _WithTrees(Recipe):
@@ -49,7 +48,7 @@ class _WithTrees(Recipe):
     def optimizer_table(self, given: schema.Optimizer, model: Any) -> Any:
         """A small tree has a layer for each merge."""
         if model.kind == "tree":
-            is_small = self.system.physical_space.size <= _MOST_SITES_FOR_KFAC
+            is_small = self.system.physical_space.size <= _FEW_SITES
             suits = is_small and not given.model_dump(include={"qgt", "solver"}, exclude_none=True)
             given = given.filled(clip=5.0, kind="kfac" if suits else None)
         return super().optimizer_table(given, model)
@@ -72,9 +71,7 @@ class BasisCouplings(_WithTrees, Spins):
     def magnetizations(self, given: schema.Config) -> list[float]:
         """In a larger system the sectors' gaps hardly count, and annealing chooses instead."""
         is_free = given.sampler.rule is None and given.sampler.kind != "exact"
-        is_worth = self.system.space.size <= _MOST_SITES_FOR_A_SEARCH and is_worth_a_search(
-            given.run
-        )
+        is_worth = self.system.space.size <= _FEW_SITES and is_worth_a_search(given.run)
         return list(self.system.magnetizations) if is_free and is_worth else []
 
     def model_table(self, model: Any, sector: Any) -> Any:
@@ -91,19 +88,29 @@ class BasisCouplings(_WithTrees, Spins):
         return super()._chains(table.filled(n_burn_in=10 if n_sites > 200 else None), model, sector)
 
     def optimizer_table(self, given: schema.Optimizer, model: Any) -> Any:
-        """Anneal a new state. Its energy scatters widely while it is hot, so steps may be long."""
-        hot = self.system.freezing_temperature
-        if hot and self.system.n_levels == 1 and not self.inputs.is_warm:
-            cooling = optimizers.ramp("linear", 0.85 * hot, 0).model_copy(update={"share": 0.9})
-            given = given.filled(temperature=cooling)
-            if given.kind in (None, "sr") and given.learning_rate is None:
-                given = given.filled(
-                    max_step=0.6,
-                    momentum=0.5,
-                    learning_rate=optimizers.ramp(
-                        "cosine", 0.15 / self.system.energy_scale, 0.05 / self.system.energy_scale
-                    ),
+        """Anneal a new state where it could settle too early."""
+        system, is_new = self.system, self.system.n_levels == 1 and not self.inputs.is_warm
+
+        def cooling(start: float, share: float) -> schema.Ramp:
+            ramp = optimizers.ramp("linear", start * system.ordering_temperature, 0)
+            return ramp.model_copy(update={"share": share})
+
+        if is_new and system.has_many_sectors:
+            given = given.filled(temperature=cooling(0.85, 0.9))
+            if given.kind in (None, "sr") and given.learning_rate is None and model.kind != "tree":
+                # The energy scatters widely while it is hot, so steps must be allowed to be long.
+                rate = optimizers.ramp(
+                    "cosine", 0.15 / system.energy_scale, 0.05 / system.energy_scale
                 )
+                given = given.filled(max_step=0.6, momentum=0.5, learning_rate=rate)
+        elif (
+            is_new
+            and model.kind == "rbm"
+            and not system.is_positive
+            and system.space.size <= _FEW_SITES
+        ):
+            # Amplitudes whose phase is still wrong would be driven to 0, and never sampled again.
+            given = given.filled(temperature=cooling(0.4, 0.4))
         return super().optimizer_table(given, model)
 
 

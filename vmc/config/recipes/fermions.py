@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,10 @@ import numpy as np
 from flax import linen as nn
 
 from vmc.config import schema
-from vmc.config.recipes.base import Recipe
+from vmc.config.recipes.base import Recipe, is_worth_a_search
+from vmc.estimation import Stream, random_key
 from vmc.inspection import Outline
+from vmc.loop import Loop, TrainState
 from vmc.measure.electrons import Occupations, SpinSquared
 from vmc.measure.passes import Estimator
 from vmc.models.backflow import Backflow, Surroundings
@@ -23,6 +26,7 @@ from vmc.samplers.rules import HopRule
 from vmc.spaces.fermions import MOST_ORBITALS_FOR_AN_INDEX
 from vmc.systems.fermions import FermionSystem, OrbitalSystem
 from vmc.systems.lattices import Graph, Lattice
+from vmc.training.tournament import Effort, Trial, tournament
 from vmc.wavefunction import Wavefunction
 
 _REACH_BY_AXES = {1: 8, 2: 2, 3: 1}
@@ -59,19 +63,19 @@ class Fermions(Recipe):
     models = ("backflow", "jastrow")
 
     @functools.cached_property
-    def _start(self) -> MeanField:
-        return MeanField(self.system.space, self.system.orbitals())
+    def _starts(self) -> list[MeanField]:
+        return [MeanField(self.system.space, orbitals) for orbitals in self.system.orbitals()]
 
     def model_table(self, model: Any, sector: Any) -> Any:
         """See `Recipe`."""
         if model.kind == "jastrow":
             return model.filled(init_scale=0.01)
         return model.filled(
-            width=32, depth=2, determinants=len(self._start.orbitals), init_scale=0.01
+            width=32, depth=2, determinants=len(self._starts[0].orbitals), init_scale=0.01
         )
 
     def _module(self, table: Any) -> nn.Module:
-        system, start = self.system, self._start
+        system, start = self.system, self._starts[0]
         if table.kind == "jastrow":
             return SlaterJastrow(start, table.init_scale)
         seen = surroundings(system.graph, system.space.n_orbitals)
@@ -113,6 +117,27 @@ class Fermions(Recipe):
         """Evaluate each configuration once in a step, if they are few."""
         listed = self.system.space if self._is_tabulated(config) else None
         return psi.replace(ansatz=dataclasses.replace(psi.ansatz, listed=listed))
+
+    def first_state(self, loop: Loop, psi: Wavefunction, config: Any) -> TrainState:
+        """Try each start for a while: training hardly changes the symmetry of a state."""
+        table, run, world = config.model, config.run, loop.chains.comm.world
+        is_built_in = table.kind != "python" and self.system.n_levels == 1 and config.fit is None
+        if not (is_built_in and self._starts[1:] and is_worth_a_search(run)):
+            return loop.init(psi)
+        started, key = time.monotonic(), random_key(config.seed, Stream.PARAMETERS)
+
+        def trial(number: int, start: MeanField) -> Trial:
+            orbitals = start.perturbed(key, table.determinants or 1, table.init_scale)
+            # Each rank has its own rounding in a degenerate shell.
+            orbitals = loop.chains.comm.broadcast(orbitals.reshape(psi.params["orbitals"].shape))
+            own = psi.replace(params=psi.params | {"orbitals": orbitals})
+            return Trial(f"start {number + 1}", loop.init(own))
+
+        effort = Effort(2 * (run.steps or math.inf), 0.35 * 60 * (run.max_minutes or math.inf))
+        trials = list(itertools.starmap(trial, enumerate(self._starts)))
+        winner = tournament(loop, trials, effort, print if world.is_root else str).state
+        (seconds,) = world.largest(min(time.monotonic() - started, effort.seconds))
+        return loop.init(winner.psi, winner.chains).replace(seconds=seconds)
 
 
 class SecondQuantised(Fermions):

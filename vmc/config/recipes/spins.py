@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from flax import linen as nn
 
 from vmc.config import models, schema
-from vmc.config.recipes.base import BuiltModel, Recipe
+from vmc.config.recipes.base import BuiltModel, Recipe, is_worth_a_search
 from vmc.config.symmetry import SectorChoices, sector_choices
 from vmc.errors import InputError
 from vmc.inspection import Outline
@@ -26,13 +26,6 @@ PROJECTED_INIT_SCALE = 0.05
 
 # Hidden units over all images of a projected RBM: the cost of one ratio of amplitudes.
 _USUAL_UNITS, _MOST_UNITS = 2048, 12_000
-# Below this many steps, a search for the sector would outlast the run.
-_STEPS_WORTH_A_SEARCH = 200
-
-
-def is_worth_a_search(run: Any) -> bool:
-    """Return whether a run is long enough to start with a search for its sector."""
-    return (run.steps or math.inf) >= _STEPS_WORTH_A_SEARCH and (run.max_minutes or 1) >= 1
 
 
 def _affordable_symmetry(system: System) -> str:
