@@ -67,7 +67,7 @@ class Measurements:
     lanczos_samples: int | None
     reference: Wavefunction | None
     suspect_variance: float = 0.0
-    """Below it, check that the state is an eigenstate, and has not just lost some configurations."""
+    """Below it, check that the state is an eigenstate, and has not just lost configurations."""
     in_basis: "tuple[Measurements, Sampler] | None" = None
     """For SU(2) walkers: what is measured on basis states instead, and on which chains."""
 

@@ -44,9 +44,10 @@ def sampling_warnings(measured: Measured, sweep_size: int | None) -> Iterator[st
         )
     if measured.hidden_variance:
         yield (
-            "The state has collapsed: it vanishes on configurations where H psi does not, which hides "
-            f"a variance of {measured.hidden_variance:.2g}. It is no eigenstate, and the energy is too "
-            "high. Try another seed, a lower sampler.power, or an optimizer.temperature that falls to 0."
+            "The state has collapsed: it vanishes on configurations where H psi does not, which "
+            f"hides a variance of {measured.hidden_variance:.2g}. It is no eigenstate, and the "
+            "energy is too high. Try another seed, a lower sampler.power, or an "
+            "optimizer.temperature that falls to 0."
         )
     if measured.missed:
         yield (

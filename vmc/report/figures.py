@@ -78,7 +78,7 @@ def training_plots(runs: list[Run]) -> Iterator[Plot]:
     for index, run in enumerate(runs):
         for member in run.result.get("members", ())[:_MOST_CURVES]:
             axes.axhline(member["energy"]["mean"], color=colour(index), linestyle="--", linewidth=1)
-    yield _plot("Second half, with the measured energy dashed", axes)
+    yield _plot("Second half; measured energy dashed", axes)
     for key, title in (
         ("cost", "Cost"),
         ("loss", "Loss"),

@@ -91,7 +91,8 @@ def _verdict(index: int, run: Run) -> Iterator[str]:
 
 
 def _scalars(run: Run) -> Iterator[tuple[str, str]]:
-    for member in run.result.get("members", ())[1:]:
+    members = run.result.get("members", ())
+    for member in members if members[1:] else ():
         where = f", system {member['system']}" * ("systems" in run.result)
         yield f"energy of state {member['state']}{where}", _number(member["energy"])
     for split, scores in run.result.get("fit", {}).items():
