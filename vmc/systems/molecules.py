@@ -15,7 +15,7 @@ from vmc.systems.base import System
 MAX_ELECTRONS = 64
 _SUBSHELLS = (2, 2, 6, 2, 6, 2, 10, 6)
 # From here on the forward Laplacian is the faster: see docs/benchmarks.md.
-_FEWEST_FOR_FORWARD = 3
+_FEWEST_FOR_FORWARD = 8
 _ARGON, _CHROMIUM = 18, 24
 
 
