@@ -98,7 +98,7 @@ def steady_state(case: tuple[int, float, float, float], seed: int, folder: Path)
 
 def structure_factor(seed: int, folder: Path) -> Row:
     """Return the relative deviation of S(pi, pi) on the 4x4 J1-J2 lattice."""
-    config = {"seed": seed, "system": TARGETS["j1j2_4x4"].system, "run": {"max_minutes": 1.5}}
+    config = {"seed": seed, "system": TARGETS["j1j2_4x4"].system, "run": {"max_minutes": 5}}
     measure = {"observables": ["structure_factor"], "target_error": {"structure_factor": 0.02}}
     result = run_config(config | {"measure": measure}, folder)
     mean, error = (
@@ -111,7 +111,9 @@ def lanczos_step(seed: int, folder: Path) -> Row:
     """Return the share of a small RBM's energy error that is left after the step."""
     system, (exact,), *_ = TARGETS["j1j2_4x4"]
     config = {"seed": seed, "system": system, "model": {"alpha": 1}}
-    result = run_config(config | {"measure": {"observables": ["lanczos"]}}, folder)
+    result = run_config(
+        config | {"measure": {"observables": ["lanczos"], "n_samples": 2**20}}, folder
+    )
     before, after = result["energy"]["mean"] - exact, result["observables"]["lanczos"]
     return Row(
         (after["mean"] - exact) / before, after["error"] / before, 0.5, len(result["warnings"])

@@ -50,6 +50,7 @@ SLOW = (
     "test_an_early_stop_falls_on_one_step_and_finishes_from_the_best",
     "test_stages_resume_to_the_same_result",
     "test_a_member_without_weight_stays_where_it_is",
+    "test_parts_work_together",
     "test_a_callback_keeps_its_state_and_stops_all_ranks",
     "test_kills_on_one_rank_count_change_no_bit",
     "test_a_liouvillians_longest_row_may_come_first",
