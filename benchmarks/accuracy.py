@@ -110,7 +110,7 @@ def structure_factor(seed: int, folder: Path) -> Row:
 def lanczos_step(seed: int, folder: Path) -> Row:
     """Return the share of a small RBM's energy error that is left after the step."""
     system, (exact,), *_ = TARGETS["j1j2_4x4"]
-    config = {"seed": seed, "system": system, "model": {"alpha": 1}}
+    config = {"seed": seed, "system": system, "model": {"alpha": 1}, "run": {"steps": 400}}
     result = run_config(
         config | {"measure": {"observables": ["lanczos"], "n_samples": 2**20}}, folder
     )
