@@ -184,12 +184,11 @@ def test_stages_resume_to_the_same_result(tmp_path):
 
 def test_a_scan_follows_the_exact_energies_and_resumes(tmp_path):
     config = {
-        "system": ISING,
+        "system": ISING | {"h": None},
         "run": {"steps": 60, "checkpoint_every": 20},
+        "scan": {"key": "system.h", "values": [1.3, 0.8]},
         "output": tmp_path / "out",
     }
-    config["system"] = ISING | {"h": None}
-    config["scan"] = {"key": "system.h", "values": [1.3, 0.8]}
     whole = vmc.solve(config)
     for point in whole.scan:
         exact = np.linalg.eigvalsh(dense_pauli(6, ising_terms(6, point["value"])))[0]
@@ -202,7 +201,7 @@ def test_a_scan_follows_the_exact_energies_and_resumes(tmp_path):
     assert "<figcaption>Scan" in (tmp_path / "out" / "report.html").read_text()
     shutil.rmtree(second)
     with pytest.raises(vmc.InputError, match="scan is gone from the config"):
-        vmc.solve(config | {"scan": None})
+        vmc.solve(config | {"scan": None, "system": ISING})
 
 
 @pytest.mark.parametrize(

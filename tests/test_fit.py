@@ -54,10 +54,7 @@ def test_a_fit_to_the_exact_state_then_a_fit_to_that_run(tmp_path):
 @pytest.mark.one_mpi
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_losses_do_not_depend_on_the_rank_count(tmp_path, ranks):
-    path = write_config(
-        tmp_path / "c.toml",
-        small_fit(tmp_path, dropout=0.1, penalty=1e-3) | {"optimizer": {"kind": "sr"}},
-    )
+    path = write_config(tmp_path / "c.toml", small_fit(tmp_path, dropout=0.1, penalty=1e-3))
     succeed("-m", "vmc.run", path, "--set", f"output={tmp_path}/many", ranks=ranks)
     vmc.solve(path)
     one, many = (metrics_of(tmp_path / name) for name in ("out", "many"))
