@@ -7,6 +7,8 @@ from typing import Any
 import jax
 from flax import linen as nn
 
+from vmc.models.cnn import activation
+
 
 class PlainCNN(nn.Module):
     """See `vmc.models.cnn.CNN`."""
@@ -24,9 +26,9 @@ class PlainCNN(nn.Module):
         )
         h = convolution()(x.reshape(-1, *self.size, x.shape[-1] // math.prod(self.size)))
         for _ in range(self.depth):
-            inner = convolution()(nn.gelu(h))
-            h += convolution()(nn.gelu(inner)) / self.depth**0.5
-        pooled = nn.gelu(h).reshape(len(h), -1, self.width).sum(axis=1)
+            inner = convolution()(activation(h))
+            h += convolution()(activation(inner)) / self.depth**0.5
+        pooled = activation(h).reshape(len(h), -1, self.width).sum(axis=1)
         parts = nn.Dense(2, False, param_dtype=float, kernel_init=nn.initializers.normal(0.02))(
             pooled
         )

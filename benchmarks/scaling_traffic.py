@@ -59,7 +59,8 @@ def replicated_seconds(plan: Any) -> float:
     if optimizer.solver != "cholesky":
         return 0.0
     n = plan.n_parameters if optimizer.qgt == "dense" else plan.config.sampler.n_samples
-    solve, arguments = jax.jit(cholesky), jax.device_put((np.eye(n) + 0.5, np.ones(n)))
+    solve = jax.jit(lambda matrix, b: cholesky(matrix, b, plan.psi.ansatz.kernels))
+    arguments = jax.device_put((np.eye(n) + 0.5, np.ones(n)))
     jax.block_until_ready(solve(*arguments))
     started = time.process_time()
     jax.block_until_ready(solve(*arguments))

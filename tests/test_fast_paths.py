@@ -11,6 +11,9 @@ from oracles import assert_close, heisenberg_terms, ising_terms, ring
 from vmc.autodiff.jacobian import Jacobian, StoredJacobian
 from vmc.estimation import Chains, Stream
 from vmc.inspection import choose_kernels
+from vmc.models.cnn import CNN
+from vmc.models.grid import Grid
+from vmc.models.projection import unprojected
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners.gram import sample_gram
 from vmc.wavefunction import Ansatz, Wavefunction
@@ -35,6 +38,10 @@ HAMILTONIAN = vmc.PauliSum(N, ising_terms(N, 0.7) + heisenberg_terms(ring(N, 2))
 
 def wavefunction(model, kernels):
     variables = jax.jit(model.init)(jax.random.key(1), np.ones((1, N), np.int8))
+    if isinstance(unprojected(model), CNN):
+        variables["params"] = jax.tree.map(
+            lambda p: p + 0.1 * np.cos(np.arange(p.size)).reshape(p.shape), variables["params"]
+        )
     return Wavefunction(Ansatz(model, "complex", 64, kernels), variables.pop("params"), variables)
 
 
@@ -56,16 +63,29 @@ def assert_same_run(found, expected):
     np.testing.assert_allclose(found[2], expected[2], rtol=1e-9, atol=1e-11)
 
 
-@pytest.mark.parametrize("name", MODELS)
+CNNS = {
+    "cnn": CNN(Grid((12,), (True,)), complex_output=False),
+    "complex cnn on an open grid": CNN(Grid((3, 2), (False, True)), 11, 1, is_invariant=False),
+    "complex projected cnn": vmc.project(
+        CNN(Grid((12,), (True,)), 3, is_invariant=False),
+        SHIFTS[::4],
+        np.exp(2j * np.pi * np.arange(3) / 3),
+        -1,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", MODELS | CNNS)
 def test_samples_and_local_energies_equal_the_general_path(name):
     rule = vmc.FlipRule(vmc.SpinSpace(N), ALL_PAIRS)
     if "complex" in name:
         rule = vmc.ExchangeRule(vmc.SpinSpace(N, 1), ALL_PAIRS)
     run = make_run(rule)
-    expected = run(wavefunction(MODELS[name], "general"))
+    model = (MODELS | CNNS)[name]
+    expected = run(wavefunction(model, "general"))
     assert 0.05 < expected[1].mean() < 0.95
-    for kernels in FAST:
-        assert_same_run(run(wavefunction(MODELS[name], kernels)), expected)
+    for kernels in FAST[-1:] if name in CNNS else FAST:
+        assert_same_run(run(wavefunction(model, kernels)), expected)
 
 
 @pytest.mark.parametrize("dtype", [float, complex])

@@ -15,7 +15,6 @@ from benchmarks.plain_cnn import PlainCNN, plain_parameters
 from oracles import Perceptron, assert_close, natural_gradient
 from references import HAMILTONIAN, N, sampled_state
 from vmc import job
-from vmc.inspection import choose_kernels
 from vmc.models import common
 from vmc.models.cnn import CNN
 from vmc.models.grid import Grid
@@ -37,9 +36,7 @@ def test_complex_functions_equal_numpy(real, imag):
 @pytest.mark.parametrize(("size", "periodic", "width"), [((4, 3), True, 8), ((5,), False, 3)])
 def test_the_cnn_equals_plain_flax_layers(size, periodic, width):
     x = np.random.default_rng(0).choice([-1, 1], (5, 2 * np.prod(size))).astype(np.int8)
-    model = CNN(
-        Grid(size, (periodic,) * len(size)), width, compiled=choose_kernels(None) == "numba"
-    )
+    model = CNN(Grid(size, (periodic,) * len(size)), width)
     params = jax.tree.map(lambda p: p + 0.05, jax.jit(model.init)(jax.random.key(0), x)["params"])
     plain = PlainCNN(size, width, padding="CIRCULAR" if periodic else "SAME")
     functions = [

@@ -6,15 +6,22 @@ A fermion's hop is a flip of two occupations.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from vmc.groups import Group
+
 MAX_FAST_FLIPS = 2
 _FAST_CACHE_BYTES = 16_384
+
+
+def most_flipped(sites: np.ndarray) -> int:
+    """Return how many columns of a table of flips hold more than padding."""
+    return int((sites >= 0).sum(axis=1).max(initial=1))
 
 
 def flipped(x: Array, sites: Array, are_occupations: bool = False) -> Array:
@@ -27,6 +34,14 @@ def table_rows(x: Array, sites: Array) -> Array:
     """Return the row for each site [n, k] that the walkers [n, N] are about to flip."""
     spins = jnp.take_along_axis(x, sites, axis=1, mode="clip")
     return jnp.where(sites < 0, 2 * x.shape[1], 2 * sites + (spins > 0))
+
+
+def image_rows(group: Group) -> np.ndarray:
+    """Return the row that each symmetric image of x sees for each row of x, [rows, images]."""
+    n_images, n_sites = group.permutations.shape
+    positions = np.repeat(np.argsort(group.permutations, axis=1).T, 2, axis=0)
+    is_up = np.tile([-1, 1], n_sites)[:, None] * group.spin_signs > 0
+    return np.vstack([2 * positions + is_up, np.full(n_images, 2 * n_sites)]).astype(np.int32)
 
 
 def spin_steps(n_sites: int) -> np.ndarray:
@@ -43,6 +58,7 @@ class Proposal(NamedTuple):
     """The model's output at x, if the rule has computed it anyway."""
 
 
+@runtime_checkable
 class Updates(Protocol):
     """Ratios of amplitudes along chains of moves, for fixed parameters."""
 
@@ -69,11 +85,11 @@ class CompiledUpdates(NamedTuple):
 
         cache = self.start(x)
         dtype = cache[0].dtype
-        block = int(np.clip(_FAST_CACHE_BYTES // (cache[0].nbytes // len(x)), 1, 16))
+        block = int(np.clip(_FAST_CACHE_BYTES // (sum(a.nbytes for a in cache) // len(x)), 1, 16))
         shape = jax.ShapeDtypeStruct
         out = (shape(wanted.shape, dtype), shape((block,), dtype), shape((block,), jnp.float64))
-        arguments = (self.tables, cache, (x, sites, wanted))
-        return ffi.call(self.ratios_kernel, arguments, results=(out,))[0][0]
+        arguments = (self.tables, (x, sites, wanted))
+        return ffi.call(self.ratios_kernel, arguments, (cache,), (out,))[1][0]
 
     def sweep(self, moves: tuple[Array, ...], cache: Any, chains: Any) -> tuple[Any, ...]:
         """Return the cache and the chains after a sweep: see `vmc.kernels.flips.sweep`."""
@@ -82,11 +98,14 @@ class CompiledUpdates(NamedTuple):
         return ffi.call(self.sweep_kernel, (self.tables, moves), updated=(cache, chains))
 
 
-class FastUpdates(Updates, Protocol):
-    """What a model's `fast_updates(variables)` returns. It serves flips of one or two spins."""
+class FastUpdates(Protocol):
+    """What a model's `fast_updates(variables)` returns. It serves flips of one or two spins.
+
+    If it is an `Updates` too, that is its form for JAX. Otherwise JAX runs the whole model.
+    """
 
     @property
-    def usable(self) -> Array:
+    def usable(self) -> Array | bool:
         """False if these parameters could overflow the tables; the whole model then runs."""
 
     def compiled(self) -> CompiledUpdates | None:

@@ -34,6 +34,11 @@ class Group:
         _, firsts = np.unique(table, axis=0, return_index=True)
         return cls(table[np.sort(firsts)].astype(np.int32), np.ones(len(firsts), np.int8))
 
+    @classmethod
+    def trivial(cls, n_sites: int) -> Group:
+        """Return the identity alone."""
+        return cls.of_sites([np.arange(n_sites)])
+
     def __len__(self) -> int:
         return len(self.permutations)
 

@@ -17,6 +17,7 @@ from vmc.estimation import Chains, Stream
 from vmc.objectives.base import Objective
 from vmc.parallel.shard import Shard
 from vmc.preconditioners.base import Controls, Preconditioner
+from vmc.preconditioners.sr import SR
 from vmc.preconditioners.trust import trusted_fraction
 from vmc.samplers.base import SamplerState
 from vmc.schedules import Progress, Schedule
@@ -182,6 +183,8 @@ class Loop:
         self, state: TrainState, batch: Batch, values: Array, controls: Controls
     ) -> tuple[TrainState, Any]:
         psi, comm = state.psi, self.chains.comm
+        if isinstance(self.preconditioner, SR):
+            batch = self.preconditioner.with_derivatives(psi, batch, comm)
         force = self.objective.force(psi, batch, values, comm, controls)
         direction, memory, metrics = self.preconditioner.update(
             state.preconditioner, psi, batch, force, controls, comm

@@ -18,8 +18,10 @@ from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
 from vmc.inspection import choose_kernels, default_chunk_size, initial_wavefunction, outline
 from vmc.io.datasets import Dataset
+from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import as_linen
 from vmc.models.projection import unprojected
+from vmc.models.rbm import RBM
 from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import local_values
 from vmc.operators.lindblad import on_rows
@@ -32,7 +34,7 @@ from vmc.spaces.foreign import as_space
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.stats import Stats
-from vmc.wavefunction import Kernels, Mode, Params, Wavefunction, offer
+from vmc.wavefunction import Kernels, Mode, Params, Wavefunction
 
 
 class VariationalState:
@@ -77,7 +79,7 @@ class VariationalState:
             kernels=choose_kernels(kernels),
             mode=mode,
             sign_rule=None if sign_rule is None else np.asarray(sign_rule),
-            wants_layers=offer(unprojected(model), "fast_updates") is None,
+            wants_layers=not isinstance(unprojected(model), RBM | Jastrow),
         )
         self._hold(comm.broadcast(psi), Chains(sampler, seed, comm), None, footprint)
 

@@ -16,7 +16,15 @@ from flax import struct
 from jax import Array
 
 from vmc.chunks import map_chunks, map_wanted
-from vmc.flips import MAX_FAST_FLIPS, CompiledUpdates, FastUpdates, Proposal, Updates, flipped
+from vmc.flips import (
+    MAX_FAST_FLIPS,
+    CompiledUpdates,
+    FastUpdates,
+    Proposal,
+    Updates,
+    flipped,
+    most_flipped,
+)
 from vmc.layers import Layer
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
@@ -167,13 +175,16 @@ class Wavefunction(struct.PyTreeNode):
         kept = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, self.model_state)
         return self.replace(model_state=kept)
 
-    def _apply(self, x: Array) -> tuple[Array, Any]:
+    @property
+    def _working_variables(self) -> Variables:
         def narrowed(leaf: Array) -> Array:
             return leaf.astype(jnp.complex64 if jnp.iscomplexobj(leaf) else jnp.float32)
 
         params = jax.tree.map(narrowed, self.params) if self.ansatz.is_mixed else self.params
-        variables = self.variables | {"params": params}
-        return self.ansatz.model.apply(variables, x, mutable=list(self.model_state))
+        return self.variables | {"params": params}
+
+    def _apply(self, x: Array) -> tuple[Array, Any]:
+        return self.ansatz.model.apply(self._working_variables, x, mutable=list(self.model_state))
 
     def sign(self, x: Array | np.ndarray) -> Array | float:
         """Return the sign rule's factor for each configuration."""
@@ -194,8 +205,10 @@ class Wavefunction(struct.PyTreeNode):
         fast = self._fast_updates() if n_flips is not None and n_flips <= MAX_FAST_FLIPS else None
         if fast is None:
             return use(full)
-        compiled = fast.compiled() if self.ansatz.kernels == "numba" else None
-        return jax.lax.cond(fast.usable, lambda: use(compiled or fast), lambda: use(full))
+        form: Any = (fast.compiled() if self.ansatz.kernels == "numba" else None) or fast
+        if fast.usable is True:
+            return use(form)
+        return jax.lax.cond(fast.usable, lambda: use(form), lambda: use(full))
 
     def flip_ratios(self, x: Array, sites: np.ndarray, wanted: Array) -> Array:
         """Return psi(x') / psi(x) where `wanted` [n, flips], and 0 elsewhere.
@@ -209,12 +222,11 @@ class Wavefunction(struct.PyTreeNode):
         def compute(updates: Updates | CompiledUpdates) -> Array:
             if isinstance(updates, CompiledUpdates):
                 return updates.ratios(x, table, wanted)
-            cache = updates.start(x)
+            cache, n_flips = updates.start(x), most_flipped(sites)
 
             def ratio(walkers: Array, flips: Array) -> Array:
-                old = x[walkers]
-                new = flipped(old, table[flips], self.ansatz.sites == "occupations")
-                proposal = Proposal(new, table[flips])
+                old, own = x[walkers], table[flips, :n_flips]
+                proposal = Proposal(flipped(old, own, self.ansatz.sites == "occupations"), own)
                 rows = jax.tree.map(lambda leaf: leaf[walkers], cache)
                 return jnp.exp(updates.propose(rows, old, proposal)[0])
 
@@ -251,7 +263,10 @@ class Wavefunction(struct.PyTreeNode):
 
     def _fast_updates(self) -> FastUpdates | None:
         build = offer(self.ansatz.model, _UPDATES_BY_SITES.get(self.ansatz.sites, ""))
-        return build(self.variables) if build and self.ansatz.kernels != "general" else None
+        if build is None or self.ansatz.kernels == "general":
+            return None
+        fast = build(self._working_variables)
+        return fast if self.ansatz.kernels == "numba" or isinstance(fast, Updates) else None
 
     def _ask(self, question: Callable[[FastUpdates], bool]) -> bool:
         """Put a question to the fast updates without computing their tables."""

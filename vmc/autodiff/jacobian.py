@@ -57,6 +57,8 @@ class Jacobian:
             tangents = self.coordinates.split(vector)
             return jax.jvp(lambda point: self._model(point, x), [self._point], [tangents])[1]
 
+        if self.batch.derivatives is not None:
+            return self.centred(self.raw_matrix @ vector)
         product = self._by_fastest(push, lambda o: o @ vector, self._map)
         return self.centred(self._grouped(product))
 
@@ -73,13 +75,18 @@ class Jacobian:
         def add_up(function: Callable[..., Array]) -> Array:
             return sum_chunks(function, self.batch.rows, cotangents, self._chunk_size)
 
-        cotangents = (jnp.sqrt(self.weights) * rows).reshape(self.n_parts, -1).T.conj()
+        weighted = (jnp.sqrt(self.weights) * rows).conj()
+        if self.batch.derivatives is not None:
+            return self.comm.sum(jnp.tensordot(weighted, self.raw_matrix).conj())
+        cotangents = weighted.reshape(self.n_parts, -1).T
         local = self._by_fastest(pull, lambda o, y: jnp.einsum("np,npk->k", y, o), add_up)
         return self.comm.sum(local.conj())
 
     @functools.cached_property
     def raw_matrix(self) -> Array:
         """All of `raw_columns`."""
+        if self.batch.derivatives is not None:
+            return self.batch.derivatives
         return self.raw_columns(np.arange(self.coordinates.size))
 
     def raw_columns(self, columns: np.ndarray) -> Array:

@@ -20,12 +20,11 @@ from vmc.systems.base import System
 from vmc.systems.lattices import Lattice
 from vmc.systems.sectors import Sector
 from vmc.systems.space_group import lattice_group
-from vmc.wavefunction import Kernels
 
 
 def spin_flip_group(n_sites: int) -> Group:
     """Return the identity and the flip of all spins."""
-    return Group.of_sites([range(n_sites)]).with_spin_flip()
+    return Group.trivial(n_sites).with_spin_flip()
 
 
 def lattice_of(system: System, kind: str) -> Lattice:
@@ -70,9 +69,7 @@ def projected(
     return BuiltModel(Projected(module, projector) if is_needed else module, system.sign_rule)
 
 
-def deep_model(
-    table: Any, system: System, sector: Sector | None, kernels: Kernels
-) -> tuple[nn.Module, Group | None]:
+def deep_model(table: Any, system: System, sector: Sector | None) -> tuple[nn.Module, Group | None]:
     """Return the model, invariant under translations if the sector allows, and those."""
     lattice = lattice_of(system, table.kind)
     grid = Grid(tuple(lattice.size), tuple(lattice.periodic))
@@ -88,4 +85,4 @@ def deep_model(
     shared = table.dtype == "complex", invariances is not None
     if table.kind == "vit":
         return ViT(grid, stride, table.width, table.depth, table.heads, *shared), invariances
-    return CNN(grid, table.width, table.depth, *shared, compiled=kernels == "numba"), invariances
+    return CNN(grid, table.width, table.depth, *shared), invariances

@@ -59,7 +59,7 @@ def assemble(
     system, notes = recipe.system, list(recipe.system.notes)
     config = _with_parts(given, recipe, sector, notes)
     kernels = choose_kernels(_unless_auto(config.run.kernels))
-    model, sign_rule = recipe.model(config.model, sector, kernels)
+    model, sign_rule = recipe.model(config.model, sector)
     sampler, shapes = recipe.sampler(config.sampler), outline(model, system.space)
     notes += recipe.model_notes(shapes, sector)
     config = _with_budget(config, recipe, model, shapes, sampler.n_samples, data)

@@ -21,7 +21,7 @@ def kernels_in_use(plan: Plan) -> str:
     """Return the path that sampling and local energies take."""
     ansatz, rule = plan.psi.ansatz, plan.config.sampler.rule
     has_flips = rule in (None, "flip", "exchange", "hop")
-    is_fast = (has_flips and plan.psi.has_fast_updates) or plan.config.model.kind == "cnn"
+    is_fast = has_flips and plan.psi.has_fast_updates
     if ansatz.listed is not None:
         return "tabulated"
     return ("jax" if ansatz.sites == "occupations" else ansatz.kernels) if is_fast else "general"

@@ -32,6 +32,8 @@ _WORD = ir.IntType(64)
 
 jitable = register_jitable(error_model="numpy", forceinline=True, _nrt=False)
 """Marks a kernel or its helper. It must not raise, as XLA would never hear of it, nor allocate."""
+shared = register_jitable(error_model="numpy", _nrt=False)
+"""Marks a helper that is long enough to be called, which compiles faster than its copies."""
 
 
 @functools.cache

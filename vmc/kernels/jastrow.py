@@ -38,6 +38,6 @@ def jastrow_sweep(tables: Arrays, moves: Arrays, cache: Arrays, chains: Arrays) 
 
 
 @jitable
-def jastrow_ratios(tables: Arrays, cache: Arrays, wanted_flips: Arrays, out: Arrays) -> None:
+def jastrow_ratios(tables: Arrays, wanted_flips: Arrays, cache: Arrays, out: Arrays) -> None:
     """See `flips.ratios`."""
     flips.ratios(_amplitude, tables, cache, wanted_flips, out)

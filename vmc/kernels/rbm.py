@@ -1,7 +1,7 @@
 """Fast updates of an RBM, or of a sum of its symmetric images. See `vmc.models.rbm_updates`.
 
-tables: unit factors [rows, units], linear factors [rows], each image's rows [rows, images],
-        and how many vectors can be multiplied without overflow [1]
+tables: unit factors [rows, units], and for each image its linear factors and its rows,
+        [rows, images] each, and how many vectors can be multiplied without overflow [1]
 cache:  u [walkers, images, units], and the linear factor of each image as mantissa and
         exponent of 2, [walkers, images] each
 """
@@ -11,20 +11,19 @@ from typing import Any
 from numpy import ndarray
 
 from vmc.kernels import flips, simd
+from vmc.kernels.blas import ADJOINT, PLAIN, fortran
 from vmc.kernels.ffi import jitable
 from vmc.kernels.flips import Amplitude, Arrays
-from vmc.kernels.simd import LANES, broadcast, load, power_of_two
+from vmc.kernels.simd import LANES, broadcast, load, load_plain, power_of_two
 
 
 @jitable
-def _image_amplitude(
-    tables: Arrays, cache: Arrays, walker: int, image: int, a: int, b: int
-) -> Amplitude:
-    factors, linear_factors, image_rows, span = tables
-    u, linear, linear_exponents = cache
+def _unit_products(tables: Arrays, u: ndarray, walker: int, image: int, a: int, b: int) -> Any:
+    """Return the product of 1 + u in each lane, as mantissas and exponents of 2."""
+    factors, _, image_rows, span = tables
     n_images, n_units = u.shape[1:]
-    row_a, row_b = image_rows[a, image], image_rows[b, image]
-    at, at_a, at_b = (walker * n_images + image) * n_units, row_a * n_units, row_b * n_units
+    at = (walker * n_images + image) * n_units
+    at_a, at_b = image_rows[a, image] * n_units, image_rows[b, image] * n_units
     product, exponents = broadcast(u.dtype.type(1)), broadcast(0.0)
     j = 0
     while j < n_units:
@@ -35,16 +34,71 @@ def _image_amplitude(
             j += LANES
         shift = simd.binary_exponent(product)
         product, exponents = product * simd.inverse_powers_of_two(shift), exponents + shift
-    term = linear[walker, image] * linear_factors[row_a] * linear_factors[row_b]
+    return product, exponents
+
+
+@jitable
+def _image_amplitude(
+    tables: Arrays, cache: Arrays, walker: int, image: int, a: int, b: int
+) -> Amplitude:
+    u, linear, linear_exponents = cache
+    product, exponents = _unit_products(tables, u, walker, image, a, b)
+    term = linear[walker, image] * tables[1][a, image] * tables[1][b, image]
     exponent = linear_exponents[walker, image] + simd.sum_of_lanes(exponents)
     return term * simd.product_of_lanes(product), exponent
+
+
+def _folder(run: int) -> Any:
+    @jitable
+    def folded(a: Any, b: Any) -> Any:
+        return simd.folded_product(a[0], b[0], run), simd.folded_sum(a[1], b[1], run)
+
+    return folded
+
+
+_of_two, _of_four, _of_eight = map(_folder, (4, 2, 1))
+
+
+@jitable
+def _block_amplitude(
+    tables: Arrays, cache: Arrays, walker: int, first: int, a: int, b: int
+) -> Amplitude:
+    """Sum `LANES` images. With few units, ending each by itself would take most of the time."""
+    u, linear, linear_exponents = cache
+    one = two = four = eight = broadcast(u.dtype.type(1)), broadcast(0.0)
+    for k in range(LANES):
+        own = _unit_products(tables, u, walker, first + k, a, b)
+        if k % 2 == 0:
+            one = own
+        elif k % 4 == 1:
+            two = _of_two(one, own)
+        elif k == 3:
+            four = _of_four(two, _of_two(one, own))
+        else:
+            eight = _of_eight(four, _of_four(two, _of_two(one, own)))
+    n_images = u.shape[1]
+    terms = eight[0] * load_plain(linear, walker * n_images + first)
+    terms = terms * load_plain(tables[1], a * n_images + first)
+    terms = terms * load_plain(tables[1], b * n_images + first)
+    shift = simd.binary_exponent(terms)
+    exponents = eight[1] + shift + load(linear_exponents, walker * n_images + first)
+    largest = simd.largest_of_lanes(exponents)
+    terms = terms * simd.inverse_powers_of_two(shift)
+    scales = simd.small_powers_of_two(exponents + broadcast(-largest))
+    return simd.sum_of_lanes(terms * scales), largest
 
 
 @jitable
 def _amplitude(tables: Arrays, cache: Arrays, walker: int, a: int, b: int) -> Amplitude:
     total, total_exponent = cache[0].dtype.type(0), -1e18
-    for image in range(cache[0].shape[1]):
-        term, exponent = _image_amplitude(tables, cache, walker, image, a, b)
+    image, n_images = 0, cache[0].shape[1]
+    while image < n_images:
+        if image + LANES <= n_images:
+            term, exponent = _block_amplitude(tables, cache, walker, image, a, b)
+            image += LANES
+        else:
+            term, exponent = _image_amplitude(tables, cache, walker, image, a, b)
+            image += 1
         # Only a large rise moves the scale, which keeps this branch predictable.
         if exponent > total_exponent + 64:
             total, total_exponent = _scaled(total, total_exponent - exponent), exponent
@@ -71,7 +125,7 @@ def _accept(
         for j in range(0, n_units, LANES):
             moved = load(u, at + j) * load(factors, at_a + j) * load(factors, at_b + j)
             simd.store(u, at + j, moved)
-        term = linear[walker, image] * linear_factors[row_a] * linear_factors[row_b]
+        term = linear[walker, image] * linear_factors[a, image] * linear_factors[b, image]
         shift = simd.exponent_of(term)
         linear[walker, image] = _scaled(term, -shift)
         linear_exponents[walker, image] += shift
@@ -85,7 +139,7 @@ def rbm_sweep(tables: Arrays, moves: Arrays, cache: Arrays, chains: Arrays) -> N
 
 
 @jitable
-def rbm_ratios(tables: Arrays, cache: Arrays, wanted_flips: Arrays, out: Arrays) -> None:
+def rbm_ratios(tables: Arrays, wanted_flips: Arrays, cache: Arrays, out: Arrays) -> None:
     """See `flips.ratios`."""
     flips.ratios(_amplitude, tables, cache, wanted_flips, out)
 
@@ -127,10 +181,8 @@ def rbm_derivatives(tables: Arrays, cache: Arrays, images: ndarray, out: Arrays)
                 at = image * n_units + j
                 fraction = simd.reciprocal(load(u, walker * terms.size + at) + broadcast(1.0))
                 simd.store(terms, at, fraction * broadcast(-2 * share) + broadcast(share))
-        for site in range(images.shape[2]):
-            for j in range(0, n_units, LANES):
-                column = broadcast(u.dtype.type(0))
-                for image in range(n_images):
-                    spin = broadcast(images[walker, image, site])
-                    column = load(terms, image * n_units + j) * spin + column
-                simd.store(sums, (walker * images.shape[2] + site) * n_units + j, column)
+        # The spins are real, so real and imaginary parts are just more columns.
+        n_columns, n_inputs = n_units * terms.itemsize // 8, images.shape[2]
+        shape = (PLAIN, ADJOINT, n_columns, n_inputs, n_images)
+        factors = (terms, n_columns, images[walker], n_inputs)
+        fortran("gemm", images, (*shape, 1.0, *factors, 0.0, sums[walker], n_columns))

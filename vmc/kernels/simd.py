@@ -120,6 +120,18 @@ def load(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def load_plain(typing_context: Any, array: Any, index: Any) -> Any:
+    """Like `load`, for an array that `to_lanes` has not laid out."""
+    kind = Vector(array.dtype)
+
+    def emit(builder: ir.IRBuilder, data: ir.Value, index: ir.Value) -> Parts:
+        parts = [builder.load(at, align=4) for at in _addresses(builder, data, index, kind)]
+        return parts if len(parts) == 1 else _dealt(builder, *parts, 1)
+
+    return kind(array, types.intp), _lowering(emit)
+
+
+@intrinsic
 def store(typing_context: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector at a flat index of a contiguous array."""
 
@@ -163,6 +175,41 @@ def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.V
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, len(lanes))(list(lanes)))
 
 
+def _dealt(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, run: int) -> Parts:
+    """Deal the lanes of two vectors out to two others in turn, `run` at a time."""
+    hands = ([i for i in range(2 * LANES) if i // run % 2 == hand] for hand in range(2))
+    return [builder.shuffle_vector(first, second, ir.VectorType(_INDEX, LANES)(h)) for h in hands]
+
+
+def _folding(combine: Callable[..., Parts], vector: Any, run: Any) -> Any:
+    def emit(builder: ir.IRBuilder, first: Parts, second: Parts, _: Any) -> Parts:
+        dealt = (
+            _dealt(builder, a, b, run.literal_value) for a, b in zip(first, second, strict=True)
+        )
+        return combine(builder, *map(list, zip(*dealt, strict=True)))
+
+    return (vector(vector, vector, run), _lowering(emit)) if hasattr(run, "literal_value") else None
+
+
+@intrinsic(prefer_literal=True)
+def folded_product(typing_context: Any, first: Any, second: Any, run: Any) -> Any:
+    """Join two vectors, and multiply neighbouring runs of lanes.
+
+    Runs of 4, 2 and then 1 turn eight vectors into one that holds each one's product of lanes.
+    """
+    return _folding(_product, first, run)
+
+
+@intrinsic(prefer_literal=True)
+def folded_sum(typing_context: Any, first: Any, second: Any, run: Any) -> Any:
+    """Like `folded_product`."""
+    return _folding(_sum, first, run)
+
+
+def _larger(builder: ir.IRBuilder, a: Parts, b: Parts) -> Parts:
+    return [builder.select(builder.fcmp_ordered(">", a[0], b[0]), a[0], b[0])]
+
+
 def _across_lanes(combine: Callable[..., Parts]) -> Callable[..., Any]:
     def emit(builder: ir.IRBuilder, parts: Parts) -> ir.Value:
         width = LANES
@@ -189,6 +236,12 @@ def sum_of_lanes(typing_context: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def largest_of_lanes(typing_context: Any, vector: Any) -> Any:
+    """Return the largest of a real vector's numbers."""
+    return types.float64(_REAL), _across_lanes(_larger)
+
+
+@intrinsic
 def binary_exponent(typing_context: Any, vector: Any) -> Any:
     """Return floor(log2) of the larger part of each lane; -1023 for zero."""
 
@@ -199,8 +252,7 @@ def binary_exponent(typing_context: Any, vector: Any) -> Any:
             # A small whole number sits in the low bits of 2^52 plus itself.
             bits = builder.or_(builder.and_(bits, _integers(0x7FF)), _integers(0x433 << 52))
             fields.append(builder.bitcast(bits, _FLOATS))
-        first, last = fields[0], fields[-1]
-        largest = builder.select(builder.fcmp_ordered(">", first, last), first, last)
+        (largest,) = _larger(builder, fields[:1], fields[-1:])
         return [builder.fsub(largest, _FLOATS([2.0**52 + _EXPONENT_BIAS] * LANES))]
 
     return _REAL(vector), _lowering(emit)
@@ -216,6 +268,31 @@ def inverse_powers_of_two(typing_context: Any, exponent: Any) -> Any:
         return [builder.bitcast(bits, _FLOATS)]
 
     return _REAL(_REAL), _lowering(emit)
+
+
+@intrinsic
+def small_powers_of_two(typing_context: Any, exponent: Any) -> Any:
+    """Return 2^exponent for a vector of whole exponents up to 0; zero below a float's range."""
+
+    def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
+        (clipped,) = _larger(builder, parts, [_FLOATS([-float(_EXPONENT_BIAS)] * LANES)])
+        biased = builder.fadd(_FLOATS([2.0**52 + _EXPONENT_BIAS] * LANES), clipped)
+        bits = builder.shl(builder.bitcast(biased, _INTEGERS), _integers(_MANTISSA_BITS))
+        return [builder.bitcast(bits, _FLOATS)]
+
+    return _REAL(_REAL), _lowering(emit)
+
+
+@intrinsic
+def clipped(typing_context: Any, vector: Any) -> Any:
+    """Return real numbers clipped to the range from -1 to 1. NaN stays."""
+
+    def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
+        high = vector.part([1.0] * LANES)
+        (x,) = _larger(builder, [vector.part([-1.0] * LANES)], parts)
+        return [builder.select(builder.fcmp_ordered("<", high, x), high, x)]
+
+    return vector(vector), _lowering(emit)
 
 
 @intrinsic

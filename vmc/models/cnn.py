@@ -3,48 +3,20 @@
 import functools
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from vmc.groups import Group
+from vmc.models.cnn_updates import CNNUpdates
 from vmc.models.grid import Grid, join_parts
+from vmc.wavefunction import Variables
 
 
-def _with_outside(x: Array, grid: Grid) -> Array:
-    return x if all(grid.periodic) else jnp.pad(x, ((0, 0), (0, 1), (0, 0)))
-
-
-def _windows(grid: Grid, x: Array) -> Array:
-    return _with_outside(x, grid)[:, grid.neighbours(1)].reshape(*x.shape[:2], -1)
-
-
-def _convolve(grid: Grid, x: Array, kernel: Array) -> Array:
-    return _windows(grid, x) @ kernel.reshape(-1, kernel.shape[-1])
-
-
-def _convolve_on_cpu(grid: Grid, x: Array, kernel: Array) -> Array:
-    from vmc.kernels import convolution, ffi, simd
-
-    neighbours = np.pad(grid.neighbours(1), ((0, convolution.CELLS_AT_ONCE), (0, 0)))
-    padded = jnp.pad(kernel, ((0, 0), (0, 0), (0, -kernel.shape[2] % simd.LANES)))
-    out = jax.ShapeDtypeStruct((*x.shape[:2], padded.shape[2]), x.dtype)
-    arguments = _with_outside(x, grid), neighbours.astype(np.uint32), padded
-    return ffi.call(convolution.convolve, arguments, results=(out,))[0][..., : kernel.shape[2]]
-
-
-_compiled_convolve = jax.custom_jvp(_convolve_on_cpu, nondiff_argnums=(0,))
-
-
-@functools.partial(_compiled_convolve.defjvp, symbolic_zeros=True)
-def _convolve_jvp(grid: Grid, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (x, kernel), zero = primals, jax.custom_derivatives.SymbolicZero
-    pairs = [
-        pair for pair in ((tangents[0], kernel), (x, tangents[1])) if zero not in map(type, pair)
-    ]
-    slopes = [_convolve(grid, *pair) for pair in pairs]
-    return _convolve(grid, x, kernel), sum(slopes[1:], start=slopes[0])
+def activation(x: Array) -> Array:
+    """Return a piecewise polynomial with a continuous slope: close to GELU, and far cheaper."""
+    t = jnp.clip(0.5 * x, -1, 1)
+    return x * (0.5 + t * (0.75 - 0.25 * t * t))
 
 
 class LatticeConv(nn.Module):
@@ -52,7 +24,6 @@ class LatticeConv(nn.Module):
 
     grid: Grid
     features: int
-    compiled: bool = False
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -60,13 +31,12 @@ class LatticeConv(nn.Module):
         shape = (3 ** len(self.grid.size), x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.lecun_normal(), shape, float)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), float)
-        convolve = _compiled_convolve if self.compiled else _convolve
-        return convolve(self.grid, x.astype(kernel.dtype), kernel) + bias
+        return self.windows(x.astype(kernel.dtype)) @ kernel.reshape(-1, self.features) + bias
 
     @nn.nowrap
     def windows(self, x: Array) -> Array:
         """Return what the kernel multiplies: see `vmc.layers`."""
-        return _windows(self.grid, x)
+        return self.grid.windows(x)
 
 
 class CNN(nn.Module):
@@ -79,23 +49,43 @@ class CNN(nn.Module):
     complex_output: bool = True
     is_invariant: bool = True
     """If false, each cell has a bias of its own, so that psi may have any momentum."""
-    compiled: bool = False
-    """Whether to use the CPU kernel where no derivative is taken."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         """Return log psi for configurations [n, sites]."""
-        convolution = functools.partial(LatticeConv, self.grid, self.width, self.compiled)
+        convolution = functools.partial(LatticeConv, self.grid, self.width)
         h = convolution()(x.reshape(len(x), self.grid.n_cells, -1))
         if not self.is_invariant:
             h += self.param("positions", nn.initializers.normal(0.1), h.shape[1:], float)
         for _ in range(self.depth):
-            inner = convolution()(nn.gelu(h))
-            h += convolution()(nn.gelu(inner)) / self.depth**0.5
+            inner = convolution()(activation(h))
+            h += convolution()(activation(inner)) / self.depth**0.5
         head = nn.Dense(
             1 + self.complex_output,
             use_bias=False,
             kernel_init=nn.initializers.normal(0.02),
             param_dtype=float,
         )
-        return join_parts(head(nn.gelu(h).sum(axis=1)))
+        return join_parts(head(activation(h).sum(axis=1)))
+
+    @nn.nowrap
+    def fast_updates(self, variables: Variables) -> CNNUpdates:
+        """Return ratios that recompute only the cells near a flip."""
+        return self.projected_updates(variables, None, jnp.ones(1), 0.0)
+
+    @nn.nowrap
+    def projected_updates(
+        self, variables: Variables, group: Group | None, weights: Array, slopes: Any
+    ) -> CNNUpdates:
+        """Return the updates of the sum over g of weights[g] exp(slopes . gx) psi(gx)."""
+        params, layers = variables["params"], []
+        for index in range(2 * self.depth + 1):
+            own = params[f"LatticeConv_{index}"]
+            scale = self.depth**-0.5 if index and index % 2 == 0 else 1
+            layers.append((scale * own["kernel"], scale * own["bias"]))
+        zeros = jnp.zeros((self.grid.n_cells, self.width), layers[0][0].dtype)
+        head = params["Dense_0"]["kernel"].T
+        group = group or Group.trivial(self.grid.n_cells * layers[0][0].shape[1])
+        return CNNUpdates(
+            self.grid, layers, params.get("positions", zeros), head, group, weights, slopes
+        )

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -26,13 +27,27 @@ class Grid:
         """Each cell's coordinates, [cells, axes]."""
         return np.indices(self.size).reshape(len(self.size), -1).T
 
-    def neighbours(self, reach: int) -> np.ndarray:
-        """Return the cells within `reach` on every axis, [cells, window]; `n_cells` outside."""
-        offsets = np.array(list(itertools.product(range(-reach, reach + 1), repeat=len(self.size))))
+    @property
+    def neighbours(self) -> np.ndarray:
+        """The cells within 1 on every axis, [cells, window]; `n_cells` outside."""
+        offsets = np.array(list(itertools.product((-1, 0, 1), repeat=len(self.size))))
         moved = self.cells[:, None] + offsets
         is_inside = (np.array(self.periodic) | ((moved >= 0) & (moved < self.size))).all(axis=2)
         indices = np.ravel_multi_index(tuple(np.moveaxis(moved, 2, 0)), self.size, mode="wrap")
         return np.where(is_inside, indices, self.n_cells)
+
+    def windows(self, x: Array) -> Array:
+        """[n, cells, channels] -> the channels of each cell's `neighbours`, side by side."""
+        # Slices, since the derivative of an index array is a slow scatter.
+        windows = x.reshape(len(x), *self.size, -1)
+        for axis in range(len(self.size), 0, -1):
+            ends = [(1, 1) if other == axis else (0, 0) for other in range(windows.ndim)]
+            padded = jnp.pad(windows, ends, "wrap" if self.periodic[axis - 1] else "constant")
+            shifts = (
+                jax.lax.slice_in_dim(padded, k, k + self.size[axis - 1], 1, axis) for k in range(3)
+            )
+            windows = jnp.concatenate(list(shifts), axis=-1)
+        return windows.reshape(*x.shape[:2], -1)
 
     def displacements(self) -> np.ndarray:
         """Number the displacements between cells from 0, [cells, cells]."""

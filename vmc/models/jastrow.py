@@ -23,10 +23,10 @@ class JastrowUpdates:
 
     def __init__(self, couplings: Array) -> None:
         # The extra site is the one that "no flip" reads.
-        self._couplings = jnp.pad(couplings, (0, 1))
+        self._couplings = jnp.pad(couplings, (0, 1)).astype(jnp.result_type(couplings, jnp.float64))
         self._steps = jnp.asarray(spin_steps(len(couplings)))
         self._shifts = self._steps[:, None] * self._couplings[np.arange(len(self._steps)) // 2]
-        self.usable = jnp.asarray(True)
+        self.usable = True
 
     def start(self, x: Array) -> tuple[Array]:
         """Return the fields."""

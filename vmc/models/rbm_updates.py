@@ -16,23 +16,26 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.flips import CompiledUpdates, Proposal, spin_steps, table_rows
+from vmc.flips import CompiledUpdates, Proposal, image_rows, spin_steps, table_rows
 from vmc.groups import Group
 from vmc.models.common import exp, log_weighted_sum, real_times_complex
 from vmc.wavefunction import Params
 
 _LOG_FLOAT_MAX = 690.0
-# The JAX form takes a logarithm after this many factors.
-_BLOCK = 8
-_MOST_SITES_FOR_PRODUCTS = 100
+# The JAX form splits off an exponent after this many factors.
+_BLOCK, _MANTISSAS_AT_ONCE = 8, 512
+_MOST_SITES_FOR_PRODUCTS = {"f": 48, "c": 100}
 
 
-def _image_rows(group: Group) -> np.ndarray:
-    """Return the table row that each image sees for each row of x, [rows, images]."""
-    n_images, n_sites = group.permutations.shape
-    positions = np.repeat(np.argsort(group.permutations, axis=1).T, 2, axis=0)
-    is_up = np.tile([-1, 1], n_sites)[:, None] * group.spin_signs > 0
-    return np.vstack([2 * positions + is_up, np.full(n_images, 2 * n_sites)]).astype(np.int32)
+def _log_product(factors: Array) -> Array:
+    """Multiply mantissas and add exponents, since XLA takes logarithms one by one on a CPU."""
+    size = (
+        jnp.maximum(abs(factors.real), abs(factors.imag)) if jnp.iscomplexobj(factors) else factors
+    )
+    exponents = (jax.lax.bitcast_convert_type(size, jnp.int64) >> 52) - 1023
+    mantissas = factors * jax.lax.bitcast_convert_type((1023 - exponents) << 52, jnp.float64)
+    runs = jnp.array_split(mantissas, -(-factors.shape[-1] // _MANTISSAS_AT_ONCE), axis=-1)
+    return sum(jnp.log(run.prod(axis=-1)) for run in runs) + math.log(2) * exponents.sum(axis=-1)
 
 
 class _Cache(NamedTuple):
@@ -57,8 +60,8 @@ class RBMUpdates:
         n_sites = len(kernel)
         kernel = kernel.astype(jnp.result_type(kernel, visible_bias, weights))
         self._kernel, self._hidden_bias, self._weights = kernel, hidden_bias, weights
-        self._group = group or Group.of_sites([np.arange(n_sites)])
-        self._rows = jnp.asarray(_image_rows(self._group))
+        self._group = group or Group.trivial(n_sites)
+        self._rows = jnp.asarray(image_rows(self._group))
         self._slopes = visible_bias - kernel.sum(axis=1)
         steps, sites = spin_steps(n_sites), np.arange(2 * n_sites + 1) // 2 % n_sites
         self._linear_steps = steps * self._slopes[sites]
@@ -94,13 +97,13 @@ class RBMUpdates:
 
         span = jnp.clip(_LOG_FLOAT_MAX // self._log_largest_factor, 1, 64).astype(jnp.int64)
         factors, shape = simd.to_lanes(self._factors), jax.ShapeDtypeStruct
-        tables = factors, jnp.exp(self._linear_steps), self._rows, span[None]
+        tables = factors, jnp.exp(self._linear_steps)[self._rows], self._rows, span[None]
         (n_sites, n_units), width = self._kernel.shape, factors.shape[1]
         all_up = simd.to_lanes(self._units(jnp.ones(n_sites)))
 
         def start(x: Array) -> tuple[Array, ...]:
             images = self._group.images(x)
-            if jnp.iscomplexobj(factors) and n_sites <= _MOST_SITES_FOR_PRODUCTS:
+            if n_sites <= _MOST_SITES_FOR_PRODUCTS[factors.dtype.kind]:
                 flat = images.reshape(-1, n_sites)
                 results = shape((len(flat), width), factors.dtype), shape((n_sites + 1,), int)
                 u = ffi.call(rbm.rbm_units, (factors, all_up, flat), results=results)[0]
@@ -135,7 +138,7 @@ class RBMUpdates:
     def _log_psi(self, u: Array, linear: Array) -> Array:
         # Slices multiplied one by one vectorise in XLA, where a product along an axis does not.
         blocks = math.prod(1 + part for part in jnp.split(u, _BLOCK, axis=-1))
-        terms = linear + jnp.log(blocks).sum(axis=-1)
+        terms = linear + _log_product(blocks)
         return log_weighted_sum(terms, self._weights)
 
     @staticmethod

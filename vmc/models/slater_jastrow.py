@@ -9,9 +9,9 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from vmc.flips import FastUpdates, Proposal
+from vmc.flips import Proposal
 from vmc.models.determinants import log_determinant_sum, signed_log
-from vmc.models.jastrow import Jastrow
+from vmc.models.jastrow import Jastrow, JastrowUpdates
 from vmc.spaces.fermions import FermionSpace, hop_signs, positions
 from vmc.wavefunction import Variables
 
@@ -51,8 +51,8 @@ class _Cache(NamedTuple):
 class SlaterUpdates:
     """A hop changes one row, so the ratios change by rank one. See `vmc.flips.FastUpdates`."""
 
-    def __init__(self, start: MeanField, orbitals: Array, jastrow: FastUpdates) -> None:
-        self._start, self._orbitals, self._jastrow = start, orbitals, jastrow
+    def __init__(self, start: MeanField, orbitals: Array, jastrow: JastrowUpdates) -> None:
+        self._start, self._orbitals, self._jastrow = start, orbitals.astype(float), jastrow
         self.usable = jastrow.usable
 
     def start(self, x: Array) -> _Cache:
@@ -107,4 +107,4 @@ class SlaterJastrow(nn.Module):
         """Return ratios that cost a few look-ups."""
         params = variables["params"]
         jastrow = Jastrow(parent=None).fast_updates({"params": params["jastrow"]})
-        return SlaterUpdates(self.start, params["orbitals"], jastrow)  # type: ignore[arg-type]
+        return SlaterUpdates(self.start, params["orbitals"], jastrow)

@@ -11,7 +11,6 @@ from jax import Array
 
 from vmc.errors import InputError
 from vmc.job import load
-from vmc.models.projection import Projected
 from vmc.netket.sampling import with_walkers
 from vmc.netket.states import MCState, plain
 from vmc.samplers.rules import SpinMoves
@@ -33,13 +32,6 @@ class Signed(nn.Module):
     def __call__(self, x: Array) -> Array:
         """Return log psi for configurations [..., sites]."""
         return self.unsigned(x) + 1j * ((x < 0) @ jnp.array(self.angles))
-
-
-def _portable(model: nn.Module) -> nn.Module:
-    """Return the model without CPU kernels, which NetKet could not map over samples."""
-    if isinstance(model, Projected):
-        return model.clone(model=_portable(model.model))
-    return model.clone(compiled=False) if getattr(model, "compiled", False) else model
 
 
 def _sampler(ours: Any) -> Any:
@@ -74,7 +66,7 @@ def to_netket(source: Any, *, sampler: Any = None, sign_rule: bool = True) -> An
     psi, own = ours._psi, ours._chains.sampler
     if isinstance(own.space, DiagonalSpace):
         raise InputError("to_netket takes wave functions, and this run holds a density matrix.")
-    model, signs = _portable(psi.ansatz.model), psi.ansatz.sign_rule
+    model, signs = psi.ansatz.model, psi.ansatz.sign_rule
     if sign_rule and signs is not None:
         model = Signed(model, tuple(np.angle(signs).tolist()))
     state = nk.vqs.MCState(

@@ -108,7 +108,7 @@ class GaussNewton:
             own = add_outer(jnp.zeros_like(state), k.T, psi.ansatz.kernels)
             # Few samples leave directions unseen, which the average remembers.
             state = self.decay * state + (1 - self.decay) * comm.sum_hermitian(own)
-            delta, metrics = cholesky(state + shift * jnp.eye(len(b)), b)
+            delta, metrics = cholesky(state + shift * jnp.eye(len(b)), b, psi.ansatz.kernels)
         else:
             delta, metrics = conjugate_gradients(
                 lambda v: comm.sum(k @ v @ k) + shift * v,

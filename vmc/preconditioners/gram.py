@@ -25,16 +25,17 @@ def add_gram(
     """Add one rank's share of a factor's term; the shares of all ranks sum to the whole."""
     a, g = factor.inputs, factor.gradients.astype(gram.dtype)
     a = a.astype(jnp.result_type(a, jnp.float64))
-    scaled = factor.coefficient * a.conj()
     if kernels == "numba":
         from vmc.kernels import ffi
         from vmc.kernels import gram as kernel
 
-        work = tuple(jax.ShapeDtypeStruct((kernel.TILE**2,), part.dtype) for part in (a, g))
-        arguments = (a, scaled), (g, g.conj()), jnp.array([rank, n_ranks])
+        # Large tiles are faster, but each rank needs some.
+        tile = 256 if (len(gram) / 256) ** 2 >= 8 * (n_ranks - 1) else 128
+        work = tuple(jax.ShapeDtypeStruct((tile, tile), part.dtype) for part in (a, g))
+        arguments = (a, g, jnp.array([factor.coefficient], float)), jnp.array([rank, n_ranks])
         return ffi.call(kernel.add_gram, arguments, updated=(gram,), results=(work,))[0]
     rows = slice(rank * len(gram) // n_ranks, (rank + 1) * len(gram) // n_ranks)
-    return gram.at[rows].add((a[rows] @ scaled.T) * (g[rows] @ g.conj().T))
+    return gram.at[rows].add(factor.coefficient * (a[rows] @ a.conj().T) * (g[rows] @ g.conj().T))
 
 
 def add_outer(gram: Array, matrix: Array, kernels: Kernels) -> Array:
@@ -129,7 +130,10 @@ def factored_layers(psi: Wavefunction, x: Any) -> list[Layer]:
         size = (layer.n_inputs + bool(layer.bias)) * layer.n_outputs
         return len(coordinates.columns(leaves_of([layer], coordinates))) == size
 
-    return [layer for layer, n in count_uses(psi, x).items() if n == 1 and is_unsplit(layer)]
+    layers = [layer for layer, n in count_uses(psi, x).items() if n == 1 and is_unsplit(layer)]
+    # The factors cost a pass through the model of their own.
+    n_covered = len(coordinates.columns(leaves_of(layers, coordinates)))
+    return layers if n_covered >= coordinates.size / 10 else []
 
 
 def _centred(gram: Array, weights: Array) -> Array:

@@ -38,6 +38,12 @@ class Method:
                 "Use 'cg', or another form."
             )
 
+    def stores(self, jacobian: Jacobian) -> bool:
+        """Return whether it holds all of a rank's rows at once."""
+        if self.form == "sample_space":
+            return builds_whole_jacobian(jacobian)
+        return self.form != "on_the_fly"
+
 
 class QGT:
     """S + diag_shift + diag_scale diag(S), over the samples of all ranks.
@@ -56,7 +62,7 @@ class QGT:
         self._jacobian, self._comm = jacobian, jacobian.comm
         self._coordinates = jacobian.coordinates
         is_stored = method.form in ("dense", "pytree")
-        is_stored |= method.form == "sample_space" and builds_whole_jacobian(jacobian)
+        is_stored |= method.stores(jacobian) and jacobian.batch.derivatives is None
         self._x = StoredJacobian(jacobian, method.form == "pytree") if is_stored else jacobian
         self._is_scaled = diag_scale is not None
         self._shift = diag_shift
@@ -120,7 +126,7 @@ class QGT:
     def _in_parameter_space(self, b: Array, start: Array | None) -> Solution:
         if self.method.solver == "cg":
             return self._iterate(self.times, b, start)
-        return _DIRECT[self.method.solver](self.to_dense(), b)
+        return self._directly(self.to_dense(), b)
 
     def _in_sample_space(self, rows: Array) -> Solution:
         """Return (S + shift)^-1 X^H rows = X^H (X X^H + shift)^-1 rows."""
@@ -128,7 +134,7 @@ class QGT:
         if self.method.solver == "cg":
             solution = self._iterate(lambda y: self._shifted_gram @ y, joined.ravel(), None)
         else:
-            solution = _DIRECT[self.method.solver](self._shifted_gram, joined.ravel())
+            solution = self._directly(self._shifted_gram, joined.ravel())
         # The solve has magnified the rounding along sqrt(w), which X X^H maps to zero.
         y = solution.x.reshape(joined.shape)
         roots = jnp.sqrt(weights)
@@ -143,6 +149,11 @@ class QGT:
             self._jacobian, jnp.asarray(self._shift) ** -0.5 if self._is_scaled else None
         )
         return gram + jnp.eye(len(gram)) * (1 if self._is_scaled else self._shift)
+
+    def _directly(self, matrix: Array, b: Array) -> Solution:
+        if self.method.solver == "pinv":
+            return pseudo_inverse(matrix, b)
+        return cholesky(matrix, b, self._jacobian.psi.ansatz.kernels)
 
     def _iterate(self, times: Callable[[Array], Array], b: Array, start: Array | None) -> Solution:
         start = jnp.zeros_like(b) if start is None else start
@@ -172,6 +183,3 @@ class QGT:
 
     def _like(self, vector: Params, flat: Array) -> Params:
         return flat if isinstance(vector, Array | np.ndarray) else self._coordinates.unravel(flat)
-
-
-_DIRECT = {"cholesky": cholesky, "pinv": pseudo_inverse}

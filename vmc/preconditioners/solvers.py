@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.parallel.communicator import Communicator
+from vmc.wavefunction import Kernels
 
 
 class Solution(NamedTuple):
@@ -30,15 +31,28 @@ def pseudo_inverse(matrix: Array, b: Array) -> Solution:
     return Solution(vectors @ (inverse * (b.conj() @ vectors).conj()), {})
 
 
-def cholesky(matrix: Array, b: Array) -> Solution:
+def cholesky(matrix: Array, b: Array, kernels: Kernels = "jax") -> Solution:
     """Solve by Cholesky, or by `pseudo_inverse` if the matrix is singular to rounding."""
+    diagonal, b = jnp.diagonal(matrix), b.astype(matrix.dtype)
     # LAPACK reads columns, so the transpose, which is the conjugate, needs no copy.
-    factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-    x = jax.scipy.linalg.cho_solve((factor, True), b.conj()).conj()
-    pivots = jnp.diagonal(factor).real ** 2
+    if kernels == "numba":
+        from vmc.kernels import ffi
+        from vmc.kernels.gram import cholesky_solve
+
+        results = (jax.ShapeDtypeStruct((1,), jnp.int32),)
+        matrix, x, failures = ffi.call(cholesky_solve, (), (matrix, b.conj()), results)
+        pivots = jnp.where(failures, jnp.nan, jnp.diagonal(matrix).real ** 2)
+    else:
+        factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+        x = jax.scipy.linalg.cho_solve((factor, True), b.conj())
+        pivots = jnp.diagonal(factor).real ** 2
+
+    def fall_back() -> Array:
+        lower = jnp.tril(matrix, -1)  # The kernel has overwritten the rest.
+        return pseudo_inverse(lower + lower.conj().T + jnp.diag(diagonal), b).x
+
     succeeded = pivots.min() > _resolution(matrix) * pivots.max()
-    x = jax.lax.cond(succeeded, lambda: x, lambda: pseudo_inverse(matrix, b).x)
-    return Solution(x, {"solver_fallback": ~succeeded})
+    return Solution(jax.lax.cond(succeeded, x.conj, fall_back), {"solver_fallback": ~succeeded})
 
 
 def conjugate_gradients(

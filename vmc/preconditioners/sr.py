@@ -32,6 +32,15 @@ class SR:
         coordinates = Coordinates(psi.params, psi.ansatz.mode)
         return jnp.zeros(coordinates.size, coordinates.dtype)
 
+    def with_derivatives(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> Batch:
+        """Return the batch with the Jacobian that the solve will store, for the gradient to use."""
+        jacobian = Jacobian(psi, batch, comm)
+        return (
+            batch.replace(derivatives=jacobian.raw_matrix)
+            if self.method.stores(jacobian)
+            else batch
+        )
+
     def update(
         self,
         state: Array,

@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from vmc.errors import InputError
-from vmc.flips import MAX_FAST_FLIPS, Proposal, flipped
+from vmc.flips import MAX_FAST_FLIPS, Proposal, flipped, most_flipped
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import NetKetSpace, as_space
@@ -127,6 +127,7 @@ class SpinMoves:
         toggles = jnp.asarray(self.toggles)
         after = memo ^ toggles[sites[:, 0]] ^ toggles[sites[:, 1]]
         correction = n_open / jnp.maximum(population_count(after).sum(axis=1), 1).astype(float)
+        sites = sites[:, : most_flipped(self.sites)]
         return (
             Proposal(flipped(x, sites, isinstance(self.space, FermionSpace)), sites),
             correction,

@@ -29,7 +29,7 @@ from vmc.samplers.reuse import Reusing
 from vmc.spaces.foreign import netket_hilbert
 from vmc.systems.base import System
 from vmc.systems.sectors import Sector
-from vmc.wavefunction import Kernels, Wavefunction
+from vmc.wavefunction import Wavefunction
 
 _USUAL_SECONDS = 50
 _STEPS = {"adam": (1500, 4000), "sgd": (1500, 4000), "gauss_newton": (200, 200)}
@@ -98,7 +98,7 @@ class Recipe(abc.ABC):
     def model_table(self, model: Any, sector: Sector | None) -> Any:
         """Return a complete `[model]` of a built-in kind."""
 
-    def model(self, table: Any, sector: Sector | None, kernels: Kernels) -> BuiltModel:
+    def model(self, table: Any, sector: Sector | None) -> BuiltModel:
         """Return the model of a complete table."""
         if table.kind != "python":
             return BuiltModel(self._module(table))

@@ -21,7 +21,7 @@ from vmc.samplers.metropolis import flattened_power
 from vmc.samplers.quaternions import QuaternionMoves
 from vmc.systems import couplings, routes
 from vmc.systems.couplings import CouplingsSystem, QuaternionSystem
-from vmc.wavefunction import Kernels, Wavefunction
+from vmc.wavefunction import Wavefunction
 
 _FEW_SITES = 32
 _UNITS_WITHOUT_FLIPS = 1
@@ -34,10 +34,10 @@ class _WithTrees(Recipe):
             return super().model_table(model, sector)  # type: ignore[safe-super]
         return trees.with_ranks(model, self.system.physical_space.size)
 
-    def model(self, table: Any, sector: Any, kernels: Kernels) -> BuiltModel:
+    def model(self, table: Any, sector: Any) -> BuiltModel:
         """A tree learns its signs as easily as its amplitudes, so it gets no sign rule."""
         if table.kind != "tree":
-            return super().model(table, sector, kernels)
+            return super().model(table, sector)
         if sector is not None:
             raise InputError("model.symmetry: a tree has no projection. Remove its keys.")
         return BuiltModel(self._tree(table))

@@ -20,7 +20,6 @@ from vmc.systems.base import System
 from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.sectors import Sector, holds_positive_state
 from vmc.systems.space_group import graph_group, lattice_group, n_translations
-from vmc.wavefunction import Kernels
 
 PROJECTED_INIT_SCALE = 0.05
 
@@ -114,13 +113,13 @@ class Spins(Recipe):
         usual = round(_USUAL_UNITS * (1 if is_positive else 2) / (n_images * n_sites))
         return model.filled(alpha=float(min(max(usual, 1), widest)))
 
-    def model(self, table: Any, sector: Sector | None, kernels: Kernels) -> BuiltModel:
+    def model(self, table: Any, sector: Sector | None) -> BuiltModel:
         """Return the model, projected on the sector."""
         system, invariances = self.system, None
         if table.kind in ("cnn", "vit"):
-            module, invariances = models.deep_model(table, system, sector, kernels)
+            module, invariances = models.deep_model(table, system, sector)
         else:
-            module = super().model(table, sector, kernels).module
+            module = super().model(table, sector).module
         if table.kind in ("rbm", "jastrow"):
             invariances = models.shallow_invariances(table, system, sector)
         return models.projected(module, system, sector, invariances)

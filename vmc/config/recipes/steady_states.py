@@ -19,7 +19,6 @@ from vmc.preconditioners.gauss_newton import GaussNewton
 from vmc.samplers.composed import WithDiagonal, density_moves
 from vmc.samplers.metropolis import flattened_power
 from vmc.systems.dissipation import OpenSystem, density_group
-from vmc.wavefunction import Kernels
 
 _MOST_IMAGES = 24
 
@@ -46,9 +45,9 @@ class SteadyStates(Recipe):
         """See `Recipe`."""
         return model.filled(alpha=1.0, ancillas=2.0, init_scale=0.2)
 
-    def model(self, table: Any, sector: Any, kernels: Kernels) -> BuiltModel:
+    def model(self, table: Any, sector: Any) -> BuiltModel:
         """Return a mixture of the model's images: a sum of positive matrices is positive."""
-        module = super().model(table, sector, kernels).module
+        module = super().model(table, sector).module
         if table.symmetry == "none":
             return BuiltModel(module)
         group = density_group(self.system, table.symmetry)

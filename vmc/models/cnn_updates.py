@@ -1,0 +1,84 @@
+"""Fast updates of a CNN: a flip changes each layer only within one more cell of itself."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.flips import CompiledUpdates, image_rows, spin_steps
+from vmc.groups import Group
+from vmc.models.grid import Grid
+
+
+class CNNUpdates(NamedTuple):
+    """The sum over g of weights[g] exp(slopes . gx) psi(gx). See `vmc.flips.FastUpdates`."""
+
+    grid: Grid
+    layers: Sequence[tuple[Array, Array]]
+    """The kernel and the bias of each convolution. Every second one adds to the stream."""
+    own_biases: Array
+    """What the first adds in each cell, [cells, channels]."""
+    head: Array
+    """Each part of log psi is the sum of the cells' last channels times a row of this."""
+    group: Group
+    weights: Array
+    slopes: Any
+
+    @property
+    def usable(self) -> bool:
+        """No table can overflow."""
+        return True
+
+    def compiled(self) -> CompiledUpdates:
+        """Return the only form: in JAX, whole layers are faster than scattered cells."""
+        from vmc.kernels import cnn, ffi, simd
+
+        grid, layers, own_biases, head, group, weights, slopes = self
+        n_sites, dtype = group.permutations.shape[1], own_biases.dtype
+        width = -(-max(head.shape[1], n_sites // grid.n_cells) // simd.LANES) * simd.LANES
+
+        def padded(array: Array, n_axes: int = 1) -> Array:
+            ends = [
+                width - size if axis >= -n_axes else 0
+                for axis, size in enumerate(array.shape, -array.ndim)
+            ]
+            return jnp.pad(array, [(0, end) for end in ends])
+
+        slopes = jnp.broadcast_to(slopes, n_sites)
+        units = np.array([1, 1j][: len(head)])
+        units, head = units.astype(jnp.result_type(units, weights, slopes)), padded(head)
+        tables = (
+            jnp.stack([padded(kernel, 2) for kernel, _ in layers]),
+            jnp.stack([padded(bias) for _, bias in layers]),
+            padded(own_biases),
+            head,
+            jnp.asarray(grid.neighbours, jnp.uint32),
+            jnp.asarray(image_rows(group)),
+            (spin_steps(n_sites) * slopes[np.arange(2 * n_sites + 1) // 2 % n_sites]).astype(
+                units.dtype
+            ),
+            jnp.asarray(units),
+        )
+
+        def start(x: Array) -> tuple[Array, ...]:
+            images, cells = group.images(x), jnp.arange(grid.n_cells, dtype=jnp.uint32)
+            n_planes = 2 + len(layers) + len(layers) // 2
+            shape = jax.ShapeDtypeStruct(
+                (len(x) + 1, len(group), n_planes, len(cells) + 1, width), dtype
+            )
+            by_cell = images.reshape(len(x), len(group), len(cells), -1).astype(dtype)
+            (planes,) = ffi.call(cnn.cnn_planes, (tables, by_cell, cells), results=(shape,))
+            logs = planes[:-1, :, len(layers)].sum(axis=2, dtype=float) @ (units @ head)
+            logs += images @ slopes + jnp.log(weights)
+            return (
+                jnp.pad(logs, ((0, 1), (0, 0))),
+                planes,
+                jnp.zeros((len(group), len(cells) + 1), jnp.uint32),
+                jnp.zeros((len(group), len(layers) + 2), jnp.int64),
+                jnp.zeros(len(cells) + 1, jnp.int64),
+            )
+
+        return CompiledUpdates(tables, start, cnn.cnn_sweep, cnn.cnn_ratios)
