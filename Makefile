@@ -1,5 +1,7 @@
 VENV ?= .venv
 PYTHON ?= python3
+READY = $(VENV)/.installed
+INSTALL = VENV="$(VENV)" PYTHON="$(PYTHON)" scripts/install.sh
 # The environment's own mpirun, if it has one, comes before the system's.
 RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 # Open MPI asks for consent to run as root, or with more ranks than cores.
@@ -8,19 +10,21 @@ RUN += OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy
 
 .PHONY: run install test test-all test-openmpi lint bench accuracy endurance
 
-run: install
+run: $(READY)
 	$(RUN) mpirun -n 2 python -m vmc.run drivers/heisenberg_chain.toml --fresh
 	@$(RUN) python drivers/compare_with_exact.py runs/heisenberg_chain
 
-install: $(VENV)/.installed
+# Asked for by name it always runs, so that it can take up a new compiler or MPI.
+install:
+	$(INSTALL)
 
-$(VENV)/.installed: setup.cfg scripts/install.sh
-	VENV="$(VENV)" PYTHON="$(PYTHON)" scripts/install.sh
+$(READY): setup.cfg scripts/install.sh
+	$(INSTALL)
 
-test: install
+test: $(READY)
 	$(RUN) pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
-test-all: install
+test-all: $(READY)
 	$(RUN) pytest -n 2 --dist loadfile $(ARGS)
 
 # The multi-rank tests again, on the system's Open MPI: tests/launch.py reads the variable.
@@ -28,26 +32,27 @@ test-openmpi: $(VENV)/openmpi/.installed
 	$(RUN) VMC_TEST_OPENMPI="$(abspath $(VENV))/openmpi" \
 		pytest -n 2 --dist loadfile -m "mpi and not one_mpi" $(ARGS)
 
-$(VENV)/openmpi/.installed: $(VENV)/.installed scripts/install_openmpi.sh
+$(VENV)/openmpi/.installed: $(READY) scripts/install_openmpi.sh
 	VENV="$(VENV)" scripts/install_openmpi.sh "$(@D)"
 
-lint: install
+lint: $(READY)
 	$(RUN) ruff check .
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
 
-bench: install
+bench: $(READY)
 	$(RUN) python -m benchmarks.speed $(ARGS)
 	$(RUN) python -m benchmarks.correlations
 	$(RUN) python -m benchmarks.scaling
 	$(RUN) python -m benchmarks.optimizers
+	$(RUN) python -m benchmarks.tenfold
 	$(RUN) python -m benchmarks.growth
 	$(RUN) python -m benchmarks.shortcuts
 
-accuracy: install
+accuracy: $(READY)
 	$(RUN) python -m benchmarks.accuracy $(ARGS)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.fine_tuning)
 
-endurance: install
+endurance: $(READY)
 	$(RUN) python tests/kills.py $(ARGS)

@@ -10,6 +10,7 @@ LEARNING_RATE, DIAG_SHIFT = 0.01, 0.01
 class Case(NamedTuple):
     """A config, the same problem as NetKet's (Hamiltonian, sampler, model), and our variants."""
 
+    title: str
     config: dict[str, Any]
     in_netket: Callable[[], tuple[Any, Any, Any]]
     variants: dict[str, list[str]]
@@ -38,7 +39,12 @@ def _rbm_case(system: dict[str, Any]) -> Case:
         "sampler": {"n_samples": 1024, "n_chains": 256, "sweep_size": 100, "n_discard": 0},
         "optimizer": {"kind": "sr", "learning_rate": LEARNING_RATE, "diag_shift": DIAG_SHIFT},
     }
-    return Case(config, in_netket, {"default kernels": [], "JAX kernels": ["run.kernels=jax"]})
+    return Case(
+        f"10x10 {system['kind'].title()}, real RBM",
+        config,
+        in_netket,
+        {"default kernels": [], "JAX kernels": ["run.kernels=jax"]},
+    )
 
 
 def _cnn_case() -> Case:
@@ -61,7 +67,11 @@ def _cnn_case() -> Case:
     ours = "kind='cnn', width=8, depth=2, symmetry='translation', momentum=[0, 0], spin_flip=0"
     theirs = f"model.factory={Path(__file__).with_name('plain_cnn.py')}:PlainCNN"
     return Case(
-        config, in_netket, {"its CNN": [f"model={{{ours}}}"], "the same flax module": [theirs]}, 3
+        "6x6 J1-J2, CNN",
+        config,
+        in_netket,
+        {"its CNN": [f"model={{{ours}}}"], "the same flax module": [theirs]},
+        3,
     )
 
 
@@ -77,7 +87,7 @@ def _projected_case() -> Case:
     plain = _cnn_case()
     model = {"alpha": 1, "dtype": "complex", "bias": True, "momentum": [0, 0], "spin_flip": 0}
     config = plain.config | {"model": model, "sampler": plain.config["sampler"] | {"power": 2}}
-    return Case(config, in_netket, {"default kernels": []}, 3)
+    return Case("6x6 J1-J2, complex projected RBM", config, in_netket, {"default kernels": []}, 3)
 
 
 def _hubbard_case() -> Case:
@@ -100,7 +110,7 @@ def _hubbard_case() -> Case:
         "sampler": {"n_samples": 1024, "n_chains": 256, "sweep_size": 32},
         "optimizer": {"kind": "sr", "learning_rate": LEARNING_RATE, "diag_shift": DIAG_SHIFT},
     }
-    return Case(config, in_netket, {"low-rank updates": []})
+    return Case("4x4 Hubbard, Slater-Jastrow", config, in_netket, {"low-rank updates": []})
 
 
 CASES = {

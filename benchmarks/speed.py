@@ -1,12 +1,15 @@
-"""The time of a step beside NetKet's best settings, on one core each: `make bench`."""
+"""Steps and whole jobs beside NetKet's best settings: the first part of `make bench`."""
 
 import argparse
+import functools
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from typing import Any
 
+from benchmarks import race
 from benchmarks.cases import CASES
 from benchmarks.worker import ADAPTED, NETKET_DRIVERS, PHASES
 
@@ -15,12 +18,12 @@ LONGEST_SECONDS = 360
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), "1")
 
 
-def measure(*arguments: str) -> dict[str, Any] | None:
-    """Run one contender, pinned to one core. Return None if it fails, as for lack of memory."""
+def on_one_core(module: str, *arguments: str) -> dict[str, Any] | None:
+    """Run a module that prints JSON. Return None if it fails, as for lack of memory."""
     core = {min(os.sched_getaffinity(0))}
     try:
         done = subprocess.run(
-            [sys.executable, "-m", "benchmarks.worker", *arguments],
+            [sys.executable, "-m", module, *arguments],
             env=os.environ | ONE_THREAD,
             preexec_fn=lambda: os.sched_setaffinity(0, core),
             capture_output=True,
@@ -34,6 +37,9 @@ def measure(*arguments: str) -> dict[str, Any] | None:
         print(f"  {' '.join(arguments)} failed: {done.stderr[-300:]}", file=sys.stderr)
         return None
     return json.loads(done.stdout.splitlines()[-1])
+
+
+measure = functools.partial(on_one_core, "benchmarks.worker")
 
 
 def netket_settings(case: str) -> dict[str, dict[str, Any]]:
@@ -51,23 +57,35 @@ def netket_settings(case: str) -> dict[str, dict[str, Any]]:
     return {f"NetKet, {d}, chunks of {c or 'any size'}": row for (d, c), row in found.items()}
 
 
+def steps(case: str) -> Iterator[tuple[str, float, float]]:
+    """Print the phases of each contender, and yield a title, NetKet's seconds and ours."""
+    theirs = netket_settings(case)
+    ours = {name: measure(case, "vmc", name) or sys.exit(1) for name in CASES[case].variants}
+    if case == "heisenberg":
+        ours["NetKet's VMC with vmc.netket"] = measure(case, "netket", ADAPTED) or sys.exit(1)
+    for name, row in (theirs | ours).items():
+        seconds = ", ".join(f"{phase} {row[phase]:.3f}" for phase in PHASES)
+        print(
+            f"  {case}, {name}: {seconds}; {row['peak']:.0f} MiB; E = {row['energy']:.1f}",
+            flush=True,
+        )
+    best = min(row["step"] for row in theirs.values())
+    for name, row in ours.items():
+        yield f"Step, {CASES[case].title}: {name}", best, row["step"]
+
+
+PARTS = {case: functools.partial(steps, case) for case in CASES}
+PARTS |= {"accuracy": race.to_accuracy, "launch": race.to_first_step}
+
+
 def main() -> None:
-    """Print one Markdown table for each case."""
+    """Print the details as they come, and then one Markdown table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; all if left out")
-    for case in parser.parse_args().cases or CASES:
-        rows = netket_settings(case)
-        best = min(row["step"] for row in rows.values())
-        for variant in CASES[case].variants:
-            rows[f"vmc, {variant}"] = measure(case, "vmc", variant) or sys.exit(1)
-        if case == "heisenberg":
-            rows["NetKet's VMC with vmc.netket"] = measure(case, "netket", ADAPTED) or sys.exit(1)
-        print(f"\n| {case} | Sampling | Local energy | Update | Step (s) | Ratio | MiB | Energy |")
-        print("|---|" + "---:|" * 7)
-        for name, row in rows.items():
-            seconds = " | ".join(f"{row[phase]:.3f}" for phase in PHASES)
-            rest = f"{best / row['step']:.1f} | {row['peak']:.0f} | {row['energy']:.1f}"
-            print(f"| {name} | {seconds} | {rest} |", flush=True)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all if left out")
+    rows = [row for part in parser.parse_args().parts or PARTS for row in PARTS[part]()]
+    print("\n| Case | NetKet (s) | vmc (s) | Ratio |\n|---|" + "---:|" * 3)
+    for title, theirs, ours in rows:
+        print(f"| {title} | {theirs:.3g} | {ours:.3g} | {theirs / ours:.1f} |")
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def time_netket(case: Case, name: str, chunk_size: int | None) -> list[dict[str,
         {"step": seconds(lambda: driver.run(1, out=None, show_progress=False))}
         for _ in range(WARM_UP_STEPS + case.n_steps)
     ]
-    peak = _peak_mib()
+    peak = peak_mib()
     sampling = min(seconds(state.sample) for _ in range(2))
     local = min(seconds(lambda: state.local_estimators(hamiltonian).data) for _ in range(2))
     energy = state.expect(hamiltonian).mean.real.item()
@@ -77,7 +77,8 @@ def time_netket(case: Case, name: str, chunk_size: int | None) -> list[dict[str,
     return [r | shared | {"update": r["step"] - sampling - local, "peak": peak} for r in steps]
 
 
-def _peak_mib() -> float:
+def peak_mib() -> float:
+    """Return the most memory that this process has held."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
@@ -85,7 +86,7 @@ def main(case: str, contender: str, variant: str, chunk_size: str = "0") -> None
     """Print the median seconds by phase, the last energy and the peak memory."""
     if contender == "vmc":
         rows = [
-            row | {"step": row["step_seconds"], "peak": _peak_mib()}
+            row | {"step": row["step_seconds"], "peak": peak_mib()}
             for row in time_vmc(CASES[case], variant)
         ]
     else:

@@ -7,7 +7,11 @@ VENV=${VENV:-.venv}
 PYTHON=${PYTHON:-python3}
 "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
     { echo "vmc needs Python 3.11 or later. Name one: make PYTHON=python3.12" >&2; exit 1; }
-[ -x "$VENV/bin/pip" ] || "$PYTHON" -m venv "$VENV"
+[ -x "$VENV/bin/pip" ] || "$PYTHON" -m venv "$VENV" || {
+    echo "$PYTHON cannot make an environment. Install python3-venv, or name a Python that" \
+        "has it, as those of conda, uv and pyenv do: make PYTHON=/path/to/python" >&2
+    exit 1
+}
 VENV=$(cd "$VENV" && pwd)
 pip() { "$VENV/bin/python" -m pip --disable-pip-version-check --quiet "$@"; }
 

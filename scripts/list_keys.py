@@ -21,15 +21,13 @@ def described(schema: dict[str, Any]) -> str:
     if choices := schema.get("anyOf", schema.get("oneOf")):
         names = (described(choice) for choice in choices if choice.get("type") != "null")
         return " or ".join(dict.fromkeys(names))
-    if "enum" in schema:
-        return ", ".join(f"`{value}`" for value in schema["enum"])
+    if "enum" in schema or "const" in schema:
+        return ", ".join(f"`{value}`" for value in schema.get("enum") or [schema["const"]])
     if schema.get("items"):
         return f"list of {described(schema['items'])}"
-    limits = (
-        f"{sign} {schema[key]:,}"
-        for key, sign in _LIMITS.items()
-        if abs(schema.get(key, 1e12)) < 1e12
-    )
+    # A field's own limit comes first here, and replaces that of its type.
+    found = {s: schema[k] for k, s in reversed(_LIMITS.items()) if abs(schema.get(k, 1e12)) < 1e12}
+    limits = (f"{sign} {value:,}" for sign, value in reversed(found.items()))
     return " ".join([schema.get("type", "any").replace("object", "table"), *limits])
 
 

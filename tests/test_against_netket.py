@@ -56,5 +56,5 @@ def test_one_step(name, build):
         holomorphic=name != "real rbm",
     )
     for form in ("dense", "sample_space"):
-        step = state.quantum_geometric_tensor(1e-3, form=form).solve(gradient)
+        step = state.quantum_geometric_tensor(1e-3, qgt=form).solve(gradient)
         assert_close(step, sr(theirs, their_gradient))

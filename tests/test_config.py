@@ -4,7 +4,9 @@ import pytest
 
 import vmc
 from vmc import job
+from vmc.config.inputs import read_inputs
 from vmc.config.reading import read_config
+from vmc.config.systems import recipe_for
 
 SYSTEM = '[system]\nkind = "heisenberg"\nlattice = { kind = "chain", size = [6] }\n'
 
@@ -143,3 +145,31 @@ def test_the_default_learning_rate_follows_the_energy_scale(config):
         return tomllib.loads(job.check(config, [f"system.j={j}"]))["optimizer"]["learning_rate"]
 
     assert rate(100)["start"] == pytest.approx(rate(1)["start"] / 100)
+
+
+def test_paths_after_set_start_from_the_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "c.toml").write_text('[system]\nkind = "python"\nfactory = "h.py:f"')
+    overrides = ["system.args.data=3", "model.group=g.py:f", 'run.callbacks=["c.py:C"]', "output=7"]
+    config = read_config("in/c.toml", overrides)
+    assert (config.system.args, config.system.factory) == ({"data": 3}, f"{tmp_path}/in/h.py:f")
+    found = config.model.group, *config.run.callbacks, config.output
+    assert found == tuple(f"{tmp_path}/{name}" for name in ("g.py:f", "c.py:C", "7"))
+
+
+@pytest.mark.parametrize(
+    ("system", "minutes", "expected"),
+    [
+        ("lattice={kind='square',size=5}", 30, ("rbm", None, "full")),
+        ("lattice={kind='square',size=[6,8]}", 1, ("cnn", 8, "translation")),
+        ("lattice={kind='square',size=[6,8]}", 60, ("cnn", 16, "translation")),
+        ("lattice={kind='triangular',size=8}", 5, ("cnn", 8, "none")),
+        ("lattice={kind='kagome',size=[3,4]}", 1, ("cnn", 8, "none")),
+    ],
+)
+def test_the_default_model_follows_size_frustration_and_budget(config, system, minutes, expected):
+    given = read_config(config, [f"system.{system}", f"run.max_minutes={minutes}"])
+    recipe = recipe_for(given.system, read_inputs(given, vmc.start().world))
+    model = recipe.model_choice(given.model, given.run)
+    assert (model.kind, model.width, model.symmetry) == expected

@@ -10,7 +10,7 @@ import vmc
 from oracles import assert_close, heisenberg_terms, ising_terms, ring
 from vmc.autodiff.jacobian import Jacobian, StoredJacobian
 from vmc.estimation import Chains, Stream
-from vmc.inspection import choose_kernels
+from vmc.initialization import choose_kernels
 from vmc.models.cnn import CNN
 from vmc.models.grid import Grid
 from vmc.models.projection import unprojected

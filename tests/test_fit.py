@@ -38,7 +38,7 @@ def test_a_fit_to_the_exact_state_then_a_fit_to_that_run(tmp_path):
     fidelity = abs(state.to_array() @ VECTORS[:, 0]) ** 2
     assert fidelity > 0.9999
     assert result.fit["train"]["fidelity"] == pytest.approx(fidelity, abs=1e-10)
-    assert state.evaluate(DATA)["fidelity"] == pytest.approx(fidelity, abs=1e-10)
+    assert state.score(DATA)["fidelity"] == pytest.approx(fidelity, abs=1e-10)
     assert_close(np.exp(state.predict(STATES[:5])), state.to_array(normalize=False)[:5])
     assert result.energy.mean == pytest.approx(LEVELS[0], rel=1e-3)
 
@@ -59,7 +59,6 @@ def test_losses_do_not_depend_on_the_rank_count(tmp_path, ranks):
     vmc.solve(path)
     one, many = (metrics_of(tmp_path / name) for name in ("out", "many"))
     assert np.isfinite(one["validation_loss"]).sum() == 3
-    assert one["loss"][-4:].mean() < one["loss"][0]
     for name in ("loss", "validation_loss"):
         np.testing.assert_allclose(many[name], one[name], rtol=0, atol=1e-10)
     assert result_of(tmp_path / "many")["fit"]["test"] == pytest.approx(

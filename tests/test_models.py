@@ -104,7 +104,7 @@ def test_any_model_takes_the_right_natural_gradient(name):
     gradient, step = natural_gradient(frozen, state.parameters, x, weights, e_loc, 0.01)
     found = state.expect_and_grad(HAMILTONIAN)[1]
     assert_close(found, gradient)
-    solve = jax.jit(lambda f: state.quantum_geometric_tensor(0.01, form="sample_space").solve(f))
+    solve = jax.jit(lambda f: state.quantum_geometric_tensor(0.01, qgt="sample_space").solve(f))
     assert_close(solve(found), step)
 
 
@@ -156,7 +156,9 @@ def test_a_mixed_step_keeps_to_the_chunk_size_and_advances_the_state(tmp_path, o
 
 def test_mixed_precision_stays_close_to_double():
     state, x, e_loc = sampled_state(MODELS["vit"][0]())
-    mixed = state._psi.replace(ansatz=dataclasses.replace(state._psi.ansatz, is_mixed=True))
+    mixed = state._psi.replace(
+        ansatz=dataclasses.replace(state._psi.ansatz, is_single_precision=True)
+    )
     found = jax.jit(HAMILTONIAN.local_values)(mixed, x)
     assert found.dtype == complex
     assert 1e-10 < np.abs(found - e_loc).max() < 1e-4

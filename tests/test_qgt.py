@@ -56,7 +56,7 @@ def test_idle_parameters_do_not_break_a_purely_scaled_shift():
 
     state, _, _ = sampled_state(Idle())
     _, gradient = state.expect_and_grad(HAMILTONIAN)
-    step = state.quantum_geometric_tensor(diag_scale=0.1, form="dense").solve(gradient)
+    step = state.quantum_geometric_tensor(diag_scale=0.1, qgt="dense").solve(gradient)
     assert np.isfinite(flat(step)).all()
     assert abs(step["offset"]) < 1e-12
 

@@ -172,3 +172,21 @@ def test_a_symmetry_that_the_hamiltonian_lacks_is_named(
     )
     with pytest.raises(vmc.InputError, match=message):
         plan_of(tmp_path / "out", system, **model)
+
+
+def test_a_run_that_starts_from_another_sector_is_in_its_own(tmp_path):
+    def config(momentum, **run):
+        return {
+            "system": {"kind": "heisenberg", "lattice": {"kind": "chain", "size": 6}},
+            "model": {"dtype": "complex", "bias": True, "momentum": momentum, "spin_flip": 0},
+            "run": {"steps": 1, "kernels": "jax"} | run,
+            "measure": {"n_samples": 256},
+            "output": tmp_path / str(momentum),
+        }
+
+    vmc.solve(config(1))
+    (psi,) = job.restorer_for(config(2, init_from=tmp_path / "1")).check()
+    x = np.array([[1, 1, -1, 1, -1, -1]], np.int8)
+    own = job.prepare(config(2)).psi.replace(params=psi.params)
+    assert_close(psi.log_model(x), own.log_model(x), 1e-12)
+    assert abs(psi.log_model(x) - vmc.load(tmp_path / "1")._psi.log_model(x)) > 0.01

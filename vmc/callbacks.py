@@ -15,6 +15,9 @@ from vmc.training.driver import Observer
 from vmc.training.stopping import Ending
 from vmc.wavefunction import Params
 
+# A run acts on these wherever it finds them.
+_RESERVED = ("loss", "cost", "energy", "scaled_energy", "temperature")
+
 
 class Run:
     """A run at one moment, as a callback sees it. Nothing that it gives out changes the run."""
@@ -115,6 +118,8 @@ class UserCallbacks(Observer):
                     f"A callback's metric {name!r} must hold numbers, and have a name of letters, "
                     "digits and underscores."
                 )
+            if name in _RESERVED:
+                raise InputError(f"A callback's metric cannot be called {name!r}. Rename it.")
             metrics[name] = value if value.ndim else value.item()
         return stops
 

@@ -19,7 +19,6 @@ from vmc.loop import TrainState
 from vmc.measure import posterior, verdict
 from vmc.measure.final import Findings
 from vmc.measure.spread import spreads
-from vmc.stats import format_with_error
 from vmc.training.fitting import SPLITS, FitLoop, as_batch
 
 _MOST_WARNINGS = 40
@@ -141,31 +140,3 @@ def _warnings(plan: Plan, state: TrainState, findings: Findings) -> list[str]:
             "taken again. Check that the energy converged, or lower optimizer.learning_rate."
         )
     return found
-
-
-def _name(member: Member, result: Result) -> str:
-    names = [f"system {member.system}"] * (result.members[-1].system > 0)
-    return ", ".join(
-        names + [f"state {member.state}"] * (result.members[-1].state > 0)
-    ).capitalize()
-
-
-def announcement(result: Result) -> list[str]:
-    """Return the lines that end a run."""
-    energy = result.energy
-    lines = [
-        f"Energy: {energy}  (variance {energy.variance:.3g}, tau {energy.tau:.2f}, "
-        f"R-hat {energy.r_hat:.3f}, acceptance {result.acceptance:.2f})",
-        *(f"{_name(m, result)}: {m.energy}" for m in result.members if result.members[1:]),
-        *([f"Cost: {result.cost}"] if result.cost else []),
-    ]
-    if result.stopped_by:
-        lines.append(f"Stopped early, after {result.steps} steps: {result.stopped_by}.")
-    for split, scores in (result.fit or {}).items():
-        lines.append(f"Fit, {split}: " + ", ".join(f"{k} {v:.6g}" for k, v in scores.items()))
-    for name, entry in result.observables.items():
-        mean, error = entry["mean"], entry["error"]
-        if isinstance(mean, float) and math.isfinite(mean):
-            lines.append(f"{name}: {format_with_error(mean, math.nan if error is None else error)}")
-    lines += [f"Warning: {warning}" for warning in result.warnings] or ["Verdict: no warning."]
-    return [*lines, f"Output: {result.output}"]

@@ -65,13 +65,20 @@ class Chains:
         """Draw the batch with this index in a stream."""
         return self._sample(psi, state, self.seed, int(stream), index)
 
-    def burn_in(self, psi: Wavefunction, state: SamplerState, index: int = 0) -> SamplerState:
-        """Let the chains forget where they were. `index` counts the burn-ins before this one."""
+    def burn_in(
+        self, psi: Wavefunction, state: SamplerState, index: int = 0, flat_from: float | None = None
+    ) -> SamplerState:
+        """Let the chains forget where they were. `index` counts the burn-ins before this one.
+
+        It ends early at the acceptance `flat_from`, where random walkers are nearly samples.
+        """
         n_batches = self.sampler.burn_in_batches
         for batch in range(index * n_batches, (index + 1) * n_batches):
             state = jax.block_until_ready(
                 self.sample(psi, state.worn_out(), Stream.BURN_IN, batch)[0]
             )
+            if flat_from is not None and self.acceptance(state) >= flat_from:
+                break
         return state
 
     def of_member(self, state: SamplerState, index: int) -> tuple["Chains", SamplerState]:

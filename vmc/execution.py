@@ -8,7 +8,7 @@ from typing import Any
 
 from vmc import __version__
 from vmc.callbacks import UserCallbacks
-from vmc.conclusion import announcement, conclude
+from vmc.conclusion import conclude
 from vmc.config import stopping
 from vmc.config.plan import Plan
 from vmc.config.reading import to_toml
@@ -17,6 +17,7 @@ from vmc.config.restoring import Restorer
 from vmc.config.summary import summary
 from vmc.errors import DivergedError, StoppedError
 from vmc.io import files
+from vmc.io.announcement import announcement
 from vmc.io.checkpointer import Checkpointer, Policy
 from vmc.io.factories import call_factory
 from vmc.io.metrics import MetricsFile

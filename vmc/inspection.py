@@ -1,6 +1,5 @@
 """Checks on a model before it is used, and the settings that follow from what they find."""
 
-import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple
@@ -12,17 +11,14 @@ from flax import linen as nn
 from jax import Array
 from jax.extend.core import Jaxpr
 
-from vmc.autodiff.capture import irregular_like, verified_layers
+from vmc.autodiff.capture import irregular_like
 from vmc.errors import InputError
 from vmc.models.projection import unprojected
 from vmc.spaces.base import Space, probe_states
-from vmc.spaces.fermions import FermionSpace
-from vmc.spaces.spins import SpinSpace
-from vmc.wavefunction import Ansatz, Kernels, Mode, Params, Sites, Wavefunction, offer
+from vmc.wavefunction import Mode, Params
 
 # An odd count that is unlikely to equal a width in the model.
-_N_PROBES = 7
-_SITES: dict[type, Sites] = {SpinSpace: "spins", FermionSpace: "occupations"}
+N_PROBES = 7
 _CHUNK_BYTES = {"cpu": 2**24, "accelerator": 2**30}
 
 
@@ -84,7 +80,7 @@ def outline(model: nn.Module, space: Space) -> Outline:
         return (variables, output), _count(program.jaxpr)
 
     try:
-        (variables, output), many = traced(_N_PROBES)
+        (variables, output), many = traced(N_PROBES)
         _, single = traced(1)
     except InputError:
         raise
@@ -96,7 +92,7 @@ def outline(model: nn.Module, space: Space) -> Outline:
     if not jax.tree.leaves(variables["params"]):
         raise InputError(f"The model {name} has no parameters to optimise.")
     # The difference leaves out what is computed from the parameters alone.
-    footprint = Footprint(*np.maximum((many - single) / (_N_PROBES - 1), 1).tolist())
+    footprint = Footprint(*np.maximum((many - single) / (N_PROBES - 1), 1).tolist())
     return Outline(variables, jnp.iscomplexobj(output), footprint)
 
 
@@ -139,17 +135,6 @@ def default_chunk_size(footprint: Footprint) -> int:
     return 2 ** int(np.clip(math.log2(budget / footprint.activation_bytes), 4, 16))
 
 
-def choose_kernels(wanted: Kernels | None) -> Kernels:
-    """Return the fastest kernels that this device runs, unless others are wanted."""
-    if wanted in ("jax", "general"):
-        return wanted
-    from vmc.kernels import ffi
-
-    if wanted == "numba" and not ffi.available():
-        raise InputError("The numba kernels run on CPUs only. Use 'auto' or 'jax'.")
-    return "numba" if ffi.available() else "jax"
-
-
 def _coupling_error(name: str) -> InputError:
     return InputError(
         f"The output or state of the model {name} depends on the others in its "
@@ -160,7 +145,7 @@ def _coupling_error(name: str) -> InputError:
 
 def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None = None) -> Mode:
     """Run a model on a few configurations, refuse it if unfit, and return its mode."""
-    name, x = _name_of(model), probe_states(space, _N_PROBES)
+    name, x = _name_of(model), probe_states(space, N_PROBES)
     all_complex = all(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
     any_complex = any(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
     state = list(variables.keys() - {"params"})
@@ -215,47 +200,3 @@ def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None 
         return wanted or mode
     reason = "it is not holomorphic in complex parameters" if wanted != "real" else "it is complex"
     raise InputError(f"The mode '{wanted}' is wrong for the model {name}: {reason}. Use '{mode}'.")
-
-
-def with_more_states(psi: Wavefunction, space: Space, key: Array, n_states: int) -> Wavefunction:
-    """Return `n_states` wave functions of one ansatz, each with parameters of its own."""
-    if n_states == 1:
-        return psi
-    x = probe_states(space, _N_PROBES)[:1]
-
-    def drawing(model: nn.Module) -> Any:
-        return jax.jit(lambda key: initial_variables(model, key, x)["params"])
-
-    aimed, plain = offer(psi.ansatz.model, "for_state"), drawing(psi.ansatz.model)
-    others = [
-        (drawing(aimed(index)) if aimed else plain)(jax.random.fold_in(key, index))
-        for index in range(1, n_states)
-    ]
-    params = jax.tree.map(lambda *leaves: jnp.stack(leaves), psi.params, *others)
-    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_states=n_states), params=params)
-
-
-def initial_wavefunction(
-    model: nn.Module,
-    space: Space,
-    key: Array,
-    *,
-    chunk_size: int,
-    kernels: Kernels,
-    mode: Mode | None = None,
-    sign_rule: np.ndarray | None = None,
-    is_mixed: bool = False,
-    wants_layers: bool = False,
-) -> Wavefunction:
-    """Draw a model's parameters, check it, and return it as a wave function."""
-    if sign_rule is not None and not isinstance(space, SpinSpace):
-        raise InputError("A sign rule is for spins one half.")
-    x = probe_states(space, _N_PROBES)[:1]
-    variables = jax.jit(lambda key: initial_variables(model, key, x))(key)
-    ansatz = Ansatz(model, examine(model, variables, space, mode), chunk_size, kernels, sign_rule)
-    psi = Wavefunction(ansatz, variables.pop("params"), variables)
-    layers = verified_layers(psi, probe_states(space, _N_PROBES)) if wants_layers else ()
-    sites = _SITES.get(type(space), "other")
-    return psi.replace(
-        ansatz=dataclasses.replace(ansatz, layers=layers, is_mixed=is_mixed, sites=sites)
-    )

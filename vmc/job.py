@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import os
 import sys
 import time
@@ -106,7 +107,7 @@ def _solve(
                 "run.init_from."
             )
         watchdog = supervisor.watch(origin.config.run.watchdog_minutes)
-        restorer = _build(origin, name, callbacks=callbacks, keeps_code=True)
+        restorer = _build(origin, name, callbacks=callbacks, deadline=supervisor.deadline)
         from vmc.execution import Execution
 
         return Execution(restorer, supervisor, watchdog).run(fresh, evaluate)
@@ -207,8 +208,9 @@ def _build(
     name: str,
     search: bool = True,
     callbacks: Sequence[Callback] = (),
-    keeps_code: bool = False,
+    deadline: float | None = None,
 ) -> Restorer:
+    """Only a job that will write has a `deadline`, and so may keep what it compiles."""
     inputs = read_inputs(origin.config, world())
     # JAX loads only now: it takes seconds, and must find the threads and device chosen.
     comm = start()
@@ -216,7 +218,7 @@ def _build(
     from vmc.config.restoring import Restorer
     from vmc.parallel.compile_cache import keep_compilations
 
-    if keeps_code:
+    if deadline is not None:
         keep_compilations()
     try:
         data = origin.config.fit and origin.config.fit.data
@@ -225,6 +227,7 @@ def _build(
             reference=_other_run("measure.fidelity_with", origin.config.measure.fidelity_with),
             teacher=_other_run("fit.data", str(data) if is_run else None),
             callbacks=callbacks,
+            deadline=deadline or math.inf,
         )
         plan = make_plan(origin.config, inputs, comm, search)
     except InputError as error:

@@ -16,7 +16,8 @@ from vmc.autodiff.jacobian import Jacobian
 from vmc.batch import Batch
 from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
-from vmc.inspection import choose_kernels, default_chunk_size, initial_wavefunction, outline
+from vmc.initialization import choose_kernels, initial_wavefunction
+from vmc.inspection import default_chunk_size, outline
 from vmc.io.datasets import Dataset
 from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import as_linen
@@ -25,9 +26,9 @@ from vmc.models.rbm import RBM
 from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import local_values
 from vmc.operators.lindblad import on_rows
-from vmc.parallel.communicator import Communicator, communicator
+from vmc.parallel.communicator import communicator
 from vmc.parallel.shard import Shard
-from vmc.preconditioners.cost import choose_method, sizes_of
+from vmc.preconditioners.cost import choose_method, form_for, sizes_of
 from vmc.preconditioners.qgt import QGT, Form, Solver
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.spaces.foreign import as_space
@@ -48,7 +49,6 @@ class VariationalState:
         kernels: "numba", "jax", or "general" to ignore the model's fast updates.
         mode: "real", "complex" or "holomorphic". Detected if left out, and checked if given.
         sign_rule: A factor of modulus 1 for each site; psi gets it wherever that spin is down.
-        comm: The ranks that share the work: by default, all.
     """
 
     def __init__(
@@ -61,10 +61,8 @@ class VariationalState:
         kernels: Kernels | None = None,
         mode: Mode | None = None,
         sign_rule: Any = None,
-        comm: Communicator | None = None,
     ) -> None:
-        job = communicator()
-        comm = comm or job
+        comm = communicator()
         if chunk_size is not None and chunk_size < 1:
             raise InputError(f"chunk_size is {chunk_size}, but it must be at least 1.")
         model = as_linen(model)
@@ -170,16 +168,13 @@ class VariationalState:
         diag_shift: float = 0.0,
         *,
         diag_scale: float | None = None,
-        form: Form | None = None,
+        qgt: Form | None = None,
         solver: Solver | None = None,
     ) -> QGT:
         """Return S + diag_shift + diag_scale diag(S), by default in the cheapest form."""
         self._require_pure("quantum_geometric_tensor")
         batch, comm = self._current_batch(), self._comm
-        if not diag_shift and not diag_scale:
-            if form == "sample_space":
-                raise InputError("The sample_space form needs a diag_shift or a diag_scale.")
-            form = form or "dense"
+        form = form_for(qgt, bool(diag_shift or diag_scale))
         n_samples = self._chains.sampler.n_samples
         sizes = sizes_of(self._psi, batch.rows, n_samples, self._footprint.flops)
         method = choose_method(sizes, comm.size, None, form, solver)
@@ -190,7 +185,7 @@ class VariationalState:
         x = examples.checked_configurations(configurations, self._chains.sampler.space, "The array")
         return examples.predict(self._psi, x, self._comm)
 
-    def evaluate(self, data: Any) -> dict[str, float]:
+    def score(self, data: Any) -> dict[str, float]:
         """Return the `loss` and `fidelity` on a file of data, or on a dict of its datasets."""
         source = data if isinstance(data, Mapping) else Path(data)
         rows = Dataset(source, self._chains.sampler.space, self._comm.world)

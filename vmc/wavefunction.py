@@ -76,7 +76,7 @@ class Ansatz:
     """The linear layers whose inputs and outputs are known to give their derivatives."""
     sites: Sites = "spins"
     """What a configuration holds, which decides the fast updates that apply."""
-    is_mixed: bool = False
+    is_single_precision: bool = False
     """Whether the model runs in single precision."""
     n_states: int = 1
     """With more, each parameter has a first axis over them, and only `state(i)` has amplitudes."""
@@ -161,7 +161,9 @@ class Wavefunction(struct.PyTreeNode):
         if (space := self.ansatz.listed) is None:
             return self
         model: Any = _LookUp(space)
-        ansatz = dataclasses.replace(self.ansatz, model=model, is_mixed=False, listed=None)
+        ansatz = dataclasses.replace(
+            self.ansatz, model=model, is_single_precision=False, listed=None
+        )
         return Wavefunction(ansatz, self.log_amplitudes(jnp.asarray(space.all_states())), {})
 
     def log_model(self, x: Array) -> Array:
@@ -180,7 +182,9 @@ class Wavefunction(struct.PyTreeNode):
         def narrowed(leaf: Array) -> Array:
             return leaf.astype(jnp.complex64 if jnp.iscomplexobj(leaf) else jnp.float32)
 
-        params = jax.tree.map(narrowed, self.params) if self.ansatz.is_mixed else self.params
+        params = (
+            jax.tree.map(narrowed, self.params) if self.ansatz.is_single_precision else self.params
+        )
         return self.variables | {"params": params}
 
     def _apply(self, x: Array) -> tuple[Array, Any]:

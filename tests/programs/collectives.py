@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from vmc.estimation import Chains
 from vmc.parallel.communicator import single_process
 
 assert comm.name == sys.argv[1], comm.name
@@ -68,7 +69,8 @@ for sampler in (
     model = vmc.RBM(1, complex, init_scale=0.3)
     # Rank 0's seed is the one that counts.
     shared = vmc.VariationalState(sampler, model, seed=comm.rank, kernels="jax")
-    alone = vmc.VariationalState(sampler, model, kernels="jax", comm=single_process())
+    alone = vmc.VariationalState(sampler, model, kernels="jax")
+    alone._hold(alone._psi, Chains(sampler, 0, single_process()), None, alone._footprint)
     found = []
     for state in (shared, alone):
         stats, gradient = state.expect_and_grad(operator)

@@ -18,7 +18,7 @@ if comm.size == 2:
     _, gradient = state.expect_and_grad(references.HAMILTONIAN)
     assert state.n_parameters > 20_000
     steps = [
-        state.quantum_geometric_tensor(0.1, form=f).solve(gradient)
+        state.quantum_geometric_tensor(0.1, qgt=f).solve(gradient)
         for f in ("on_the_fly", "sample_space")
     ]
     assert_close(*steps, 1e-7)

@@ -3,10 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from scipy.sparse import csr_array, vstack
-from scipy.sparse.linalg import eigsh
 
 from vmc.config.recipes.base import Recipe
 from vmc.errors import InputError
@@ -14,7 +11,7 @@ from vmc.examples import Examples
 from vmc.io.datasets import Dataset, shared
 from vmc.measure.posterior import require_blackjax
 from vmc.parallel.world import World
-from vmc.systems.base import System
+from vmc.systems.diagonalization import ground_state
 from vmc.training.fitting import Splits
 
 MAX_EXACT_ELEMENTS = 2**26
@@ -26,36 +23,6 @@ class Data(NamedTuple):
 
     splits: Splits
     n_rows: int
-
-
-def ground_state(system: System) -> Examples:
-    """Diagonalise. A row's weight is |amplitude|, between what fidelity and energy would ask."""
-    states = system.space.all_states()
-
-    def labels(x: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(x).view(f"V{x.shape[-1] * x.itemsize}")[..., 0]
-
-    order, blocks, connections = (
-        np.argsort(labels(states)),
-        [],
-        jax.jit(system.hamiltonian.connections),
-    )
-    for chunk in np.array_split(states, -(-len(states) // 1024)):
-        _, others, elements = jax.device_get(connections(chunk))
-        rows, slots = np.nonzero(elements)
-        columns = order[np.searchsorted(labels(states), labels(others[rows, slots]), sorter=order)]
-        blocks.append(
-            csr_array((elements[rows, slots], (rows, columns)), (len(chunk), len(states)))
-        )
-    matrix, start = vstack(blocks), np.random.default_rng(0).normal(size=len(states))
-    _, vectors = (
-        np.linalg.eigh(matrix.toarray())
-        if len(states) < 64
-        else eigsh(matrix, 1, which="SA", v0=start)
-    )
-    sizes = np.abs(vectors[:, 0])
-    kept = sizes > 1e-9 * sizes.max()
-    return Examples(states[kept], np.log(vectors[kept, 0] + 0j), sizes[kept])
 
 
 def _samples(state: Any, n_rows: int) -> Examples:

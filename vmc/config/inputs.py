@@ -1,6 +1,7 @@
 """The files that a config names. Rank 0 reads them for all."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,8 @@ class Inputs(NamedTuple):
     """The `VariationalState` that `fit.data` names."""
     callbacks: Sequence[Any] = ()
     """Those that are given in Python."""
+    deadline: float = math.inf
+    """The `time.monotonic` by which this job must stop."""
     is_warm: bool = False
     """Whether the run starts from the parameters of another."""
 

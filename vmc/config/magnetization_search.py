@@ -32,4 +32,4 @@ def lowest_magnetization(
 
     trials = list(map(trial, candidates))
     winner = tournament(loop, trials, effort, say)
-    return candidates[[each.sector for each in trials].index(winner.sector)]
+    return candidates[[each.label for each in trials].index(winner.label)]

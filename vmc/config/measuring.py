@@ -139,7 +139,12 @@ def _general_observables(system: System) -> list[str]:
     if isinstance(space, Continuum):
         return names
     # Exchanging a region of fermions would need signs that the estimator lacks.
-    return [*names, "v_score", "lanczos", *["renyi2"] * (not hasattr(space, "n_fermions"))]
+    return [*names, "v_score", "lanczos", *["renyi2"] * (_n_fermions(space) is None)]
+
+
+def _n_fermions(space: Any) -> int | None:
+    space = getattr(space, "hilbert", space)
+    return (space.n_fermions or 0) if hasattr(space, "n_fermions") else None
 
 
 def _correlations(names: list[str], system: System) -> Estimator:
@@ -175,8 +180,7 @@ def _renyi2(region: list[int], n_sites: int, sampler: Any) -> Estimator:
 
 def v_score(system: System) -> observables.VScore:
     """Return the estimator, which counts fermions where there are any, and otherwise sites."""
-    n_fermions = getattr(getattr(system.space, "hilbert", system.space), "n_fermions", None)
-    return observables.VScore(n_fermions or system.space.size, _mean_energy(system))
+    return observables.VScore(_n_fermions(system.space) or system.space.size, _mean_energy(system))
 
 
 def _mean_energy(system: System) -> float:

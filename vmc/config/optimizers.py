@@ -9,7 +9,7 @@ from vmc import schedules
 from vmc.config import schema
 from vmc.errors import InputError
 from vmc.preconditioners.base import Identity, Preconditioner
-from vmc.preconditioners.kfac import KFAC
+from vmc.preconditioners.kfac import DECAY, KFAC, REFINEMENTS
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import SR
 
@@ -37,8 +37,8 @@ def with_defaults(given: schema.Optimizer, energy_scale: float) -> Any:
             diag_shift=1e-3,
             momentum=0.0,
             max_step=0.3,
-            decay=0.5,
-            refinements=6,
+            decay=DECAY,
+            refinements=REFINEMENTS,
             inversion_interval=1,
         )
     if table.learning_rate is not None:
@@ -57,6 +57,9 @@ def for_a_fit(given: schema.Optimizer, fit: Any) -> Any:
 
     S knows neither the penalty's curvature nor that of dropout, so the shift must cover them.
     """
+    for key in ("clip", "temperature", "member_weights"):
+        if getattr(given, key):
+            raise InputError(f"optimizer.{key} is for an energy, and this is a fit. Remove it.")
     table, least = given.filled(kind="adam" if fit.dropout else "sr"), fit.penalty + fit.dropout
     if table.kind == "sr":
         shift = ramp("exponential", 1e-2 + least, 1e-6 + least)

@@ -9,14 +9,8 @@ from vmc.config.fitting import Data
 from vmc.config.recipes.base import Recipe
 from vmc.errors import InputError
 from vmc.estimation import Chains, Stream, random_key
-from vmc.inspection import (
-    Outline,
-    choose_kernels,
-    default_chunk_size,
-    initial_wavefunction,
-    outline,
-    with_more_states,
-)
+from vmc.initialization import choose_kernels, initial_wavefunction, with_more_states
+from vmc.inspection import Outline, default_chunk_size, outline
 from vmc.loop import Loop
 from vmc.measure.final import Measurements
 from vmc.objectives.fit import Amplitudes, Fit
@@ -80,9 +74,9 @@ def assemble(
         kernels=kernels,
         mode=_unless_auto(config.optimizer.mode),
         sign_rule=sign_rule,
-        is_mixed=run.precision == "mixed",
+        is_single_precision=run.precision == "mixed",
         wants_layers=kind == "kfac"
-        or (kind == "sr" and config.model.kind not in ("rbm", "jastrow")),
+        or (kind == "sr" and config.model.kind not in ("rbm", "jastrow", "cnn")),
     )
     x = probe_states(system.space, 1)
     notes += kfac.describe_blocks(psi, x[0]) if kind == "kfac" else []

@@ -110,8 +110,10 @@ def _announced_search(n_candidates: int, comm: Communicator) -> Callable[[str], 
 
 
 def _effort(plan: Plan) -> Effort:
+    """No checkpoint holds a search, so it must also end well within the job's wall time."""
+    (overdue,) = plan.loop.chains.comm.world.largest(time.monotonic() - plan.recipe.inputs.deadline)
     steps, seconds = plan.budget.steps or math.inf, plan.budget.seconds or math.inf
-    return Effort(_SEARCH_STEPS_PER_STEP * steps, _SEARCH_SHARE * seconds)
+    return Effort(_SEARCH_STEPS_PER_STEP * steps, _SEARCH_SHARE * min(seconds, max(-overdue, 1)))
 
 
 def _after_search(plan: Plan, n_candidates: int, started: float, comm: Communicator) -> Plan:

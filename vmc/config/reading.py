@@ -17,7 +17,16 @@ from vmc.io.text import read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_PATH_KEYS = ("output", "file", "factory", "init_from", "fidelity_with", "callbacks", "data")
+_PATH_KEYS = (
+    "output",
+    "file",
+    "factory",
+    "init_from",
+    "fidelity_with",
+    "callbacks",
+    "data",
+    "group",
+)
 _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
@@ -56,12 +65,27 @@ def with_value(table: Any, names: Sequence[str], value: Any) -> Any:
     return table | {names[0]: with_value(table.get(names[0], {}), names[1:], value)}
 
 
+def _is_path(names: Sequence[str]) -> bool:
+    return "args" not in names and (names[-1] in _PATH_KEYS or names[-2:-1] == ["operators"])
+
+
+def _from_folder(names: Sequence[str], value: Any, folder: Path) -> Any:
+    """Make the paths in the value of a key absolute."""
+    if isinstance(value, dict):
+        return {key: _from_folder([*names, key], each, folder) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_from_folder(names, each, folder) for each in value]
+    if not (_is_path(names) and isinstance(value, str) and value.strip()):
+        return value
+    is_word = names[-1] == "data" and value.strip().lower() == "exact"
+    return value if is_word else os.path.join(folder, os.path.expanduser(value))
+
+
 def _with_first_point(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A scanned key need not stand in its table too, and scanned paths start from `folder`."""
     match data.get("scan"):
         case {"key": str(key), "values": [_, *_] as values}:
-            if key.rpartition(".")[2] in _PATH_KEYS:
-                values = [str(folder / v) if isinstance(v, str) else v for v in values]
+            values = [_from_folder(key.split("."), value, folder) for value in values]
             data = data | {"scan": data["scan"] | {"values": values}}
             return with_value(data, key.split("."), values[0])
     return data
@@ -140,16 +164,10 @@ def _apply(data: dict[str, Any], override: str) -> None:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = _bare_value(text.strip())
-    if (
-        (key in _PATH_KEYS or tables[-1:] == ["operators"])
-        and text.strip()
-        and value != "exact"
-        and not isinstance(value, list)
-    ):
-        # On the command line, paths start from the working directory.
-        value = os.path.join(
-            Path.cwd(), os.path.expanduser(value if isinstance(value, str) else text)
-        )
+    if _is_path([*tables, key]) and not isinstance(value, str | list):
+        value = text.strip()
+    # On the command line, paths start from the working directory.
+    value = _from_folder([*tables, key], value, Path.cwd())
     for name in tables:
         data = data.setdefault(name, {})
         if not isinstance(data, dict):

@@ -27,7 +27,7 @@ _TOLERANCES = {"double": 1e-8, "mixed": 1e-3}
 _OTHER_SIGNS = "Warning: that run had another sign rule, so psi's signs change."
 _NETKET_SIGNS = (
     "This run's sign rule multiplies them. That is right if NetKet's Hamiltonian had the same one; "
-    "if it had none, set system.sign_rule = false."
+    "if it had none, psi's signs change. A heisenberg system takes sign_rule = false."
 )
 
 
@@ -162,6 +162,10 @@ class Restorer:
         return candidates[int(np.argmin(loop.chains.comm.world.largest(*energies)))]
 
     def _stored_psi(self, arrays: Arrays, path: object) -> Wavefunction:
+        if not self.origin.resumes:
+            # The characters are this config's choice, and only stored beside the parameters.
+            sector = self.plan.psi.model_state.get("sector")
+            arrays = {**arrays, **named_arrays(sector, "psi/model_state/sector")}
         try:
             return filled_from(arrays, self.plan.psi, "psi")
         except InputError as error:

@@ -135,7 +135,7 @@ class Sampler(Table):
 class Ramp(Table):
     """A schedule from `start` to `end`, over `steps` or else over a `share` of the run."""
 
-    kind: Annotated[str, AnyCase]
+    kind: Annotated[Literal["cosine", "linear", "exponential"], AnyCase]
     start: NonNegative
     end: NonNegative
     steps: Count | None = None
@@ -151,7 +151,7 @@ class Ramp(Table):
 class InverseTime(Table):
     """The schedule start / (1 + step / delay)."""
 
-    kind: Annotated[str, AnyCase]
+    kind: Annotated[Literal["inverse_time"], AnyCase]
     start: NonNegative
     delay: Positive
 

@@ -19,7 +19,8 @@ from vmc.config.recipes.base import Recipe
 from vmc.config.recipes.spins import PROJECTED_INIT_SCALE, Spins
 from vmc.config.symmetry import SectorChoices
 from vmc.estimation import Chains, Stream, random_key
-from vmc.inspection import default_chunk_size, initial_wavefunction, outline
+from vmc.initialization import initial_wavefunction
+from vmc.inspection import default_chunk_size, outline
 from vmc.loop import Loop
 from vmc.models.projection import Projected
 from vmc.models.rbm import RBM
@@ -59,13 +60,13 @@ class SectorSearch:
             coarse = [s for s in coarse if (str(s.momentum), s.spin_flip) in allowed]
         share = 0.6 if level == "full" else 1.0
         winner = self._tournament(coarse, None, Effort(*(share * limit for limit in effort)))
-        fine = choices.at("full", winner.sector) if level == "full" else []
+        fine = choices.at("full", winner.label) if level == "full" else []
         if not fine:
-            return winner.sector
+            return winner.label
         rest = Effort(effort.steps * 0.1, effort.seconds * 0.4)
         best = self._tournament(fine, winner.state.psi.params, rest)
         is_as_good = best.energy < winner.energy + 3 * math.hypot(best.error, winner.error)
-        return best.sector if is_as_good or choices.table.irrep is not None else winner.sector
+        return best.label if is_as_good or choices.table.irrep is not None else winner.label
 
     def _tournament(self, candidates: list[Sector], params: Params, effort: Effort) -> Trial:
         return tournament(*self._start(candidates, params), effort, self.say)

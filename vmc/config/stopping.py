@@ -26,6 +26,9 @@ def with_defaults(config: Any, system: System, loss: str, has_callbacks: bool) -
         raise InputError("stop has the rule threshold, so it needs `below`.")
     if table.rule == "pq" and table.metric in ("energy", "loss"):
         raise InputError("stop.metric must be a validation loss or a variance, for the rule pq.")
+    idle = {"pq": "window", "window_median": "below"}.get(table.rule)
+    if idle and getattr(table, idle) is not None:
+        raise InputError(f"stop.{idle} is not for the rule {table.rule}. Remove it.")
     table = table.filled(finish_from="last")
     if table.rule is None:
         return table

@@ -12,7 +12,7 @@ from vmc.systems import sectors
 from vmc.systems.base import System
 from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.sectors import Level, Sector
-from vmc.systems.space_group import SpaceGroup, graph_group, lattice_group
+from vmc.systems.space_group import SpaceGroup, group_of
 
 
 @dataclass(frozen=True)
@@ -85,10 +85,8 @@ def space_group(table: Any, system: System, inputs: Inputs) -> SpaceGroup:
                 f"model.group: the Hamiltonian is not symmetric under {found.names[broken]}."
             )
         return found
-    if isinstance(system.graph, Lattice):
-        return lattice_group(system.graph)
-    if isinstance(system.graph, EdgeGraph):
-        return graph_group(system.graph)
+    if isinstance(system.graph, Lattice | EdgeGraph):
+        return group_of(system.graph)
     raise InputError(
         "model.symmetry: this system has no lattice to take a group from. Give one as "
         'model.group = "file.py:function".'

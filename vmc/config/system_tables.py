@@ -38,7 +38,9 @@ ByOrder = Annotated[list[float], Field(min_length=1, max_length=MAX_ORDERS), One
 class RegularLattice(Table):
     """`system.lattice`, built from a unit cell."""
 
-    kind: Annotated[str, AnyCase]
+    kind: Annotated[
+        Literal["chain", "square", "cubic", "triangular", "honeycomb", "kagome"], AnyCase
+    ]
     size: Annotated[list[Count], OneOrMany]
     periodic: Annotated[list[bool], OneOrMany] = Field(default=[True])
 
@@ -60,7 +62,7 @@ class RegularLattice(Table):
 class EdgeLattice(Table):
     """`system.lattice`, read from an edge list."""
 
-    kind: Annotated[str, AnyCase]
+    kind: Annotated[Literal["edges"], AnyCase]
     file: FilePath
     n_sites: Annotated[Count, Field(le=MAX_SITES)] | None = None
 
@@ -98,6 +100,7 @@ class LatticeSystem(AnySystem):
 class Heisenberg(LatticeSystem):
     """`[system]` for the Heisenberg model."""
 
+    kind: Annotated[Literal["heisenberg"], AnyCase]
     j: ByOrder = Field(default=[1.0])
     total_sz: float | None = None
     sign_rule: bool = True
@@ -106,6 +109,7 @@ class Heisenberg(LatticeSystem):
 class Ising(LatticeSystem):
     """`[system]` for the Ising model in a transverse field."""
 
+    kind: Annotated[Literal["ising"], AnyCase]
     j: ByOrder = Field(default=[1.0])
     h: float
     total_sz: float | None = None
@@ -122,6 +126,7 @@ class Ising(LatticeSystem):
 class PythonSystem(AnySystem):
     """`[system]` for a NetKet operator."""
 
+    kind: Annotated[Literal["python"], AnyCase]
     factory: Factory
     args: dict[str, Any] | None = None
 
@@ -129,6 +134,7 @@ class PythonSystem(AnySystem):
 class FromCouplings(AnySystem):
     """`[system]` for spins with any couplings: a file, or the keys of one record."""
 
+    kind: Annotated[Literal["couplings"], AnyCase]
     file: FilePath | None = None
     record: Whole | None = None
     n_sites: Count | None = None
@@ -153,6 +159,7 @@ class FromCouplings(AnySystem):
 class Hubbard(LatticeSystem):
     """`[system]` for the Hubbard model."""
 
+    kind: Annotated[Literal["hubbard"], AnyCase]
     t: ByOrder = Field(default=[1.0])
     u: float
     n_up: Whole
@@ -162,6 +169,7 @@ class Hubbard(LatticeSystem):
 class Spinless(LatticeSystem):
     """`[system]` for the t-V model."""
 
+    kind: Annotated[Literal["tv"], AnyCase]
     t: ByOrder = Field(default=[1.0])
     v: ByOrder
     n_fermions: Count
@@ -170,6 +178,7 @@ class Spinless(LatticeSystem):
 class FromIntegrals(AnySystem):
     """`[system]` for an FCIDUMP file."""
 
+    kind: Annotated[Literal["fcidump"], AnyCase]
     file: FilePath
 
 
@@ -181,6 +190,7 @@ def _unit(name: Any) -> Any:
 class Molecule(AnySystem):
     """`[system]` for electrons in real space."""
 
+    kind: Annotated[Literal["molecule"], AnyCase]
     atoms: Annotated[list[Any], Field(min_length=1)] | None = None
     unit: Annotated[Literal["bohr", "angstrom"], BeforeValidator(_unit), AnyCase] | None = None
     file: FilePath | None = None

@@ -21,7 +21,7 @@ def read_history(path: Path, last_step: float = np.inf) -> dict[str, np.ndarray]
     try:
         with h5py.File(path, swmr=True) as file:
             n_rows = filled_rows(file, last_step)
-            small = (name for name in file if not name.startswith(_BULKY))
+            small = (name for name in file if name.partition("_until_row_")[0] not in _BULKY)
             found = {name: file[name][:n_rows] for name in small}
     except HDF5_ERRORS:
         return {}

@@ -20,7 +20,7 @@ class Supervisor:
     """One for each rank. Make it with `supervising`."""
 
     def __init__(self, ranks: World, folder: Path, deadline: float, held: ExitStack) -> None:
-        self.ranks, self.folder, self._deadline, self._held = ranks, folder, deadline, held
+        self.ranks, self.folder, self.deadline, self._held = ranks, folder, deadline, held
         self.log = held.enter_context(closing(RunLog()))
         self._is_locked = False
 
@@ -60,7 +60,7 @@ class Supervisor:
 
     def wants_a_stop(self, seconds_needed: float | None) -> bool:
         """Return whether this rank has a signal, or else lacks so many seconds."""
-        is_late = seconds_needed is not None and time.monotonic() + seconds_needed > self._deadline
+        is_late = seconds_needed is not None and time.monotonic() + seconds_needed > self.deadline
         return is_late or bool(interrupts.received_signal())
 
     def cause_of_stop(self) -> str:

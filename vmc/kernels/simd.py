@@ -126,7 +126,7 @@ def load_plain(typing_context: Any, array: Any, index: Any) -> Any:
 
     def emit(builder: ir.IRBuilder, data: ir.Value, index: ir.Value) -> Parts:
         parts = [builder.load(at, align=4) for at in _addresses(builder, data, index, kind)]
-        return parts if len(parts) == 1 else _dealt(builder, *parts, 1)
+        return parts if len(parts) == 1 else _dealt(builder, parts[0], parts[1], 1)
 
     return kind(array, types.intp), _lowering(emit)
 

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
@@ -13,6 +14,7 @@ from vmc.models.grid import Grid, join_parts
 from vmc.wavefunction import Variables
 
 
+@jax.jit
 def activation(x: Array) -> Array:
     """Return a piecewise polynomial with a continuous slope: close to GELU, and far cheaper."""
     t = jnp.clip(0.5 * x, -1, 1)

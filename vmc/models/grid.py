@@ -1,5 +1,6 @@
 """The grid of unit cells that a deep model sees."""
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -36,6 +37,7 @@ class Grid:
         indices = np.ravel_multi_index(tuple(np.moveaxis(moved, 2, 0)), self.size, mode="wrap")
         return np.where(is_inside, indices, self.n_cells)
 
+    @functools.partial(jax.jit, static_argnums=0)
     def windows(self, x: Array) -> Array:
         """[n, cells, channels] -> the channels of each cell's `neighbours`, side by side."""
         # Slices, since the derivative of an index array is a slow scatter.

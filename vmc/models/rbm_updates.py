@@ -8,6 +8,7 @@ A flip multiplies u by a tabled row. That takes no division and no transcendenta
 function, and unlike tanh(theta), u does not saturate.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -137,7 +138,7 @@ class RBMUpdates:
 
     def _log_psi(self, u: Array, linear: Array) -> Array:
         # Slices multiplied one by one vectorise in XLA, where a product along an axis does not.
-        blocks = math.prod(1 + part for part in jnp.split(u, _BLOCK, axis=-1))
+        blocks = functools.reduce(jnp.multiply, jnp.split(1 + u, _BLOCK, axis=-1))
         terms = linear + _log_product(blocks)
         return log_weighted_sum(terms, self._weights)
 

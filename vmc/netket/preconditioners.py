@@ -16,6 +16,7 @@ from vmc.netket.curvature import Sampled, mode_of, sampled
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners import kfac, sr
 from vmc.preconditioners.base import Direction, Preconditioner
+from vmc.preconditioners.cost import form_for
 from vmc.wavefunction import Mode, Params
 
 Scheduled = float | Callable[[int], float]
@@ -114,7 +115,7 @@ class SR(Adapter):
         """Return the natural gradient."""
         view, controls = sampled(vstate, self._mode), self._at(step)
         shifts: Any = {key: controls.get(key) for key in ("diag_shift", "diag_scale")}
-        form: Any = self._form if any(shifts.values()) or self._form == "on_the_fly" else "dense"
+        form = form_for(self._form, any(shifts.values()))
         if (method := forms.method_for(view, form, self._solver)) is not None:
             engine = sr.SR(method, self._momentum, self._max_step)
             return self._direction(engine, view, gradient, step)
@@ -139,8 +140,8 @@ class KFAC(Adapter):
         self,
         *,
         diag_shift: Scheduled = 1e-3,
-        decay: float = 0.5,
-        refinements: int = 6,
+        decay: float = kfac.DECAY,
+        refinements: int = kfac.REFINEMENTS,
         inversion_interval: int = 1,
         momentum: float = 0.0,
         max_step: float | None = None,

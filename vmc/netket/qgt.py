@@ -12,10 +12,10 @@ from jax import Array
 
 from vmc.autodiff.coordinates import Coordinates
 from vmc.autodiff.jacobian import Jacobian
-from vmc.errors import InputError
 from vmc.netket.curvature import Sampled, mode_of, sampled
 from vmc.netket.lockstep import Call, together
 from vmc.parallel.communicator import Communicator
+from vmc.preconditioners.cost import form_for
 from vmc.preconditioners.qgt import QGT, Form, Method
 from vmc.wavefunction import Mode, Params
 
@@ -70,11 +70,7 @@ class QGTAuto:
         self._view = view = sampled(vstate, mode_of(holomorphic, mode))
         self._coordinates = Coordinates(view.psi.params, view.psi.ansatz.mode)
         self._parts = view.psi, view.batch, diag_shift or 0.0, diag_scale or None
-        self._form = self.form
-        if not (diag_shift or diag_scale):
-            if self.form == "sample_space":
-                raise InputError("QGTSampleSpace needs a diag_shift or a diag_scale.")
-            self._form = self.form or "dense"
+        self._form = form_for(self.form, bool(diag_shift or diag_scale))
 
     def __matmul__(self, vector: Params) -> Params:
         return self._run(QGT.__matmul__, Method("on_the_fly", "cg"), vector)

@@ -12,7 +12,8 @@ from flax import nnx
 from jax import Array
 
 from vmc.autodiff.capture import verified_layers
-from vmc.inspection import Footprint, choose_kernels, default_chunk_size, examine, outline, widened
+from vmc.initialization import choose_kernels
+from vmc.inspection import Footprint, default_chunk_size, examine, outline, widened
 from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import tap_layers
 from vmc.models.rbm import RBM
@@ -85,7 +86,7 @@ class Inspected:
             state.chunk_size or default_chunk_size(self.footprint),
             choose_kernels(None),
             sites="spins" if has_spins(state.hilbert) else "other",
-            is_mixed=all(jnp.finfo(leaf.dtype).bits < 64 for leaf in leaves),
+            is_single_precision=all(jnp.finfo(leaf.dtype).bits < 64 for leaf in leaves),
         )
         self.for_curvature = functools.cache(self._for_curvature)
 
@@ -93,7 +94,7 @@ class Inspected:
         """Return the ansatz in double precision, which a solve needs. A given mode is checked."""
         model = self.ansatz.model
         mode = examine(model, self._first, self._space, mode) if mode else self.ansatz.mode
-        ansatz = dataclasses.replace(self.ansatz, mode=mode, is_mixed=False)
+        ansatz = dataclasses.replace(self.ansatz, mode=mode, is_single_precision=False)
         if not wants_layers and isinstance(model, _KnownModel):
             return ansatz
         psi = Wavefunction(ansatz, self._first["params"], {_STATE: self._first[_STATE]})

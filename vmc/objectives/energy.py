@@ -27,6 +27,10 @@ class Energy:
     """The loss is the sum of the members' own, each times its weight."""
     name = "energy"
 
+    def clipped(self, values: Array, batch: Batch, comm: Communicator) -> Array:
+        """Return the values for a gradient."""
+        return values if self.clip is None else clipped(values, batch, self.clip, comm)
+
     def weighted(self, values: Array, batch: Batch) -> Array:
         """Multiply each member's values by its weight."""
         if self.member_weights is None:
@@ -55,8 +59,7 @@ class Energy:
         if "temperature" in controls:
             log_psi = psi.log_amplitudes(batch.rows).real.reshape(values.shape)
             values += 2 * controls["temperature"] * log_psi
-        if self.clip is not None:
-            values = clipped(values, batch, self.clip, comm)
+        values = self.clipped(values, batch, comm)
         return covariance_force(psi, batch, self.weighted(values, batch), comm)
 
 

@@ -11,7 +11,6 @@ from jax import Array
 from vmc.batch import Batch
 from vmc.chunks import sum_chunks
 from vmc.force import Force
-from vmc.objectives.clipping import clipped
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction import Params, Wavefunction
@@ -37,8 +36,7 @@ class FamilyEnergy:
         systems = self.energy.hamiltonian.space.system(batch.walkers[:, 0, 0])  # type: ignore[attr-defined]
         values /= jnp.asarray(self.scales)[systems, None, None]
         metrics = {"scaled_energy": batch.mean(values.real, comm).mean()}
-        if self.energy.clip is not None:
-            values = clipped(values, batch, self.energy.clip, comm)
+        values = self.energy.clipped(values, batch, comm)
         residual = batch.centre(self.energy.weighted(values, batch), comm)
 
         def add(total: Params, member: tuple[Array, Array]) -> tuple[Params, None]:

@@ -14,7 +14,6 @@ from jax import Array
 
 from vmc.batch import Batch
 from vmc.force import Force
-from vmc.objectives.clipping import clipped
 from vmc.objectives.energy import Energy, covariance_force
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction import Wavefunction
@@ -43,8 +42,7 @@ class LowestStates:
         shape = batches.weights.shape
         energies = batch.mean(values.real, comm).reshape(shape[:2])
         variances = batch.mean(jnp.abs(batch.centre(values, comm)) ** 2, comm).reshape(shape[:2])
-        if self.energy.clip is not None:
-            values = clipped(values, batch, self.energy.clip, comm)
+        values = self.energy.clipped(values, batch, comm)
 
         # Below, [i, j, system, ...] is about psi_i on the samples of psi_j.
         ratios, means = _ratios(psi, batches, comm)

@@ -6,6 +6,7 @@ import jax
 
 from vmc.autodiff.capture import leaves_of
 from vmc.autodiff.coordinates import Coordinates
+from vmc.errors import InputError
 from vmc.parallel.resources import claim_resources
 from vmc.preconditioners.gram import BLOCK_BYTES, factored_layers
 from vmc.preconditioners.qgt import Form, Method, Solver
@@ -67,6 +68,13 @@ def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
         return 3 * share_of_x + (0 if method.solver == "cg" else matrices * p * p * item)
     block = min(n * sizes.plain_columns * item // n_ranks, BLOCK_BYTES)
     return (matrices * n + 3 * sizes.factor_columns) * n * item + 4 * block
+
+
+def form_for(form: Form | None, has_shift: bool) -> Form | None:
+    """Return the form to ask for. Without a shift, S has no inverse by way of the samples."""
+    if form == "sample_space" and not has_shift:
+        raise InputError("The sample_space form needs a diag_shift or a diag_scale.")
+    return form if has_shift else form or "dense"
 
 
 def choose_method(

@@ -5,7 +5,6 @@ them. Every other leaf of the parameters gets its own block of S, or that block'
 """
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -187,17 +186,20 @@ def _refined(
     return coordinates.unravel(solution)
 
 
+DECAY, REFINEMENTS = 0.5, 6
+
+
 @dataclass(frozen=True)
 class KFAC:
     """It reads the controls `learning_rate` and `diag_shift`, which is the damping."""
 
-    decay: float = 0.95
+    decay: float = DECAY
     """Of the factors' moving averages."""
     momentum: float = 0.0
-    max_step: float | None = math.sqrt(1e-3)
+    max_step: float | None = None
     """A bound on the length of a step before momentum, measured by the damped curvature."""
     inversion_interval: int = 1
-    refinements: int = 0
+    refinements: int = REFINEMENTS
     """Iterations of conjugate gradients on the exact S, with the factors as preconditioner."""
 
     def init(self, psi: Wavefunction) -> KFACState:

@@ -138,7 +138,9 @@ class SpinMoves:
 def _spin_space(space: Any, rule: str) -> SpinSpace:
     space = as_space(space)
     if not isinstance(space, SpinSpace):
-        raise InputError(f"The {rule} rule is for spins one half. Use the 'site' rule here.")
+        raise InputError(
+            f"The {rule} rule is for spins one half. A config can take the 'site' rule."
+        )
     return space
 
 

@@ -62,17 +62,6 @@ def probe_states(space: Space, n: int) -> Array:
     return jax.vmap(space.random_state)(jax.random.split(jax.random.key(0), n))
 
 
-class Family(Space, Protocol):
-    """The walkers of several systems. Each walker tells its system, so one model serves all."""
-
-    @property
-    def n_systems(self) -> int:
-        """The number of systems."""
-
-    def random_state(self, key: Array, system: Array | int = 0) -> Array:
-        """Draw one configuration of a system."""
-
-
 class Continuum:
     """What the spaces of real coordinates share."""
 

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from vmc.errors import InputError
 from vmc.spaces.base import Space
+from vmc.spaces.spins import SpinSpace
 from vmc.systems.lattices import Graph
 
 
@@ -59,3 +61,16 @@ class System:
     def must_move(self) -> bool:
         """False if a walker that stays put may be an eigenstate."""
         return bool(self.n_connected) and self.space.n_states > 1
+
+
+def spin_space(
+    n_sites: int, total_sz: float | None, is_isotropic: bool, notes: list[str]
+) -> SpinSpace:
+    """Return the given sector, or else one that serves all multiplets of an isotropic system."""
+    if total_sz is None and is_isotropic:
+        total_sz = n_sites % 2 / 2
+        notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
+    try:
+        return SpinSpace(n_sites, total_sz)
+    except InputError as error:
+        raise InputError(f"system.{error}") from None

@@ -11,7 +11,7 @@ from vmc.operators.pauli import PauliSum, Term
 from vmc.operators.quaternions import SpinDerivatives
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.spaces.spins import SpinSpace
-from vmc.systems.base import System
+from vmc.systems.base import System, spin_space
 from vmc.systems.lattices import Bonds
 from vmc.systems.routes import n_leaves
 from vmc.systems.sign_rule import best_sign_rule
@@ -113,19 +113,13 @@ def _signs(record: Couplings) -> tuple[np.ndarray, bool]:
 
 def on_basis_states(record: Couplings, total_sz: float | None, one_sector: bool) -> System:
     """Return the system. With `one_sector`, a state of each multiplet is enough."""
-    j, n_sites, breach, notes = record.exchange, record.n_sites, _breach(record), []
+    j, n_sites, breach, notes = record.exchange, record.n_sites, _breach(record), list[str]()
     if total_sz is not None and breach:
         raise InputError(f"system.total_sz is not conserved, because of {breach}. Remove the key.")
     is_isotropic = (j == j[:, :1, :1] * np.eye(3)).all() and not record.field.any()
-    if total_sz is None and is_isotropic and one_sector:
-        total_sz = n_sites % 2 / 2
-        notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
-    elif total_sz is None and not breach:
+    space = spin_space(n_sites, total_sz, is_isotropic and one_sector, notes)
+    if (total_sz := space.total_sz) is None and not breach:
         notes.append("Sector: none is fixed, as conservation does not say which is lowest.")
-    try:
-        space = SpinSpace(n_sites, total_sz)
-    except InputError as error:
-        raise InputError(f"system.{error}") from None
     hamiltonian, (signs, is_positive) = pauli_sum(record), _signs(record)
     bonds = record.pairs[j[:, :2, :2].any(axis=(1, 2))]
     is_torn = not is_isotropic and not breach and (total_sz is None or len(bonds) < n_sites - 1)

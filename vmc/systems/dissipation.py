@@ -15,7 +15,7 @@ from vmc.spaces.base import probe_states
 from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
 from vmc.systems.lattices import EdgeGraph, Lattice
-from vmc.systems.space_group import graph_group, lattice_group
+from vmc.systems.space_group import group_of
 
 _JUMPS: dict[str, list[tuple[complex, str]]] = {
     "decay": [(0.5, "x"), (-0.5j, "y")],
@@ -98,7 +98,7 @@ def density_group(system: OpenSystem, level: str) -> Group:
         raise InputError(
             'model.symmetry must be "none": a user\'s operators have no known symmetry.'
         )
-    symmetry = lattice_group(graph) if isinstance(graph, Lattice) else graph_group(graph)
+    symmetry = group_of(graph)
     rows = symmetry.group.permutations[: len(symmetry.shifts) if level == "translation" else None]
     return Group.of_sites(np.hstack([rows, rows + graph.n_sites]))
 

@@ -104,3 +104,8 @@ def graph_group(graph: EdgeGraph) -> SpaceGroup:
     if coloured.to_igraph().count_automorphisms() > MAX_ORDER:
         raise InputError(f"The graph has more automorphisms than the limit of {MAX_ORDER:,}.")
     return SpaceGroup.without_translations(np.asarray(coloured.automorphisms()))
+
+
+def group_of(graph: Lattice | EdgeGraph) -> SpaceGroup:
+    """Return the group of either kind of graph."""
+    return lattice_group(graph) if isinstance(graph, Lattice) else graph_group(graph)

@@ -7,7 +7,7 @@ import numpy as np
 from vmc.errors import InputError
 from vmc.operators.pauli import PauliSum, Term
 from vmc.spaces.spins import SpinSpace
-from vmc.systems.base import System
+from vmc.systems.base import System, spin_space
 from vmc.systems.lattices import Bonds, Graph, couplings
 from vmc.systems.sign_rule import best_sign_rule
 
@@ -24,16 +24,10 @@ def heisenberg(
     one_sector: bool = True,
 ) -> System:
     """Return H = sum j sigma . sigma. With `one_sector`, a state of each multiplet is enough."""
-    n_sites, bonds, notes = graph.n_sites, couplings(graph, j), []
+    n_sites, bonds, notes = graph.n_sites, couplings(graph, j), list[str]()
     if not len(bonds.pairs):
         raise InputError("system.j makes every coupling zero, so there is nothing to solve.")
-    if total_sz is None and one_sector:
-        total_sz = n_sites % 2 / 2
-        notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
-    try:
-        space = SpinSpace(n_sites, total_sz)
-    except InputError as error:
-        raise InputError(f"system.{error}") from None
+    space = spin_space(n_sites, total_sz, one_sector, notes)
     signs, is_positive = best_sign_rule(n_sites, bonds)
     if not use_sign_rule:
         signs, is_positive = np.ones(n_sites), bool((bonds.weights < 0).all())
@@ -50,7 +44,7 @@ def heisenberg(
         is_positive=is_positive,
         sign_rule=signs if n_flipped else None,
         graph=graph,
-        has_spin_flip=not total_sz,
+        has_spin_flip=not space.total_sz,
         notes=notes,
     )
 

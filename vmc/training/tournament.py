@@ -23,9 +23,9 @@ class Effort(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """One sector's progress."""
+    """One start's progress."""
 
-    sector: Any
+    label: Any
     state: TrainState
     energy: float = math.inf
     error: float = 0.0
@@ -40,8 +40,8 @@ def tournament(loop: Loop, trials: list[Trial], effort: Effort, say: Callable[[s
         trials = sorted((_train(loop, trial, each) for trial in trials), key=lambda t: t.energy)
         for trial in trials[:3]:
             say(
-                f"Sector search, of {len(trials)}: E = {trial.energy:.5g} after "
-                f"{trial.state.step} steps for {trial.sector}"
+                f"Search, of {len(trials)}: E = {trial.energy:.5g} after "
+                f"{trial.state.step} steps for {trial.label}"
             )
         trials = trials[: -(-len(trials) // 2)]
     return trials[0]
@@ -57,7 +57,7 @@ def _train(loop: Loop, trial: Trial, effort: Effort) -> Trial:
         # The schedules' first half: the next round goes on from here.
         outcome = loop.advance(state, loop.controls(Progress(state.step, min(spent, 1) * 0.6)))
         if not outcome.is_finite:
-            return Trial(trial.sector, state)
+            return Trial(trial.label, state)
         state = outcome.state
         energies.append(outcome.metrics["energy"])
         seconds, signal = loop.chains.comm.world.largest(
@@ -66,4 +66,4 @@ def _train(loop: Loop, trial: Trial, effort: Effort) -> Trial:
         if signal:
             raise StoppedError("Stopped by a signal in the sector search. Run again to repeat it.")
     last = np.array(energies[-max(len(energies) // 4, 2) :])
-    return Trial(trial.sector, state, last.mean(), last.std(ddof=1) / math.sqrt(len(last)))
+    return Trial(trial.label, state, last.mean(), last.std(ddof=1) / math.sqrt(len(last)))

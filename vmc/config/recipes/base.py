@@ -188,7 +188,9 @@ class Recipe(abc.ABC):
     def step_seconds(self, config: Any, model: nn.Module, shapes: Outline) -> float:
         """Estimate one core's time for a step."""
         sampler, system = config.sampler, self.system
-        n_samples = (sampler.n_samples or system.space.n_states) * (sampler.n_systems or 1)
+        n_samples = (sampler.n_samples or system.space.n_states) * min(
+            sampler.n_systems or 1, system.n_systems
+        )
         n_ratios = n_samples * (
             (sampler.sweep_size or 0) * (sampler.n_replicas or 1) + system.n_connected + 12
         )

@@ -14,46 +14,24 @@ from flax import linen as nn
 
 from vmc.config import schema
 from vmc.config.recipes.base import Recipe, is_worth_a_search
+from vmc.errors import InputError
 from vmc.estimation import Stream, random_key
 from vmc.inspection import Outline
 from vmc.loop import Loop, TrainState
 from vmc.measure.electrons import Occupations, SpinSquared
 from vmc.measure.passes import Estimator
-from vmc.models.backflow import Backflow, Surroundings
+from vmc.models.backflow import Backflow
 from vmc.models.slater_jastrow import MeanField, SlaterJastrow
 from vmc.samplers.excitations import ExcitationRule
 from vmc.samplers.rules import HopRule
 from vmc.spaces.fermions import MOST_ORBITALS_FOR_AN_INDEX
 from vmc.systems.fermions import FermionSystem, OrbitalSystem
-from vmc.systems.lattices import Graph, Lattice
+from vmc.systems.surroundings import surroundings
 from vmc.training.tournament import Effort, Trial, tournament
 from vmc.wavefunction import Wavefunction
 
-_REACH_BY_AXES = {1: 8, 2: 2, 3: 1}
 _MOST_DETERMINANTS_TO_SUM = 2048
 _MOST_STATES_IN_A_TABLE = 2**20
-
-
-def surroundings(graph: Graph | None, n_sites: int) -> Surroundings:
-    """Return the nearby cells on a lattice. Elsewhere, each site is unique and sees all."""
-    if not isinstance(graph, Lattice):
-        return Surroundings(np.tile(np.arange(n_sites), (n_sites, 1)), np.arange(n_sites))
-    reach, size, basis = _REACH_BY_AXES[len(graph.size)], graph.size, len(graph.cell.sites)
-    steps = [
-        range(
-            -min(reach, (n - 1) // 2 if wraps else n - 1),
-            1 + min(reach, n // 2 if wraps else n - 1),
-        )
-        for n, wraps in zip(size, graph.periodic, strict=True)
-    ]
-    moved = np.indices(size).reshape(len(size), -1, 1).transpose(1, 2, 0)
-    moved = moved + np.array([*itertools.product(*steps)])
-    is_inside = (np.array(graph.periodic) | ((moved >= 0) & (moved < size))).all(axis=2)
-    cells = np.ravel_multi_index(tuple(moved.T), size, mode="wrap").T
-    sites = np.where(is_inside[..., None], basis * cells[..., None] + np.arange(basis), n_sites)
-    return Surroundings(
-        sites.reshape(len(sites), -1).repeat(basis, axis=0), np.arange(n_sites) % basis
-    )
 
 
 class Fermions(Recipe):
@@ -69,6 +47,8 @@ class Fermions(Recipe):
     def model_table(self, model: Any, sector: Any) -> Any:
         """See `Recipe`."""
         if model.kind == "jastrow":
+            if model.dtype == "complex":
+                raise InputError("model.dtype: the models of fermions are real. Remove the key.")
             return model.filled(init_scale=0.01)
         return model.filled(
             width=32, depth=2, determinants=len(self._starts[0].orbitals), init_scale=0.01

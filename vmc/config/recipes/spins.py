@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 
 from flax import linen as nn
 
-from vmc.config import models, schema
+from vmc.config import convolutions, models, schema
 from vmc.config.recipes.base import BuiltModel, Recipe, is_worth_a_search
 from vmc.config.symmetry import SectorChoices, sector_choices
 from vmc.errors import InputError
 from vmc.inspection import Outline
+from vmc.loop import Loop, TrainState
 from vmc.models.projection import Projected
-from vmc.samplers.metropolis import flattened_power
+from vmc.samplers.metropolis import default_sweep_size, flattened_power
 from vmc.samplers.rules import ExchangeRule, FlipRule, SiteRule
 from vmc.spaces.foreign import NetKetSpace, netket_hilbert
 from vmc.spaces.spins import SpinSpace
@@ -20,8 +21,10 @@ from vmc.systems.base import System
 from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.sectors import Sector, holds_positive_state
 from vmc.systems.space_group import graph_group, lattice_group, n_translations
+from vmc.wavefunction import Wavefunction
 
 PROJECTED_INIT_SCALE = 0.05
+_FLAT = 0.8
 
 # Hidden units over all images of a projected RBM: the cost of one ratio of amplitudes.
 _USUAL_UNITS, _MOST_UNITS = 2048, 12_000
@@ -48,10 +51,20 @@ def _parity_of_even_model(system: System) -> int:
 
 
 class Spins(Recipe):
-    """By default an RBM, projected on as large a group as stays cheap."""
+    """By default an RBM, projected on a group that stays cheap; on a large lattice, a CNN."""
 
     models: ClassVar[tuple[str, ...]] = ("rbm", "jastrow", "cnn", "vit")
     has_symmetries = True
+
+    def model_choice(self, given: schema.Model, run: Any) -> schema.Model:
+        """Any key but `dtype` is taken to be meant for the RBM."""
+        keys = given.model_dump(exclude={"dtype"}, exclude_none=True)
+        if not keys and convolutions.suits(self.system, run):
+            given = given.filled(kind="cnn")
+        if given.kind == "cnn":
+            models.lattice_of(self.system, "cnn")
+            given = convolutions.sized(given, self.system, run)
+        return super().model_choice(given, run)
 
     def _with_symmetry(self, model: Any, given: schema.Model, run: Any) -> Any:
         """A model that the user chose stays plain."""
@@ -92,7 +105,7 @@ class Spins(Recipe):
         system, is_positive = self.system, self._is_positive(sector)
         model = model.filled(dtype="real" if is_positive else "complex")
         if model.kind == "cnn":
-            return model.filled(width=8, depth=2)
+            return model
         if model.kind == "vit":
             size = getattr(system.graph, "size", ())
             patch = [2 if length % 2 == 0 else 1 for length in size] or None
@@ -143,6 +156,11 @@ class Spins(Recipe):
         space, is_precise = self.system.space, sector is not None or self.system.n_levels > 1
         if is_precise and model.kind == "rbm" and not self._is_positive(sector):
             table = table.filled(power=flattened_power(space.size))
+        if model.kind == "cnn":
+            sweep_size = default_sweep_size(space.size // 2)
+            table = table.filled(
+                n_samples=convolutions.n_samples(model.width), sweep_size=sweep_size
+            )
         if isinstance(space, SpinSpace):
             table = table.filled(rule="flip" if space.total_sz is None else "exchange")
         return table.filled(rule="site")
@@ -155,11 +173,20 @@ class Spins(Recipe):
             "site": lambda: SiteRule(NetKetSpace(netket_hilbert(space))),
         }
 
+    def first_state(self, loop: Loop, psi: Wavefunction, config: Any) -> TrainState:
+        """A new model is nearly flat, and the first steps would undo a long burn-in anyway."""
+        if config.fit or config.sampler.rule == "site" or (config.sampler.n_replicas or 1) > 1:
+            return loop.init(psi)
+        return loop.init(psi, loop.chains.burn_in(psi, loop.chains.scatter(), flat_from=_FLAT))
+
     def _ratio_seconds(self, config: Any, model: nn.Module, shapes: Outline) -> float:
-        space = self.system.space
+        space, table = self.system.space, config.model
+        n_images = len(model.projector.group) if isinstance(model, Projected) else 1
+        if table.kind == "cnn":
+            lattice = models.lattice_of(self.system, "cnn")
+            return n_images * convolutions.ratio_seconds(lattice, table.width, table.depth)
         if config.model.kind != "rbm" or not isinstance(space, SpinSpace):
             return super()._ratio_seconds(config, model, shapes)
-        n_images = len(model.projector.group) if isinstance(model, Projected) else 1
         units = n_images * (config.model.alpha * space.size + 24)
         return 4e-10 * units * (2.5 if shapes.has_complex_output else 1)
 

@@ -1,0 +1,77 @@
+"""From a model to a wave function with its first parameters."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.autodiff.capture import verified_layers
+from vmc.errors import InputError
+from vmc.inspection import N_PROBES, examine, initial_variables
+from vmc.spaces.base import Space, probe_states
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction import Ansatz, Kernels, Mode, Sites, Wavefunction, offer
+
+_SITES: dict[type, Sites] = {SpinSpace: "spins", FermionSpace: "occupations"}
+
+
+def choose_kernels(wanted: Kernels | None) -> Kernels:
+    """Return the fastest kernels that this device runs, unless others are wanted."""
+    if wanted in ("jax", "general"):
+        return wanted
+    from vmc.kernels import ffi
+
+    if wanted == "numba" and not ffi.available():
+        raise InputError("The numba kernels run on CPUs only. Use 'auto' or 'jax'.")
+    return "numba" if ffi.available() else "jax"
+
+
+def with_more_states(psi: Wavefunction, space: Space, key: Array, n_states: int) -> Wavefunction:
+    """Return `n_states` wave functions of one ansatz, each with parameters of its own."""
+    if n_states == 1:
+        return psi
+    x = probe_states(space, N_PROBES)[:1]
+
+    def drawing(model: nn.Module) -> Any:
+        return jax.jit(lambda key: initial_variables(model, key, x)["params"])
+
+    aimed, plain = offer(psi.ansatz.model, "for_state"), drawing(psi.ansatz.model)
+    others = [
+        (drawing(aimed(index)) if aimed else plain)(jax.random.fold_in(key, index))
+        for index in range(1, n_states)
+    ]
+    params = jax.tree.map(lambda *leaves: jnp.stack(leaves), psi.params, *others)
+    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_states=n_states), params=params)
+
+
+def initial_wavefunction(
+    model: nn.Module,
+    space: Space,
+    key: Array,
+    *,
+    chunk_size: int,
+    kernels: Kernels,
+    mode: Mode | None = None,
+    sign_rule: np.ndarray | None = None,
+    is_single_precision: bool = False,
+    wants_layers: bool = False,
+) -> Wavefunction:
+    """Draw a model's parameters, check it, and return it as a wave function."""
+    if sign_rule is not None and not isinstance(space, SpinSpace):
+        raise InputError("A sign rule is for spins one half.")
+    x = probe_states(space, N_PROBES)[:1]
+    variables = jax.jit(lambda key: initial_variables(model, key, x))(key)
+    ansatz = Ansatz(model, examine(model, variables, space, mode), chunk_size, kernels, sign_rule)
+    psi = Wavefunction(ansatz, variables.pop("params"), variables)
+    layers = verified_layers(psi, probe_states(space, N_PROBES)) if wants_layers else ()
+    sites = _SITES.get(type(space), "other")
+    return psi.replace(
+        ansatz=dataclasses.replace(
+            ansatz, layers=layers, is_single_precision=is_single_precision, sites=sites
+        )
+    )
