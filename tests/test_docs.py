@@ -6,7 +6,6 @@ import pytest
 
 from launch import ROOT, succeed
 from vmc import job
-from vmc.config.reading import read_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -36,8 +35,3 @@ def test_config_examples_pass_the_check(text, tmp_path):
 
 def test_the_list_of_keys_is_that_of_the_schema():
     assert succeed(ROOT / "scripts" / "list_keys.py").stdout == (ROOT / "docs/keys.md").read_text()
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "drivers").glob("*.toml")), ids=lambda p: p.stem)
-def test_each_driver_is_a_valid_config(path):
-    assert read_config(path).output

@@ -1,0 +1,49 @@
+"""Each config in drivers/ runs, with its own system and model, on a few samples."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import vmc
+from launch import ROOT, succeed
+
+BRIEF = ["run.steps=1", "sampler.n_samples=8", "sampler.n_chains=8", "sampler.n_burn_in=1"]
+BRIEF += ["measure.n_samples=8"]
+SHORTER = {
+    "ising_scan": ["scan.values=[1.5, 1.2]"],
+    "h2_curve": ["model.pretrain_steps=0"],
+    "helium_levels": ["model.pretrain_steps=0"],
+    "lih": ["model.pretrain_steps=0"],
+}
+# The last two start from the first one's run.
+FAMILY = ("pretrain", "evaluate_unseen", "fine_tune")
+ALONE = sorted({path.stem for path in (ROOT / "drivers").glob("*.toml")} - {*FAMILY})
+
+
+@pytest.fixture
+def drivers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return shutil.copytree(ROOT / "drivers", tmp_path / "drivers")
+
+
+def run_briefly(folder, name, **options):
+    overrides = BRIEF + SHORTER.get(name, [])
+    result = vmc.solve(folder / f"{name}.toml", overrides=overrides, **options)
+    assert result.status == "finished"
+    assert np.isfinite([member.energy.mean for member in result.members]).all()
+    return result
+
+
+@pytest.mark.parametrize("name", ALONE)
+def test_a_driver_runs(name, drivers):
+    assert run_briefly(drivers, name).steps > 0
+
+
+def test_the_drivers_of_a_family_run_in_turn(drivers):
+    for seed, name in enumerate(("family", "unseen")):
+        succeed(
+            drivers / "make_family.py", drivers / f"{name}.jsonl", "--count=2", f"--seed={seed}"
+        )
+    steps = [run_briefly(drivers, n, evaluate=n == "evaluate_unseen").steps for n in FAMILY]
+    assert steps == [1, 0, 1]
