@@ -22,15 +22,15 @@ $(READY): setup.cfg scripts/install.sh
 	$(INSTALL)
 
 test: $(READY)
-	$(RUN) pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+	$(RUN) pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
 test-all: $(READY)
-	$(RUN) pytest -n 2 --dist loadfile $(ARGS)
+	$(RUN) pytest -n 2 --dist worksteal $(ARGS)
 
 # The multi-rank tests again, on the system's Open MPI: tests/launch.py reads the variable.
 test-openmpi: $(VENV)/openmpi/.installed
 	$(RUN) VMC_TEST_OPENMPI="$(abspath $(VENV))/openmpi" \
-		pytest -n 2 --dist loadfile -m "mpi and not one_mpi" $(ARGS)
+		pytest -n 2 --dist worksteal -m "mpi and not one_mpi" $(ARGS)
 
 $(VENV)/openmpi/.installed: $(READY) scripts/install_openmpi.sh
 	VENV="$(VENV)" scripts/install_openmpi.sh "$(@D)"

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import vmc
-from launch import ROOT, metrics_of, result_of
+from launch import ROOT, metrics_of, result_of, succeed
 from oracles import assert_close, dense_pauli, ising_terms, natural_gradient
 from vmc import job, schedules
 from vmc.training.driver import Budget, Observer, train
@@ -179,3 +179,13 @@ def test_schedules():
     assert at(schedules.ramp("linear", 3, 1, steps=8), 20, 0.1) == pytest.approx(1)
     assert at(schedules.ramp("exponential", 1, 0.01), 0, 0.5) == pytest.approx(0.1)
     assert at(schedules.inverse_time(3, 10), 20, 0.5) == pytest.approx(1)
+
+
+def test_a_run_leaves_the_garbage_collector_as_it_was():
+    program = (
+        "import gc, vmc\n"
+        "before = gc.get_threshold()\n"
+        "try: vmc.solve({})\n"
+        "except vmc.InputError: print(gc.get_threshold() == before)\n"
+    )
+    assert succeed("-c", program).stdout.strip() == "True"

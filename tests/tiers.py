@@ -29,7 +29,6 @@ SLOW = (
     "test_a_finished_run_becomes_a_plain_netket_state",
     "test_kfac_trains_an_nnx_model_and_sr_a_full_sum",
     "test_every_estimator_agrees_with_dense_algebra[heisenberg-sampler2",
-    "test_the_lowest_states[symmetry1",
     "test_a_run_resumes_on_three_ranks_to_the_same_numbers",
     "test_the_costs_gradient_equals_finite_differences[3",
     "test_stops_are_collective_and_a_lone_call_ends_the_job",
@@ -39,7 +38,6 @@ SLOW = (
     "test_bosons_through_jax_and_through_the_host",
     "test_a_python_system_with_a_python_model",
     "test_the_signs_equal_netkets_across_periodic_boundaries[counts1",
-    "test_exchange_laplacians_and_cusps[Psiformer",
     "test_states_of_some_geometries_resume_on_three_ranks",
     "test_pretraining_evaluating_and_fine_tuning",
     "test_ladders_of_su2_walkers_do_not_depend_on_the_rank_count",
@@ -69,6 +67,14 @@ SLOW = (
     "test_chains_agree_with_the_sum_for_a_peaked_state",
     "test_a_full_or_unwritable_disk_gives_one_clear_error",
     "test_the_watchdog_ends_a_job_with_a_frozen_rank",
+    "test_the_lowest_states[",
+    "test_a_scan_follows_the_exact_energies_and_resumes",
+    "test_exchange_laplacians_and_cusps[",
+    "test_a_steady_state_with_a_users_jump",
+    "test_samples_and_local_energies_equal_the_general_path[complex cnn on an open grid",
+    "test_a_run_that_starts_from_another_sector_is_in_its_own",
+    "test_every_form_equals_numpy_and_netket[real",
+    "test_frozen_chains_get_a_warning_and_an_eigenstate_does_not",
 )
 
 ON_BOTH = (

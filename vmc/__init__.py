@@ -6,6 +6,8 @@ Importing it starts neither: a rank must first pick its threads and its GPU.
 import importlib
 from typing import Any
 
+from vmc.garbage import collected_rarely as _collected_rarely
+
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -40,7 +42,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'vmc' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"vmc.{_HOMES[name]}"), name)
+    with _collected_rarely():
+        return getattr(importlib.import_module(f"vmc.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

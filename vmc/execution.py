@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from importlib.metadata import version
 from typing import Any
 
-from vmc import __version__
+from vmc import __version__, garbage
 from vmc.callbacks import UserCallbacks
 from vmc.conclusion import conclude
 from vmc.config import stopping
@@ -68,6 +68,7 @@ class Execution(Observer):
         if not (is_settled and (result := read_result(self._folder, state.step, self._ranks))):
             if not (evaluate and self._origin.resumes):
                 state = self._train(state, takes_steps=not evaluate)
+            garbage.collect_again()
             result = self._conclude(state)
             self._ranks.from_root(lambda: self._replace_result(result))
             self._hooks.call("after_run", state, result)
@@ -112,6 +113,7 @@ class Execution(Observer):
     def after_step(self, state: TrainState, metrics: Metrics) -> bool:
         """Ask for a stop after a signal, or if two more steps would pass the wall time."""
         self._watchdog.feed()
+        garbage.collect_again()
         # The first step has compiled, so its time says little about the next.
         needed, self._has_stepped = 2 * metrics["step_seconds"] * self._has_stepped, True
         return self._supervisor.wants_a_stop(needed)

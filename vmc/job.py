@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from vmc import garbage
 from vmc.config.inputs import read_inputs
 from vmc.config.reading import Source, from_toml, name_of, read_config, to_toml
 from vmc.config.schema import Config, Measure, Optimizer
@@ -69,7 +70,7 @@ def solve(
         OutputError: The disk is full, or the folder can no longer be written.
     """
     ranks = world()
-    with ranks.aborting(), catching_signals():
+    with ranks.aborting(), catching_signals(), garbage.collected_rarely():
         if fresh and evaluate:
             raise InputError("--fresh would move aside the run that --evaluate measures. Drop one.")
         given = _read(config, overrides)

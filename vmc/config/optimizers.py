@@ -1,7 +1,7 @@
 """From an `[optimizer]` table to its defaults and its parts."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import optax
 
@@ -14,7 +14,7 @@ from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import SR
 
 
-def ramp(kind: Literal["cosine", "exponential"], start: float, end: float) -> schema.Ramp:
+def ramp(kind: schema.Shape, start: float, end: float) -> schema.Ramp:
     """Return a schedule with round numbers."""
     return schema.Ramp(kind=kind, start=float(f"{start:.3g}"), end=float(f"{end:.3g}"))
 

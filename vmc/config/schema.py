@@ -132,10 +132,13 @@ class Sampler(Table):
     n_replicas: Annotated[Count, Field(le=256)] | None = None
 
 
+Shape = Literal["cosine", "linear", "exponential"]
+
+
 class Ramp(Table):
     """A schedule from `start` to `end`, over `steps` or else over a `share` of the run."""
 
-    kind: Annotated[Literal["cosine", "linear", "exponential"], AnyCase]
+    kind: Annotated[Shape, AnyCase]
     start: NonNegative
     end: NonNegative
     steps: Count | None = None
