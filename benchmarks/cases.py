@@ -1,7 +1,6 @@
 """The same problems, stated once for vmc and once for NetKet."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 LEARNING_RATE, DIAG_SHIFT = 0.01, 0.01
@@ -51,13 +50,15 @@ def _cnn_case() -> Case:
     def in_netket() -> tuple[Any, Any, Any]:
         import netket as nk
 
-        from benchmarks.plain_cnn import PlainCNN
+        from vmc.models.cnn import CNN
+        from vmc.models.grid import Grid
 
         graph = nk.graph.Square(6, max_neighbor_order=2)
         hilbert = nk.hilbert.Spin(0.5, 36, total_sz=0)
         hamiltonian = nk.operator.Heisenberg(hilbert, graph, J=[1, 0.5], sign_rule=[True, False])
         sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=256, sweep_size=36)
-        return hamiltonian.to_jax_operator(), sampler, PlainCNN()
+        # NetKet takes several times as long with flax's own convolutions.
+        return hamiltonian.to_jax_operator(), sampler, CNN(Grid((6, 6), (True, True)))
 
     config = {
         "system": {"kind": "heisenberg", "lattice": {"kind": "square", "size": 6}, "j": [1, 0.5]},
@@ -65,12 +66,12 @@ def _cnn_case() -> Case:
         "optimizer": {"kind": "sr", "learning_rate": LEARNING_RATE, "diag_shift": DIAG_SHIFT},
     }
     ours = "kind='cnn', width=8, depth=2, symmetry='translation', momentum=[0, 0], spin_flip=0"
-    theirs = f"model.factory={Path(__file__).with_name('plain_cnn.py')}:PlainCNN"
+    settings = [f"model={{{ours}}}"]
     return Case(
         "6x6 J1-J2, CNN",
         config,
         in_netket,
-        {"its CNN": [f"model={{{ours}}}"], "the same flax module": [theirs]},
+        {"default kernels": settings, "general path": [*settings, "run.kernels=general"]},
         3,
     )
 

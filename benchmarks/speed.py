@@ -13,7 +13,7 @@ from benchmarks import race
 from benchmarks.cases import CASES
 from benchmarks.worker import ADAPTED, NETKET_DRIVERS, PHASES
 
-NETKET_CHUNK_SIZES = (512, 2048)
+NETKET_CHUNK_SIZES = (128, 256, 512)
 LONGEST_SECONDS = 360
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"), "1")
 
@@ -48,18 +48,18 @@ def netket_settings(case: str) -> dict[str, dict[str, Any]]:
     for driver in NETKET_DRIVERS:
         best = min(found, key=lambda setting: found[setting]["step"], default=None)
         sizes = (0, *NETKET_CHUNK_SIZES) if best is None else (best[1],)
-        if driver.startswith("VMC_SR"):
-            # It takes only chunks that divide the samples.
-            sizes = (min(sizes[0], NETKET_CHUNK_SIZES[0]),)
         for chunk_size in sizes:
             if row := measure(case, "netket", driver, str(chunk_size)):
                 found[driver, chunk_size] = row
     return {f"NetKet, {d}, chunks of {c or 'any size'}": row for (d, c), row in found.items()}
 
 
-def steps(case: str) -> Iterator[tuple[str, float, float]]:
+def steps(case: str, setting: list[str] | None) -> Iterator[tuple[str, float, float]]:
     """Print the phases of each contender, and yield a title, NetKet's seconds and ours."""
-    theirs = netket_settings(case)
+    if setting:
+        theirs = {f"NetKet, {setting}": measure(case, "netket", *setting) or sys.exit(1)}
+    else:
+        theirs = netket_settings(case)
     ours = {name: measure(case, "vmc", name) or sys.exit(1) for name in CASES[case].variants}
     if case == "heisenberg":
         ours["NetKet's VMC with vmc.netket"] = measure(case, "netket", ADAPTED) or sys.exit(1)
@@ -74,15 +74,21 @@ def steps(case: str) -> Iterator[tuple[str, float, float]]:
         yield f"Step, {CASES[case].title}: {name}", best, row["step"]
 
 
-PARTS = {case: functools.partial(steps, case) for case in CASES}
-PARTS |= {"accuracy": race.to_accuracy, "launch": race.to_first_step}
+RACES = {"accuracy": race.to_accuracy, "launch": race.to_first_step}
+PARTS = [*CASES, *RACES]
 
 
 def main() -> None:
     """Print the details as they come, and then one Markdown table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; all if left out")
-    rows = [row for part in parser.parse_args().parts or PARTS for row in PARTS[part]()]
+    parser.add_argument(
+        "--netket", nargs=2, metavar=("DRIVER", "CHUNK"), help="skips the search for its best"
+    )
+    options = parser.parse_args()
+    rows: list[tuple[str, float, float]] = []
+    for part in options.parts or PARTS:
+        rows += RACES[part]() if part in RACES else steps(part, options.netket)
     print("\n| Case | NetKet (s) | vmc (s) | Ratio |\n|---|" + "---:|" * 3)
     for title, theirs, ours in rows:
         print(f"| {title} | {theirs:.3g} | {ours:.3g} | {theirs / ours:.1f} |")

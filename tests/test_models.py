@@ -9,9 +9,9 @@ from flax import linen as nn
 from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
+from plain_cnn import PlainCNN, plain_parameters
 
 import vmc
-from benchmarks.plain_cnn import PlainCNN, plain_parameters
 from oracles import Perceptron, assert_close, natural_gradient
 from references import HAMILTONIAN, N, sampled_state
 from vmc import job
