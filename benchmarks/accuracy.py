@@ -145,12 +145,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", help=f"of {', '.join(CHECKS)}; all if left out")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="a new folder for the runs")
     options, missed = parser.parse_args(), False
     print("| Check | Seed | Deviation | Target | Seconds | Warnings |\n|---|" + "---:|" * 5)
     for name, seed in itertools.product(options.checks or CHECKS, options.seeds):
         started = time.monotonic()
-        with tempfile.TemporaryDirectory() as folder:
-            row = CHECKS[name](seed, Path(folder))
+        with tempfile.TemporaryDirectory() as temporary:
+            folder = Path(options.keep or temporary) / f"{name}-{seed}"
+            folder.mkdir(parents=True)
+            row = CHECKS[name](seed, folder)
         missed |= not -4 * row.error <= row.deviation <= row.tolerance
         cells = f"{row.deviation:.1e} ± {row.error:.0e} | {row.tolerance:.0e}"
         print(
