@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import vmc
 from oracles import Perceptron, assert_close, dense_pauli, heisenberg_terms, ring
-from vmc.chunks import map_chunks, map_wanted, sum_chunks
+from vmc.chunks import fill_by_parts, map_chunks, map_wanted, sum_chunks
 
 N = 4
 STRINGS = st.lists(st.integers(0, N - 1), unique=True, max_size=N).flatmap(
@@ -110,6 +110,8 @@ def test_chunking_changes_no_result(n, chunk_size, density):
             map_chunks(lambda r: 2 * r, rows, chunk_size),
             sum_chunks(lambda r, w: w @ r, rows, jax.numpy.asarray(weights), chunk_size),
             map_wanted(lambda i, j: rows[i, j], wanted, chunk_size),
+            fill_by_parts(lambda r: r[:, None] * np.array([[1], [3]]), rows, chunk_size),
         )
 
-    assert_close(chunked(rows), (2 * rows, weights @ rows, rows * wanted), 1e-13)
+    expected = 2 * rows, weights @ rows, rows * wanted, np.stack([rows, 3 * rows])
+    assert_close(chunked(rows), expected, 1e-13)

@@ -31,6 +31,24 @@ def map_chunks(function: Callable[[Any], Any], rows: Any, chunk_size: int) -> An
     return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2)[:n], results)
 
 
+def fill_by_parts(function: Callable[[Array], Array], rows: Array, chunk_size: int) -> Array:
+    """Return [parts, rows, k] from chunks [rows, parts, k], without a second copy."""
+    n = len(rows)
+    n_chunks = -(-n // chunk_size)
+    if n_chunks == 1:
+        return function(rows).swapaxes(0, 1)
+    size = -(-n // n_chunks)
+
+    def fill(chunk: Array, out: Array) -> Array:
+        start = jnp.minimum(chunk * size, n - size)  # The last chunk overlaps, in place of padding.
+        found = function(jax.lax.dynamic_slice_in_dim(rows, start, size))
+        return jax.lax.dynamic_update_slice_in_dim(out, found.swapaxes(0, 1), start, axis=1)
+
+    like = jax.eval_shape(function, rows[:size])
+    empty = jnp.zeros((like.shape[1], n, like.shape[2]), like.dtype)
+    return jax.lax.fori_loop(0, n_chunks, fill, empty)
+
+
 def sum_chunks(
     function: Callable[[Any, Array], Any], rows: Any, weights: Array, chunk_size: int
 ) -> Any:

@@ -22,7 +22,7 @@ from jax import Array
 from vmc.autodiff.capture import log_derivatives, sample_derivatives
 from vmc.autodiff.coordinates import Coordinates, parts_of
 from vmc.batch import Batch
-from vmc.chunks import map_chunks, sum_chunks
+from vmc.chunks import fill_by_parts, map_chunks, sum_chunks
 from vmc.flips import CompiledUpdates, Updates
 from vmc.layers import Layer
 from vmc.parallel.communicator import Communicator
@@ -99,10 +99,12 @@ class Jacobian:
             return _take(joined, np.searchsorted(covered, columns))
 
         fitting = max(_GRADIENT_CHUNK_BYTES // (16 * len(covered)), 8)
-        in_chunks = functools.partial(self._map, chunk_size=fitting)
-        return self._grouped(
-            self._by_fastest(jax.vmap(gradient), lambda o: _take(o, columns), in_chunks)
-        )
+
+        def in_chunks(function: Callable[[Array], Array]) -> Array:
+            found = fill_by_parts(function, self.batch.rows, min(fitting, self._chunk_size))
+            return found.reshape(*self.weights.shape, -1)
+
+        return self._by_fastest(jax.vmap(gradient), lambda o: _take(o, columns), in_chunks)
 
     def layer_factors(self, layers: Sequence[Layer]) -> list[tuple[Array, Array]]:
         """Return a and g, [groups, samples, width] each, for layers that are used once."""
@@ -124,8 +126,8 @@ class Jacobian:
     def _chunk_size(self) -> int:
         return self.psi.ansatz.chunk_size
 
-    def _map(self, function: Callable[[Array], Array], chunk_size: int = 2**62) -> Array:
-        return map_chunks(function, self.batch.rows, min(chunk_size, self._chunk_size))
+    def _map(self, function: Callable[[Array], Array]) -> Array:
+        return map_chunks(function, self.batch.rows, self._chunk_size)
 
     def _by_fastest(
         self,
