@@ -13,12 +13,13 @@ from benchmarks.worker import WARM_UP_STEPS, peak_mib, time_vmc
 def _config(n_sites: int, n_samples: int, optimizer: str = "sr", **model: Any) -> dict[str, Any]:
     return {
         "system": {"kind": "heisenberg", "lattice": {"kind": "chain", "size": n_sites}},
-        "model": {"kind": "rbm"} | model,
+        "model": {"kind": "rbm", "symmetry": "none"} | model,
         "sampler": {"n_samples": n_samples, "n_chains": 256, "n_burn_in": 1},
         "optimizer": {"kind": optimizer},
     }
 
 
+# The images of a projected model would grow with the sites too, so there is none.
 # A title, the growth of the arithmetic, and the two configs. With sites, the proposals and the
 # bonds grow too.
 PAIRS = [

@@ -139,8 +139,8 @@ def factored_layers(psi: Wavefunction, x: Any) -> list[Layer]:
 def _centred(gram: Array, weights: Array) -> Array:
     """Turn O O^H into X X^H, for weights [groups, samples]."""
     blocks = gram.reshape(*weights.shape, *weights.shape)
-    # An einsum would first copy the matrix into another order.
-    row_means = (blocks * weights).sum(axis=-1)
+    # Not a product and a sum: from about 5,000 rows on, XLA fuses those into minutes of work.
+    row_means = jnp.einsum("anbm,bm->anb", blocks, weights)
     means = jnp.einsum("an,anb->ab", weights, row_means)
     column_means = row_means.conj().transpose(2, 0, 1) - means[:, :, None]
     roots = jnp.sqrt(weights)
