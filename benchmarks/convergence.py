@@ -33,7 +33,7 @@ def main(kept: str, plot: str) -> None:
     for index, (name, title) in enumerate(TITLES.items()):
         points = curve(Path(kept) / f"{name}-0", LONG_RUNS[name][0])
         axes.loglog(*points, color=colour(index), label=title)
-    axes.set(xlabel="Seconds on 2 CPU cores", ylabel="Relative error of the energy")
+    axes.set(xlabel="Seconds of training on 2 CPU cores", ylabel="Relative error of the energy")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "vmc"}):
