@@ -43,7 +43,7 @@ def _rbm_case(system: dict[str, Any]) -> Case:
         config,
         in_netket,
         {"default kernels": [], "JAX kernels": ["run.kernels=jax"]},
-        15,
+        n_steps=15,
     )
 
 

@@ -12,6 +12,7 @@ part, and each is centred on its own mean over all ranks.
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -113,8 +114,7 @@ class Jacobian:
             found, _ = sample_derivatives(self.psi, x, layers, [])
             return [(a.repeat(self.n_parts, axis=0), g[:, 0]) for a, g in found]
 
-        found = map_chunks(jax.vmap(factors), self.batch.rows, self._chunk_size)
-        return jax.tree.map(self._grouped, found)
+        return jax.tree.map(self._grouped, self._map(jax.vmap(factors)))
 
     def centred(self, raw: Array) -> Array:
         """Centre and weight [groups, samples, ...]."""
@@ -126,7 +126,7 @@ class Jacobian:
     def _chunk_size(self) -> int:
         return self.psi.ansatz.chunk_size
 
-    def _map(self, function: Callable[[Array], Array]) -> Array:
+    def _map(self, function: Callable[[Array], Any]) -> Any:
         return map_chunks(function, self.batch.rows, self._chunk_size)
 
     def _by_fastest(
