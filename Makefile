@@ -9,7 +9,7 @@ RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 RUN += OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 RUN += OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
-.PHONY: run install test test-all test-openmpi lint bench accuracy survey endurance gpu-check
+.PHONY: run install test test-all test-openmpi test-slurm test-oldest lint bench accuracy survey endurance gpu-check
 
 run: $(READY)
 	$(RUN) mpirun -n 2 python -m vmc.run drivers/heisenberg_chain.toml --fresh
@@ -32,6 +32,17 @@ test-all: $(READY) $(CUDA_COMPILER)
 test-openmpi: $(VENV)/openmpi/.installed
 	$(RUN) VMC_TEST_OPENMPI="$(abspath $(VENV))/openmpi" \
 		pytest -n 2 --dist worksteal -m "mpi and not one_mpi" $(ARGS)
+
+test-slurm: $(READY)
+	$(RUN) scripts/with_slurm.sh $(VENV)/slurm python tests/slurm.py
+
+# The tests in one process, with the oldest version that setup.cfg allows of each dependency.
+test-oldest: $(READY)
+	$(RUN) pip install --quiet uv
+	$(RUN) uv venv --clear $(VENV)/oldest
+	$(RUN) uv pip install --python $(VENV)/oldest --resolution lowest-direct --editable '.[mpich,posterior]'
+	$(RUN) uv pip install --python $(VENV)/oldest pytest hypothesis networkx pyscf
+	$(VENV)/oldest/bin/pytest -m "not slow and not mpi" $(ARGS)
 
 $(VENV)/openmpi/.installed: $(READY) scripts/install_openmpi.sh
 	VENV="$(VENV)" scripts/install_openmpi.sh "$(@D)"
@@ -57,6 +68,7 @@ bench: $(READY)
 	$(RUN) python -m benchmarks.tenfold
 	$(RUN) python -m benchmarks.growth
 	$(RUN) python -m benchmarks.shortcuts
+	$(RUN) python -m benchmarks.memory_bound
 
 accuracy: $(READY)
 	$(RUN) python -m benchmarks.accuracy $(ARGS)
@@ -68,3 +80,4 @@ survey: $(READY)
 
 endurance: $(READY)
 	$(RUN) python tests/kills.py $(ARGS)
+	$(if $(ARGS),,$(RUN) python tests/histories.py)

@@ -13,6 +13,11 @@
 cd "$SLURM_SUBMIT_DIR" || exit 1
 # Load the modules that vmc was installed with here, its MPI above all.
 
+# Unless the site has chosen an --mpi option, srun would start ranks that cannot find each other.
+if scontrol show config | grep -Eq '^MpiDefault *= *(none|\(null\))'; then
+    export SLURM_MPI_TYPE="${SLURM_MPI_TYPE:-pmi2}"
+fi
+
 # SIGUSR1 goes to the ranks, which write a checkpoint and exit with 75.
 # Killing the others when the first does so would hide that code, so they get a minute.
 srun --cpus-per-task="$SLURM_CPUS_PER_TASK" --kill-on-bad-exit=0 --wait=60 \

@@ -16,6 +16,7 @@ from tensorboardX.proto.event_pb2 import Event
 import vmc
 from launch import ROOT, metrics_of
 from vmc.cli import main as cli
+from vmc.cli import submit
 from vmc.io import batch_scripts, files, lock
 from vmc.io.metrics import MetricsFile
 from vmc.io.tensorboard import EventFile, scalars
@@ -137,6 +138,7 @@ def test_a_script_keeps_text_as_text_and_requeues_on_75(
     (config := home / "a `b`;\n#SBATCH c.toml").write_text(CONFIG)
     setting = 'output=$HOME/"x y"'
     arguments = [config.name, "--set", setting, "--scheduler", scheduler, "--script", "job"]
+    monkeypatch.setattr(submit, "_mpiexec", lambda: f"{tmp_path}/mpiexec")
     assert cli.main(["submit", *arguments]) == 0
 
     # Stand-ins for the scheduler's programs, which note how they were called.
@@ -149,7 +151,10 @@ def test_a_script_keeps_text_as_text_and_requeues_on_75(
     assert subprocess.run(["bash", home / "job"], cwd=tmp_path, env=env).returncode == status
     called = (tmp_path / f"{launcher}.called").read_text().split("\0")
     assert called[called.index("vmc.run") + 1 :][:2] == [str(config), f"--set={setting}"]
-    assert (tmp_path / f"{again}.called").exists() == (status == 75)
+    last_call = (
+        (tmp_path / f"{again}.called").read_text() if any(tmp_path.glob(f"{again}.c*")) else ""
+    )
+    assert last_call.startswith(("requeue", "-v")) == (status == 75)
     assert not list(tmp_path.rglob("made"))
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import histories
 import vmc
 from benchmarks.references import on_lattice
 from launch import PROGRAMS, metrics_of, python, result_of, succeed, write_config
@@ -111,8 +112,6 @@ def test_a_scan_keeps_its_values_apart_and_goes_on_in_a_copy(tmp_path):
 
     scan("first", 0.01, 0.02)
     before = contents(tmp_path / "first")
-    with pytest.raises(vmc.InputError, match="holds the point of another value"):
-        scan("first", 0.005, 0.01, 0.02)
     # This copy turns the link to the newest checkpoints into a folder.
     shutil.copytree(tmp_path / "first", tmp_path / "copy")
     assert len(scan("copy", 0.01, 0.02, 0.03).scan) == 3
@@ -124,6 +123,14 @@ def test_a_scan_keeps_its_values_apart_and_goes_on_in_a_copy(tmp_path):
     assert not (tmp_path / "copy" / "result.json.old-2").exists()
     whole, last = (vmc.load(tmp_path / "copy" / part).to_array() for part in (".", "scan/0003"))
     assert whole.tolist() == last.tolist()
+
+    stored = {each["value"]: each for each in result_of(tmp_path / "copy")["scan"]}
+    points = {each["value"]: each for each in scan("copy", 0.005, 0.03, 0.01).scan}
+    assert [points[0.03], points[0.01]] == [stored[0.03], stored[0.01]]
+    assert points[0.005]["folder"] == "scan/0004"
+    other = {"key": "optimizer.learning_rate", "values": [0.5]}
+    with pytest.raises(vmc.InputError, match="seed is 1, but was 0"):
+        vmc.solve(CONFIG | {"scan": other, "seed": 1, "output": tmp_path / "copy"})
 
 
 @pytest.mark.parametrize("log", ["", "what a shell caught\n"])
@@ -154,3 +161,37 @@ def test_odd_values_get_one_message(tmp_path, line, message):
     with pytest.raises(vmc.InputError, match=message):
         vmc.solve(config)
     assert list(tmp_path.iterdir()) == [config]
+
+
+def test_a_finished_run_is_not_relabelled(run):
+    before = {name: (run / name).read_bytes() for name in ("config.toml", "result.json")}
+    vmc.solve("sr/config.toml", overrides=["optimizer.kind=adam"])
+    other = write_config(Path("other.toml"), CONFIG | {"output": str(run), "optimizer": {}})
+    with pytest.raises(vmc.InputError, match=r"sr/config\.toml, which has no step left"):
+        vmc.solve(other, overrides=["optimizer.kind=adam"])
+    assert before == {name: (run / name).read_bytes() for name in before}
+
+
+@pytest.mark.parametrize("source", [".", "checkpoints/best.h5"])
+def test_fresh_does_not_move_the_run_that_it_starts_from(run, source):
+    with pytest.raises(vmc.InputError, match=r"would move aside what run\.init_from names"):
+        vmc.solve("sr/config.toml", overrides=[f"run.init_from={run / source}"], fresh=True)
+
+
+def test_a_folder_is_whole_without_the_files_that_it_was_made_from(tmp_path):
+    (edges := tmp_path / "ring.txt").write_text("0 1\n1 2\n2 3\n3 0\n")
+    system = {"kind": "ising", "lattice": {"kind": "edges", "file": edges}, "h": 1}
+    vmc.solve(CONFIG | {"system": system, "output": tmp_path / "first"})
+    psi = vmc.load(tmp_path / "first").to_array()
+    edges.write_text("0 1\n1 2\n")
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    assert vmc.solve(moved / "config.toml", overrides=["run.steps=7"]).steps == 7
+    edges.unlink()
+    (tmp_path / "archive").mkdir()
+    again = moved.rename(tmp_path / "archive" / "again")
+    assert vmc.load(again / "checkpoints" / "step-00000006.h5").to_array().tolist() == psi.tolist()
+    assert vmc.solve(again / "config.toml", fresh=True).steps == 7
+
+
+def test_random_histories_lose_no_result():
+    histories.go_through(n_histories=3, n_events=8, seed=0)

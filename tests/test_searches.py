@@ -50,8 +50,8 @@ EXACT = -4 - 2 * np.sqrt(2)
     ],
 )
 def test_a_rival_stays_in_while_it_could_win_by_enough_to_matter(second, stays):
-    rival = Trial("second", None, **second)
-    assert contenders(Trial("first", None, -10.0), [rival], tolerance=0.01) == [rival] * stays
+    rival = Trial(1, **second)
+    assert contenders(Trial(0, -10.0), [rival], tolerance=0.01) == [rival] * stays
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from vmc.estimation import Stream, random_key
 from vmc.io import files
 from vmc.io.history import read_history
 from vmc.io.result import Member, Result
+from vmc.journal import Journal
 from vmc.loop import TrainState
 from vmc.measure import posterior, verdict
 from vmc.measure.final import Findings
@@ -28,11 +28,9 @@ _MOST_WARNINGS = 40
 History = dict[str, np.ndarray]
 
 
-def conclude(
-    plan: Plan, state: TrainState, stopped_by: str | None, after_batch: Callable[[], None]
-) -> Result:
+def conclude(plan: Plan, state: TrainState, stopped_by: str | None, journal: Journal) -> Result:
     """Measure, and return the same result on all ranks."""
-    findings, comm = plan.measurements.take(plan.loop, state, after_batch), plan.loop.chains.comm
+    findings, comm = plan.measurements.take(plan.loop, state, journal), plan.loop.chains.comm
     if not all(math.isfinite(each.energy.variance) for each in findings.members):
         raise DivergedError("The final energy is not finite. Lower optimizer.learning_rate.")
     # The verdict on the samples goes by their own errors.
@@ -60,15 +58,11 @@ def conclude(
         systems=plan.system.labels or None,
         stopped_by=stopped_by,
         **comm.world.from_root(lambda: _verdict(plan, state, findings)),
-        **(
-            _of_a_fit(plan, plan.loop, state, after_batch) if isinstance(plan.loop, FitLoop) else {}
-        ),
+        **(_of_a_fit(plan, plan.loop, state, journal) if isinstance(plan.loop, FitLoop) else {}),
     )
 
 
-def _of_a_fit(
-    plan: Plan, loop: FitLoop, state: TrainState, after_batch: Callable[[], None]
-) -> dict[str, Any]:
+def _of_a_fit(plan: Plan, loop: FitLoop, state: TrainState, journal: Journal) -> dict[str, Any]:
     """Return the scores of each split, and if asked the results' spread over the posterior."""
     table, splits, psi, comm = plan.config.fit, loop.splits, state.psi, loop.chains.comm
     n_rows = splits.source.refresh()
@@ -80,11 +74,14 @@ def _of_a_fit(
     batch = as_batch(splits.source.rows(rows), len(rows), key, comm)
     density = posterior.log_posterior(psi, batch, len(rows) / noise**2, table.prior_scale, comm)
     draws, report = posterior.draw(
-        psi, density, table.posterior_samples, table.posterior_warm_up, key, after_batch
+        psi, density, table.posterior_samples, table.posterior_warm_up, key, journal
     )
     # Each draw meets the same random numbers, which keeps much of their noise out of the spread.
     states = (state.replace(psi=psi.replace(params=params)) for params in draws)
-    measured = (plan.measurements.take(loop, each, after_batch).members[0] for each in states)
+    measured = (
+        plan.measurements.take(loop, each, journal, f"Measuring draw {number}").members[0]
+        for number, each in enumerate(states, 1)
+    )
     return {
         "fit": found | {"posterior": report | {"noise": noise, "samples": len(draws)}},
         "spread": spreads([(each.energy, each.observables) for each in measured]),

@@ -10,17 +10,19 @@ from vmc import __version__, garbage
 from vmc.callbacks import UserCallbacks
 from vmc.conclusion import conclude
 from vmc.config import stopping
+from vmc.config.origin import placeless
 from vmc.config.plan import Plan
 from vmc.config.reading import to_toml
 from vmc.config.recipes.base import on_request
 from vmc.config.restoring import Restorer
 from vmc.config.safeguards import safeguards
 from vmc.config.summary import summary
-from vmc.errors import DivergedError, StoppedError
+from vmc.errors import DivergedError
 from vmc.io import files
 from vmc.io.announcement import announcement
 from vmc.io.checkpointer import Checkpointer, Policy
 from vmc.io.factories import call_factory
+from vmc.io.journal_file import JournalFile
 from vmc.io.metrics import MetricsFile
 from vmc.io.progress import Reporter
 from vmc.io.recorder import Recorder
@@ -28,7 +30,7 @@ from vmc.io.result import Result, read_result
 from vmc.io.supervision import Supervisor
 from vmc.io.tensorboard import EventFile
 from vmc.loop import Metrics, TrainState
-from vmc.parallel.watchdog import Watchdog
+from vmc.training import drift
 from vmc.training.driver import Observer, train
 from vmc.training.fitting import FitLoop, Validation
 from vmc.training.stopping import BestParameters, Ending
@@ -37,9 +39,9 @@ from vmc.training.stopping import BestParameters, Ending
 class Execution(Observer):
     """One job's part of a run. All ranks get the result; rank 0 alone writes and prints."""
 
-    def __init__(self, restorer: Restorer, supervisor: Supervisor, watchdog: Watchdog) -> None:
-        self._restorer, self._supervisor, self._watchdog = restorer, supervisor, watchdog
-        self._plan, self._origin = restorer.plan, restorer.origin
+    def __init__(self, restorer: Restorer, supervisor: Supervisor) -> None:
+        self._restorer, self._supervisor, self._watchdog = restorer, supervisor, supervisor.watchdog
+        self._origin = restorer.origin
         self._ranks, self._folder = supervisor.ranks, supervisor.folder
         self._has_stepped = False
         self._ending = Ending(self._ranks, self._stored_ending())
@@ -54,24 +56,32 @@ class Execution(Observer):
                 self._callbacks, plan.loop.chains, plan.config.run.epoch_steps, self._ending
             )
 
-    def run(self, fresh: bool, evaluate: bool) -> Result:
+    @property
+    def _plan(self) -> Plan:
+        return self._restorer.plan
+
+    def run(self, evaluate: bool) -> Result:
         """Train to the end of the budget, unless only asked to evaluate, and measure."""
         state = self._restorer.first_state()
-        self._supervisor.open_folder(fresh)
+        is_over = self._is_over(state) and self._origin.resumes
+        idle = [key for key in self._origin.changes if key.startswith("optimizer.") and is_over]
+        if idle and not evaluate:
+            self._supervisor.refuse_another_config(f"which has no step left for this {idle[0]}")
+        self._supervisor.open_folder()
         self._supervisor.say(*summary(self._plan), *self._restorer.notes)
-        is_over = self._is_over(state)
         if is_over and not evaluate:
             self._supervisor.say(
                 f"The optimisation is over, after {state.step} steps and {state.seconds / 60:.1f} "
-                "minutes. Raise run.steps, or run.max_minutes, to extend it."
+                "minutes. Raise run.steps, or run.max_minutes, to extend it.",
+                *(f"No step has had this {key}, so the run keeps its own." for key in idle),
             )
-        is_settled = is_over and not (evaluate or self._origin.changes)
+        is_settled = is_over and not evaluate and len(self._origin.changes) == len(idle)
         if not (is_settled and (result := read_result(self._folder, state.step, self._ranks))):
-            if not (evaluate and self._origin.resumes):
+            # A run that is over must not be stored under settings that no step has had.
+            if not ((evaluate and self._origin.resumes) or idle):
                 state = self._train(state, takes_steps=not evaluate)
             garbage.collect_again()
             result = self._conclude(state)
-            self._ranks.from_root(lambda: self._replace_result(result))
             self._hooks.call("after_run", state, result)
         self._supervisor.say(*announcement(result))
         return result
@@ -144,6 +154,8 @@ class Execution(Observer):
             if source is not None and self._origin.resumes:
                 checkpointer.resume(state, source.checkpoint)
             checkpointer.write(state, again=bool(self._origin.changes))
+            if not self._origin.resumes:
+                plan.recipe.inputs.journal.close()
             if takes_steps and not (self._is_over(state) or self._any_wants_a_stop(None)):
                 callbacks = [*observers.values(), checkpointer, self]
                 self._hooks.call("before_run", state)
@@ -158,7 +170,7 @@ class Execution(Observer):
             state = self._to_publish(last, observers) if self._is_over(last) else last
             checkpointer.write(state, again=state is not last or bool(self._ending.reason))
         if takes_steps and not self._is_over(state):
-            raise self._stopped(f"at step {state.step}")
+            raise self._supervisor.stopped(f"at step {state.step}")
         return state
 
     def _tidy_folder(self) -> None:
@@ -202,23 +214,19 @@ class Execution(Observer):
             yield writers
 
     def _conclude(self, state: TrainState) -> Result:
-        def after_batch() -> None:
-            self._watchdog.feed()
-            # A job that only measures ignores the clock, or the run might never finish.
-            if self._any_wants_a_stop(0 if self._has_stepped else None):
-                raise self._stopped(f"in the measurement after step {state.step}")
-
+        plan = self._plan
+        parameters = self._ranks.from_root(lambda: drift.digest(state.psi.params))
+        sources = [*plan.recipe.inputs.sources.values()]
+        subject = sorted(placeless(plan.config).items()), sources, state.step, parameters
+        journal = JournalFile(self._supervisor, subject, plan.config.run)
         self._watchdog.expect_delay()
-        return conclude(self._plan, state, self._ending.reason, after_batch)
+        result = conclude(plan, state, self._ending.reason, journal)
+        self._ranks.from_root(lambda: self._replace_result(result))
+        journal.close()
+        return result
 
     def _any_wants_a_stop(self, seconds_needed: float | None) -> bool:
         return bool(self._ranks.largest(self._supervisor.wants_a_stop(seconds_needed))[0])
-
-    def _stopped(self, where: str) -> StoppedError:
-        return StoppedError(
-            f"Stopped by {self._supervisor.cause_of_stop()} {where}, with a checkpoint in "
-            f"{self._folder}. Run the same command again to go on."
-        )
 
 
 def _metadata(plan: Plan) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 from jax.extend.backend import backends
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, subjaxprs
 
 from vmc.parallel import devices
 
@@ -28,6 +28,8 @@ class Footprint(NamedTuple):
     activation_bytes: float
     gradient_bytes: float
     """The same while the model is differentiated."""
+    n_operations: int = 0
+    """In the model's traced program. Compiling takes memory in proportion."""
 
     @property
     def default_chunk_size(self) -> int:
@@ -77,6 +79,11 @@ def count_work(program: Jaxpr) -> np.ndarray:
         is_complex = jax.dtypes.issubdtype(output.dtype, np.complexfloating)
         total += output.size * np.array([work * (4 if is_complex else 1), output.dtype.itemsize])
     return total
+
+
+def count_operations(program: Jaxpr) -> int:
+    """Return the operations of a traced function, with each loop's body counted once."""
+    return len(program.eqns) + sum(map(count_operations, subjaxprs(program)))
 
 
 def compiled_peaks(

@@ -13,7 +13,7 @@ from vmc.autodiff.capture import verified_layers
 from vmc.backends import Kernels
 from vmc.errors import InputError
 from vmc.footprint import Footprint
-from vmc.inspection import N_PROBES, examine, initial_variables
+from vmc.inspection import N_PROBES, examine, initial_variables, name_of
 from vmc.spaces.base import Space, probe_states
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.spins import SpinSpace
@@ -58,6 +58,8 @@ def initial_wavefunction(
         raise InputError("A sign rule is for spins one half.")
     x = probe_states(space, N_PROBES)[:1]
     variables = jax.jit(lambda key: initial_variables(model, key, x))(key)
+    if not jax.tree.leaves(variables["params"]):
+        raise InputError(f"The model {name_of(model)} has no parameters to optimise.")
     ansatz = Ansatz(
         model,
         examine(model, variables, space, mode),

@@ -12,7 +12,7 @@ from jax import Array
 
 from vmc.autodiff.capture import irregular_like
 from vmc.errors import InputError
-from vmc.footprint import Footprint, compiled_peaks, count_work
+from vmc.footprint import Footprint, compiled_peaks, count_operations, count_work
 from vmc.models.projection import unprojected
 from vmc.parallel import devices
 from vmc.spaces.base import Space, probe_states
@@ -49,7 +49,7 @@ def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, Any]:
 
 def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -> Outline:
     """Trace a model, and refuse it if it does not map [n, sites] to [n]."""
-    name = _name_of(model)
+    name = name_of(model)
     one = jax.eval_shape(space.random_state, jax.random.key(0))
 
     def traced(n: int) -> tuple[Any, Any]:
@@ -70,7 +70,7 @@ def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -
                 f"The model {name} returned {found} for an input of shape {x.shape}. It must "
                 f"return one log-amplitude for each configuration: shape ({n},)."
             )
-        return (variables, output), count_work(program.jaxpr)
+        return (variables, output), program.jaxpr
 
     try:
         (variables, output), many = traced(N_PROBES)
@@ -82,10 +82,10 @@ def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -
             f"The model {name} fails on a batch of configurations of {space.size} sites: "
             f"{type(error).__name__}: {str(error).splitlines()[0]}"
         ) from error
-    if not jax.tree.leaves(variables["params"]):
-        raise InputError(f"The model {name} has no parameters to optimise.")
     # The difference leaves out what is computed from the parameters alone.
-    flops, n_bytes = np.maximum((many - single) / (N_PROBES - 1), 1).tolist()
+    flops, n_bytes = np.maximum(
+        (count_work(many) - count_work(single)) / (N_PROBES - 1), 1
+    ).tolist()
     peaks = n_bytes, n_bytes
     if devices.planned().is_gpu:
         state = list(variables.keys() - {"params"})
@@ -97,10 +97,13 @@ def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -
         # A model with operations that only a GPU has keeps the sum, which is an upper bound.
         with contextlib.suppress(NotImplementedError, ValueError, jax.errors.JaxRuntimeError):
             peaks = compiled_peaks(log_psi, variables, one)
-    return Outline(variables, jnp.iscomplexobj(output), Footprint(flops, *peaks))
+    return Outline(
+        variables, jnp.iscomplexobj(output), Footprint(flops, *peaks, count_operations(many))
+    )
 
 
-def _name_of(model: Any) -> str:
+def name_of(model: Any) -> str:
+    """Return what messages call a model."""
     inner = unprojected(model)
     return getattr(inner, "label", type(inner).__name__)
 
@@ -119,7 +122,7 @@ def _coupling_error(name: str) -> InputError:
 
 def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None = None) -> Mode:
     """Run a model on a few configurations, refuse it if unfit, and return its mode."""
-    name, x = _name_of(model), probe_states(space, N_PROBES)
+    name, x = name_of(model), probe_states(space, N_PROBES)
     all_complex = all(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
     any_complex = any(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
     state = list(variables.keys() - {"params"})

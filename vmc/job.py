@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import os
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from vmc import garbage
+from vmc.config import paths
 from vmc.config.inputs import read_inputs
 from vmc.config.reading import Source, from_toml, name_of, read_config, to_toml
 from vmc.config.schema import Config, Measure, Optimizer
+from vmc.config.sequences import given_tables
 from vmc.errors import InputError
-from vmc.io.files import check_output
-from vmc.io.supervision import supervising
+from vmc.io.files import check_output, is_moved_aside
+from vmc.io.supervision import Supervisor, supervising
 from vmc.parallel import devices
 from vmc.parallel.interrupts import catching_signals
 from vmc.parallel.resources import claim_resources
@@ -91,15 +92,19 @@ def _solve(
     walltime: float | None,
     callbacks: Sequence[Callback],
     file: Path | None = None,
+    is_a_part: bool = False,
 ) -> Result:
     started = time.monotonic()
 
     def solve_part(part: Config, evaluate: bool) -> Result:
         left = None if walltime is None else walltime - (time.monotonic() - started)
-        return _solve(part, name, False, evaluate, left, callbacks)
+        return _solve(part, name, False, evaluate, left, callbacks, is_a_part=True)
 
     with supervising(world(), Path(str(given.output)), walltime) as supervisor:
-        supervisor.reserve_folder(file, fresh)
+        tables = given_tables(given)
+        supervisor.reserve_folder(file, fresh, [] if is_a_part else paths.small_inputs(tables))
+        if fresh:
+            world().from_root(lambda: _require_sources_to_stay(tables))
         if given.stages or given.scan:
             start(given.run.device)
             from vmc import sequence
@@ -115,11 +120,18 @@ def _solve(
                 "run.init_from."
             )
         origin = dataclasses.replace(origin, is_only_measured=evaluate)
-        watchdog = supervisor.watch(origin.config.run.watchdog_minutes)
-        restorer = _build(origin, name, callbacks=callbacks, deadline=supervisor.deadline)
+        supervisor.watch(origin.config.run.watchdog_minutes)
+        restorer = _build(origin, name, callbacks=callbacks, supervisor=supervisor)
         from vmc.execution import Execution
 
-        return Execution(restorer, supervisor, watchdog).run(fresh, evaluate)
+        return Execution(restorer, supervisor).run(evaluate)
+
+
+def _require_sources_to_stay(tables: dict[str, Any]) -> None:
+    for key, path in paths.named_paths(tables):
+        is_source = key != "output" and path not in paths.small_inputs(tables)
+        if is_source and is_moved_aside(Path(path), Path(tables["output"])):
+            raise InputError(f"--fresh would move aside what {key} names. Choose another output.")
 
 
 def _as_if_alone(part: Config, whole: Config) -> Origin:
@@ -157,7 +169,9 @@ def load(path: str | os.PathLike[str], *, member: int = 0) -> VariationalState:
             print(note, file=sys.stderr)
         from vmc.state import VariationalState
 
-        return VariationalState._of_run(state, restorer.plan.loop.chains, member)
+        loaded = VariationalState._of_run(state, restorer.plan.loop.chains, member)
+        loaded.hamiltonian = restorer.plan.system.hamiltonian
+        return loaded
 
 
 def check(
@@ -201,7 +215,7 @@ def checked_parts(
     start(given.run.device)
     from vmc import sequence
 
-    for part in sequence.checked_parts(given, world())[: None if given.stages else 1]:
+    for part in sequence.checked_parts(given, world())[0][: None if given.stages else 1]:
         origin = _as_if_alone(part.config, given)
         yield part.title, _build(origin, name, search=False, n_ranks=n_ranks)
 
@@ -247,20 +261,25 @@ def _build(
     name: str,
     search: bool = True,
     callbacks: Sequence[Callback] = (),
-    deadline: float | None = None,
+    supervisor: Supervisor | None = None,
     n_ranks: int | None = None,
 ) -> Restorer:
-    """Only a job that will write has a `deadline`, and so may keep what it compiles."""
+    """Only a job that will write has a `supervisor`, and so may keep what it compiles."""
     inputs = read_inputs(origin.config, world())
     # JAX loads only now: it takes seconds, and must find the threads and device chosen.
     comm = start(origin.config.run.device)
     origin = origin.on_device(devices.planned().name)
+    from vmc.config.origin import placeless
     from vmc.config.restoring import Restorer
     from vmc.config.warm_start import plan_from
+    from vmc.io.journal_file import JournalFile
     from vmc.parallel.compile_cache import keep_compilations
 
-    if deadline is not None:
+    if supervisor is not None:
         keep_compilations()
+    if supervisor is not None and not origin.resumes:
+        subject = placeless(origin.config), inputs.digest, [*inputs.sources.values()]
+        inputs = inputs._replace(journal=JournalFile(supervisor, subject, origin.config.run))
     try:
         data = origin.config.fit and origin.config.fit.data
         is_run = data not in (None, "exact") and world().from_root(Path(str(data)).is_dir)
@@ -268,7 +287,6 @@ def _build(
             reference=_other_run("measure.fidelity_with", origin.config.measure.fidelity_with),
             teacher=_other_run("fit.data", str(data) if is_run else None),
             callbacks=callbacks,
-            deadline=deadline or math.inf,
             n_ranks=n_ranks or comm.size,
         )
         plan, origin = plan_from(origin, inputs, comm, search)

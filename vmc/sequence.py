@@ -1,27 +1,25 @@
 """Carries out stages or a scan. Each part is a whole run, so it resumes as any run does."""
 
 import dataclasses
-import functools
-import itertools
-import tomllib
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
-from vmc.config import sequences
+from vmc.config import scan_points, sequences
 from vmc.config.inputs import read_inputs
 from vmc.config.origin import find_origin, refusal
 from vmc.config.reading import to_toml
 from vmc.config.scan_starts import safe_warm_starts
-from vmc.config.schema import Config
+from vmc.config.schema import Config, Scan
 from vmc.config.sequences import Part
 from vmc.config.systems import recipe_for
 from vmc.errors import InputError, OutputError
 from vmc.io import files
-from vmc.io.checkpoint import newest_if_any, steps_in
+from vmc.io.checkpoint import steps_in
 from vmc.io.history import read_history
 from vmc.io.metrics import MetricsFile
 from vmc.io.result import Result, read_result
@@ -29,13 +27,15 @@ from vmc.io.supervision import Supervisor
 from vmc.measure.spread import spreads
 from vmc.parallel.world import World
 
+_PARTS_BETWEEN_CLEARINGS = 8
 
-def checked_parts(given: Config, ranks: World) -> list[Part]:
-    """Return the parts, each with its start, and with a model that suits all that share one."""
+
+def checked_parts(given: Config, ranks: World) -> tuple[list[Part], list[bool]]:
+    """Return the parts, with a model that suits all that share one, and which follow the last."""
     parts, scan = sequences.parts_of(given), given.scan
     if scan is None or not scan.is_of_the_system:
         # Points that went on from one another would compare nothing.
-        return sequences.chained(parts, [scan is None or bool(scan.warm_start)] * len(parts))
+        return parts, [scan is None or bool(scan.warm_start)] * len(parts)
     recipes = []
     for part in parts:
         inputs = read_inputs(part.config, ranks)
@@ -45,7 +45,7 @@ def checked_parts(given: Config, ranks: World) -> list[Part]:
         except InputError as error:
             raise InputError(f"{part.title}: {error}") from None
     if scan.warm_start is False:
-        return parts
+        return parts, [False] * len(parts)
     systems = [recipe.system for recipe in recipes]
     if len({(system.space.size, system.n_levels) for system in systems}) > 1:
         raise InputError(
@@ -60,9 +60,9 @@ def checked_parts(given: Config, ranks: World) -> list[Part]:
         given = given.model_copy(update={"model": given.model.filled(spin_flip=0)})
     parts = sequences.parts_of(given)
     if scan.warm_start:
-        return sequences.chained(parts, [True] * len(parts))
+        return parts, [True] * len(parts)
     with ranks.agreeing():
-        return sequences.chained(parts, safe_warm_starts([part.config for part in parts], recipes))
+        return parts, safe_warm_starts([part.config for part in parts], recipes)
 
 
 def run(
@@ -80,43 +80,45 @@ def run(
         solve: Runs a part, or with the flag only measures it.
     """
     ranks, folder = supervisor.ranks, supervisor.folder
-    parts, warnings = checked_parts(given, ranks), list[str]()
+    parts, follows = checked_parts(given, ranks)
     if given.scan and not fresh:
-        parts, warnings = _with_stored_starts(given, parts, ranks)
+        parts, warnings = _stored_scan(given, given.scan, parts, follows, ranks)
+    else:
+        parts, warnings = sequences.chained(parts, follows), []
     origins = [None] * len(parts) if fresh else _origins(given, parts, ranks)
     if evaluate and not all(origins):
         raise InputError(f"--evaluate: not all parts of {folder} have started. Run it first.")
     for k, (part, origin) in enumerate(zip(parts, origins, strict=True)):
         if origin is None and (given.stages or not k):
             check(_from_newest(part.config, given, parts[:k], origins))
-    supervisor.open_folder(fresh)
+    supervisor.open_folder()
     ranks.from_root(lambda: _begin(folder, given))
     results = []
+    closed = {p.config.run.init_from for p, origin in zip(parts, origins, strict=True) if origin}
     for k, (part, origin) in enumerate(zip(parts, origins, strict=True)):
         supervisor.say(f"{part.title} ({k + 1} of {len(parts)})")
-        is_closed = k + 1 < len(parts) and parts[k + 1].follows and origins[k + 1] is not None
+        is_closed = part.config.output in closed
         result = None
         if origin and origin.source and is_closed:
             changed = [key for key in origin.changes if not key.startswith("measure.")]
             supervisor.say(
-                *(f"The next has started from it, so {key} is not applied." for key in changed)
+                *(f"A later part has started from it, so {key} is not applied." for key in changed)
             )
             if len(changed) == len(origin.changes) and not (evaluate and given.scan):
-                result = read_result(_folder(part), origin.source.checkpoint.step, ranks)
+                result = read_result(part.folder, origin.source.checkpoint.step, ranks)
         try:
             results.append(result or solve(part.config, evaluate or is_closed))
         finally:
-            if ranks.is_root and not is_closed:
+            if ranks.is_root and (not is_closed or k + 1 == len(parts)):
                 _collect(folder, parts[: k + 1])
+        if (k + 1) % _PARTS_BETWEEN_CLEARINGS == 0:
+            # JAX would keep every part's compiled steps, until the process can map no more.
+            jax.clear_caches()
     result = _joined(given, parts, results, warnings)
     ranks.from_root(lambda: _replace(folder / files.RESULT, result.to_json()))
     supervisor.say(*(f"{p.title}: {r.energy}" for p, r in zip(parts, results, strict=True)))
     supervisor.say(*(f"Warning: {line}" for line in result.warnings), f"Output: {folder}")
     return result
-
-
-def _folder(part: Part) -> Path:
-    return Path(str(part.config.output))
 
 
 def _from_newest(config: Config, given: Config, before: list[Part], origins: list[Any]) -> Config:
@@ -125,58 +127,57 @@ def _from_newest(config: Config, given: Config, before: list[Part], origins: lis
     return sequences.starting_from(config, started[-1] if started else given.run.init_from)
 
 
-def _with_stored_starts(
-    given: Config, parts: list[Part], ranks: World
+def _stored_scan(
+    given: Config, scan: Scan, parts: list[Part], follows: list[bool], ranks: World
 ) -> tuple[list[Part], list[str]]:
-    """Return the points of a scan, of which any that has begun keeps its start, and warnings."""
-    kept, warnings = parts[:1], []
-    for before, part in itertools.pairwise(parts):
-        follows = ranks.from_root(functools.partial(_has_started_from, before, part))
-        if follows is None or follows == part.follows:
-            kept.append(part)
-        elif follows:
-            kept.append(part.after(before))
-            warnings.append(
-                f"{part.title}: It went on from the point before, so it is no independent result. "
-                "Add --fresh to start it anew, or set scan.warm_start = true if that is meant."
-            )
-        else:
-            kept.append(Part(part.title, sequences.starting_from(part.config, given.run.init_from)))
-    return kept, warnings
+    """Return the points, of which any that has begun keeps its folder and start, and warnings."""
+    found = ranks.from_root(lambda: scan_points.begun_points(given, scan))
+    begun = [scan_points.Begun(*fields) for fields in found]
+    placed, warnings = scan_points.in_their_folders(given, scan, parts, begun), []
+    starts = {sequences.part_folder(given, point.number): point.start for point in begun}
+    if begun and starts.keys().isdisjoint(part.folder for part in placed):
+        _require_same_system(given, scan, begun[0], ranks)
+    parts = sequences.chained(placed, follows)
+    for k, part in enumerate(placed):
+        if part.folder in starts:
+            start = starts[part.folder]
+            parts[k] = part if start is None else part.after(sequences.part_folder(given, start))
+            # A point that a new value has put first, or behind an unsafe one, was no less safe.
+            if start is not None and k and not follows[k] and start == _number(placed[k - 1]):
+                warnings.append(
+                    f"{part.title}: It went on from the point before, so it is no independent "
+                    "result. Add --fresh to start it anew, or set scan.warm_start = true if that "
+                    "is meant."
+                )
+    return parts, warnings
 
 
-def _has_started_from(before: Part, part: Part) -> bool | None:
-    """Return None for a part that has not begun. The scan's folder may have moved since."""
-    if (stored := newest_if_any(_folder(part) / files.CHECKPOINTS)) is None:
-        return None
-    start = tomllib.loads(stored.given).get("run", {}).get("init_from", "")
-    is_shared_start = not part.follows and start == part.config.run.init_from
-    return not is_shared_start and Path(start).parts[-2:] == _folder(before).parts[-2:]
+def _number(part: Part) -> int:
+    return int(part.folder.name)
+
+
+def _require_same_system(given: Config, scan: Scan, point: scan_points.Begun, ranks: World) -> None:
+    """A scan that shares no value with the stored one must still be that scan."""
+    earlier = scan.model_copy(update={"values": point.spellings[:1]})
+    (part,) = sequences.parts_of(given.model_copy(update={"scan": earlier}))
+    find_origin(part.moved_to(sequences.part_folder(given, point.number)).config, ranks, False)
 
 
 def _origins(given: Config, parts: list[Part], ranks: World) -> list[Any]:
     """Return the origin of each part that has a checkpoint, if its system is as it was."""
-    folder, own = Path(str(given.output)), _folder(parts[0]).parent
+    folder, own = Path(str(given.output)), parts[0].folder.parent
     if ranks.from_root(lambda: (folder / files.CONFIG).exists() and not own.exists()):
         raise refusal(own.name, "is new", given.output)
-    started = ranks.from_root(
-        lambda: [bool(steps_in(_folder(p) / files.CHECKPOINTS)) for p in parts]
-    )
-    for k in range(1, len(parts)):
-        if parts[k].follows and started[k] and not started[k - 1]:
-            raise InputError(
-                f"{_folder(parts[k - 1])} is gone, and later parts start from it. Remove those too."
-            )
+    started = ranks.from_root(lambda: [bool(steps_in(p.folder / files.CHECKPOINTS)) for p in parts])
+    gone = {p.config.output for p, flag in zip(parts, started, strict=True) if not flag}
+    for part, has_started in zip(parts, started, strict=True):
+        if has_started and (start := part.config.run.init_from) in gone:
+            raise InputError(f"{start} is gone, and later parts start from it. Remove those too.")
     origins: list[Any] = []
     for part, has_started in zip(parts, started, strict=True):
         origin = find_origin(part.config, ranks, fresh=False) if has_started else None
         if origin and origin.source:
             stored = origin.source.checkpoint
-            if given.scan and given.scan.key in origin.changes:
-                raise InputError(
-                    f"scan.values: {_folder(part)} holds the point of another value than "
-                    f"{part.title}. Add new values at the end of the list, or add --fresh."
-                )
             if stored.arrays["file_digest"].tobytes() != read_inputs(origin.config, ranks).digest:
                 raise refusal(f"The file of {part.title}", "gives other values", given.output)
             # All parts' parameters together might not fit in memory.
@@ -205,7 +206,7 @@ def _replace(path: Path, text: str) -> None:
 
 def _collect(folder: Path, parts: list[Part]) -> None:
     """Join the parts' metrics, and point `checkpoints` at the newest."""
-    folders = list(map(_folder, parts))
+    folders = [part.folder for part in parts]
     # Some file systems have no links, and a full disk has been reported by the part itself.
     with suppress(OSError, OutputError):
         with closing(MetricsFile(folder / files.METRICS, 0, {}, print)) as table:
@@ -242,7 +243,10 @@ def _joined(given: Config, parts: list[Part], results: list[Result], warnings: l
     own = [f"{p.title}: {line}" for p, r in zip(parts, results, strict=True) for line in r.warnings]
     return dataclasses.replace(
         whole,
-        scan=[{"value": v} | entry for v, entry in zip(given.scan.values, entries, strict=True)],
+        scan=[
+            {"value": value, "folder": f"{files.SCAN}/{part.folder.name}"} | entry
+            for value, part, entry in zip(given.scan.values, parts, entries, strict=True)
+        ],
         warnings=own + warnings,
         spread=spreads([(r.energy, r.observables) for r in results])
         if given.scan.key == "seed" and results[1:]

@@ -54,6 +54,9 @@ class VariationalState:
         sign_rule: A factor of modulus 1 for each site; psi gets it wherever that spin is down.
     """
 
+    hamiltonian: Any = None
+    """Of a state from `vmc.load`: that of its run."""
+
     def __init__(
         self,
         sampler: Sampler,
@@ -195,11 +198,15 @@ class VariationalState:
 
     def predict(self, configurations: Any) -> np.ndarray:
         """Return the complex log psi of configurations [n, sites], sign rule included."""
-        x = examples.checked_configurations(configurations, self._chains.sampler.space, "The array")
+        space = self._chains.sampler.space
+        # A density matrix takes any row and column, though its walkers keep to the diagonal.
+        space = SpinSpace(space.size) if isinstance(space, DiagonalSpace) else space
+        x = examples.checked_configurations(configurations, space, "The array")
         return examples.predict(self._psi, x, self._comm)
 
     def score(self, data: Any) -> dict[str, float]:
         """Return the `loss` and `fidelity` on a file of data, or on a dict of its datasets."""
+        self._require_pure("score")
         source = data if isinstance(data, Mapping) else Path(data)
         rows = Dataset(source, self._chains.sampler.space, self._comm.world)
         return examples.scores(

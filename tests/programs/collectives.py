@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmc.estimation import Chains
+from vmc.parallel import communicator
 from vmc.parallel.communicator import single_process
 
 assert comm.name == sys.argv[1], comm.name
@@ -36,9 +37,12 @@ def all_of_them(own, dealt, flag, value):
 is_last = comm.rank == comm.size - 1
 dealt = {"x": 10.0 * comm.rank + ranks, "y": (10.0 * comm.rank + ranks)[:, None] * np.ones(2)}
 value = jnp.array([comm.rank, np.nan if is_last else 0.0])
+# So that the longer ones go in pieces, as those of more than 2^30 numbers do.
+longest, communicator._LONGEST_MESSAGE = communicator._LONGEST_MESSAGE, 2 * comm.size
 total, stacked, first, received, flags, largest, looped = all_of_them(
     tree(comm.rank), dealt, jnp.array([is_last, False]), value
 )
+communicator._LONGEST_MESSAGE = longest
 for key in total:
     expected = np.stack([tree(rank)[key] for rank in ranks])
     np.testing.assert_array_equal(stacked[key], expected)

@@ -12,6 +12,7 @@ import numpy as np
 from flax import linen as nn
 
 from vmc.examples import Examples
+from vmc.journal import Journal
 from vmc.measure import posterior
 from vmc.training.fitting import as_batch
 from vmc.wavefunction import Ansatz, Wavefunction
@@ -29,7 +30,7 @@ y = x @ np.array([0.5, -1, 0.3]) + 2 + noise * rng.normal(size=23)
 psi = Wavefunction(Ansatz(Linear(), "real", 5), {"w": np.zeros(3)}, {})
 batch = as_batch(Examples(x, y + 0j, np.ones(23)), 23, jax.random.key(0), comm)
 density = posterior.log_posterior(psi, batch, 23 / noise**2, prior, comm)
-draws, _ = posterior.draw(psi, density, int(sys.argv[1]), 300, jax.random.key(1), lambda: None)
+draws, _ = posterior.draw(psi, density, int(sys.argv[1]), 300, jax.random.key(1), Journal())
 draws = np.array([draw["w"] for draw in draws])
 
 # The norm of psi is a free offset, which centres the data.

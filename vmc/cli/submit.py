@@ -1,6 +1,7 @@
 """Write a SLURM or PBS script that runs a config to its end, over as many jobs as it takes."""
 
 import argparse
+import os
 import shlex
 import shutil
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from vmc.errors import InputError
 from vmc.io import batch_scripts
+from vmc.parallel import library
 from vmc.parallel.interrupts import parse_walltime
 from vmc.parallel.world import world
 
@@ -76,6 +78,10 @@ def _write_script(options: argparse.Namespace) -> None:
         account=options.account,
         queue=options.queue,
         directory=str(Path.cwd()),
+        mpiexec=_mpiexec(),
+        slurm_plugin="pmix"
+        if library.family(library.library_name() or "") == "Open MPI"
+        else "pmi2",
     )
     text = batch_scripts.SCHEDULERS[scheduler](job)
     path = options.script or Path(f"{config.stem}.{scheduler}")
@@ -88,6 +94,12 @@ def _write_script(options: argparse.Namespace) -> None:
     print(text, end="", flush=True)
     command = shlex.join([_SUBMITTERS[scheduler], str(path)])
     print(f"Wrote {path}. Add your site's modules to it, then run: {command}", file=sys.stderr)
+
+
+def _mpiexec() -> str:
+    """A job starts with a clean PATH, which lacks this environment and this shell's modules."""
+    folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    return shutil.which("mpiexec", path=folders) or "mpiexec"
 
 
 def _count(text: str) -> int:

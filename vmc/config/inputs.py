@@ -1,7 +1,6 @@
 """The files that a config names. Rank 0 reads them for all."""
 
 import hashlib
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from vmc.io import geometry
 from vmc.io.edge_list import EdgeList, read_edge_list
 from vmc.io.factories import factory_path
 from vmc.io.text import read_text
+from vmc.journal import Journal
 from vmc.parallel.world import World
 
 
@@ -30,8 +30,8 @@ class Inputs(NamedTuple):
     """The `VariationalState` that `fit.data` names."""
     callbacks: Sequence[Any] = ()
     """Those that are given in Python."""
-    deadline: float = math.inf
-    """The `time.monotonic` by which this job must stop."""
+    journal: Journal = Journal()
+    """For the work before the first step."""
     is_warm: bool = False
     """Whether the run starts from the parameters of another."""
     n_ranks: int = 1

@@ -4,14 +4,14 @@ One state over all sectors would drain into the lowest only at the pace of their
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 
 from vmc.convergence import Yardstick
-from vmc.loop import Loop
-from vmc.training.tournament import Effort, Outcome, Trial, tournament
+from vmc.journal import Journal
+from vmc.loop import Loop, TrainState
+from vmc.training.tournament import Effort, Outcome, Tournament
 from vmc.wavefunction import Wavefunction
 
 # Of more sectors, a grid comes first. Where the sites are so many, neighbours differ little.
@@ -31,24 +31,25 @@ def lowest_magnetization(
     candidates: list[float],
     effort: Effort,
     yardstick: Yardstick,
-    say: Callable[[str], None],
+    journal: Journal,
 ) -> Outcome:
     """Exchanges keep each walker's own total_sz, so one compiled loop serves all."""
     chains: Any = loop.chains.scatter()
     n_sites = chains.walkers.shape[1]
     places = jnp.argsort(jnp.argsort(-chains.walkers))
 
-    def trial(total_sz: float) -> Trial:
+    def start(total_sz: float) -> TrainState:
         walkers = jnp.where(places < n_sites / 2 + total_sz, 1, -1).astype(jnp.int8)
-        own = loop.chains.burn_in(psi, chains.replace(walkers=walkers))
-        return Trial(TotalSz(total_sz), loop.init(psi, own))
+        return loop.init(psi, loop.chains.burn_in(psi, chains.replace(walkers=walkers)))
 
-    def among(values: list[float], share: float) -> Outcome:
-        allowed = Effort(*(share * limit for limit in effort))
-        return tournament(loop, list(map(trial, values)), allowed, yardstick, say)
+    def among(values: list[float], share: float, task: str) -> Outcome:
+        tournament = Tournament(loop, psi, [*map(TotalSz, values)], start, yardstick)
+        return tournament.run(Effort(*(share * limit for limit in effort)), journal, task)
 
     if len(candidates) <= _MOST_AT_ONCE:
-        return among(candidates, 1)
+        return among(candidates, 1, "total_sz")
     stride = math.ceil(math.sqrt(len(candidates) / 2))
-    coarse = among(sorted({*candidates[::stride], candidates[-1]}), 0.5).winner.label
-    return among([value for value in candidates if abs(value - coarse) <= stride], 0.5)
+    coarse = among(sorted({*candidates[::stride], candidates[-1]}), 0.5, "total_sz on a grid")
+    near = [value for value in candidates if abs(value - coarse.label) <= stride]
+    fine = among(near, 0.5, "total_sz")
+    return fine._replace(seconds=coarse.seconds + fine.seconds)

@@ -16,14 +16,17 @@ Needs = dict[str, float]
 """Bytes on each rank, keyed by what the user can do about them."""
 
 _MIB = 2**20
-_RUNTIME_BYTES = 500 * _MIB
+# The libraries, and compiling the engine's own part of a step: see `benchmarks.memory_bound`.
+_RUNTIME_BYTES = 850 * _MIB
+# XLA holds the code of all the model's derivatives at once. A Laplacian has several of each.
+_COMPILING_BYTES_PER_OPERATION, _FACTOR_FOR_HIGHER_DERIVATIVES = 1 * _MIB, 4
 # CUDA's libraries, and compiling for a card.
 _RUNTIME_BYTES_WITH_A_GPU = 2500 * _MIB
 # What cuBLAS and cuSOLVER take from XLA's pool.
 _WORKSPACE_BYTES = 256 * _MIB
-_FEWER_RANKS = "Run fewer ranks on each host"
+_FEWER_RANKS = "Ask for more memory, or run fewer ranks on each host"
 _SMALLER_MODEL = "Choose a smaller model (model.alpha, model.width)"
-_FEWER_SAMPLES = "Lower sampler.n_samples"
+_FEWER_SAMPLES = "Lower sampler.n_samples and sampler.n_chains"
 _FEWER_OBSERVABLES = "Measure fewer observables"
 
 
@@ -53,11 +56,16 @@ def needs_before_solve(
     walker_bytes = 100 * system.n_connected + 48 * getattr(sampler, "sweep_size", 0)
     n_differentiated = math.ceil(work.n_differentiated / n_ranks)
     chunk_bytes = model.footprint.bytes_of_a_chunk(chunk_size, n_differentiated)
+    compiling_bytes = _COMPILING_BYTES_PER_OPERATION * model.footprint.n_operations
+    if work.n_differentiated > work.n_samples:
+        compiling_bytes *= _FACTOR_FOR_HIGHER_DERIVATIVES
+    is_gpu = devices.planned().is_gpu
     return {
-        _FEWER_RANKS: _WORKSPACE_BYTES if devices.planned().is_gpu else _RUNTIME_BYTES,
+        _FEWER_RANKS: _WORKSPACE_BYTES if is_gpu else _RUNTIME_BYTES + compiling_bytes,
         _SMALLER_MODEL: 12 * parameter_bytes * system.n_levels,
         _FEWER_SAMPLES: 3 * system.space.size * rank_samples + 100 * work.n_samples,
-        "Lower run.chunk_size": 2 * chunk_bytes,
+        "Lower run.chunk_size, or choose a smaller model (model.alpha, model.width)": 2
+        * chunk_bytes,
         "Lower run.chunk_size or sampler.sweep_size": min(chunk_size, rank_samples) * walker_bytes,
         _FEWER_OBSERVABLES: work.measuring_bytes,
     }
@@ -68,9 +76,7 @@ def needs_on_host(needs: Needs) -> Needs:
     if not devices.planned().is_gpu:
         return needs
     copied = {cure: needs[cure] for cure in (_SMALLER_MODEL, _FEWER_SAMPLES, _FEWER_OBSERVABLES)}
-    return copied | {
-        "Ask for more memory, or run fewer ranks on each host": _RUNTIME_BYTES_WITH_A_GPU
-    }
+    return copied | {_FEWER_RANKS: _RUNTIME_BYTES_WITH_A_GPU}
 
 
 def require_fit(needs: Needs) -> None:

@@ -79,7 +79,7 @@ def deep_model(table: Any, system: System, sector: Sector | None) -> tuple[nn.Mo
     table.require_whole_heads()
     invariances = None
     if sector is not None and sector.momentum is not None:
-        symmetry = lattice_group(lattice)
+        symmetry = lattice_group(lattice, with_point_group=False)
         strides = symmetry.group[np.flatnonzero(~(symmetry.shifts % stride).any(axis=1))]
         invariances = strides if sectors.admits(sector, system, strides) else None
     shared = table.dtype == "complex", invariances is not None

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from vmc.config import paths
 from vmc.config.reading import from_toml, to_toml, validated
 from vmc.config.schema import Config
 from vmc.errors import InputError
@@ -118,13 +119,22 @@ def stored_origin(path: Path, ranks: World) -> Origin:
     source = read_newest(path, ranks)
     if source.checkpoint.is_from_netket:
         raise InputError(f"{source.path} is from a NetKet script, so it holds no model to load.")
-    config = from_toml(source.checkpoint.config, str(source.path))
+    stored, folder = tomllib.loads(source.checkpoint.config), source.path.resolve().parent
+    folder = folder.parent if folder.name == files.CHECKPOINTS else folder
+    config = validated(ranks.from_root(lambda: paths.in_folder(stored, folder)), str(source.path))
     # What the run asked of its machine need not hold for the one that loads it.
     kernels = config.run.kernels if config.run.kernels in ("jax", "general") else "auto"
     run = config.run.model_copy(update={"device": "auto", "kernels": kernels})
     config = config.model_copy(update={"run": run})
     given = config.model_copy(update={"run": run.model_copy(update={"chunk_size": None})})
     return Origin(config, given, source, resumes=True)
+
+
+def placeless(config: Config) -> Settings:
+    """Return the settings that stay the same when a run and its files move."""
+    settings = _settings(to_toml(config))
+    places = (*_PLACES, "init_from", "fidelity_with", "callbacks", "operators")
+    return {key: value for key, value in settings.items() if not key.endswith(places)}
 
 
 def refusal(key: str, difference: str, folder: str | None) -> InputError:

@@ -60,6 +60,10 @@ def assemble(
     config = _with_parts(given, recipe, sector, notes)
     kernels = choose_kernels(config.run.kernels)
     model, sign_rule = recipe.model(config.model, sector)
+    if config.model.sign_rule is False:
+        if sector is not None:
+            raise InputError('model.sign_rule = false needs model.symmetry = "none".')
+        sign_rule = None
     sampler, is_mixed = recipe.sampler(config.sampler), config.run.precision == "mixed"
     shapes = outline(model, system.space, is_mixed)
     notes += recipe.model_notes(shapes, sector)

@@ -2,8 +2,7 @@
 
 import dataclasses
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -62,13 +61,13 @@ def make_plan(
             plan, config=plan.config.model_copy(update={"model": table}), notes=notes
         )
 
-    started, say = time.monotonic(), _announced_search(len(candidates), comm)
+    _announce_search(len(candidates), inputs)
     kernels = plan.psi.ansatz.kernels
-    found = SectorSearch(recipe, choices, given.seed, kernels, comm, say).run(_effort(plan))
-    sector = found.winner.label
+    found = SectorSearch(recipe, choices, given.seed, kernels, comm).run(_effort(plan))
+    sector = found.label
     with comm.world.agreeing():
         plan = assemble(_with_sector(given, table, sector), recipe, sector, data, comm)
-    return _after_search(_agreed(plan, comm), found, len(candidates), started)
+    return _after_search(_agreed(plan, comm), found, len(candidates))
 
 
 def _in_lowest_magnetization(
@@ -87,7 +86,7 @@ def _in_lowest_magnetization(
         return dataclasses.replace(
             plan, config=plan.config.model_copy(update={"system": given.system})
         )
-    started, say = time.monotonic(), _announced_search(len(candidates), comm)
+    _announce_search(len(candidates), inputs)
     brief = {
         "model": schema.Model(),
         "sampler": schema.Sampler(n_samples=256),
@@ -98,31 +97,28 @@ def _in_lowest_magnetization(
         plan.config.system.total_sz, measure=schema.Measure(), fit=None, stop=None, **brief
     )
     effort, yardstick = _effort(plan), plan.recipe.yardstick
-    found = lowest_magnetization(trial.loop, trial.psi, candidates, effort, yardstick, say)
-    plan = plan_at(float(found.winner.label))
-    plan.notes.append(f"Sector: {found.winner.label}.")
-    return _after_search(plan, found, len(candidates), started)
+    found = lowest_magnetization(
+        trial.loop, trial.psi, candidates, effort, yardstick, inputs.journal
+    )
+    plan = plan_at(float(found.label))
+    plan.notes.append(f"Sector: {found.label}.")
+    return _after_search(plan, found, len(candidates))
 
 
-def _announced_search(n_candidates: int, comm: Communicator) -> Callable[[str], None]:
-    def say(line: str) -> None:
-        if comm.world.is_root:
-            print(line, flush=True)
-
-    say(f"Sector search: the ground state is in one of {n_candidates} symmetry sectors.")
-    return say
+def _announce_search(n_candidates: int, inputs: Inputs) -> None:
+    inputs.journal.say(
+        f"Sector search: the ground state is in one of {n_candidates} symmetry sectors."
+    )
 
 
 def _effort(plan: Plan) -> Effort:
-    """No checkpoint holds a search, so it must also end well within the job's wall time."""
-    (overdue,) = plan.loop.chains.comm.world.largest(time.monotonic() - plan.recipe.inputs.deadline)
     steps, seconds = plan.budget.steps or math.inf, plan.budget.seconds or math.inf
-    return Effort(_SEARCH_STEPS_PER_STEP * steps, _SEARCH_SHARE * min(seconds, max(-overdue, 1)))
+    return Effort(_SEARCH_STEPS_PER_STEP * steps, _SEARCH_SHARE * seconds)
 
 
-def _after_search(plan: Plan, found: Outcome, n_candidates: int, started: float) -> Plan:
+def _after_search(plan: Plan, found: Outcome, n_candidates: int) -> Plan:
     """Return the plan with the search's time taken from its budget."""
-    (seconds,) = plan.loop.chains.comm.world.largest(time.monotonic() - started)
+    seconds = found.seconds
     granted = plan.budget.seconds
     plan.notes.append(
         f"That sector was the lowest of {n_candidates} in a search of {seconds:.0f} s."

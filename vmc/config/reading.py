@@ -11,6 +11,7 @@ import tomli_w
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from vmc.config import paths
 from vmc.config.schema import Config
 from vmc.errors import InputError, suggest
 from vmc.io import files
@@ -18,16 +19,6 @@ from vmc.io.text import read_text
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 
-_PATH_KEYS = (
-    "output",
-    "file",
-    "factory",
-    "init_from",
-    "fidelity_with",
-    "callbacks",
-    "data",
-    "group",
-)
 _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
@@ -52,8 +43,8 @@ def read_config(source: Source, overrides: Sequence[str] = ()) -> Config:
         path = Path(source)
         data, folder, stem = _parse(path), path.absolute().parent, path.stem
         # A run's own config belongs to the folder that it is in, even if that is a copy.
-        if path.name == files.CONFIG and files.has_checkpoints(folder):
-            data["output"] = str(folder)
+        if path.name == files.CONFIG and files.holds_a_run(folder) and "output" in data:
+            data = paths.in_folder(data, folder)
     for override in overrides:
         _apply(data, override)
     config = validated(_with_first_point(data, folder), name_of(source), folder)
@@ -69,27 +60,11 @@ def with_value(table: Any, names: Sequence[str], value: Any) -> Any:
     return table | {names[0]: with_value(table.get(names[0], {}), names[1:], value)}
 
 
-def _is_path(names: Sequence[str]) -> bool:
-    return "args" not in names and (names[-1] in _PATH_KEYS or names[-2:-1] == ["operators"])
-
-
-def _from_folder(names: Sequence[str], value: Any, folder: Path) -> Any:
-    """Make the paths in the value of a key absolute."""
-    if isinstance(value, dict):
-        return {key: _from_folder([*names, key], each, folder) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_from_folder(names, each, folder) for each in value]
-    if not (_is_path(names) and isinstance(value, str) and value.strip()):
-        return value
-    is_word = names[-1] == "data" and value.strip().lower() == "exact"
-    return value if is_word else os.path.join(folder, os.path.expanduser(value))
-
-
 def _with_first_point(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A scanned key need not stand in its table too, and scanned paths start from `folder`."""
     match data.get("scan"):
         case {"key": str(key), "values": [_, *_] as values}:
-            values = [_from_folder(key.split("."), value, folder) for value in values]
+            values = paths.from_folder(folder, values, *key.split("."))
             data = data | {"scan": data["scan"] | {"values": values}}
             return with_value(data, key.split("."), values[0])
     return data
@@ -172,10 +147,10 @@ def _apply(data: dict[str, Any], override: str) -> None:
         value = tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = _bare_value(text.strip())
-    if _is_path([*tables, key]) and not isinstance(value, str | list):
+    if paths.is_path([*tables, key]) and not isinstance(value, str | list):
         value = text.strip()
     # On the command line, paths start from the working directory.
-    value = _from_folder([*tables, key], value, Path.cwd())
+    value = paths.from_folder(Path.cwd(), value, *tables, key)
     for name in tables:
         data = data.setdefault(name, {})
         if not isinstance(data, dict):

@@ -26,10 +26,6 @@ from vmc.wavefunction import Wavefunction
 _N_PROBES, _BATCHES_FOR_A_CANDIDATE = 32, 8
 _TOLERANCES = {"double": 1e-8, "mixed": 1e-3}
 _OTHER_SIGNS = "Warning: that run had another sign rule, so psi's signs change."
-_NETKET_SIGNS = (
-    "This run's sign rule multiplies them. That is right if NetKet's Hamiltonian had the same one; "
-    "if it had none, psi's signs change. A heisenberg system takes sign_rule = false."
-)
 
 
 def _source_of(system: Any) -> str:
@@ -132,19 +128,17 @@ class Restorer:
             ]
         else:
             self.notes.append(f"Starting from the parameters in {source.path}.")
-            if not self._has_same_signs(arrays):
-                self.notes.append(
-                    _NETKET_SIGNS if source.checkpoint.is_from_netket else _OTHER_SIGNS
-                )
+            if not (source.checkpoint.is_from_netket or self._has_same_signs(arrays)):
+                self.notes.append(_OTHER_SIGNS)
         return found
 
     def first_state(self) -> TrainState:
         """Return the state to go on from. All ranks must call it."""
-        plan, source, psi = self.plan, self.origin.source, self._lowest(self.check())
+        plan, source, psi = self.plan, self.origin.source, self._lowest(self.check(), "Routes")
         if source is None:
             return plan.recipe.first_state(plan.loop, psi, plan.config)
         if source.checkpoint.is_from_netket:
-            return plan.loop.init(psi)
+            return plan.loop.init(self._in_netkets_basis(psi))
         arrays, stored = source.checkpoint.arrays, from_toml(source.checkpoint.config)
         # The rows of an exact sum are the basis, not samples.
         reuses = (
@@ -159,7 +153,20 @@ class Restorer:
         state = plan.loop.init(psi, self._stored_chains(psi, arrays) if reuses else None)
         return self._with_history(state, arrays) if self.origin.resumes else state
 
-    def _lowest(self, candidates: list[Wavefunction]) -> Wavefunction:
+    def _in_netkets_basis(self, psi: Wavefunction) -> Wavefunction:
+        """A file does not say whether NetKet's Hamiltonian had a sign rule, but the energy does."""
+        config = self.plan.config
+        is_open = config.model.sign_rule is None and config.model.symmetry == "none"
+        if psi.ansatz.sign_rule is None or not is_open:
+            return psi
+        unsigned = psi.replace(ansatz=dataclasses.replace(psi.ansatz, sign_rule=None))
+        psi = self._lowest([psi, unsigned], "With the sign rule and without it")
+        model = config.model.filled(sign_rule=psi is not unsigned)
+        config = config.model_copy(update={"model": model})
+        self.plan = dataclasses.replace(self.plan, config=config, psi=psi)
+        return psi
+
+    def _lowest(self, candidates: list[Wavefunction], title: str) -> Wavefunction:
         """Return the one whose measured energy is the lowest."""
         if len(candidates) == 1:
             return candidates[0]
@@ -172,9 +179,8 @@ class Restorer:
                 values = loop.chains.gather(loop.local_values(psi, batch), batch)
                 total += loop.chains.real_statistics(*values)[0].mean.real
             energies.append(total / _BATCHES_FOR_A_CANDIDATE)
-        self.notes.append(
-            f"Routes: the lowest of the energies {', '.join(f'{e:.5g}' for e in energies)} is kept."
-        )
+        listed = ", ".join(f"{energy:.5g}" for energy in energies)
+        self.notes.append(f"{title}: the lowest of the energies {listed} is kept.")
         return candidates[int(np.argmin(loop.chains.comm.world.largest(*energies)))]
 
     def _stored_psi(self, arrays: Arrays, path: object) -> Wavefunction:

@@ -83,6 +83,7 @@ class Model(Table):
     irrep: Whole | None = None
     spin_flip: Annotated[Integer, Field(ge=-1, le=1)] | None = None
     group: Factory | None = None
+    sign_rule: bool | None = None
 
     @model_validator(mode="after")
     def _factory_with_python(self) -> Self:
@@ -126,8 +127,8 @@ class Sampler(Table):
     n_samples: Count | None = None
     n_chains: Count | None = None
     sweep_size: Count | None = None
-    n_discard: Whole | None = None
-    n_burn_in: Whole | None = None
+    n_discard: Annotated[Whole, Field(le=10**7)] | None = None
+    n_burn_in: Annotated[Whole, Field(le=10**7)] | None = None
     power: Annotated[float, Field(gt=0, le=2)] | None = None
     reuse_ess: Annotated[float, Field(ge=0, le=1)] | None = None
     max_reuses: Count | None = None

@@ -7,7 +7,6 @@ irrep of higher dimension, and the point group is left out.
 
 import dataclasses
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +22,7 @@ from vmc.config.symmetry import SectorChoices
 from vmc.estimation import Chains, Stream, random_key
 from vmc.initialization import initial_wavefunction
 from vmc.inspection import outline
-from vmc.loop import Loop
+from vmc.loop import Loop, TrainState
 from vmc.models.projection import Projected
 from vmc.models.rbm import RBM
 from vmc.objectives.energy import Energy
@@ -33,9 +32,9 @@ from vmc.preconditioners.sr import SR
 from vmc.samplers.metropolis import flattened_power
 from vmc.systems import sectors
 from vmc.systems.sectors import Sector
-from vmc.training.tournament import Effort, Outcome, Trial, tournament
+from vmc.training.tournament import Effort, Outcome, Tournament
 from vmc.verification.trust import with_trusted_kernels
-from vmc.wavefunction import Params
+from vmc.wavefunction import Params, Wavefunction
 
 _N_SAMPLES = 256
 
@@ -49,12 +48,11 @@ class SectorSearch:
     seed: int
     kernels: Kernels
     comm: Communicator
-    say: Callable[[str], None]
 
     def run(self, effort: Effort) -> Outcome:
         """Return the trial in the sector with the lowest energy found, and any rival."""
         found = self._lowest(effort)
-        return found._replace(rival=found.rival or self._unexplored(found.winner.label))
+        return found._replace(rival=found.rival or self._unexplored(found.label))
 
     def _unexplored(self, winner: Sector) -> str | None:
         """The trial in the ferromagnet's sector may have fallen into it, past lower states."""
@@ -75,24 +73,21 @@ class SectorSearch:
             coarse = [s for s in coarse if (str(s.momentum), s.spin_flip) in allowed]
         share = 0.6 if level == "full" else 1.0
         first = self._tournament(coarse, None, Effort(*(share * limit for limit in effort)))
-        mixture = first.winner
-        fine = choices.at("full", mixture.label) if level == "full" else []
+        fine = choices.at("full", first.label) if level == "full" else []
         if not fine:
             return first
-        if len(fine[0].group) == len(mixture.label.group):
-            return first._replace(winner=mixture._replace(label=fine[0]))
+        if len(fine[0].group) == len(first.label.group):
+            return first._replace(label=fine[0])
         rest = Effort(effort.steps * 0.2, effort.seconds * 0.4)
-        best, rival = self._tournament(fine, mixture.state.psi.params, rest)
+        second = self._tournament(fine, first.state.psi.params, rest)
+        best, mixture, seconds = second.winner, first.winner, first.seconds + second.seconds
         is_as_good = best.likely_energy < mixture.energy + 3 * math.hypot(best.error, mixture.error)
         if not (is_as_good or choices.table.irrep is not None):
-            return first
-        return Outcome(best, first.rival or rival)
+            return first._replace(seconds=seconds)
+        return second._replace(rival=first.rival or second.rival, seconds=seconds)
 
     def _tournament(self, candidates: list[Sector], params: Params, effort: Effort) -> Outcome:
-        return tournament(*self._start(candidates, params), effort, self.recipe.yardstick, self.say)
-
-    def _start(self, candidates: list[Sector], params: Params) -> tuple[Loop, list[Trial]]:
-        """Return one compiled loop for all candidates, which differ in their weights alone."""
+        """One compiled loop serves all candidates, which differ in their weights alone."""
         system = dataclasses.replace(self.choices.system, n_levels=1)
         recipe, n_sites = Spins(system, self.recipe.inputs), system.space.size
         # The fewest whole SIMD vectors that give each site a hidden unit.
@@ -113,7 +108,7 @@ class SectorSearch:
         )
         psi, notes = with_trusted_kernels(psi, self.comm.world)
         for note in notes:
-            self.say(note)
+            self.recipe.inputs.journal.say(note)
         given = schema.Sampler(n_samples=_N_SAMPLES, n_burn_in=4, power=flattened_power(n_sites))
         table = recipe.sampler_table(given, schema.Model(), None)
         optimizer = recipe.optimizer_table(schema.Optimizer(), schema.Model())
@@ -125,11 +120,16 @@ class SectorSearch:
             optimizers.build_schedules(optimizer),
         )
 
-        def trial(sector: Sector) -> Trial:
+        def projected_on(sector: Sector) -> Wavefunction:
             weights = jnp.asarray(sectors.projector(sector, system).weights, complex)
-            own = psi.replace(
+            return psi.replace(
                 params=params or psi.params, model_state={"sector": {"weights": weights}}
             )
-            return Trial(sector, loop.init(own))
 
-        return loop, list(map(trial, candidates))
+        def start(sector: Sector) -> TrainState:
+            return loop.init(projected_on(sector))
+
+        like, yardstick = projected_on(candidates[0]), self.recipe.yardstick
+        task = f"{candidates[0].symmetry} sectors of {system.space}"
+        tournament = Tournament(loop, like, candidates, start, yardstick)
+        return tournament.run(effort, self.recipe.inputs.journal, task)

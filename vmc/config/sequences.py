@@ -19,11 +19,30 @@ class Part(NamedTuple):
     title: str
     config: Config
     follows: bool = False
-    """Whether it starts from the part before."""
+    """Whether it starts from another part, which its `run.init_from` names."""
 
-    def after(self, before: "Part") -> "Part":
-        """Return this part as one that starts from another."""
-        return Part(self.title, starting_from(self.config, before.config.output), follows=True)
+    @property
+    def folder(self) -> Path:
+        """Where it runs."""
+        return Path(str(self.config.output))
+
+    def after(self, folder: Path) -> "Part":
+        """Return this part as one that starts from the part in a folder."""
+        return Part(self.title, starting_from(self.config, str(folder)), follows=True)
+
+    def moved_to(self, folder: Path) -> "Part":
+        """Return this part in another folder."""
+        return self._replace(config=self.config.model_copy(update={"output": str(folder)}))
+
+
+def given_tables(config: Config) -> dict[str, Any]:
+    """Return the keys that the user set, as nested tables."""
+    return tomllib.loads(to_toml(config, given_only=True))
+
+
+def part_folder(config: Config, number: int) -> Path:
+    """Return the folder of a stage or a point, counting from 1."""
+    return Path(str(config.output), files.STAGES if config.stages else files.SCAN, f"{number:04d}")
 
 
 def starting_from(config: Config, start: str | None) -> Config:
@@ -33,7 +52,7 @@ def starting_from(config: Config, start: str | None) -> Config:
 
 def parts_of(config: Config) -> list[Part]:
     """Return the runs of a config with stages or a scan, each on its own and in its own folder."""
-    base = tomllib.loads(to_toml(config, given_only=True))
+    base = given_tables(config)
     stages, scan = base.pop("stages", None), base.pop("scan", None)
     if stages:
         tables = [_staged(base, stage) for stage in stages]
@@ -44,14 +63,14 @@ def parts_of(config: Config) -> list[Part]:
         titles = [f"Scan, {scan['key']} = {value}" for value in scan["values"]]
     parts: list[Part] = []
     for number, (title, own) in enumerate(zip(titles, tables, strict=True), 1):
-        folder = Path(str(config.output), files.STAGES if stages else files.SCAN, f"{number:04d}")
+        folder = part_folder(config, number)
         parts.append(Part(title, validated(own | {"output": str(folder)}, title)))
     return parts
 
 
 def chained(parts: list[Part], follows: list[bool]) -> list[Part]:
     """Return the parts, with those but the first that `follows` marks after the one before."""
-    return [part.after(parts[k - 1]) if k and follows[k] else part for k, part in enumerate(parts)]
+    return [p.after(parts[k - 1].folder) if k and follows[k] else p for k, p in enumerate(parts)]
 
 
 def _staged(base: dict[str, Any], stage: dict[str, Any]) -> dict[str, Any]:

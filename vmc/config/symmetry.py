@@ -86,7 +86,9 @@ def space_group(table: Any, system: System, inputs: Inputs) -> SpaceGroup:
             )
         return found
     if isinstance(system.graph, Lattice | EdgeGraph):
-        return group_of(system.graph)
+        # At the level of translations, the point group only spares a search some momenta.
+        needs_a_search = table.momentum is None and not system.is_positive
+        return group_of(system.graph, table.symmetry == "full" or needs_a_search)
     raise InputError(
         "model.symmetry: this system has no lattice to take a group from. Give one as "
         'model.group = "file.py:function".'

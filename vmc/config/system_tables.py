@@ -32,7 +32,9 @@ _LATTICES = {
 }
 
 
-ByOrder = Annotated[list[float], Field(min_length=1, max_length=MAX_ORDERS), OneOrMany]
+# A variance's error holds its fourth power.
+Coupling = Annotated[float, Field(ge=-1e50, le=1e50)]
+ByOrder = Annotated[list[Coupling], Field(min_length=1, max_length=MAX_ORDERS), OneOrMany]
 
 
 class RegularLattice(Table):
@@ -111,7 +113,7 @@ class Ising(LatticeSystem):
 
     kind: Annotated[Literal["ising"], AnyCase]
     j: ByOrder = Field(default=[1.0])
-    h: float
+    h: Coupling
     total_sz: float | None = None
 
     @model_validator(mode="after")
@@ -161,7 +163,7 @@ class Hubbard(LatticeSystem):
 
     kind: Annotated[Literal["hubbard"], AnyCase]
     t: ByOrder = Field(default=[1.0])
-    u: float
+    u: Coupling
     n_up: Whole
     n_down: Whole
 

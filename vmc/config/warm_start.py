@@ -14,6 +14,7 @@ from vmc.config.planning import make_plan
 from vmc.config.schema import Config, Model
 from vmc.config.sequences import starting_from
 from vmc.config.systems import recipe_for
+from vmc.journal import Page
 from vmc.parallel.communicator import Communicator
 from vmc.systems import hartree_fock, spin_states
 from vmc.systems.molecules import Molecule
@@ -61,7 +62,10 @@ def _with_lowest_spin(
     before, notes = stored.get("system", {}).get("spin"), []
     spin = before
     if origin.source is None or _asks_anew(origin, inputs, comm):
-        spin = comm.world.from_root(lambda: _compared_spin(molecule))
+        page = inputs.journal.stored("spin")
+        page = page or Page(comm.world.from_root(lambda: _compared_spin(molecule)))
+        inputs.journal.keep("spin", lambda: page)
+        spin = page.notes
         if spin is not None:
             notes.append(f"Spin: N_up - N_down = {spin}, which has the lowest energy in B3LYP.")
     usual = molecule.space.n_up - molecule.space.n_down

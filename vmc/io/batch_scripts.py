@@ -9,6 +9,7 @@ from vmc.errors import StoppedError
 
 _MOST_RESTARTS = 100
 _WARNING_SECONDS = 120
+_GIB_PER_CORE = 2
 _SET_UP = "# Load the modules that vmc was installed with here, its MPI above all."
 
 
@@ -27,6 +28,10 @@ class Job:
     queue: str | None = None
     directory: str | None = None
     """Where to run: by default, where the script is submitted."""
+    mpiexec: str = "mpiexec"
+    """The launcher of vmc's MPI, for PBS."""
+    slurm_plugin: str = "pmi2"
+    """How that MPI finds its ranks under srun: pmi2 for MPICH's family, pmix for Open MPI."""
 
     @property
     def walltime(self) -> str:
@@ -37,6 +42,11 @@ class Job:
     def cores_per_rank(self) -> int:
         """A rank that feeds a GPU also compiles for it, which takes several."""
         return 4 if self.gpus else 1
+
+    @property
+    def gib_per_rank(self) -> int:
+        """The memory to ask for."""
+        return _GIB_PER_CORE * self.cores_per_rank
 
     @property
     def label(self) -> str:
@@ -57,7 +67,7 @@ def slurm(job: Job) -> str:
         f"--ntasks={job.nodes * job.ranks_per_node}",
         f"--ntasks-per-node={job.ranks_per_node}",
         f"--cpus-per-task={job.cores_per_rank}",
-        "--gpus-per-task=1" if job.gpus else "--mem-per-cpu=2G",
+        "--gpus-per-task=1" if job.gpus else f"--mem-per-cpu={_GIB_PER_CORE}G",
         f"--time={job.walltime}",
         job.account and f"--account={job.account}",
         job.queue and f"--partition={job.queue}",
@@ -68,6 +78,11 @@ def slurm(job: Job) -> str:
     return f"""{_head("#SBATCH", directives)}
 cd {shlex.quote(job.directory) if job.directory else '"$SLURM_SUBMIT_DIR"'} || exit 1
 {_SET_UP}
+
+# Unless the site has chosen an --mpi option, srun would start ranks that cannot find each other.
+if scontrol show config | grep -Eq '^MpiDefault *= *(none|\\(null\\))'; then
+    export SLURM_MPI_TYPE="${{SLURM_MPI_TYPE:-{job.slurm_plugin}}}"
+fi
 
 # SIGUSR1 goes to the ranks, which write a checkpoint and exit with {StoppedError.exit_code}.
 # Killing the others when the first does so would hide that code, so they get a minute.
@@ -87,6 +102,7 @@ def pbs(job: Job) -> str:
     """Return a script for the qsub of OpenPBS or PBS Professional."""
     ranks = job.ranks_per_node
     chunk = f"ncpus={ranks * job.cores_per_rank}:mpiprocs={ranks}:ompthreads={job.cores_per_rank}"
+    chunk += f":mem={ranks * job.gib_per_rank}gb"
     directives = [
         f"-N {job.label}",
         f"-l select={job.nodes}:{chunk}" + f":ngpus={ranks}" * job.gpus,
@@ -103,7 +119,7 @@ cd {shlex.quote(job.directory) if job.directory else '"$PBS_O_WORKDIR"'} || exit
 {_SET_UP}
 
 # PBS gives no warning before the end, so the run watches the clock: change both wall times.
-mpiexec -n "$(wc -l <"$PBS_NODEFILE")" \\
+{shlex.quote(job.mpiexec)} -n "$(wc -l <"$PBS_NODEFILE")" \\
     {shlex.join(job.command)} --walltime {job.walltime}
 status=$?
 

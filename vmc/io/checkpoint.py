@@ -87,19 +87,26 @@ def _header(version: int, body: bytes) -> bytes:
     )
 
 
-def _read_if_whole(path: Path) -> bytes | None:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
+def _is_whole(data: bytes, path: Path) -> bool:
     match = re.match(rb"vmc checkpoint, format (\d{1,9}),", data)
     if not match or data[:_HEADER_BYTES] != _header(int(match[1]), data[_HEADER_BYTES:]):
-        return None
+        return False
     if int(match[1]) > FORMAT:
         raise InputError(
             f"{path} has format {int(match[1])}, and this vmc reads up to {FORMAT}. Upgrade vmc."
         )
-    return data
+    return True
+
+
+def _read_if_whole(path: Path) -> bytes | None:
+    data = read_bytes(path, World())
+    return data if _is_whole(data, path) else None
+
+
+def read_if_whole(path: Path, ranks: World) -> Checkpoint | None:
+    """Read a file on rank 0, for all ranks. Return None if it is damaged."""
+    data = read_bytes(path, ranks)
+    return decode(data) if _is_whole(data, path) else None
 
 
 def _step_of(data: bytes) -> int:

@@ -137,6 +137,8 @@ def _numbers(value: Any, where: str) -> np.ndarray:
         raise InputError(f"{where}: expected real numbers, but found {str(value)[:60]}.")
     if len(bad := np.argwhere(~np.isfinite(array))):
         raise InputError(f"{where}{bad[0].tolist() or ''}: NaN or infinity is not a coupling.")
+    if np.abs(array).max(initial=0) > 1e50:
+        raise InputError(f"{where}: a coupling above 1e50 would overflow. Choose a larger unit.")
     return array.astype(float)
 
 

@@ -1,6 +1,7 @@
 """The folder of a run, and safe writes into it."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from vmc.errors import InputError, OutputError
 RESULT, CONFIG, METRICS, LOG = "result.json", "config.toml", "metrics.h5", "run.log"
 CHECKPOINTS, TENSORBOARD, DUMP = "checkpoints", "tensorboard", "diverged.h5"
 REPORT, PARAMETERS, STAGES, SCAN = "report.html", "parameters.npz", "stages", "scan"
-SOURCE = ".config-path"
+SOURCE, INPUT_COPIES = ".config-path", "input_copies"
 _LOGGED_TIME = re.compile(rb"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d  ")
 _SET_ASIDE = (f"{RESULT}.old-*", f"{METRICS}.damaged-*", f"{CONFIG}.old-*", f"{CONFIG}.until-*")
 # The log comes last, because it marks a folder as a run's.
@@ -28,6 +29,7 @@ _OUTPUTS = (
     SCAN,
     CONFIG,
     SOURCE,
+    INPUT_COPIES,
     *_SET_ASIDE,
     LOG,
 )
@@ -108,6 +110,8 @@ def checkpoints_of(run: Path) -> Path:
     # Above stages or a scan, that name is a link. A copy may have made a stale folder of it.
     parts = sorted(path for name in (STAGES, SCAN) for path in run.glob(f"{name}/*/{CHECKPOINTS}"))
     if parts and not (run / CHECKPOINTS).is_symlink():
+        with suppress(OSError, ValueError, KeyError):
+            return run / json.loads((run / RESULT).read_bytes())[SCAN][-1]["folder"] / CHECKPOINTS
         return parts[-1]
     return run / CHECKPOINTS if (run / CHECKPOINTS).is_dir() else run
 
@@ -127,17 +131,19 @@ def note_config(folder: Path, config: Path) -> None:
     )
 
 
-def require_same_config(folder: Path, config: Path) -> None:
-    """Refuse a config that shares only its name, and so its default output, with the run's own."""
+def other_config(folder: Path, config: Path) -> Path | None:
+    """Return the config that the run came from, if it is still there and is not this one."""
     if not (folder / SOURCE).exists() or config.resolve() == (folder / CONFIG).resolve():
-        return
+        return None
     earlier = (folder.resolve() / os.fsdecode((folder / SOURCE).read_bytes())).resolve()
-    shares_its_name = earlier.stem == config.stem == folder.name
-    if shares_its_name and earlier.exists() and not earlier.samefile(config):
-        raise InputError(
-            f"output: {folder} holds the run of {earlier}, another config of the same name. Set "
-            "output in this one, or add --fresh to move that run aside."
-        )
+    return earlier if earlier.exists() and not earlier.samefile(config) else None
+
+
+def is_moved_aside(path: Path, folder: Path) -> bool:
+    """Return whether `move_aside` would take a file or a run away from this path."""
+    own = [each.resolve() for each in _outputs_in(folder)]
+    is_within = any(map(path.resolve().is_relative_to, own))
+    return is_within or (bool(own) and path.resolve() == folder.resolve())
 
 
 def check_output(folder: Path) -> None:

@@ -19,8 +19,8 @@ def finite_number(cell: str, where: str) -> float:
     return value
 
 
-def read_text(path: Path) -> str:
-    """Return a file's text with plain newlines, whatever its byte-order mark and line ends."""
+def read_bytes(path: Path) -> bytes:
+    """Return the contents of a user's file."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -30,6 +30,12 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise InputError(f"{path}: the file is larger than the limit of {MAX_BYTES >> 20} MiB.")
+    return data
+
+
+def read_text(path: Path) -> str:
+    """Return a file's text with plain newlines, whatever its byte-order mark and line ends."""
+    data = read_bytes(path)
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig")

@@ -12,58 +12,63 @@ from vmc.stats import Stats
 _MOST_BINS = 256
 
 
+@dataclasses.dataclass
 class Series:
     """Each chain's local values in time. Neighbouring bins merge whenever there are too many."""
 
-    def __init__(self) -> None:
-        self._sums = np.zeros((5, 0, 0))
-        self._length, self._span, self._origin, self._squared_weights = 0, 1, 0.0, 0.0
+    sums: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((5, 0, 0)))
+    """The weighted sums of 1, Re, Re^2, Im and Im^2, [5, chains, bins]."""
+    length: int = 0
+    span: int = 1
+    """The samples in a bin."""
+    origin: float = 0.0
+    squared_weights: float = 0.0
 
     def add(self, values: np.ndarray, weights: np.ndarray) -> None:
         """Append [chains, length] of a Hermitian operator."""
         values = np.where(weights > 0, values, 0)
-        if not self._length:
+        if not self.length:
             # Sums of squares about zero would lose a small variance to rounding.
-            self._origin = float(np.sum(weights * values.real) / weights.sum())
-            self._sums = np.zeros((5, len(values), 0))
-        real, imag = values.real - self._origin, values.imag
-        times = self._length + np.arange(values.shape[1])
-        while times[-1] // self._span >= _MOST_BINS:
-            self._sums, self._span = _merged_pairs(self._sums, axis=2), 2 * self._span
-        growth = times[-1] // self._span + 1 - self._sums.shape[2]
-        self._sums = np.pad(self._sums, ((0, 0), (0, 0), (0, growth)))
+            self.origin = float(np.sum(weights * values.real) / weights.sum())
+            self.sums = np.zeros((5, len(values), 0))
+        real, imag = values.real - self.origin, values.imag
+        times = self.length + np.arange(values.shape[1])
+        while times[-1] // self.span >= _MOST_BINS:
+            self.sums, self.span = _merged_pairs(self.sums, axis=2), 2 * self.span
+        growth = times[-1] // self.span + 1 - self.sums.shape[2]
+        self.sums = np.pad(self.sums, ((0, 0), (0, 0), (0, growth)))
         terms = weights * np.stack([np.ones_like(real), real, real**2, imag, imag**2])
-        np.add.at(self._sums.T, times // self._span, terms.T)
-        self._length += len(times)
-        self._squared_weights += float(np.sum(weights**2))
+        np.add.at(self.sums.T, times // self.span, terms.T)
+        self.length += len(times)
+        self.squared_weights += float(np.sum(weights**2))
 
     def stats(self, statistics: Callable[[np.ndarray, np.ndarray], Stats]) -> Stats:
         """Summarise, by a sampler's rule for the error. Imaginary parts add to the variance."""
-        weights, real = self._sums[:2]
+        weights, real = self.sums[:2]
         total = weights.sum()
         binned = statistics(real / np.where(weights > 0, weights, 1), weights / total)
-        _, mean, square, imag_mean, imag_square = (self._sums.sum(axis=(1, 2)) / total).tolist()
-        variance = max(square - mean**2, 0) if self._span > 1 else binned.variance
-        if self._span > 1 and variance > 0:
-            independent = variance * self._squared_weights / total**2
+        _, mean, square, imag_mean, imag_square = (self.sums.sum(axis=(1, 2)) / total).tolist()
+        variance = max(square - mean**2, 0) if self.span > 1 else binned.variance
+        if self.span > 1 and variance > 0:
+            independent = variance * self.squared_weights / total**2
             tau = max(0.0, (binned.error**2 / independent - 1) / 2)
             binned = dataclasses.replace(binned, tau=float(tau), r_hat=self._split_r_hat())
         variance += max(imag_square - imag_mean**2, 0)
-        return dataclasses.replace(binned, mean=self._origin + mean, variance=variance)
+        return dataclasses.replace(binned, mean=self.origin + mean, variance=variance)
 
     def variance_error(self, statistics: Callable[[np.ndarray, np.ndarray], Stats]) -> float:
         """Return the error of the variance, which is the mean of the squared deviations."""
-        weights, real, real_square, imag, imag_square = self._sums
+        weights, real, real_square, imag, imag_square = self.sums
         total = weights.sum()
         # The constant |mean|^2 is left out: it has no part in the error.
         squares = real_square + imag_square - 2 * (real * real.sum() + imag * imag.sum()) / total
         return statistics(squares / np.where(weights > 0, weights, 1), weights / total).error
 
     def _split_r_hat(self) -> float:
-        sums = self._sums[:3, self._sums[0].any(axis=1)]
+        sums = self.sums[:3, self.sums[0].any(axis=1)]
         halves = np.concatenate([half.sum(axis=2) for half in np.array_split(sums, 2, axis=2)], 1)
         means = halves[1] / halves[0]
-        n = self._length / 2
+        n = self.length / 2
         within = np.mean(halves[2] / halves[0] - means**2) * n / (n - 1)
         return math.sqrt((n - 1) / n + means.var(ddof=1) / within) if within > 0 else math.inf
 
@@ -72,25 +77,27 @@ def _merged_pairs(sums: np.ndarray, axis: int) -> np.ndarray:
     return np.add.reduceat(sums, np.arange(0, sums.shape[axis], 2), axis=axis)
 
 
+@dataclasses.dataclass
 class Segments:
     """Sums over up to `most` stretches of time, which double in length as needed."""
 
-    def __init__(self, most: int) -> None:
-        self._most, self._span, self._count = most, 1, 0
-        self._sums: list[np.ndarray] = []
+    most: int
+    span: int = 1
+    count: int = 0
+    sums: list[np.ndarray] = dataclasses.field(default_factory=list)
 
     def add(self, sums: np.ndarray) -> None:
         """Add one batch's sums."""
-        if self._count == self._most * self._span:
-            self._sums, self._span = list(_merged_pairs(np.stack(self._sums), 0)), 2 * self._span
-        if self._count // self._span == len(self._sums):
-            self._sums.append(np.zeros_like(sums))
-        self._sums[-1] += sums
-        self._count += 1
+        if self.count == self.most * self.span:
+            self.sums, self.span = list(_merged_pairs(np.stack(self.sums), 0)), 2 * self.span
+        if self.count // self.span == len(self.sums):
+            self.sums.append(np.zeros_like(sums))
+        self.sums[-1] += sums
+        self.count += 1
 
     def joined(self) -> np.ndarray:
         """Return the stretches' sums, one after another along the first axis."""
-        return np.concatenate(self._sums)
+        return np.concatenate(self.sums)
 
 
 class Blocks(NamedTuple):

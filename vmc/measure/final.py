@@ -12,10 +12,12 @@ import numpy as np
 from vmc.amplitudes import on_basis_states
 from vmc.convergence import Residual
 from vmc.estimation import Chains, Stream
+from vmc.journal import Journal
 from vmc.loop import Loop, TrainState
 from vmc.measure.lanczos import Lanczos, ResidualMoments
 from vmc.measure.overlaps import fidelity
-from vmc.measure.passes import MOST_BLOCKS, Estimator, Pass, Totals
+from vmc.measure.passes import Estimator, Pass
+from vmc.measure.tally import MOST_BLOCKS, Totals
 from vmc.objectives.energy import Energy
 from vmc.samplers.base import Sampler
 from vmc.spaces.base import Space
@@ -84,14 +86,18 @@ class Measurements:
     def _energies(self) -> Any:
         return jax.jit(Energy(self.hamiltonian).local_values)
 
-    def take(self, loop: Loop, state: TrainState, after_batch: Callable[[], None]) -> Findings:
+    def take(
+        self, loop: Loop, state: TrainState, journal: Journal, title: str = "Measuring"
+    ) -> Findings:
         """Measure on fresh samples. All ranks must call it."""
         streams = itertools.chain([int(Stream.MEASUREMENT)], itertools.count(Stream.LATER_PASSES))
         passes, n_systems = [], getattr(self.space, "n_systems", 1)
         for index in range(state.psi.ansatz.n_states * n_systems):
             chains, walkers = loop.chains.of_member(state.chains, index)
             psi = state.psi.state(index // n_systems)
-            passes.append(Pass(chains, self.space, psi, walkers, not state.cursor, after_batch))
+            own_title = f"{title}, member {index}" if index else title
+            is_settled = state.cursor is None
+            passes.append(Pass(chains, self.space, psi, walkers, is_settled, journal, own_title))
         energies = loop.local_values
         if passes[0].chains is not loop.chains or loop.objective.name != "energy":
             energies = self._energies
@@ -107,14 +113,14 @@ class Measurements:
         }
         cost = None
         if loop.objective.name == "cost":
-            whole = Pass(loop.chains, self.space, state.psi, state.chains, True, after_batch)
+            whole = Pass(loop.chains, self.space, state.psi, state.chains, True, journal, title)
             cost = whole.run(next(streams), n_extra, (), loop.local_values).values
         return Findings(members, overlaps, cost)
 
     def residual(self, loop: Loop, state: TrainState, energy: Stats) -> Residual:
         """Look closer at the one state of a run that goes on. All ranks must call it."""
         chains, walkers = loop.chains.of_member(state.chains, 0)
-        own = Pass(chains, self.space, state.psi, walkers, True, lambda: None)
+        own = Pass(chains, self.space, state.psi, walkers, True, Journal(), "Checking")
         return self._residual(own, energy, lambda: int(Stream.PLATEAUS), is_excited=False)
 
     def _of_member(
@@ -146,7 +152,8 @@ class Measurements:
                 on_basis_states(own.psi, self.space),
                 chains.scatter(),
                 False,
-                own.after_batch,
+                own.journal,
+                own.title,
             )
             more = inner._of_member(basis, inner._energies, stream, is_excited)
             found, missed = found | more.observables, missed + more.missed

@@ -1,7 +1,6 @@
 """One pass over fresh samples of a frozen state, which serves any number of estimators."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -13,17 +12,15 @@ from jax import Array
 from vmc.batch import Batch
 from vmc.chunks import sum_chunks
 from vmc.estimation import Chains
-from vmc.measure.accumulators import Blocks, Segments, Series
+from vmc.journal import Journal
+from vmc.measure.accumulators import Blocks
+from vmc.measure.tally import Tally, Totals, n_groups_of
 from vmc.parallel import devices
-from vmc.parallel.communicator import Communicator, compiled_sum
+from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.spaces.base import Space
-from vmc.stats import Stats
 from vmc.wavefunction import Wavefunction
-
-MOST_BLOCKS = 64
-_FEWEST_BLOCKS = 32
 
 
 class Rows(NamedTuple):
@@ -54,20 +51,6 @@ class Estimator(Protocol):
         """Return an entry of result.json for each name."""
 
 
-class Totals(NamedTuple):
-    """What a pass has found so far, the same on all ranks."""
-
-    values: Stats | None
-    blocks: list[Blocks]
-    n_samples: int
-    acceptance: float
-    variance_error: float | None
-
-
-def _n_groups(n_chains: int) -> int:
-    return min(MOST_BLOCKS, -(-n_chains // 2))
-
-
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _sum_by_group(
     comm: Communicator,
@@ -83,7 +66,7 @@ def _sum_by_group(
         psi.tabulated(batch.rows).confined(space),
         Shard(n_chains, comm.rank, comm.size).indices,
     )
-    length, n_groups = batch.weights.shape[2], _n_groups(n_chains)
+    length, n_groups = batch.weights.shape[2], n_groups_of(n_chains)
     partners = comm.concatenate(batch.walkers[0])[np.minimum(chains ^ 1, n_chains - 1)]
     # The two chains of a pair would otherwise compute the same numbers.
     partners = jnp.where((chains % 2 == 1)[:, None, None], jnp.roll(partners, 1, axis=1), partners)
@@ -115,7 +98,9 @@ class Pass(NamedTuple):
     walkers: SamplerState
     is_settled: bool
     """Whether the walkers are near this psi's distribution, so that a short burn-in will do."""
-    after_batch: Callable[[], None]
+    journal: Journal
+    title: str
+    """For the lines of progress. With the stream, it names the task in the journal."""
 
     def run(
         self,
@@ -126,49 +111,55 @@ class Pass(NamedTuple):
         is_enough: Callable[[Totals], bool] | None = None,
     ) -> Totals:
         """Draw `n_samples`, or fewer once `is_enough`."""
-        chains, psi, walkers = self.chains.measuring, self.psi, self.walkers
-        sampler, comm, series = chains.sampler, chains.comm, Series()
-        n_settling = sampler.burn_in_batches
-        if self.is_settled and getattr(sampler, "power", 2) == getattr(
-            self.chains.sampler, "power", 2
-        ):
-            n_settling = -(-n_settling // 5)
-        # Few chains give too few blocks for an error, so they are cut in time as well.
-        n_groups = _n_groups(sampler.n_chains)
-        n_segments = 1 if n_groups >= _FEWEST_BLOCKS else 2 * math.ceil(_FEWEST_BLOCKS / n_groups)
-        segments = [Segments(n_segments) for _ in range(len(estimators) + 1)]
+        task, chains = f"{self.title}, stream {stream}", self.chains.measuring
+        page, sampler = self.journal.stored(task), chains.sampler
+        if page and page.notes["is_finished"]:
+            return Totals.from_page(page, sampler.is_exact)
+        n_settling, n_batches = self._n_settling(), sampler.batches_for(n_samples)
+        tally = Tally(chains, self.walkers, -n_settling, len(estimators))
+        if page:
+            tally.restore(page)
+        self.journal.keep(task, tally.page)
+        while True:
+            index = n_settling + tally.count
+            tally.walkers, batch = chains.sample(self.psi, tally.walkers, stream, index)
+            tally.count += 1
+            if tally.count > 0:
+                self._add(tally, tally.on_one_scale(batch), estimators, local_values)
+            jax.block_until_ready(tally.walkers)
+            is_finished = tally.count == n_batches
+            if is_enough and tally.count == tally.next_check:
+                tally.next_check += tally.next_check // 4
+                is_finished |= bool(chains.comm.world.largest(is_enough(tally.totals()))[0])
+            if is_finished:
+                self.journal.keep(task, (totals := tally.totals()).page)
+                self.journal.pause(f"{self.title}: {totals.n_samples:,} samples")
+                return totals
+            drawn, most = (count * sampler.n_samples for count in (tally.count, n_batches))
+            done = f"{drawn:,} of {most:,} samples" if drawn > 0 else "the chains settle"
+            self.journal.pause(f"{self.title}: {done}")
 
-        def totals(count: int) -> Totals:
-            drawn, blocks = count * sampler.n_samples, []
-            if estimators:
-                *sums, weights = jax.device_get(compiled_sum(comm, [s.joined() for s in segments]))
-                blocks = [Blocks(each, weights, drawn, sampler.is_exact) for each in sums]
-            stats = series.stats(sampler.statistics) if local_values else None
-            variance_error = series.variance_error(sampler.statistics) if local_values else None
-            return Totals(stats, blocks, drawn, chains.acceptance(walkers), variance_error)
+    def _n_settling(self) -> int:
+        """Return the batches to discard."""
+        training, measuring = self.chains.sampler, self.chains.measuring.sampler
+        is_near = self.is_settled and getattr(measuring, "power", 2) == getattr(
+            training, "power", 2
+        )
+        return -(-measuring.burn_in_batches // (5 if is_near else 1))
 
-        n_batches, next_check, first_norm = sampler.batches_for(n_samples), 16, None
-        for count in range(1 - n_settling, n_batches + 1):
-            walkers, batch = chains.sample(psi, walkers, stream, n_settling + count - 1)
-            if count > 0:
-                if batch.log_norm is not None:
-                    # Weights that are normalised batch by batch would bias the mean.
-                    first_norm = batch.log_norm if first_norm is None else first_norm
-                    scale = jnp.exp(batch.log_norm - first_norm)
-                    batch = batch.replace(weights=batch.weights * scale)
-                values = local_values(psi, batch) if local_values else batch.weights
-                if local_values:
-                    series.add(*(part[0] for part in chains.gather(values, batch)))
-                if estimators:
-                    arguments = sampler.n_chains, estimators, psi, batch, values
-                    for own, sums in zip(
-                        segments, _sum_by_group(comm, self.space, *arguments), strict=True
-                    ):
-                        own.add(np.asarray(sums))
-            jax.block_until_ready(walkers)
-            self.after_batch()
-            if is_enough and count == next_check:
-                next_check += next_check // 4
-                if comm.world.largest(is_enough(found := totals(count)))[0]:
-                    return found
-        return totals(n_batches)
+    def _add(
+        self,
+        tally: Tally,
+        batch: Batch,
+        estimators: Sequence[Estimator],
+        local_values: Callable[[Wavefunction, Batch], Array] | None,
+    ) -> None:
+        chains = self.chains.measuring
+        values = local_values(self.psi, batch) if local_values else batch.weights
+        if local_values:
+            tally.series.add(*(part[0] for part in chains.gather(values, batch)))
+        if estimators:
+            arguments = chains.sampler.n_chains, estimators, self.psi, batch, values
+            sums = _sum_by_group(chains.comm, self.space, *arguments)
+            for segments, own in zip(tally.segments, sums, strict=True):
+                segments.add(np.asarray(own))

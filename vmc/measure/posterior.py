@@ -11,11 +11,14 @@ from jax import Array
 from vmc.autodiff.coordinates import Coordinates
 from vmc.batch import Batch
 from vmc.errors import InputError
+from vmc.journal import Journal, Page
 from vmc.objectives.fit import Amplitudes, Fit
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction import Params, Wavefunction
 
 _MOST_DOUBLINGS = 7
+_TASK = "posterior"
+_TUNED = ("step_size", "inverse_mass_matrix")
 
 
 def require_blackjax() -> None:
@@ -51,24 +54,33 @@ def draw(
     n_draws: int,
     n_warm_up: int,
     key: Array,
-    after_draw: Callable[[], None],
+    journal: Journal,
 ) -> tuple[list[Params], dict[str, Any]]:
     """Return a chain that starts from psi's parameters, and how well it went."""
     import blackjax
 
     coordinates, (warm_key, key) = Coordinates(psi.params, "complex"), jax.random.split(key)
-    adaptation = blackjax.window_adaptation(
-        blackjax.nuts, log_density, max_num_doublings=_MOST_DOUBLINGS
-    )
-    warm_up = jax.jit(lambda key, point: adaptation.run(key, point, n_warm_up)[0])
-    state, settings = warm_up(warm_key, coordinates.ravel(psi.params))
-    tuned = {name: settings[name] for name in ("step_size", "inverse_mass_matrix")}
-    step = jax.jit(blackjax.nuts(log_density, max_num_doublings=_MOST_DOUBLINGS, **tuned).step)
-    draws, infos = [], []
-    for own in jax.random.split(key, n_draws):
-        state, info = step(own, state)
-        draws.append(coordinates.unravel(state.position))
-        infos.append((info.acceptance_rate, info.is_divergent))
-        after_draw()
-    acceptance, divergent = np.mean(jax.device_get(infos), axis=0).tolist()
-    return draws, {"acceptance": acceptance, "divergent": divergent}
+    limit = {"max_num_doublings": _MOST_DOUBLINGS}
+    if page := journal.stored(_TASK):
+        tuned = {name: page.arrays[name] for name in _TUNED}
+        points, infos = [*page.arrays["points"]], page.notes
+    else:
+        journal.say(f"Posterior: {n_warm_up} steps of warm-up")
+        adaptation = blackjax.window_adaptation(blackjax.nuts, log_density, **limit)
+        warm_up = jax.jit(lambda key, point: adaptation.run(key, point, n_warm_up)[0])
+        state, settings = warm_up(warm_key, coordinates.ravel(psi.params))
+        tuned = {name: np.asarray(settings[name]) for name in _TUNED}
+        points, infos = [state.position], []
+    journal.keep(_TASK, lambda: Page(infos, tuned | {"points": np.array(points)}))
+    nuts = blackjax.nuts(log_density, **limit, **jax.device_put(tuned))
+    step = jax.jit(lambda key, point: nuts.step(key, nuts.init(point)))
+    for own in jax.random.split(key, n_draws)[len(infos) :]:
+        state, info = step(own, points[-1])
+        points.append(state.position)
+        infos.append([float(info.acceptance_rate), float(info.is_divergent)])
+        journal.pause(f"Posterior: {len(infos)} of {n_draws} draws")
+    acceptance, divergent = np.mean(infos, axis=0).tolist()
+    return [*map(coordinates.unravel, points[1:])], {
+        "acceptance": acceptance,
+        "divergent": divergent,
+    }

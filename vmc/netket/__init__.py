@@ -7,6 +7,7 @@ from vmc.job import start
 
 start()
 
+from vmc.netket.adoption import install  # noqa: E402
 from vmc.netket.checkpoints import Checkpoint  # noqa: E402
 from vmc.netket.export import to_netket  # noqa: E402
 from vmc.netket.preconditioners import KFAC, SR  # noqa: E402
@@ -18,7 +19,9 @@ from vmc.netket.qgt import (  # noqa: E402
     QGTSampleSpace,
 )
 from vmc.netket.runner import run  # noqa: E402
-from vmc.netket.states import MCMixedState, MCState  # noqa: E402
+from vmc.netket.states import MCMixedState, MCState, adopt  # noqa: E402
+
+install()
 
 __all__ = [
     "KFAC",
@@ -31,6 +34,7 @@ __all__ = [
     "QGTJacobianPyTree",
     "QGTOnTheFly",
     "QGTSampleSpace",
+    "adopt",
     "run",
     "to_netket",
 ]

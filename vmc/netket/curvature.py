@@ -1,11 +1,12 @@
 """What the QGT and the preconditioners need of a NetKet state."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import netket as nk
+from flax import struct
 
 from vmc.batch import Batch
 from vmc.errors import InputError
@@ -13,33 +14,34 @@ from vmc.netket.estimates import share_of
 from vmc.netket.lockstep import Call, together
 from vmc.netket.states import MCState
 from vmc.netket.wavefunctions import inspected, wavefunction
-from vmc.parallel.communicator import Communicator, communicator
+from vmc.parallel.communicator import communicator
 from vmc.preconditioners.cost import Sizes, choose_method, sizes_of
 from vmc.preconditioners.qgt import Form, Method, Solver
-from vmc.wavefunction import Mode, Wavefunction
+from vmc.wavefunction import Wavefunction
 
 
-class Sampled(NamedTuple):
+class Sampled(struct.PyTreeNode):
     """A wave function, with this rank's share of its samples."""
 
     psi: Wavefunction
     batch: Batch
-    comm: Communicator
-    sizes: Sizes
+    sizes: Sizes = struct.field(pytree_node=False)
 
     def method(self, form: Form | None, solver: Solver | None) -> Method:
         """Return the cheapest method that fits in memory."""
-        return choose_method(self.sizes, self.comm.size, None, form, solver)
+        return choose_method(self.sizes, communicator().size, None, form, solver)
 
 
-def mode_of(holomorphic: bool | None, mode: Mode | None) -> Mode | None:
-    """Return the mode that NetKet's two arguments ask for; None to detect it."""
+def mode_of(holomorphic: bool | None, mode: Any) -> Any:
+    """Return what NetKet's two arguments ask for: a mode, "not holomorphic", or None."""
     if holomorphic is not None and mode is not None:
         raise InputError("Give either holomorphic or mode, or neither: the mode is detected.")
-    return "holomorphic" if holomorphic else mode
+    return {None: mode, True: "holomorphic", False: "not holomorphic"}[holomorphic]
 
 
-def sampled(state: Any, mode: Mode | None, wants_layers: bool = False) -> Sampled:
+def sampled(
+    state: Any, mode: Any, wants_layers: bool = False, chunk_size: int | None = None
+) -> Sampled:
     """Return the engine's view of a state of vmc.netket or, in one process, of NetKet."""
     comm, found = communicator(), inspected(state)
     if comm.size > 1 and not isinstance(state, MCState):
@@ -55,11 +57,11 @@ def sampled(state: Any, mode: Mode | None, wants_layers: bool = False) -> Sample
         share = share_of(state, comm)
         batch, n_samples = share.batch, share.shard.total
     together(Call.USE_THE_QGT)
-    psi = wavefunction(state, found.for_curvature(mode, wants_layers))
+    if mode == "not holomorphic":
+        mode = "complex" if found.ansatz.mode == "holomorphic" else None
+    psi = wavefunction(state, found.for_curvature(mode, wants_layers, chunk_size))
     leaves, structure = jax.tree.flatten(jax.eval_shape(lambda *a: a, psi, batch.rows[:1]))
-    return Sampled(
-        psi, batch, comm, _sizes(structure, (*leaves,), n_samples, found.footprint.flops)
-    )
+    return Sampled(psi, batch, _sizes(structure, (*leaves,), n_samples, found.footprint.flops))
 
 
 @functools.lru_cache(maxsize=32)

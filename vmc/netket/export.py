@@ -12,7 +12,8 @@ from jax import Array
 from vmc.errors import InputError
 from vmc.job import load
 from vmc.netket.sampling import with_walkers
-from vmc.netket.states import MCState, plain
+from vmc.netket.signs import HeisenbergState, heisenberg_bonds
+from vmc.netket.states import MCState, plain, recast
 from vmc.samplers.rules import SpinMoves
 from vmc.spaces.foreign import is_constrained, netket_hilbert
 from vmc.spaces.spins import DiagonalSpace
@@ -46,14 +47,15 @@ def _sampler(ours: Any) -> Any:
     raise InputError(f"NetKet has no general rule for {hilbert}. Give to_netket a sampler.")
 
 
-def to_netket(source: Any, *, sampler: Any = None, sign_rule: bool = True) -> Any:
-    """Return a plain `nk.vqs.MCState` with the same wave function, for use in one process.
+def to_netket(source: Any, *, sampler: Any = None, sign_rule: bool | None = None) -> Any:
+    """Return an `nk.vqs.MCState` with the same wave function, for use in one process.
 
     Args:
         source: A run's folder or checkpoint, a `vmc.VariationalState`, or a state of vmc.netket.
         sampler: A NetKet sampler; by default one like the run's.
-        sign_rule: Whether psi includes the run's sign rule, and so is in the physical basis.
-            NetKet's `Heisenberg` must then have `sign_rule=False`.
+        sign_rule: Whether psi includes the run's sign rule. If it is left out, psi does, and so is
+            in the physical basis; a Heisenberg model's state then also undoes the sign rule of
+            NetKet's `Heisenberg`.
     """
     if isinstance(source, MCState):
         state = plain(source)
@@ -67,11 +69,19 @@ def to_netket(source: Any, *, sampler: Any = None, sign_rule: bool = True) -> An
     if isinstance(own.space, DiagonalSpace):
         raise InputError("to_netket takes wave functions, and this run holds a density matrix.")
     model, signs = psi.ansatz.model, psi.ansatz.sign_rule
-    if sign_rule and signs is not None:
+    if sign_rule is not False and signs is not None:
         model = Signed(model, tuple(np.angle(signs).tolist()))
     state = nk.vqs.MCState(
         sampler or _sampler(own), model, variables=psi.variables, n_samples=own.n_samples, seed=0
     )
     if sampler is None and hasattr(own, "rule"):
         state.sampler_state = with_walkers(state.sampler_state, ours.sample()[:, -1])
-    return state
+    return recast(state, HeisenbergState) if sign_rule is None and _is_isotropic(ours) else state
+
+
+def _is_isotropic(state: VariationalState) -> bool:
+    """For other models, zz - xx - yy may be just what is meant."""
+    if state.hamiltonian is None:
+        return state._psi.ansatz.sign_rule is not None
+    bonds = heisenberg_bonds(state.hamiltonian)
+    return bool(bonds) and not any(is_turned for _, is_turned in bonds.values())

@@ -1,8 +1,12 @@
 """Every private name of NetKet that vmc uses. A test fails when one of them moves."""
 
+from collections.abc import Callable
 from typing import Any
 
+import netket as nk
 from jax import Array
+from netket._src.driver.abstract_variational_driver import AbstractDriver
+from netket._src.vqs import transformed_vstate
 
 
 def apply_function(state: Any) -> Any:
@@ -25,9 +29,24 @@ def keep_sampler_state(state: Any) -> None:
     state._sampler_state_previous = state.sampler_state
 
 
+def map_sampler_seed(state: Any, change: Callable[[Array], Array]) -> None:
+    """Replace the key from which a state seeds each new sampler."""
+    state._sampler_seed = change(state._sampler_seed)
+
+
 def set_diagonal(state: Any, diagonal: Any) -> None:
     """Replace the state that samples a density matrix's diagonal."""
     state._diagonal = diagonal
+
+
+def set_last_lhs(preconditioner: Any, lhs: Any) -> None:
+    """Keep the operator of a preconditioner's last solve, as NetKet's callbacks expect."""
+    preconditioner._lhs = lhs
+
+
+def options_of_auto_qgt(qgt: Any) -> dict[str, Any]:
+    """Return the settings that NetKet's `QGTAuto` was given."""
+    return qgt._kwargs
 
 
 def set_step_count(driver: Any, step: int) -> None:
@@ -38,3 +57,13 @@ def set_step_count(driver: Any, step: int) -> None:
 def minimised_operator(driver: Any) -> Any:
     """Return the Hamiltonian or the Lindbladian of an optimising driver, or else None."""
     return getattr(driver, "_ham", getattr(driver, "_lind", None))
+
+
+def wrap_apply_operator(wrap: Callable[[Any], Any]) -> None:
+    """Replace `apply_operator`, also where NetKet's projections look it up."""
+    nk.vqs.apply_operator = transformed_vstate.apply_operator = wrap(nk.vqs.apply_operator)
+
+
+def wrap_drivers_run(wrap: Callable[[Any], Any]) -> None:
+    """Replace the method `run` that the drivers inherit."""
+    AbstractDriver.run = wrap(AbstractDriver.run)  # type: ignore[method-assign]

@@ -1,39 +1,28 @@
-"""The engine's QGT with the interface that NetKet's `SR` and `TDVP` expect."""
+"""The engine's QGT as a linear operator of NetKet, for its `SR`, `TDVP` and solvers."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import netket as nk
 import numpy as np
+from flax import struct
 from jax import Array
+from netket.optimizer.linear_operator import DenseOperator, LinearOperator
 
 from vmc.autodiff.coordinates import Coordinates
 from vmc.autodiff.jacobian import Jacobian
 from vmc.errors import InputError
 from vmc.netket.curvature import Sampled, mode_of, sampled
 from vmc.netket.lockstep import Call, together
-from vmc.parallel.communicator import Communicator
+from vmc.netket.states import plain
+from vmc.parallel.communicator import Communicator, communicator
 from vmc.preconditioners.cost import form_for
 from vmc.preconditioners.qgt import QGT, Form, Method
-from vmc.wavefunction import Mode, Params
-
-
-def method_for(view: Sampled, form: Form | None, solver: Any) -> Method | None:
-    """Return the engine's method for a solver, or None if that one must get the dense matrix."""
-    if solver is None or isinstance(solver, str):
-        return view.method(form, solver)  # type: ignore[arg-type]
-    function, options = getattr(solver, "func", solver), getattr(solver, "keywords", {})
-    if function is jax.scipy.sparse.linalg.cg:
-        limits = {"tolerance": options.get("tol", 1e-5)}
-        limits["max_iterations"] = options.get("maxiter") or 10 * view.sizes.columns
-        return dataclasses.replace(view.method(form, "cg"), **limits)
-    if function is nk.optimizer.solver.cholesky and form in (None, "sample_space"):
-        return view.method(form, "cholesky")
-    return None
+from vmc.wavefunction import Params
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -48,82 +37,197 @@ def _solution(qgt: QGT, b: Array, start: Array | None) -> Any:
     return qgt.solution(b, start=start)
 
 
-class QGTAuto:
-    """S + diag_shift + diag_scale diag(S), in the cheapest form. No rank holds all of the Jacobian.
+@struct.dataclass
+class _Matrix(DenseOperator):
+    """What a foreign solver gets. It may treat it as an operator, or as an array."""
 
-    Called without a state, it returns a constructor with these settings, as in NetKet.
+    def __jax_array__(self) -> Array:
+        return self.matrix
+
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        return np.array(self.matrix, *arguments, **options)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+
+@struct.dataclass
+class SharedQGT(LinearOperator):
+    """S + diag_shift, with each rank's rows of the Jacobian left where they are.
+
+    As in NetKet, one that is built with a `diag_scale` is S + diag_shift (diag(S) + offset): that
+    scale is then its `diag_shift`. Flat vectors have all real parts before all imaginary ones.
     """
 
-    form: ClassVar[Form | None] = None
+    view: Sampled = None  # type: ignore[assignment]
+    offset: float | None = None
+    form: Form | None = struct.field(pytree_node=False, default=None)
+    netkets_own: Callable[..., Any] = struct.field(pytree_node=False, default=None)
+    """Builds NetKet's QGT on the samples of all ranks, for what is not shared among them."""
 
-    def __new__(cls, vstate: Any = None, **options: Any) -> Any:
-        """Put off the construction until there is a state."""
-        return functools.partial(cls, **options) if vstate is None else super().__new__(cls)
+    @property
+    def mode(self) -> str:
+        """How the parameters are differentiated: "real", "complex" or "holomorphic"."""
+        return self.view.psi.ansatz.mode
 
-    def __init__(
-        self,
-        vstate: Any,
-        *,
-        diag_shift: float = 0.0,
-        diag_scale: float | None = None,
-        holomorphic: bool | None = None,
-        mode: Mode | None = None,
-    ) -> None:
-        self._view = view = sampled(vstate, mode_of(holomorphic, mode))
-        self._coordinates = Coordinates(view.psi.params, view.psi.ansatz.mode)
-        self._parts = view.psi, view.batch, diag_shift or 0.0, diag_scale or None
-        self._form = form_for(self.form, bool(diag_shift or diag_scale))
+    @property
+    def shifts(self) -> tuple[float, float | None]:
+        """The multiples of the identity and of diag(S) that are added to S."""
+        if self.offset is None:
+            return self.diag_shift, None
+        return self.diag_shift * self.offset, self.diag_shift
+
+    @property
+    def O(self) -> Any:  # noqa: E743
+        """The centred and weighted Jacobian, whole on every rank, in NetKet's layout."""
+        return self._unshared().O
+
+    @property
+    def scale(self) -> Any:
+        """With a `diag_scale`, what the columns of `O` were divided by."""
+        return None if self.offset is None else self._unshared().scale
+
+    def to_real_part(self) -> "SharedQGT":
+        """Return this operator, unless it is holomorphic."""
+        if self.mode == "holomorphic":
+            raise InputError("A holomorphic QGT has no parts. Build it with holomorphic=False.")
+        return self
+
+    def to_imag_part(self) -> Any:
+        """Return NetKet's own operator for the imaginary part, which each rank computes whole."""
+        return self._unshared().to_imag_part()
 
     def __matmul__(self, vector: Params) -> Params:
-        return self._run(QGT.__matmul__, Method("on_the_fly", "cg"), vector)
-
-    __call__ = __matmul__
+        flat, restore = self._flattened(vector)
+        return restore(self._run(QGT.times, Method("on_the_fly", "cg"), flat))
 
     def to_dense(self) -> Array:
-        """Return the matrix. Outside holomorphic mode, each complex leaf is split: Re, then Im."""
-        return self._run(QGT.to_dense, Method("dense", "cholesky"))
+        """Return the matrix."""
+        order = self._netkets_order()
+        return self._run(QGT.to_dense, Method("dense", "cholesky"))[np.ix_(order, order)]
 
-    def solve(self, solver: Any, y: Params, *, x0: Params | None = None) -> tuple[Params, Any]:
+    def __array__(self, *arguments: Any, **options: Any) -> Any:
+        return np.array(self.to_dense(), *arguments, **options)
+
+    def solve(self, solve_fun: Any, y: Params, *, x0: Params | None = None, **options: Any) -> Any:
         """Return the inverse times y, and what the solver reports.
 
-        `solver` is None for the cheapest, "cholesky", "pinv", "cg", or any of NetKet's solvers.
+        `solve_fun` is None for the cheapest, "cholesky", "pinv", "cg", or any of NetKet's solvers,
+        which gets the `options`.
         """
-        is_flat = isinstance(y, Array)
-        if not is_flat:
-            self._coordinates.require_representable(y)
-        elif not np.can_cast(y.dtype, self._coordinates.dtype):
-            raise InputError("This QGT is real. Solve for the real and imaginary parts apart.")
-        b, start = (v if is_flat or v is None else self._coordinates.ravel(v) for v in (y, x0))
-        if (method := method_for(self._view, self._form, solver)) is None:
-            x, info = solver(self.to_dense(), b, x0=start)
-        else:
-            x, info = self._run(_solution, method, jnp.asarray(b, self._coordinates.dtype), start)
-        return x if is_flat else self._coordinates.unravel(x), info
+        if options and not callable(solve_fun):
+            raise InputError(f"The solver {solve_fun!r} takes no {min(options)}.")
+        solver = functools.partial(solve_fun, **options) if options else solve_fun
+        (b, restore), start = self._flattened(y), None if x0 is None else self._flattened(x0)[0]
+        if (method := self.method_for(solver)) is not None:
+            x, info = self._run(_solution, method, b, start)
+            return restore(x), info
+        order = self._netkets_order()
+        start = None if start is None else start[order]
+        x, info = solver(_Matrix(matrix=self.to_dense()), b[order], x0=start)
+        return restore(x[np.argsort(order)]), info
+
+    def method_for(self, solver: Any) -> Method | None:
+        """Return the engine's method for a solver, or None if that one must get the matrix."""
+        form = form_for(self.form, isinstance(self.diag_shift, jax.core.Tracer) or any(self.shifts))
+        if solver is None or isinstance(solver, str):
+            return self.view.method(form, solver)  # type: ignore[arg-type]
+        function, options = getattr(solver, "func", solver), getattr(solver, "keywords", {})
+        if function is jax.scipy.sparse.linalg.cg and options.keys() <= {"tol", "maxiter"}:
+            limits = {"tolerance": options.get("tol", 1e-5)}
+            limits["max_iterations"] = options.get("maxiter") or 10 * self.view.sizes.columns
+            return dataclasses.replace(self.view.method(form, "cg"), **limits)
+        if function is nk.optimizer.solver.cholesky and form in (None, "sample_space"):
+            return self.view.method(form, "cholesky")
+        return None
+
+    def __repr__(self) -> str:
+        return f"SharedQGT(form={self.form}, diag_shift={self.diag_shift}, mode={self.mode})"
+
+    def _unshared(self) -> Any:
+        diag_shift, diag_scale = self.shifts
+        return self.netkets_own(mode=self.mode, diag_shift=diag_shift, diag_scale=diag_scale)
+
+    def _netkets_order(self) -> np.ndarray:
+        """Return the engine's coordinate at each place. It splits complex numbers leaf by leaf."""
+        params = self.view.psi.params
+        columns = Coordinates(params, self.view.psi.ansatz.mode).columns
+        leaves = enumerate(jax.tree.leaves(params))
+        real, imaginary = zip(*(np.split(columns([k]), [a.size]) for k, a in leaves), strict=True)
+        return np.concatenate([*real, *imaginary])
+
+    def _flattened(self, vector: Params) -> tuple[Array, Callable[[Array], Params]]:
+        """Return the engine's coordinates, and the way back to the vector's own form."""
+        coordinates = Coordinates(self.view.psi.params, self.view.psi.ansatz.mode)
+        if not hasattr(vector, "ndim"):
+            coordinates.require_representable(vector)
+            return coordinates.ravel(vector), coordinates.unravel
+        if vector.shape == (coordinates.size,) and np.can_cast(vector.dtype, coordinates.dtype):
+            order = self._netkets_order()
+            return jnp.asarray(vector, coordinates.dtype)[np.argsort(order)], lambda x: x[order]
+        whole, unravel = nk.jax.tree_ravel(self.view.psi.params)
+        if vector.shape != whole.shape:
+            raise InputError(f"A flat vector for this QGT has {coordinates.size} entries.")
+        if not all(map(jnp.iscomplexobj, jax.tree.leaves(self.view.psi.params))):
+            raise InputError("This QGT is real. Take the real and imaginary parts apart.")
+        flat = coordinates.ravel(unravel(jnp.asarray(vector, complex)))
+        return flat, lambda x: nk.jax.tree_ravel(coordinates.unravel(x))[0]
 
     def _run(self, action: Callable[..., Any], method: Method, *arguments: Any) -> Any:
         together(Call.USE_THE_QGT)
-        return _apply(action, method, self._view.comm, self._parts, *arguments)
+        parts = self.view.psi, self.view.batch, *self.shifts
+        return _apply(action, method, communicator(), parts, *arguments)
 
 
-class QGTOnTheFly(QGTAuto):
-    """Stores nothing, and solves by conjugate gradients."""
+def _shared_qgt(
+    form: Form | None,
+    vstate: Any,
+    *,
+    diag_shift: float | None = 0.0,
+    diag_scale: float | None = None,
+    holomorphic: bool | None = None,
+    mode: str | None = None,
+    chunk_size: int | None = None,
+) -> Any:
+    is_imaginary = mode == "imag"
+    wanted = mode_of(holomorphic, "complex" if is_imaginary else mode)
+    view, diag_shift = sampled(vstate, wanted, chunk_size=chunk_size), diag_shift or 0.0
+    form_for(form, bool(diag_shift or diag_scale))
+    forms = nk.optimizer.qgt
+    constructor = forms.QGTJacobianPyTree if form == "pytree" else forms.QGTJacobianDense
+    twin = functools.partial(constructor, plain(vstate), chunk_size=chunk_size)
+    factor, offset = (diag_scale, diag_shift / diag_scale) if diag_scale else (diag_shift, None)
+    qgt = SharedQGT(factor, view, offset, form, twin)
+    return qgt.to_imag_part() if is_imaginary else qgt
 
-    form = "on_the_fly"
+
+def _constructor(name: str, form: Form | None, summary: str) -> Callable[..., Any]:
+    def construct(vstate: Any = None, **options: Any) -> Any:
+        if form is None:
+            # NetKet's takes the solver in order to choose a form. Here `solve` does so.
+            options.pop("solver", None)
+            vstate = None if callable(vstate) else vstate
+        if vstate is None:
+            return functools.partial(construct, **options)
+        return _shared_qgt(form, vstate, **options)
+
+    construct.__name__ = construct.__qualname__ = name
+    construct.__doc__ = f"""{summary}
+
+    It returns a `SharedQGT`. Without a state, it returns a constructor with the other arguments.
+
+    Args:
+        vstate: A state of vmc.netket or, in one process, of NetKet.
+        diag_shift, diag_scale: S + diag_shift + diag_scale diag(S) is what it stands for.
+        holomorphic, mode: As in NetKet. The mode is detected, and a claimed one is checked.
+        chunk_size: The most configurations in one call of the model; by default the state's.
+    """
+    return construct
 
 
-class QGTJacobianDense(QGTAuto):
-    """Each rank holds its rows of the Jacobian as one matrix."""
-
-    form = "dense"
-
-
-class QGTJacobianPyTree(QGTAuto):
-    """Each rank holds its rows of the Jacobian leaf by leaf."""
-
-    form = "pytree"
-
-
-class QGTSampleSpace(QGTAuto):
-    """Solves with the Gram matrix of the samples: minSR."""
-
-    form = "sample_space"
+QGTAuto = _constructor("QGTAuto", None, "The QGT in the form that is cheapest for each solve.")
+QGTOnTheFly = _constructor("QGTOnTheFly", "on_the_fly", "The QGT with no stored Jacobian.")
+QGTJacobianDense = _constructor("QGTJacobianDense", "dense", "The QGT from one matrix of rows.")
+QGTJacobianPyTree = _constructor("QGTJacobianPyTree", "pytree", "The QGT from rows for each leaf.")
+QGTSampleSpace = _constructor("QGTSampleSpace", "sample_space", "The QGT as in minSR.")

@@ -92,10 +92,10 @@ class _Alone:
         self._logger = logger
 
     def __call__(self, step: int, data: Any, state: Any = None) -> None:
-        self._logger(step, data, plain(state))
+        self._logger(step, data, state and plain(state))
 
     def flush(self, state: Any = None) -> None:
-        self._logger.flush(plain(state))
+        self._logger.flush(state and plain(state))
 
 
 def _callbacks(given: list[Any]) -> list[Any]:
@@ -148,7 +148,9 @@ def run(
     """
     ranks, given = world(), _listed(callback)
     if ranks.size > 1 and not isinstance(driver.state, MCState):
-        raise InputError("Under mpirun, the driver's state must be a vmc.netket.MCState.")
+        raise InputError(
+            "Under mpirun, the driver's state must be a vmc.netket.MCState: see adopt."
+        )
     if isinstance(out, str | os.PathLike):
         folders = [c.steps_folder(driver.step_count) for c in given if isinstance(c, Checkpoint)]
         resumes = any(map(checkpoint.steps_in, folders))

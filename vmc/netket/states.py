@@ -32,6 +32,12 @@ def _from_root(tree: Any) -> Any:
     return jax.tree.map(share, tree) if communicator().size > 1 else tree
 
 
+def _agreed(result: Any) -> Any:
+    """Return rank 0's result of NetKet's own code, which may have drawn from states of its own."""
+    together(Call.EVALUATE)
+    return _from_root(result)
+
+
 def _shared_key(seed: Any) -> Array:
     key = nk.jax.PRNGKey(seed)
     is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
@@ -126,19 +132,19 @@ class MCState(nk.vqs.MCState):
     def local_estimators(self, op: Any, *, chunk_size: int | None = None) -> Any:
         """Return the local values at the samples of all ranks."""
         if chunk_size is not None or not estimates.is_shared(op):
-            return super().local_estimators(op, chunk_size=chunk_size)
+            return _agreed(super().local_estimators(op, chunk_size=chunk_size))
         return nk.stats.LocalEstimators(estimates.local_values(self, op, communicator()))
 
     def expect(self, operator: Any) -> Any:
         """Return the statistics of an operator over the samples of all ranks."""
         if not estimates.is_shared(operator):
-            return super().expect(operator)
+            return _agreed(super().expect(operator))
         return self.local_estimators(operator).to_stats()
 
     def expect_and_forces(self, operator: Any, *, mutable: Any = None) -> tuple[Any, Any]:
         """Return the statistics and <O* (A_loc - A)>."""
         if isinstance(operator, nk.operator.Squared) or not self._shares(operator, mutable):
-            return super().expect_and_forces(operator, mutable=mutable)
+            return _agreed(super().expect_and_forces(operator, mutable=mutable))
         values = estimates.local_values(self, operator, communicator())
         return nk.stats.statistics(values), estimates.forces(self, values, communicator())
 
@@ -148,13 +154,13 @@ class MCState(nk.vqs.MCState):
         """Return the statistics and their mean's gradient."""
         covariance = options.get("use_covariance")
         if not self._shares(operator, mutable) or options.keys() - {"use_covariance"}:
-            return super().expect_and_grad(operator, mutable=mutable, **options)
+            return _agreed(super().expect_and_grad(operator, mutable=mutable, **options))
         is_squared = isinstance(operator, nk.operator.Squared)
         if is_squared and covariance is None and self.sampler.machine_pow == 2:
             values, gradient = estimates.squared_and_gradient(self, operator.parent, communicator())
             return nk.stats.statistics(values), nk.jax.tree_cast(gradient, self.parameters)
         if is_squared or not (operator.is_hermitian if covariance is None else covariance):
-            return super().expect_and_grad(operator, mutable=mutable, **options)
+            return _agreed(super().expect_and_grad(operator, mutable=mutable, **options))
         stats, forces = self.expect_and_forces(operator, mutable=False)
         return stats, nk.jax.tree_cast(jax.tree.map(lambda f: 2 * f, forces), self.parameters)
 
@@ -177,10 +183,28 @@ class MCMixedState(MCState, nk.vqs.MCMixedState):
         private.set_diagonal(self, recast(self.diagonal, MCState))
 
 
+def adopt(state: Any) -> MCState:
+    """Return a plain NetKet state as one of the whole job, with rank 0's parameters and chains."""
+    if isinstance(state, MCState):
+        return state
+    if type(state) not in (nk.vqs.MCState, nk.vqs.MCMixedState):
+        raise InputError(f"adopt takes NetKet's Monte Carlo states, not a {type(state).__name__}.")
+    together(Call.CREATE_A_STATE)
+    is_mixed = isinstance(state, nk.vqs.MCMixedState)
+    new = recast(state, MCMixedState if is_mixed else MCState)
+    if is_mixed:
+        private.set_diagonal(new, adopt(state.diagonal))
+    new.variables, new.sampler_state = _from_root((state.variables, state.sampler_state))
+    private.map_sampler_seed(new, _from_root)
+    private.keep_sampler_state(new)
+    inspected(new)
+    return new
+
+
 def plain(state: Any) -> Any:
     """Return a copy that is NetKet's own class, and so needs no other rank."""
     if not isinstance(state, MCMixedState):
-        return recast(state, nk.vqs.MCState) if isinstance(state, MCState) else state
+        return recast(state, nk.vqs.MCState if isinstance(state, MCState) else type(state))
     new = recast(state, nk.vqs.MCMixedState)
     private.set_diagonal(new, plain(state.diagonal))
     return new

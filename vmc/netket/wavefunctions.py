@@ -45,10 +45,13 @@ class _Model:
     def apply(self, variables: Variables, x: Array, mutable: Any) -> tuple[Array, Any]:
         x, params, rest = x.astype(self._dtype), variables["params"], variables[_STATE]
         if self._graph is None:
-            return self._apply({"params": params, **rest}, x), {}
-        module = nnx.merge(self._graph, params, rest["model_state"])
-        tap_layers(module, lambda path: tuple(map(str, path)))
-        return module(x), {}
+            log_psi = self._apply({"params": params, **rest}, x)
+        else:
+            module = nnx.merge(self._graph, params, rest["model_state"])
+            tap_layers(module, lambda path: tuple(map(str, path)))
+            log_psi = module(x)
+        # A model that ends in `squeeze` drops the axis of a batch of one.
+        return jnp.atleast_1d(log_psi), {}
 
 
 class _KnownModel(_Model):
@@ -99,11 +102,18 @@ class Inspected:
         self.ansatz = psi.ansatz
         self.for_curvature = functools.cache(self._for_curvature)
 
-    def _for_curvature(self, mode: Mode | None, wants_layers: bool) -> Ansatz:
+    def _for_curvature(
+        self, mode: Mode | None, wants_layers: bool, chunk_size: int | None
+    ) -> Ansatz:
         """Return the ansatz in double precision, which a solve needs. A given mode is checked."""
         model = self.ansatz.model
         mode = examine(model, self._first, self._space, mode) if mode else self.ansatz.mode
-        ansatz = dataclasses.replace(self.ansatz, mode=mode, is_single_precision=False)
+        ansatz = dataclasses.replace(
+            self.ansatz,
+            mode=mode,
+            is_single_precision=False,
+            chunk_size=chunk_size or self.ansatz.chunk_size,
+        )
         if not wants_layers and isinstance(model, _KnownModel):
             return ansatz
         psi = Wavefunction(ansatz, self._first["params"], {_STATE: self._first[_STATE]})

@@ -22,6 +22,8 @@ from vmc.parallel.world import World, world
 Tree = TypeVar("Tree")
 
 _PANELS = 8
+# MPI counts the numbers of a message in 32 bits.
+_LONGEST_MESSAGE = 2**30
 
 
 class Transport(Protocol):
@@ -103,15 +105,19 @@ class Communicator:
         """Return rank 0's leaves."""
         return self._fused(self._transport.broadcast, tree)
 
-    @staticmethod
-    def _fused(collective: Callable[[Array], Array], tree: Tree, kept_axes: int = 0) -> Tree:
+    def _fused(self, collective: Callable[[Array], Array], tree: Tree, kept_axes: int = 0) -> Tree:
         leaves, structure = jax.tree.flatten(tree)
         leaves = [jnp.asarray(leaf) for leaf in leaves]
         results = list(leaves)
         for dtype in sorted({leaf.dtype for leaf in leaves}, key=str):
             group = [i for i, leaf in enumerate(leaves) if leaf.dtype == dtype]
             flat = [jax.lax.collapse(leaves[i][..., None], kept_axes) for i in group]
-            received = collective(jnp.concatenate(flat, axis=-1))
+            buffer, longest = jnp.concatenate(flat, axis=-1), _LONGEST_MESSAGE // self.size
+            if buffer.shape[-1] <= longest:
+                received = collective(buffer)
+            else:
+                pieces = jnp.split(buffer, np.arange(longest, buffer.shape[-1], longest), axis=-1)
+                received = jnp.concatenate([*map(collective, pieces)], axis=-1)
             ends = np.cumsum([part.shape[-1] for part in flat])
             for i, part in zip(group, jnp.split(received, ends[:-1], axis=-1), strict=True):
                 results[i] = part.reshape(part.shape[:-1] + leaves[i].shape[kept_axes:])

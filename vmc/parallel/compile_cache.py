@@ -4,11 +4,13 @@ import functools
 import hashlib
 import os
 import platform
+import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
 
 import jax
+from jax._src.compilation_cache import decompress_executable
 from jax.experimental.compilation_cache import compilation_cache
 
 _MOST_BYTES = 2**30
@@ -30,7 +32,8 @@ def keep_compilations() -> None:
     with suppress(OSError, RuntimeError):
         folder = cache_home(_processor())
         _prune(folder)
-        # A killed job may leave half an entry, which only costs that compilation again.
+        _repair(folder)
+        # Another rank may be in the middle of an entry.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
@@ -53,3 +56,23 @@ def _prune(folder: Path) -> None:
     for stat, path in sorted(files, key=lambda entry: -entry[0].st_mtime):
         if (total := total + stat.st_size) > _MOST_BYTES:
             path.unlink(missing_ok=True)
+
+
+def _repair(folder: Path) -> None:
+    """Remove the entries that a killed job left half written: JAX would never replace them."""
+    stamp, started = folder / "checked", time.time()
+    since = stamp.stat().st_mtime if stamp.exists() else 0.0
+    for entry in folder.glob("*-cache"):
+        with suppress(FileNotFoundError):  # Another rank has removed it.
+            if entry.stat().st_mtime >= since and not _is_whole(entry.read_bytes()):
+                entry.unlink()
+    stamp.touch()
+    # A file's clock is coarser than this one.
+    os.utime(stamp, (started - 2, started - 2))
+
+
+def _is_whole(entry: bytes) -> bool:
+    try:
+        return bool(decompress_executable(entry))
+    except Exception:  # Each compression library has errors of its own.
+        return False

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import psutil
+
 MPIRUNS = ("mpirun", "mpiexec", "orterun", "prterun")
 """How the names of MPI's own launchers begin."""
 
@@ -30,6 +32,8 @@ _RANK_ONLY_VARIABLES = ("PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE", "PMI_ID")
 
 def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch | None:
     """Return the launch that this process is part of, or None if it was started alone."""
+    if "SLURM_PTY_PORT" in environment and _is_typed_into_sruns_shell(environment):
+        return None
     for name, rank, size in _VARIABLES:
         if environment.get(size, "").isdigit():
             return Launch(name, int(environment.get(rank, 0)), int(environment[size]))
@@ -37,3 +41,17 @@ def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch | None:
         if environment.get(rank, "").isdigit():
             return Launch("the launcher", int(environment[rank]), None)
     return None
+
+
+def _is_typed_into_sruns_shell(environment: Mapping[str, str]) -> bool:
+    """Under `srun -n 4 --pty bash`, a command inherits the variables of the shell's own step."""
+    task = environment.get("SLURM_TASK_PID", "")
+    if task == str(os.getpid()):
+        return False
+    for parent in psutil.Process().parents():
+        if parent.name().startswith((*MPIRUNS, "hydra", "orted", "prted")):
+            return False
+        if str(parent.pid) == task:
+            # The tasks of a further srun inherit that port, but have no terminal.
+            return parent.terminal() is not None
+    return True

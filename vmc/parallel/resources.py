@@ -2,6 +2,7 @@
 
 import functools
 import os
+import resource
 import socket
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ import psutil
 from vmc.parallel.world import world
 
 _THREAD_VARIABLES = ("PJRT_NPROC", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
+# Libraries, stacks and arenas take this much address space beyond the memory that is in use.
+_UNTOUCHED_BYTES, _UNTOUCHED_BYTES_PER_THREAD = 1500 * 2**20, 200 * 2**20
 
 
 class Offer(NamedTuple):
@@ -22,6 +25,8 @@ class Offer(NamedTuple):
     cores: list[int]
     gpus: list[str]
     memory: int
+    address_space: int = sys.maxsize
+    """Of this process alone, as `ulimit -v` sets it."""
 
 
 class Share(NamedTuple):
@@ -43,13 +48,15 @@ def divide(offers: Sequence[Offer]) -> list[Share]:
         on_cores = sum(not set(own.cores).isdisjoint(o.cores) for o in neighbours.values())
         on_gpus = [r for r, offer in neighbours.items() if offer.gpus == own.gpus]
         gpu = on_gpus.index(rank) % len(own.gpus) if own.gpus else None
+        threads = max(1, len(own.cores) // on_cores)
+        untouched = _UNTOUCHED_BYTES + threads * _UNTOUCHED_BYTES_PER_THREAD
         shares.append(
             Share(
                 host=own.host,
-                threads=max(1, len(own.cores) // on_cores),
+                threads=threads,
                 gpu=gpu,
                 ranks_on_gpu=0 if gpu is None else len(on_gpus[gpu :: len(own.gpus)]),
-                memory=own.memory // len(neighbours),
+                memory=min(own.memory // len(neighbours), max(own.address_space - untouched, 0)),
             )
         )
     return shares
@@ -59,7 +66,7 @@ def divide(offers: Sequence[Offer]) -> list[Share]:
 def claim_resources() -> list[Share]:
     """Take this rank's threads and GPU, and return the shares of all ranks."""
     ranks = world()
-    own = Offer(socket.gethostname(), usable_cores(), _gpus(), _memory())
+    own = Offer(socket.gethostname(), usable_cores(), _gpus(), _memory(), _address_space())
     shares = divide([Offer(*offer) for offer in ranks.gather(own)])
     _apply(shares[ranks.rank])
     return shares
@@ -103,6 +110,11 @@ def _gpus() -> list[str]:
     files = Path("/dev").glob("nvidia[0-9]*")
     devices = sorted(file.name for file in files if os.access(file, os.R_OK))
     return visible_gpus(os.environ.get("CUDA_VISIBLE_DEVICES"), devices)
+
+
+def _address_space() -> int:
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
 def _memory() -> int:

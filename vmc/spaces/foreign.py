@@ -43,16 +43,22 @@ class NetKetSpace:
         """Return whether each configuration obeys the constraint."""
         if not is_constrained(self.hilbert):
             return jnp.ones(x.shape[:-1], bool)
-        if not hasattr(self.hilbert, "subspaces"):
+        if not (factors := [*map(NetKetSpace, _factors(self.hilbert))]):
             return self.hilbert.constraint(x)
-        factors = [NetKetSpace(factor) for factor in self.hilbert.subspaces]
         parts = jnp.split(x, np.cumsum([factor.size for factor in factors])[:-1], axis=-1)
         return jnp.stack([f.contains(p) for f, p in zip(factors, parts, strict=True)]).all(axis=0)
 
 
+def _factors(hilbert: Any) -> list[Any]:
+    """Return those of a product, or the row and the column of a density matrix."""
+    if hasattr(hilbert, "physical"):
+        return [hilbert.physical] * 2
+    return [*getattr(hilbert, "subspaces", ())]
+
+
 def is_constrained(hilbert: Any) -> bool:
     """NetKet calls a product `constrained` only if all of its factors are. Here, one is enough."""
-    if (factors := getattr(hilbert, "subspaces", None)) is not None:
+    if factors := _factors(hilbert):
         return any(map(is_constrained, factors))
     # A continuous space has no such attribute.
     return getattr(hilbert, "constrained", False)

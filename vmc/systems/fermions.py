@@ -70,8 +70,8 @@ def _on_lattice(
         if count > n_sites:
             raise InputError(f"system.{key} = {count}, but only {n_sites} fit on the sites.")
     space, bonds = FermionSpace(n_sites, tuple(counts.values())), couplings(graph, t, "t")
-    if not (space.n_fermions and len(bonds.pairs)):
-        raise InputError("system: with no fermion, or with t = 0, there is nothing to solve.")
+    if not (space.n_fermions and (len(bonds.pairs) or interaction.weights.any())):
+        raise InputError("system: with no fermion, or with no coupling, there is nothing to solve.")
     amplitudes = np.tile(-bonds.weights, len(counts))
     hamiltonian = Hopping(space.for_each_species(bonds.pairs), amplitudes, *interaction)
     open_share = sum(2 * n * (n_sites - n) / n_sites**2 for n in space.counts)
@@ -121,15 +121,16 @@ def _lattice_orbitals(space: FermionSpace, bonds: Bonds, interaction: Bonds) -> 
     size, n_species = space.n_orbitals, len(space.counts)
     hopping, coupling = -bonds.matrix(size), _SCREENING * interaction.matrix(space.size)
     levels = np.linalg.eigvalsh(hopping)
+    width = np.ptp(levels) or np.abs(coupling).max()
     # Random fields lift a degeneracy alike on every rank.
-    noise = 0.1 * np.ptp(levels) * np.random.default_rng(0).normal(size=(3, n_species, size))
+    noise = 0.1 * width * np.random.default_rng(0).normal(size=(3, n_species, size))
 
     def shifted(fields: np.ndarray) -> np.ndarray:
         return hopping + fields.reshape(n_species, 1, size) * np.eye(size)
 
     gaps = [levels[n] - levels[n - 1] for n in space.counts if 0 < n < size]
     is_half_filled = 2 * space.n_fermions == space.size
-    if min(gaps, default=1) > 1e-6 * np.ptp(levels) and not is_half_filled:
+    if min(gaps, default=1) > 1e-6 * width and not is_half_filled:
         fields = [0 * noise[0]]
         if interaction.largest_sum(space.size) > _SAFE_SHELL * min(gaps, default=math.inf):
             # Orbitals in strong random fields have a part in every symmetry sector.
@@ -138,7 +139,7 @@ def _lattice_orbitals(space: FermionSpace, bonds: Bonds, interaction: Bonds) -> 
         return np.array([np.hstack(start) for start in starts])[:, None]
 
     # A staggered field seeds Neel order.
-    stagger = np.ptp(levels) / 4 * best_sign_rule(size, Bonds(bonds.pairs, abs(bonds.weights)))[0]
+    stagger = width / 4 * best_sign_rule(size, Bonds(bonds.pairs, abs(bonds.weights)))[0]
     fields = [noise[0] / 100 + stagger * np.array([[1], [-1]])[:n_species], *noise]
     starts = [mean_field.lowest_orbitals(shifted(field), space.counts) for field in fields]
     best, second, *_ = mean_field.hartree_fock(hopping, _hartree(hopping, coupling), starts)

@@ -18,6 +18,8 @@ from scipy.spatial import KDTree
 
 from vmc.errors import InputError
 
+_MOST_PAIRS_TO_SORT = 2_000_000
+
 
 class Bonds(NamedTuple):
     """Pairs i < j, [n, 2], each with the factor on its coupling."""
@@ -122,18 +124,31 @@ class Lattice:
     def shells(self, n_orders: int) -> list[Bonds]:
         """Return the bonds of the first orders. No pair occurs twice."""
         # The n-th distance is at most n primitive vectors, which have length 1.
-        radius = min(n_orders, sum(self.size)) + 1e-6
+        longest, radius = min(n_orders, sum(self.size)), 1.0
+        while len(shells := self._shells_within(radius + 1e-6)) < n_orders and radius < longest:
+            radius = min(1.25 * radius, longest)
+        return shells[:n_orders]
+
+    def _shells_within(self, radius: float) -> list[Bonds]:
         reach = [range(-k, k + 1) for k in self._images_needed(radius)]
         shifts = (np.array(list(itertools.product(*reach))) * self.size) @ self.cell.vectors
         images = KDTree((shifts[:, None] + self.positions).reshape(-1, len(self.size)))
+        n_neighbours = images.query_ball_point(
+            self.positions[self.n_sites // 2], radius, return_length=True
+        )
+        if n_neighbours * self.n_sites > 2 * _MOST_PAIRS_TO_SORT:
+            raise InputError(
+                f"system: so many neighbour orders give the {self} more bonds than the limit of "
+                f"about {_MOST_PAIRS_TO_SORT // 2:,}. List fewer couplings."
+            )
         found = KDTree(self.positions).sparse_distance_matrix(images, radius, output_type="ndarray")
         found.sort(order="v")
         pairs = np.column_stack([found["i"], found["j"] % self.n_sites])
         is_ordered = pairs[:, 0] < pairs[:, 1]
         pairs, nearest = np.unique(pairs[is_ordered], axis=0, return_index=True)
         _, orders = np.unique(found["v"][is_ordered][nearest].round(6), return_inverse=True)
-        shells = (pairs[orders == order] for order in range(n_orders))
-        return [Bonds(shell, np.ones(len(shell))) for shell in shells if len(shell)]
+        shells = (pairs[orders == order] for order in range(orders.max(initial=-1) + 1))
+        return [Bonds(shell, np.ones(len(shell))) for shell in shells]
 
     def _images_needed(self, radius: float) -> list[int]:
         axes = zip(self.size, self.periodic, strict=True)

@@ -40,10 +40,13 @@ def n_translations(lattice: Lattice) -> int:
     return int(np.where(lattice.periodic, lattice.size, 1).prod())
 
 
-def lattice_group(lattice: Lattice) -> SpaceGroup:
+def lattice_group(lattice: Lattice, with_point_group: bool = True) -> SpaceGroup:
     """Return NetKet's space group, or what open boundaries leave of it."""
     if n_translations(lattice) > MAX_ORDER:
-        raise InputError(f"The lattice has more translations than the limit of {MAX_ORDER:,}.")
+        raise InputError(
+            f"The lattice has more translations than the limit of {MAX_ORDER:,}. Set "
+            'model.symmetry = "none".'
+        )
     vectors, n_axes = lattice.cell.vectors, len(lattice.size)
     points = np.rint(_STEPS_PER_CELL * lattice.positions @ np.linalg.inv(vectors)).astype(int)
     extent, wraps = _STEPS_PER_CELL * np.array(lattice.size), np.array(lattice.periodic)
@@ -60,6 +63,10 @@ def lattice_group(lattice: Lattice) -> SpaceGroup:
     periods = np.where(wraps, lattice.size, 1)
     shifts = np.indices(periods.tolist()).reshape(n_axes, -1).T
     translations = np.array([permutation(points + _STEPS_PER_CELL * shift) for shift in shifts])
+    if not with_point_group:
+        names = [_formula(np.eye(n_axes))] * len(shifts)
+        group = Group(translations.astype(np.int32), np.ones(len(shifts), np.int8))
+        return SpaceGroup(group, shifts, periods, names)
     elements, names, seen = [], [], set()
     for matrix in _point_operations(vectors):
         # The periods must go to periods, or the map would tear the torus.
@@ -106,6 +113,8 @@ def graph_group(graph: EdgeGraph) -> SpaceGroup:
     return SpaceGroup.without_translations(np.asarray(coloured.automorphisms()))
 
 
-def group_of(graph: Lattice | EdgeGraph) -> SpaceGroup:
+def group_of(graph: Lattice | EdgeGraph, with_point_group: bool = True) -> SpaceGroup:
     """Return the group of either kind of graph."""
-    return lattice_group(graph) if isinstance(graph, Lattice) else graph_group(graph)
+    if isinstance(graph, Lattice):
+        return lattice_group(graph, with_point_group)
+    return graph_group(graph)

@@ -11,9 +11,10 @@ import numpy as np
 
 from vmc.errors import InputError
 from vmc.estimation import Chains
-from vmc.loop import TrainState
+from vmc.loop import Loop, TrainState
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
+from vmc.wavefunction import Wavefunction
 
 Tree = TypeVar("Tree")
 Arrays = Mapping[str, np.ndarray]
@@ -91,3 +92,12 @@ def own_chains(arrays: Arrays, chains: Chains) -> tuple[SamplerState, bool]:
             except InputError:
                 is_whole = False
     return state, is_whole
+
+
+def stored_state(arrays: Arrays, prefix: str, loop: Loop, psi: Wavefunction) -> TrainState:
+    """Invert `named_arrays` of a `whole_state`, whose wave function is shaped like psi."""
+    prefix += "/"
+    own = {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+    state = loop.init(psi, own_chains(own, loop.chains)[0])
+    names = (field.name for field in dataclasses.fields(state) if field.name != "chains")
+    return state.replace(**{name: filled_from(own, getattr(state, name), name) for name in names})

@@ -1,9 +1,7 @@
 """Lattice fermions, and molecules in second quantisation."""
 
 import dataclasses
-import itertools
 import math
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +29,7 @@ from vmc.spaces.fermions import MOST_ORBITALS_FOR_AN_INDEX
 from vmc.systems.fermions import FermionSystem, OrbitalSystem
 from vmc.systems.lattices import Lattice
 from vmc.systems.surroundings import surroundings
-from vmc.training.tournament import Effort, Trial, tournament
+from vmc.training.tournament import Effort, Tournament
 from vmc.wavefunction import Wavefunction
 
 _MOST_DETERMINANTS_TO_SUM = 2048
@@ -171,26 +169,25 @@ class Fermions(Recipe):
 
     def first_state(self, loop: Loop, psi: Wavefunction, config: Any) -> TrainState:
         """Try each start for a while: training hardly changes the symmetry of a state."""
-        table, run, world = config.model, config.run, loop.chains.comm.world
+        table, run = config.model, config.run
         if table.kind == "python" or config.fit or len(starts := self._starts(table)) == 1:
             return loop.init(psi)
-        started, key = time.monotonic(), random_key(config.seed, Stream.PARAMETERS)
+        key = random_key(config.seed, Stream.PARAMETERS)
         search, first = self._loop_of_one_state(loop, config), psi.state(0)
 
-        def trial(name: str, start: MeanField) -> Trial:
-            orbitals = start.perturbed(key, table.determinants or 1, table.init_scale)
+        def start(name: str) -> TrainState:
+            orbitals = starts[name].perturbed(key, table.determinants or 1, table.init_scale)
             # Each rank has its own rounding in a degenerate shell.
             orbitals = loop.chains.comm.broadcast(orbitals.reshape(first.params["orbitals"].shape))
             params = first.params | {"orbitals": orbitals}
-            return Trial(name, search.init(first.replace(params=params)))
+            return search.init(first.replace(params=params))
 
         share = min((len(starts) - 1) / 5, 1)
         steps, seconds = run.steps or math.inf, 60 * (run.max_minutes or math.inf)
         effort = Effort(share * steps, share * 0.35 * seconds)
-        trials = list(itertools.starmap(trial, starts.items()))
-        say = print if world.is_root else str
-        winner = tournament(search, trials, effort, self.yardstick, say).winner.state
-        (seconds,) = world.largest(min(time.monotonic() - started, effort.seconds))
+        tournament = Tournament(search, first, [*starts], start, self.yardstick)
+        found = tournament.run(effort, self.inputs.journal, "starts")
+        winner, seconds = found.state, min(found.seconds, effort.seconds)
         if search is loop:
             return loop.init(winner.psi, winner.chains).replace(seconds=seconds)
         # The penalty on their overlaps drives the higher states off the usual start's symmetry.

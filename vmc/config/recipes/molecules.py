@@ -4,10 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import optax
 from flax import linen as nn
 
-from vmc import schedules
 from vmc.config import optimizers, schema
 from vmc.config.capacity import capacity
 from vmc.config.recipes.base import Recipe
@@ -17,12 +15,10 @@ from vmc.measure.electrons import Dipole, EnergyParts, SpinSquared
 from vmc.measure.final import Findings
 from vmc.measure.passes import Estimator
 from vmc.models.molecular import Determinants, FermiNet, Psiformer
-from vmc.objectives.fit import Fit
-from vmc.preconditioners.base import Identity
 from vmc.samplers.electrons import ElectronMoves
 from vmc.systems import hartree_fock
 from vmc.systems.molecules import Molecule
-from vmc.training.driver import Budget, train
+from vmc.training.pretraining import pretrained
 from vmc.wavefunction import Wavefunction
 
 # Up to here, the orbitals of the free atoms are as good a start as Hartree-Fock.
@@ -138,10 +134,6 @@ class Molecules(Recipe):
         with comm.world.agreeing():
             if not hartree_fock.is_available():
                 raise InputError("model.pretrain_steps needs PySCF: install vmc[chem], or set 0.")
-        target = hartree_fock.solve(self.system.space)
-        # Degenerate orbitals could come out otherwise on each rank.
-        target.coefficients[:] = comm.broadcast(target.coefficients)
-        rate = {"learning_rate": schedules.ramp("cosine", 1e-2, 1e-3)}
-        fit = Loop(loop.chains, Fit(target, comm), Identity(), optax.scale_by_adam(), rate)
-        fitted = train(fit, fit.init(psi), Budget(n_steps))
+        orbitals = hartree_fock.solve(self.system.space)
+        fitted = pretrained(psi, loop.chains, orbitals, n_steps, self.inputs.journal)
         return loop.init(fitted.psi, fitted.chains)

@@ -13,6 +13,7 @@ from vmc.config.capacity import capacity
 from vmc.config.recipes.base import BuiltModel, Recipe, is_worth_a_search
 from vmc.config.symmetry import SectorChoices, sector_choices
 from vmc.errors import InputError
+from vmc.groups import MAX_ORDER
 from vmc.inspection import Outline
 from vmc.loop import Loop, TrainState
 from vmc.measure.final import Findings
@@ -139,7 +140,7 @@ class Spins(Recipe):
             model.kind == "cnn"
             and given.symmetry is None
             and system.is_positive
-            and any(getattr(system.graph, "periodic", ()))
+            and 1 < n_translations(system.graph) <= MAX_ORDER
         ):
             # It can have translations for free, but a spin flip would double its cost.
             model = model.filled(symmetry="translation", spin_flip=0)

@@ -1,0 +1,76 @@
+"""A run's state under NetKet's `Heisenberg`, which turns the basis on a bipartite graph.
+
+That operator has zz - xx - yy on each bond by default. A state in the physical basis would give it
+an energy that is far too high, and nothing would say why.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import netket as nk
+from flax import serialization
+
+from vmc.netket.states import recast
+from vmc.operators.conversion import as_pauli_sum
+from vmc.operators.pauli import PauliSum
+
+
+def heisenberg_bonds(operator: Any) -> dict[tuple[int, ...], tuple[float, bool]]:
+    """Return J for each bond of sum J (zz +- (xx + yy)), and whether it has the minus sign.
+
+    Any other operator has none.
+    """
+    strings = operator if isinstance(operator, PauliSum) else as_pauli_sum(operator)
+    weights = defaultdict[tuple[int, ...], dict[str, complex]](lambda: defaultdict(complex))
+    for weight, letters, sites in strings.terms if strings else ():
+        if weight and letters:
+            weights[tuple(sorted(sites))][letters] += weight
+    bonds = {}
+    for sites, own in weights.items():
+        if own.keys() != {"xx", "yy", "zz"} or own["xx"] != own["yy"]:
+            return {}
+        if own["zz"].imag or own["xx"] not in (own["zz"], -own["zz"]):
+            return {}
+        bonds[sites] = own["zz"].real, own["xx"] != own["zz"]
+    return bonds
+
+
+def _in_the_physical_basis(operator: Any) -> Any:
+    bonds, spin = heisenberg_bonds(operator), nk.operator.spin
+    turned = {sites: j for sites, (j, is_turned) in bonds.items() if is_turned}
+    for (i, k), j in turned.items():
+        hop = spin.sigmap(operator.hilbert, i) @ spin.sigmam(operator.hilbert, k)
+        operator = operator + 4 * j * (hop + hop.H)
+    return operator
+
+
+class HeisenbergState(nk.vqs.MCState):
+    """An `MCState` in the physical basis, which takes `Heisenberg` with or without a sign rule."""
+
+    def expect(self, operator: Any) -> Any:
+        """As in NetKet."""
+        return self._as_plain("expect", operator)
+
+    def expect_and_grad(self, operator: Any, **options: Any) -> Any:
+        """As in NetKet."""
+        return self._as_plain("expect_and_grad", operator, **options)
+
+    def expect_and_forces(self, operator: Any, **options: Any) -> Any:
+        """As in NetKet."""
+        return self._as_plain("expect_and_forces", operator, **options)
+
+    def local_estimators(self, op: Any, **options: Any) -> Any:
+        """As in NetKet."""
+        return self._as_plain("local_estimators", op, **options)
+
+    def _as_plain(self, method: str, operator: Any, **options: Any) -> Any:
+        return getattr(nk.vqs.MCState, method)(self, _in_the_physical_basis(operator), **options)
+
+
+serialization.register_serialization_state(
+    HeisenbergState,
+    lambda state: serialization.to_state_dict(recast(state, nk.vqs.MCState)),
+    lambda state, stored: recast(
+        serialization.from_state_dict(recast(state, nk.vqs.MCState), stored), HeisenbergState
+    ),
+)
