@@ -29,8 +29,9 @@ def walk(ours, theirs, calls, apart=()):
         else:
             assert not callable(expected), f"{name} is neither called nor set apart"
         leaves = jax.tree.leaves(own), jax.tree.leaves(expected)
+        assert len(leaves[0]) == len(leaves[1]), name
         for one, other in zip(*leaves, strict=True):
-            if isinstance(other, jax.Array | np.ndarray | float):
+            if isinstance(other, jax.Array | np.ndarray | float | complex):
                 np.testing.assert_allclose(one, other, atol=1e-8, err_msg=name)
             else:
                 assert one == other, name
@@ -50,6 +51,7 @@ def test_the_attributes_of_a_qgt(state, form):
     theirs = getattr(nk.optimizer.qgt, form)(vmc.netket.to_netket(state), **options)
     vector = state.parameters
     calls = {
+        "mode": lambda mode: mode == "complex",
         "to_dense": lambda method: method(),
         "to_real_part": lambda method: method().to_dense(),
         "to_imag_part": lambda method: method().to_dense(),

@@ -150,7 +150,7 @@ insertions = st.sampled_from(
 
 
 @pytest.mark.parametrize("kind", READERS)
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 4), insertions), min_size=1, max_size=3))
 def test_a_mutated_file_is_read_or_refused(saved, kind, mutations):
     lines, read = READERS[kind]

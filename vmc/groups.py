@@ -100,7 +100,11 @@ class Group:
 
     def coset_leaders(self, subgroup: Group) -> np.ndarray:
         """Return one element for each set whose images a `subgroup`-invariant function equates."""
-        return np.unique(np.min([self.times(h) for h in self.find(subgroup)], axis=0))
+        steps = [self.times(h) for h in self.find(subgroup[subgroup.generators])]
+        leaders, before = np.arange(len(self)), None
+        while not np.array_equal(leaders, before):  # type: ignore[arg-type]
+            before, leaders = leaders, np.min([leaders, *(leaders[s] for s in steps)], axis=0)
+        return np.unique(leaders)
 
     def _words(self, generators: Sequence[int]) -> dict[int, np.ndarray]:
         """Return each element that the generators reach, with how often it takes each of them."""

@@ -157,7 +157,9 @@ class Pass(NamedTuple):
         chains = self.chains.measuring
         values = local_values(self.psi, batch) if local_values else batch.weights
         if local_values:
-            tally.series.add(*(part[0] for part in chains.gather(values, batch)))
+            # The padding differs from one rank count to the next.
+            n_chains = chains.sampler.n_chains
+            tally.series.add(*(part[0, :n_chains] for part in chains.gather(values, batch)))
         if estimators:
             arguments = chains.sampler.n_chains, estimators, self.psi, batch, values
             sums = _sum_by_group(chains.comm, self.space, *arguments)

@@ -8,11 +8,14 @@ from collections import defaultdict
 from typing import Any
 
 import netket as nk
+import numpy as np
 from flax import serialization
 
 from vmc.netket.states import recast
 from vmc.operators.conversion import as_pauli_sum
 from vmc.operators.pauli import PauliSum
+
+_XX_PLUS_YY = np.array([[0, 0, 0, 0], [0, 0, 2, 0], [0, 2, 0, 0], [0, 0, 0, 0]])
 
 
 def heisenberg_bonds(operator: Any) -> dict[tuple[int, ...], tuple[float, bool]]:
@@ -36,12 +39,11 @@ def heisenberg_bonds(operator: Any) -> dict[tuple[int, ...], tuple[float, bool]]
 
 
 def _in_the_physical_basis(operator: Any) -> Any:
-    bonds, spin = heisenberg_bonds(operator), nk.operator.spin
-    turned = {sites: j for sites, (j, is_turned) in bonds.items() if is_turned}
-    for (i, k), j in turned.items():
-        hop = spin.sigmap(operator.hilbert, i) @ spin.sigmam(operator.hilbert, k)
-        operator = operator + 4 * j * (hop + hop.H)
-    return operator
+    turned = {sites: j for sites, (j, is_turned) in heisenberg_bonds(operator).items() if is_turned}
+    if not turned:
+        return operator
+    corrections = [2 * j * _XX_PLUS_YY for j in turned.values()]
+    return operator + nk.operator.LocalOperator(operator.hilbert, corrections, [*map(list, turned)])
 
 
 class HeisenbergState(nk.vqs.MCState):

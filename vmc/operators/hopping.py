@@ -36,5 +36,7 @@ class Hopping:
     def local_values(self, psi: Wavefunction, x: Array) -> Array:
         """Return the local energy."""
         diagonal, elements = self.matrix_elements(x)
+        if not len(self.hops):
+            return diagonal
         ratios = psi.flip_ratios(x, self.hops.astype(np.int32), elements != 0)
         return diagonal + (elements * ratios).sum(axis=1)
