@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.references import LONG_RUNS
+from vmc.cli.report.figures import colour
 from vmc.io.history import read_history
-from vmc.report.figures import colour
 
 TITLES = {"j1j2_6x6": "6x6 J1-J2, J2 = 0.5", "heisenberg_6x6": "6x6 Heisenberg"}
 N_POINTS = 30

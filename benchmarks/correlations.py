@@ -31,15 +31,15 @@ def seconds(action: Callable[[], Any]) -> float:
 
 def ours() -> float:
     """Time the whole measurement: a batch of samples, their energies, and all pairs."""
-    from vmc import job
-    from vmc.journal import Journal
+    from vmc.io.journal import Journal
+    from vmc.job import entry
 
     tables = {"measure": {"observables": ["correlations"], "n_samples": 1024}}
     tables["sampler"] = CASE.config["sampler"] | {"n_burn_in": 0}
     with tempfile.TemporaryDirectory() as unused:
-        plan = job.prepare(CASE.config | tables | {"output": unused})
+        plan = entry.prepare(CASE.config | tables | {"output": unused})
     state = plan.loop.init(plan.psi)
-    return seconds(lambda: plan.measurements.take(plan.loop, state, Journal()))
+    return seconds(lambda: plan.measurements.take(plan.loop.subject(state), Journal()))
 
 
 def netkets() -> float:

@@ -57,8 +57,8 @@ def race(record: dict[str, Any], foundation: Path, folder: Path) -> tuple[float,
     from scipy.sparse.linalg import eigsh
 
     import vmc
-    from vmc import job
-    from vmc.amplitudes import on_basis_states
+    from vmc.job import entry
+    from vmc.wavefunction.amplitudes import on_basis_states
 
     matrix, system = hamiltonian(record), {"kind": "couplings", "walkers": "su2"} | record
     exact, states = (
@@ -66,7 +66,7 @@ def race(record: dict[str, Any], foundation: Path, folder: Path) -> tuple[float,
         vmc.SpinSpace(record["n_sites"]).all_states(),
     )
     run = {"init_from": foundation, "steps": MOST_STEPS}
-    restorer = job.restorer_for({"system": system, "run": run, "output": folder})
+    restorer = entry.restorer_for({"system": system, "run": run, "output": folder})
     plan, loop = restorer.plan, restorer.plan.loop
     log_psi = jax.jit(lambda psi: on_basis_states(psi, plan.system.space).log_amplitudes(states))
 

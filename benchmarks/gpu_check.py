@@ -42,7 +42,7 @@ SECONDS_BEFORE_TIMINGS, SECONDS_IN_ALL = 250, 465
 _MOST_AT_ONCE = 8
 # NetKet would otherwise spread over all cards of the host.
 _SHARING_ONE_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_CUDA_VISIBLE_DEVICES": "0"}
-_COMPARISON = "vmc.verification.comparison"
+_COMPARISON = "vmc.models.verification.comparison"
 _DESCRIBE_CARD = (
     "import sys, vmc, jax; vmc.start(sys.argv[1]); card = jax.local_devices()[0];"
     "print(f'{card.device_kind}, {card.client.platform_version!r}, jax {jax.__version__}')"

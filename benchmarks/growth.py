@@ -11,11 +11,11 @@ _ELECTRONS, _SIDES = (2, 4, 8, 16), (8, 16, 32, 45)
 
 def step_seconds(config: dict[str, Any], n_steps: int) -> dict[str, float]:
     """Return the fastest time of each phase, and what the first step took beyond that."""
-    from vmc import job
-    from vmc.schedules import Progress
+    from vmc.algorithms.schedules import Progress
+    from vmc.job import entry
 
     with tempfile.TemporaryDirectory() as unused:
-        plan = job.prepare(config | {"output": unused, "run": {"steps": 1}})
+        plan = entry.prepare(config | {"output": unused, "run": {"steps": 1}})
     state, rows = plan.loop.init(plan.psi), []
     for step in range(n_steps):
         state, metrics, _ = plan.loop.advance(state, plan.loop.controls(Progress(step, 0)))

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from benchmarks import cuda_compiler
 from benchmarks.hlo import Program
-from vmc import job
 from vmc.errors import VmcError
+from vmc.job import entry
 
 PHASES = ("sampling", "local_energy", "update")
 
@@ -28,9 +28,9 @@ def compile_step(plan: Any) -> dict[str, Phase]:
     """Return the phases, which are compiled from shapes alone."""
     import jax
 
-    from vmc.estimation import Stream
-    from vmc.schedules import Progress
-    from vmc.training.fitting import FitLoop
+    from vmc.algorithms.fitting import FitLoop
+    from vmc.algorithms.schedules import Progress
+    from vmc.samplers.chains import Stream
 
     loop = plan.loop
     state = jax.eval_shape(lambda psi: loop.init(psi, loop.chains.scatter()), plan.psi)
@@ -59,7 +59,7 @@ def compile_step(plan: Any) -> dict[str, Phase]:
 
 def describe(plan: Any) -> dict[str, Any]:
     """Print the plan and its phases, and return their figures."""
-    from vmc.config.summary import kernels_in_use, summary
+    from vmc.job.plan.summary import kernels_in_use, summary
 
     print(*summary(plan), f"Chunks of {plan.config.run.chunk_size:,}", sep="\n", flush=True)
     phases = compile_step(plan)
@@ -80,8 +80,8 @@ def main(arguments: list[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     cuda_compiler.prepare_xla()
     try:
-        with job.planning_for_card("h100"):
-            parts = job.checked_parts(options.config, options.set, fresh=True)
+        with entry.planning_for_card("h100"):
+            parts = entry.checked_parts(options.config, options.set, fresh=True)
             found = [describe(restorer.plan) for _, restorer in parts]
     except VmcError as error:
         print(f"vmc: error: {error}", file=sys.stderr)

@@ -14,12 +14,12 @@ CONFIG = {
 
 def step() -> None:
     """Take one step on this rank of a job, and print a row of the table from rank 0."""
-    from vmc import job
-    from vmc.schedules import Progress
+    from vmc.algorithms.schedules import Progress
+    from vmc.job import entry
 
-    comm = job.start()
+    comm = entry.start()
     with tempfile.TemporaryDirectory() as unused:
-        plan = job.prepare(CONFIG | {"output": unused})
+        plan = entry.prepare(CONFIG | {"output": unused})
     outcome = plan.loop.advance(plan.loop.init(plan.psi), plan.loop.controls(Progress(0, 0)))
     assert outcome.is_finite
     peak = max(comm.world.gather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)) / 2**20

@@ -32,14 +32,14 @@ def time_to_accuracy(
     """Return the seconds, steps and learning rate of the fastest run; infinite if none arrives."""
     import jax
 
-    from vmc import job
-    from vmc.estimation import Chains
+    from vmc.algorithms.schedules import Progress
+    from vmc.job import entry
+    from vmc.samplers.chains import Chains
     from vmc.samplers.exact import ExactSum
-    from vmc.schedules import Progress
 
     config = {"seed": seed, "system": SYSTEM, "model": {"kind": "cnn"}}
     with tempfile.TemporaryDirectory() as unused:
-        plan = job.prepare(
+        plan = entry.prepare(
             config | {"output": unused, "optimizer": optimizer | {"learning_rate": 0}}
         )
     loop = plan.loop

@@ -71,17 +71,17 @@ def main() -> None:
     """Take two steps with each variant, and report the second."""
     # Both transports send the same buffers, but only this one's can be seen from Python.
     os.environ["VMC_COLLECTIVES"] = "mpi4py"
-    from vmc import job
+    from vmc.job import entry
 
-    comm, calls, found = job.start(), [], {}
-    from vmc.training.driver import Budget, train
+    comm, calls, found = entry.start(), [], {}
+    from vmc.algorithms.driver import Budget, train
 
     if comm.size > 1:
         comm._transport._comm = Counting(comm._transport._comm, calls)
         object.__setattr__(comm.world, "mpi", Counting(comm.world.mpi, calls))
     for name, tables in VARIANTS.items():
         with tempfile.TemporaryDirectory() as unused:
-            plan = job.prepare(CASE | tables | {"output": unused})
+            plan = entry.prepare(CASE | tables | {"output": unused})
         state = train(plan.loop, plan.loop.init(plan.psi), Budget(1))
         calls.clear()
         started = time.process_time()

@@ -20,12 +20,12 @@ def race(
     """Return the median steps and seconds until the relative error is below the tolerance."""
     import jax
 
-    from vmc import job
-    from vmc.estimation import Chains
+    from vmc.job import entry
+    from vmc.samplers.chains import Chains
     from vmc.samplers.exact import ExactSum
 
     with tempfile.TemporaryDirectory() as unused:
-        restorer = job.restorer_for(config | {"output": unused})
+        restorer = entry.restorer_for(config | {"output": unused})
     plan, rows = restorer.plan, []
     loop, everything = plan.loop, Chains(ExactSum(plan.system.space), 0, plan.loop.chains.comm)
     basis, local_values = everything.scatter(), jax.jit(loop.objective.local_values)

@@ -22,8 +22,8 @@ ADAPTED = "vmc.netket"
 
 def time_vmc(case: Case, variant: str) -> list[dict[str, float]]:
     """Return the seconds of each phase of each step."""
-    from vmc.job import prepare
-    from vmc.schedules import Progress
+    from vmc.algorithms.schedules import Progress
+    from vmc.job.entry import prepare
 
     with tempfile.TemporaryDirectory() as unused:
         plan = prepare(case.config | {"output": unused}, case.variants[variant])

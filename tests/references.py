@@ -14,10 +14,10 @@ from oracles import (
     log_derivatives,
     natural_gradient,
 )
-from vmc.autodiff.jacobian import Jacobian
 from vmc.objectives.energy import Energy
 from vmc.preconditioners import kfac
 from vmc.preconditioners.qgt import QGT, Method
+from vmc.wavefunction.autodiff.jacobian import Jacobian
 
 N = 6
 HAMILTONIAN = vmc.PauliSum(N, [*ising_terms(N, 0.8), (0.3, "y", (1,))])

@@ -5,8 +5,8 @@ import pytest
 
 import vmc
 from oracles import assert_close, netket_state
-from vmc.systems import spins
 from vmc.systems.lattices import Lattice
+from vmc.systems.spins import lattice_models as spins
 
 PAIRS = {
     "real rbm": (vmc.RBM(2, init_scale=0.2), nk.models.RBM(alpha=2)),

@@ -3,10 +3,10 @@ import tomllib
 import pytest
 
 import vmc
-from vmc import job
 from vmc.config.inputs import read_inputs
 from vmc.config.reading import read_config
-from vmc.config.systems import recipe_for
+from vmc.job import entry
+from vmc.systems.building import recipe_for
 
 SYSTEM = '[system]\nkind = "heisenberg"\nlattice = { kind = "chain", size = [6] }\n'
 
@@ -122,27 +122,27 @@ def test_broken_and_missing_files(config):
 def test_bad_python_models_are_named(config, source, message):
     (config.parent / "m.py").write_text(source)
     with pytest.raises(vmc.InputError, match=message):
-        job.check(config, ["model.factory=m.py:build"])
+        entry.check(config, ["model.factory=m.py:build"])
 
 
 def test_check_prints_a_config_that_resolves_to_itself(config):
-    text = job.check(config, ["sampler.n_samples=1000", "sampler.n_chains=16"])
+    text = entry.check(config, ["sampler.n_samples=1000", "sampler.n_chains=16"])
     assert "rounded up to 1008" in text
     assert "# Memory: about" in text
     assert list(config.parent.iterdir()) == [config]
     config.write_text(text)
-    assert tomllib.loads(job.check(config)) == tomllib.loads(text)
+    assert tomllib.loads(entry.check(config)) == tomllib.loads(text)
 
 
 @pytest.mark.parametrize(("n_samples", "form"), [(32, "sample_space"), (4096, "dense")])
 def test_sr_is_solved_in_the_smaller_space(config, n_samples, form):
-    resolved = tomllib.loads(job.check(config, [f"sampler.n_samples={n_samples}"]))
+    resolved = tomllib.loads(entry.check(config, [f"sampler.n_samples={n_samples}"]))
     assert resolved["optimizer"]["qgt"] == form
 
 
 def test_the_default_learning_rate_follows_the_energy_scale(config):
     def rate(j):
-        return tomllib.loads(job.check(config, [f"system.j={j}"]))["optimizer"]["learning_rate"]
+        return tomllib.loads(entry.check(config, [f"system.j={j}"]))["optimizer"]["learning_rate"]
 
     assert rate(100)["start"] == pytest.approx(rate(1)["start"] / 100)
 

@@ -12,11 +12,11 @@ import vmc
 from kills import small_run
 from launch import metrics_of, result_of, succeed, write_config
 from oracles import assert_close, dense_pauli, flat, ising_terms
-from vmc import job
+from vmc.algorithms import stopping
 from vmc.cli.main import main
+from vmc.job import entry
 from vmc.objectives.energy import covariance_force
 from vmc.preconditioners.trust import trusted_fraction
-from vmc.training import stopping
 
 ISING = {"kind": "ising", "lattice": {"kind": "chain", "size": 6}, "h": 1}
 COUNTER = """
@@ -91,7 +91,7 @@ def test_an_early_stop_falls_on_one_step_and_finishes_from_the_best(tmp_path):
     assert_close(vmc.load(tmp_path / "one").parameters, kept[best], 0)
     exported = np.load(tmp_path / "one" / "parameters.npz")["psi/params/Dense/kernel"]
     assert_close(exported, kept[best]["Dense"]["kernel"], 0)
-    start = job.check(
+    start = entry.check(
         {"system": config["system"], "run": {"init_from": tmp_path / "one" / "parameters.npz"}}
     )
     assert "Starting from the parameters" in start
@@ -127,7 +127,7 @@ def test_the_rules_by_hand():
 def test_reweighting_and_step_control_against_the_exact_sum(tmp_path):
     model = {"kind": "rbm", "alpha": 1, "init_scale": 0.2}
     sampler = {"n_samples": 2**16, "n_chains": 1024, "reuse_ess": 0.5}
-    plan = job.prepare({"system": ISING, "model": model, "sampler": sampler, "output": tmp_path})
+    plan = entry.prepare({"system": ISING, "model": model, "sampler": sampler, "output": tmp_path})
     loop, comm = plan.loop, plan.loop.chains.comm
     chains = loop.init(plan.psi).chains
     step = jax.tree.map(lambda p: 0.3 * p[::-1], plan.psi.params)
@@ -153,7 +153,7 @@ def test_reweighting_and_step_control_against_the_exact_sum(tmp_path):
 def test_a_member_without_weight_stays_where_it_is(tmp_path):
     optimizer = {"kind": "sgd", "member_weights": [1, 0]}
     config = {"system": ISING | {"n_states": 2}, "model": {"alpha": 1}, "optimizer": optimizer}
-    plan = job.prepare(config | {"sampler": {"n_samples": 16}, "output": tmp_path})
+    plan = entry.prepare(config | {"sampler": {"n_samples": 16}, "output": tmp_path})
     after = plan.loop.advance(plan.loop.init(plan.psi), {"learning_rate": 0.1}).state.psi
     moved = [(flat(after.state(k).params) != flat(plan.psi.state(k).params)).any() for k in (0, 1)]
     assert moved == [True, False]

@@ -77,7 +77,7 @@ def test_the_comparison_finds_a_small_slip(tmp_path):
     right, wrong, reason = FAULTS["disagrees"]
     header = shutil.copytree(compiler.SOURCES, tmp_path / "sources") / "flips.cuh"
     header.write_text(header.read_text().replace(right, wrong))
-    arguments = "-m", "emulator", "vmc.verification.comparison", '["jastrow", false, 5]'
+    arguments = "-m", "emulator", "vmc.models.verification.comparison", '["jastrow", false, 5]'
     done = python(*arguments, env={"EMULATED_SOURCES": str(header.parent)})
     assert done.returncode == 1
     assert re.search(reason, done.stderr.splitlines()[-1])

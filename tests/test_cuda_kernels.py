@@ -16,10 +16,10 @@ from emulator import emulating
 from oracles import ring
 from vmc.kernels.cuda import compiler, launch
 from vmc.kernels.cuda.updates import ModelSize
+from vmc.kernels.updates import Moves, Walkers
+from vmc.models.verification.comparison import size_of_kernels
 from vmc.samplers.rules import SpinMoves
-from vmc.updates import Moves, Walkers
-from vmc.verification.comparison import size_of_kernels
-from vmc.wavefunction import Ansatz, Wavefunction
+from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 pytestmark = pytest.mark.usefixtures("emulated")
 

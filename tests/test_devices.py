@@ -13,8 +13,8 @@ import pytest
 import vmc
 from benchmarks.references import on_lattice
 from launch import PROGRAMS, python, succeed, write_config
-from vmc import job
 from vmc.cli import main as cli
+from vmc.job import entry
 from vmc.models import common
 from vmc.parallel import compile_cache, devices
 
@@ -28,7 +28,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def checked(config, card=None, *overrides):
-    return tomllib.loads(job.check(config, overrides, card=card))
+    return tomllib.loads(entry.check(config, overrides, card=card))
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_the_card_and_its_host_must_both_hold_the_run():
         checked(RING, "2", "sampler.n_samples=100000", "optimizer.qgt=sample_space")
     small_host = dataclasses.replace(devices.named_card("a100"), host_memory=2**30)
     with devices.planning_for(small_host), pytest.raises(vmc.InputError, match="host memory"):
-        job.check(RING)
+        entry.check(RING)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_run_moves_between_devices_with_its_settings_but_not_its_chunks(tmp_pa
 
     assert vmc.load(tmp_path / "out").sample().shape == (4096, 1, 6)
     with pytest.raises(vmc.InputError, match="device is 'gpu'"):
-        job.check(config)
+        entry.check(config)
     resumed = checked(config, None, "run.device=cpu")
     assert resumed["run"]["chunk_size"] == on_a_core["run"]["chunk_size"]
     assert (resumed["sampler"], resumed["model"]) == (stored["sampler"], stored["model"])

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from launch import ROOT, succeed
-from vmc import job
+from vmc.job import entry
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -30,7 +30,7 @@ def test_python_examples_print_a_result(source, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("text", blocks("toml"))
 def test_config_examples_pass_the_check(text, tmp_path):
     (tmp_path / "c.toml").write_text(text)
-    assert "[optimizer]" in job.check(tmp_path / "c.toml", [f"output={tmp_path}/out"])
+    assert "[optimizer]" in entry.check(tmp_path / "c.toml", [f"output={tmp_path}/out"])
 
 
 def test_the_list_of_keys_is_that_of_the_schema():

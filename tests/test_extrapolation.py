@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import vmc
+from vmc.cli.report.extrapolation import fit, zero_variance
+from vmc.cli.report.runs import read_runs
 from vmc.measure.accumulators import Series
-from vmc.report.extrapolation import fit, zero_variance
-from vmc.report.runs import read_runs
 from vmc.stats import chain_statistics
 
 RING = {"kind": "chain", "size": 4}

@@ -8,15 +8,15 @@ import pytest
 
 import vmc
 from oracles import assert_close, heisenberg_terms, ising_terms, ring
-from vmc.autodiff.jacobian import Jacobian, StoredJacobian
-from vmc.backends import choose_kernels
-from vmc.estimation import Chains, Stream
+from vmc.kernels.backends import choose_kernels
 from vmc.models.cnn import CNN
 from vmc.models.grid import Grid
 from vmc.models.projection import unprojected
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners.gram import sample_gram
-from vmc.wavefunction import Ansatz, Wavefunction
+from vmc.samplers.chains import Chains, Stream
+from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
+from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 N = 12
 FAST = sorted({"jax", choose_kernels(None)})

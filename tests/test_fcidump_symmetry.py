@@ -11,7 +11,7 @@ from pyscf import fci
 
 import vmc
 from vmc.io.fcidump import read_fcidump
-from vmc.systems import fermions
+from vmc.systems.fermions import system as fermions
 
 
 def fourfold_copies(p, q, r, s):

@@ -12,11 +12,11 @@ from pyscf.tools import fcidump
 
 import vmc
 from oracles import assert_close, matrix_of
-from vmc import job
 from vmc.io.fcidump import read_fcidump
+from vmc.job import entry
 from vmc.models.determinants import log_determinant_sum
 from vmc.spaces.foreign import netket_hilbert
-from vmc.systems import fermions
+from vmc.systems.fermions import system as fermions
 from vmc.systems.lattices import Lattice
 
 HUBBARD = {
@@ -78,7 +78,7 @@ def test_low_rank_updates_give_the_samples_and_energies_of_whole_determinants(tm
         system = HUBBARD | {"lattice": {"kind": "square", "size": [4, 3]}}
         config = {"system": system, "model": {"kind": "jastrow", "init_scale": 0.5}}
         config |= {"sampler": {"n_samples": 16, "n_chains": 4, "n_burn_in": 0}}
-        plan = job.prepare(config | {"run": {"kernels": kernels}, "output": tmp_path})
+        plan = entry.prepare(config | {"run": {"kernels": kernels}, "output": tmp_path})
         assert (plan.psi.has_fast_updates, plan.psi.ansatz.mode) == (kernels == "jax", "real")
         _, batch = plan.loop.chains.sample(plan.psi, plan.loop.chains.scatter(), 0, 0)
         found.append((batch.walkers, plan.loop.local_values(plan.psi, batch)))
@@ -90,7 +90,7 @@ def test_low_rank_updates_give_the_samples_and_energies_of_whole_determinants(tm
 def test_backflow_that_is_switched_off_is_the_ground_state_of_free_fermions(tmp_path, kind):
     model = {"kind": kind, "width": 4, "determinants": 1, "init_scale": 1e-12}
     system = HUBBARD | {"u": 0, "n_down": 1}
-    plan = job.prepare({"system": system, "model": model, "output": tmp_path})
+    plan = entry.prepare({"system": system, "model": model, "output": tmp_path})
     x = plan.system.space.all_states()
     matrix, psi = matrix_of(plan.system), np.exp(plan.psi.log_amplitudes(x))
     lowest = np.linalg.eigvalsh(matrix)[0]

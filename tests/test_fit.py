@@ -9,7 +9,7 @@ import pytest
 import vmc
 from launch import PROGRAMS, metrics_of, result_of, succeed, write_config
 from oracles import assert_close, basis_index, dense_pauli, heisenberg_terms, ring
-from vmc.io import datasets
+from vmc.objectives import datasets
 from vmc.parallel.world import World
 
 SYSTEM = {"kind": "heisenberg", "lattice": {"kind": "chain", "size": 8}}

@@ -7,9 +7,9 @@ import vmc
 from launch import metrics_of, succeed, write_config
 from oracles import assert_close, flat
 from references import HAMILTONIAN, N, check_kfac_factors, sampled_state
-from vmc.force import Force
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners import kfac
+from vmc.wavefunction.force import Force
 
 
 def test_factors_equal_explicit_sums():

@@ -8,7 +8,7 @@ import pytest
 
 import vmc
 from benchmarks.references import on_lattice
-from vmc import job
+from vmc.job import entry
 from vmc.parallel import compile_cache
 from vmc.parallel.launcher import detect_launch
 from vmc.parallel.resources import Offer, divide
@@ -31,14 +31,14 @@ RING = on_lattice("heisenberg", "chain", [8])
 )
 def test_absurd_sizes_are_refused_by_their_key(tmp_path, tables, message):
     with pytest.raises(vmc.InputError, match=message):
-        job.check({"system": RING, "output": tmp_path / "out"} | tables)
+        entry.check({"system": RING, "output": tmp_path / "out"} | tables)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "size"), [("chain", [20_000]), ("square", [64, 64])])
 def test_the_largest_periodic_lattices_pass_the_check(tmp_path, kind, size):
     config = {"system": on_lattice("heisenberg", kind, size), "output": tmp_path / "out"}
-    assert "Model: cnn" in job.check(config)
+    assert "Model: cnn" in entry.check(config)
 
 
 @pytest.mark.slow

@@ -9,9 +9,9 @@ import pytest
 import vmc
 from benchmarks.references import on_lattice
 from launch import command, finish, python, result_of, running, wait_for, write_config
-from vmc.config import planning
-from vmc.io.journal_file import JournalFile
-from vmc.training.tournament import Effort
+from vmc.algorithms.tournament import Effort
+from vmc.job.output.journal_file import JournalFile
+from vmc.job.plan import planning
 
 CHAINS = {"n_samples": 68, "n_chains": 17}
 MEASURED = {

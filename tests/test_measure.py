@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 import vmc
 from oracles import dense_pauli, heisenberg_terms, ring
-from vmc import job
-from vmc.convergence import Residual
+from vmc.job import entry
 from vmc.measure import verdict
 from vmc.measure.accumulators import Series
+from vmc.measure.convergence import Residual
 from vmc.measure.final import Measured
 from vmc.stats import Stats, chain_statistics
 
@@ -173,7 +173,7 @@ def test_what_cannot_be_measured_is_refused_before_training(
         "def few(): return vmc.PauliSum(5, [(1, 'z', (0,))])"
     )
     with pytest.raises(vmc.InputError, match=message):
-        job.solve(config(tmp_path, "ising", measure=measure))
+        entry.solve(config(tmp_path, "ising", measure=measure))
     assert not (tmp_path / "run0").exists()
 
 

@@ -14,13 +14,13 @@ from plain_cnn import PlainCNN, plain_parameters
 import vmc
 from oracles import Perceptron, assert_close, natural_gradient
 from references import HAMILTONIAN, N, sampled_state
-from vmc import job
+from vmc.algorithms.schedules import Progress
+from vmc.job import entry
 from vmc.models import common
 from vmc.models.cnn import CNN
 from vmc.models.grid import Grid
 from vmc.models.nnx_bridge import as_linen
 from vmc.models.vit import ViT
-from vmc.schedules import Progress
 
 SUM_LOG_COSH, TANH = jax.jit(common.sum_log_cosh), jax.jit(common.tanh)
 
@@ -113,7 +113,7 @@ def plan_of(folder, source, **tables):
     system = {"kind": "ising", "lattice": {"kind": "chain", "size": [N]}, "h": 1.0}
     model = {"factory": f"{folder}/m.py:Model"}
     sampler = {"n_samples": 48, "n_chains": 24, "n_burn_in": 0}
-    return job.prepare(
+    return entry.prepare(
         {"output": folder / "out", "system": system, "model": model, "sampler": sampler} | tables
     )
 

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import vmc
-from vmc import job
 from vmc.io import geometry
+from vmc.job import entry
 from vmc.spaces.base import probe_states
-from vmc.systems import hartree_fock, molecules, spin_states
+from vmc.systems.molecules import hartree_fock, spin_states
+from vmc.systems.molecules import system as molecules
 
 H2 = [["H", 0, 0], ["H", 0, 1.4]]
 N2 = [["N", 0, 0], ["N", 0, 2.07]]
@@ -83,11 +84,11 @@ def test_the_spin_is_that_of_the_known_ground_state(atoms, spin):
 def test_a_new_run_takes_that_spin_and_warns_if_it_cannot_compare(tmp_path, monkeypatch):
     model = {"width": 4, "depth": 1, "determinants": 1}
     config = {"system": diatomic("N", "H", 1.036), "model": model, "output": tmp_path}
-    plan = job.prepare(config)
+    plan = entry.prepare(config)
     assert (plan.config.system.spin, plan.system.space.counts) == (2, (5, 3))
     assert not plan.recipe.caveats(plan.config, None)
     monkeypatch.setattr(hartree_fock, "is_available", lambda: False)
-    plan = job.prepare(config)
+    plan = entry.prepare(config)
     assert plan.system.space.counts == (4, 4)
     assert "least spin was assumed" in plan.recipe.caveats(plan.config, None)[0]
 
@@ -96,7 +97,7 @@ def test_a_files_multiplicity_goes_before_the_mean_field(tmp_path):
     (tmp_path / "nh.xyz").write_text("2\nmultiplicity=1\nN 0 0 0\nH 0 0 1.036\n")
     system = {"kind": "molecule", "file": tmp_path / "nh.xyz"}
     model = {"width": 4, "depth": 1, "determinants": 1}
-    plan = job.prepare({"system": system, "model": model, "output": tmp_path / "out"})
+    plan = entry.prepare({"system": system, "model": model, "output": tmp_path / "out"})
     assert plan.system.space.counts == (4, 4)
     assert not plan.recipe.caveats(plan.config, None)
 
@@ -118,6 +119,6 @@ def test_a_resume_keeps_the_spin_and_another_system_finds_its_own(tmp_path):
         (start | {"system": diatomic("N", "H", 1.1)}, 2, True),
         (start | {"system": diatomic("Li", "B", 2.4) | {"charge": 2}}, 0, False),
     ):
-        restorer = job.restorer_for(config | changes)
+        restorer = entry.restorer_for(config | changes)
         assert restorer.plan.config.system.spin == spin
         assert (restorer.origin.source is not None) == has_source

@@ -18,7 +18,6 @@ from oracles import assert_close
 from vmc.cli.main import main
 from vmc.config.inputs import read_inputs
 from vmc.config.reading import read_config
-from vmc.config.systems import recipe_for
 from vmc.io import geometry
 from vmc.io.text import read_text
 from vmc.models.molecular import Determinants, FermiNet, Psiformer
@@ -27,8 +26,10 @@ from vmc.parallel.world import world
 from vmc.samplers.electrons import ElectronMoves
 from vmc.spaces.base import probe_states
 from vmc.spaces.molecule import MoleculeSpace
-from vmc.systems import hartree_fock, molecules
-from vmc.wavefunction import Ansatz, Wavefunction
+from vmc.systems.building import recipe_for
+from vmc.systems.molecules import hartree_fock
+from vmc.systems.molecules import system as molecules
+from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 LIH = MoleculeSpace((3, 1), ((0, 0, 0, 0.2, 0.1, 3.0),), 2, 2)
 HYDROGEN = MoleculeSpace((1,), ((0.5, 0, 0),), 1, 0)

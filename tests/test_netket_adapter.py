@@ -16,7 +16,7 @@ import vmc
 import vmc.netket
 from launch import ROOT
 from oracles import Mixed, Perceptron, assert_close, basis_index, flat
-from vmc import job
+from vmc.job import entry
 from vmc.netket import private
 from vmc.netket.wavefunctions import wavefunction
 from vmc.operators.conversion import as_pauli_sum
@@ -224,7 +224,7 @@ def test_init_from_reads_netkets_three_layouts_and_a_scripts_checkpoint(tmp_path
     def first_parameters(name, size=N):
         system = {"kind": "ising", "lattice": {"kind": "chain", "size": size}, "h": 0.7}
         config = {"system": system, "output": tmp_path / "out"}
-        return job.restorer_for(config, [f"run.init_from={tmp_path / name}"]).check()[0].params
+        return entry.restorer_for(config, [f"run.init_from={tmp_path / name}"]).check()[0].params
 
     for name in ("log.mpack", "state.mpack", "driver.mpack", "saved"):
         assert_close(first_parameters(name), driver.state.parameters, 0)

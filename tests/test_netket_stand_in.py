@@ -13,7 +13,7 @@ import vmc
 import vmc.netket
 from launch import PROGRAMS, succeed
 from oracles import assert_close
-from vmc import job
+from vmc.job import entry
 
 SECTOR = nk.hilbert.Spin(0.5, 4, total_sz=0)
 
@@ -153,4 +153,4 @@ def test_a_state_keeps_its_meaning_with_and_without_netkets_sign_rule(tmp_path):
         config = {"system": system, "output": tmp_path / name, "sampler": {"kind": "exact"}}
         config["run"] = {"init_from": path, "kernels": "jax"}
         assert vmc.solve(config, evaluate=True).energy.mean == pytest.approx(-8, abs=0.05)
-        assert job.prepare(config).config.model.sign_rule == (name == "with")
+        assert entry.prepare(config).config.model.sign_rule == (name == "with")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import vmc
 from oracles import Perceptron, assert_close, dense_pauli, heisenberg_terms, ring
-from vmc.chunks import fill_by_parts, map_chunks, map_wanted, sum_chunks
+from vmc.kernels.chunks import fill_by_parts, map_chunks, map_wanted, sum_chunks
 
 N = 4
 STRINGS = st.lists(st.integers(0, N - 1), unique=True, max_size=N).flatmap(

@@ -15,13 +15,14 @@ from tensorboardX.proto.event_pb2 import Event
 
 import vmc
 from launch import ROOT, metrics_of
+from vmc.cli import batch_scripts, submit
 from vmc.cli import main as cli
-from vmc.cli import submit
-from vmc.io import batch_scripts, files, lock
-from vmc.io.metrics import MetricsFile
-from vmc.io.tensorboard import EventFile, scalars
+from vmc.io import files
+from vmc.io.trees import filled_from, named_arrays
+from vmc.job.output import lock
+from vmc.job.output.metrics import MetricsFile
+from vmc.job.output.tensorboard import EventFile, scalars
 from vmc.parallel.interrupts import parse_walltime
-from vmc.training.snapshot import filled_from, named_arrays
 
 CONFIG = '[system]\nkind = "ising"\nh = 1\nlattice = { kind = "chain", size = [4] }\n'
 

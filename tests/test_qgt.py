@@ -9,8 +9,6 @@ import vmc
 from launch import PROGRAMS, succeed
 from oracles import Mixed, Perceptron, assert_close, flat, log_derivatives, netket_state
 from references import HAMILTONIAN, METHODS, MODES, N, check_natural_gradient, sampled_state
-from vmc.autodiff.jacobian import Jacobian
-from vmc.batch import Batch
 from vmc.objectives.clipping import clipped
 from vmc.objectives.energy import Energy
 from vmc.parallel import devices
@@ -19,6 +17,8 @@ from vmc.preconditioners import cost, gram
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.solvers import conjugate_gradients
 from vmc.preconditioners.sr import SR
+from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.batch import Batch
 
 
 def netket_step(mode, x, params, **shifts):

@@ -10,8 +10,8 @@ import pytest
 import vmc
 from launch import succeed
 from vmc.cli.main import main
-from vmc.io.metrics import MetricsFile
-from vmc.report.extrapolation import fit
+from vmc.cli.report.extrapolation import fit
+from vmc.job.output.metrics import MetricsFile
 
 MARKUP = '<img src=x onerror="alert(1)"> & $\\frac$'
 

@@ -13,10 +13,10 @@ import pytest
 import vmc
 from kills import difference, small_run
 from launch import last_checkpoint, metrics_of, result_of
-from vmc import job
+from vmc.algorithms.driver import Budget, train
 from vmc.io import checkpoint
-from vmc.io.recorder import Recorder
-from vmc.training.driver import Budget, train
+from vmc.job import entry
+from vmc.job.output.recorder import Recorder
 
 
 @pytest.fixture(scope="module")
@@ -155,17 +155,17 @@ def test_files_may_move_but_not_change(tmp_path, capsys):
 
     config["system"]["lattice"]["file"] = edges = edges.rename(tmp_path / "b.txt")
     (tmp_path / "m.py").write_text(f"# A comment.\n{model}")
-    assert "Resuming from step 1" in job.check(config)
+    assert "Resuming from step 1" in entry.check(config)
     (tmp_path / "m.py").write_text(model.replace("tanh", "gelu"))
     with pytest.raises(vmc.InputError, match=r"model\.factory gives other values"):
-        job.check(config)
+        entry.check(config)
     (tmp_path / "m.py").write_text(model)
     edges.write_text("0 1 1\n1 2 1\n2 3 1.001\n")
     with pytest.raises(vmc.InputError, match=r"system\.lattice\.file gives other values"):
-        job.check(config)
+        entry.check(config)
     del config["system"]["j"]
     with pytest.raises(vmc.InputError, match=r"system\.j is \[1.0\], but was \[2.0\]"):
-        job.check(config)
+        entry.check(config)
 
 
 def test_more_steps_more_chains_and_another_optimiser(copy, alone, capsys):
@@ -240,7 +240,7 @@ def test_slurm_ends_a_job_and_minutes_count_over_all_jobs(tmp_path, monkeypatch)
 
 
 def test_a_harmful_update_is_rolled_back(tmp_path):
-    plan = job.prepare(small_run(tmp_path))
+    plan = entry.prepare(small_run(tmp_path))
     good = train(plan.loop, plan.loop.init(plan.psi), Budget(2))
     huge = jax.tree.map(lambda p: p * 1e308, good.psi.params)
     state = train(plan.loop, good.replace(psi=good.psi.replace(params=huge)), Budget(3))

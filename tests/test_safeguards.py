@@ -8,10 +8,10 @@ import pytest
 import vmc
 from launch import metrics_of, result_of, succeed, write_config
 from oracles import dense_pauli, ising_terms
-from vmc import job
+from vmc.algorithms.driver import Budget
+from vmc.job import entry
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners.trust import distances, halvings_needed
-from vmc.training.driver import Budget
 
 ISING = {"kind": "ising", "lattice": {"kind": "chain", "size": 6}, "h": 1}
 EXACT = np.linalg.eigvalsh(dense_pauli(6, ising_terms(6, 1.0)))[0]
@@ -53,7 +53,7 @@ def test_the_distance_is_that_of_the_dense_states_whatever_their_norms():
 
 def test_a_step_is_halved_until_its_higher_orders_are_small(tmp_path):
     """At the weights 0, an RBM changes only to second order."""
-    plan = job.prepare(config_of(tmp_path, 1, sampler={"kind": "exact"}))
+    plan = entry.prepare(config_of(tmp_path, 1, sampler={"kind": "exact"}))
     psi = plan.psi.replace(params=jax.tree.map(jnp.zeros_like, plan.psi.params))
     step = jax.tree.map(lambda p: 30 * p * (p.ndim == 2), plan.psi.params)
     _, batch = plan.loop.chains.sample(psi, plan.loop.chains.scatter(), 0, 0)

@@ -12,20 +12,21 @@ import vmc
 from benchmarks.hard_inputs import CASES
 from launch import result_of, succeed, write_config
 from oracles import dense_pauli, matrix_of
-from vmc.config import planning
+from vmc.algorithms.tournament import Effort, Trial, contenders
 from vmc.config.inputs import Inputs
 from vmc.config.reading import read_config
-from vmc.config.recipes.spins import starts_on_a_ferromagnet
-from vmc.config.systems import recipe_for
-from vmc.convergence import Residual
+from vmc.job.plan import planning
+from vmc.measure.convergence import Residual
 from vmc.measure.final import Findings, Measured
 from vmc.models.backflow import Backflow
 from vmc.models.slater_jastrow import MeanField
 from vmc.stats import Stats
-from vmc.systems import fermions, spins
+from vmc.systems.building import recipe_for
+from vmc.systems.fermions import system as fermions
+from vmc.systems.fermions.surroundings import surroundings
 from vmc.systems.lattices import Lattice
-from vmc.systems.surroundings import surroundings
-from vmc.training.tournament import Effort, Trial, contenders
+from vmc.systems.spins import lattice_models as spins
+from vmc.systems.spins.defaults import starts_on_a_ferromagnet
 
 RING = Lattice("chain", [8], [True])
 FERROMAGNET = {

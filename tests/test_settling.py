@@ -8,8 +8,8 @@ import pytest
 import vmc
 from launch import metrics_of, result_of, succeed, write_config
 from oracles import dense_pauli, ising_terms
-from vmc import job
-from vmc.training.settling import Goal
+from vmc.algorithms.settling import Goal
+from vmc.job import entry
 
 ISING = {"kind": "ising", "lattice": {"kind": "chain", "size": 6}, "h": 1}
 EXACT = np.linalg.eigvalsh(dense_pauli(6, ising_terms(6, 1.0)))[0]
@@ -30,7 +30,7 @@ def settled(tmp_path_factory):
 def test_it_stops_early_and_close_to_the_exact_energy(settled):
     _, result = settled
     assert (result.stopped_by, result.warnings) == ("converged", [])
-    assert result.steps < job.prepare(CONFIG | {"output": "unused"}).config.stop.patience
+    assert result.steps < entry.prepare(CONFIG | {"output": "unused"}).config.stop.patience
     assert result.energy.mean == pytest.approx(EXACT, rel=1e-4)
 
 
@@ -60,7 +60,7 @@ def test_three_ranks_stop_at_the_same_step(settled, tmp_path):
 
 @pytest.mark.parametrize("run", [{"steps": 50}, {"max_minutes": 1}])
 def test_a_budget_is_spent_in_full(run):
-    assert job.prepare(CONFIG | {"output": "unused", "run": run}).config.stop is None
+    assert entry.prepare(CONFIG | {"output": "unused", "run": run}).config.stop is None
 
 
 def test_the_goal_loosens_as_steps_get_dear():

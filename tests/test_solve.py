@@ -11,8 +11,9 @@ import pytest
 import vmc
 from launch import ROOT, metrics_of, result_of, succeed
 from oracles import assert_close, dense_pauli, ising_terms, natural_gradient
-from vmc import job, schedules
-from vmc.training.driver import Budget, Observer, train
+from vmc.algorithms import schedules
+from vmc.algorithms.driver import Budget, Observer, train
+from vmc.job import entry
 
 RING = {"kind": "chain", "size": [6]}
 ISING = {"kind": "ising", "lattice": RING, "h": 1.0}
@@ -24,7 +25,7 @@ def solve(folder, system=ISING, **tables):
 
 
 def plan_of(folder, **tables):
-    return job.prepare({"output": folder, "system": ISING} | tables)
+    return entry.prepare({"output": folder, "system": ISING} | tables)
 
 
 def test_a_run_finds_the_ground_state_and_writes_its_files(tmp_path, capsys):

@@ -7,9 +7,9 @@ from scipy.signal import lfilter
 
 import vmc
 from oracles import ising_terms
-from vmc.estimation import Chains, Stream
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import single_process
+from vmc.samplers.chains import Chains, Stream
 from vmc.stats import chain_statistics
 
 

@@ -6,7 +6,7 @@ import pytest
 import vmc
 from oracles import dense_lindbladian, dense_pauli, heisenberg_terms, ring
 from vmc.operators.lindblad import lindbladian
-from vmc.systems import uniqueness
+from vmc.systems.steady_states import uniqueness
 
 DEPHASING = [[(1, "z", (site,))] for site in range(3)]
 

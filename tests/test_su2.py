@@ -19,9 +19,9 @@ from vmc.operators.quaternions import local_spins
 from vmc.samplers.quaternions import QuaternionMoves
 from vmc.spaces.base import probe_states
 from vmc.spaces.quaternions import QuaternionSpace, first_rows, of_basis_states
-from vmc.systems import routes
-from vmc.systems.couplings import on_quaternions
-from vmc.wavefunction import Ansatz, Wavefunction
+from vmc.systems.spins import routes
+from vmc.systems.spins.couplings import on_quaternions
+from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 
 class Overlap(nn.Module):

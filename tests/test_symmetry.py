@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 import vmc
 from oracles import Perceptron, assert_close, basis_index, dense_pauli, heisenberg_terms, ring
-from vmc import job
-from vmc.groups import Group
-from vmc.systems import sectors, spins
+from vmc.job import entry
+from vmc.spaces.groups import Group
+from vmc.systems import sectors
 from vmc.systems.lattices import UNIT_CELLS, Bonds, EdgeGraph, Lattice, couplings
 from vmc.systems.space_group import graph_group, lattice_group
+from vmc.systems.spins import lattice_models as spins
 
 
 def as_set(permutations):
@@ -67,7 +68,7 @@ def test_characters_are_the_one_dimensional_rows_of_netkets_table():
 
 def plan_of(folder, system, **model):
     config = {"output": folder, "system": system, "model": model, "sampler": {"kind": "exact"}}
-    return job.prepare(config | {"optimizer": {"kind": "adam"}, "run": {"kernels": "jax"}})
+    return entry.prepare(config | {"optimizer": {"kind": "adam"}, "run": {"kernels": "jax"}})
 
 
 RING = {"kind": "heisenberg", "lattice": {"kind": "chain", "size": [10]}}
@@ -185,8 +186,8 @@ def test_a_run_that_starts_from_another_sector_is_in_its_own(tmp_path):
         }
 
     vmc.solve(config(1))
-    (psi,) = job.restorer_for(config(2, init_from=tmp_path / "1")).check()
+    (psi,) = entry.restorer_for(config(2, init_from=tmp_path / "1")).check()
     x = np.array([[1, 1, -1, 1, -1, -1]], np.int8)
-    own = job.prepare(config(2)).psi.replace(params=psi.params)
+    own = entry.prepare(config(2)).psi.replace(params=psi.params)
     assert_close(psi.log_model(x), own.log_model(x), 1e-12)
     assert abs(psi.log_model(x) - vmc.load(tmp_path / "1")._psi.log_model(x)) > 0.01

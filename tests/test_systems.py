@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import vmc
 from oracles import basis_index, dense_pauli, heisenberg_terms
-from vmc.systems import spins
-from vmc.systems.custom import from_netket
 from vmc.systems.lattices import UNIT_CELLS, Bonds, EdgeGraph, Lattice, couplings
 from vmc.systems.sign_rule import best_sign_rule
+from vmc.systems.spins import lattice_models as spins
+from vmc.systems.spins.custom import from_netket
 
 GRAPHS = {
     "chain": (nk.graph.Grid, [9]),

@@ -5,13 +5,13 @@ import pytest
 
 import vmc
 from oracles import dense_pauli, heisenberg_terms, ising_terms, ring
-from vmc import job
-from vmc.config.yardstick import yardstick
-from vmc.convergence import Residual, Yardstick, trend_of
+from vmc.job import entry
 from vmc.measure import verdict
+from vmc.measure.convergence import Residual, Yardstick, trend_of
 from vmc.measure.final import Measured
 from vmc.measure.lanczos import ResidualMoments
 from vmc.stats import Stats
+from vmc.systems.yardstick import yardstick
 
 RING = {"kind": "chain", "size": 6}
 ISING = {"kind": "ising", "lattice": RING, "h": 1}
@@ -74,7 +74,9 @@ def test_the_residual_shows_a_lower_level_whatever_its_weight(main, stray):
 )
 def test_the_mean_of_the_spectrum_is_that_of_the_sector(tmp_path, system, mean):
     model = {"kind": "jastrow"}
-    plan = job.prepare({"output": tmp_path, "system": system, "model": model, "run": {"steps": 1}})
+    plan = entry.prepare(
+        {"output": tmp_path, "system": system, "model": model, "run": {"steps": 1}}
+    )
     assert yardstick(plan.system).mean_energy == pytest.approx(mean, rel=0.05)
 
 

@@ -5,8 +5,8 @@ import pytest
 
 import vmc
 from launch import metrics_of, result_of, succeed, write_config
-from vmc import job, sequence
 from vmc.config.reading import read_config
+from vmc.job import entry, sequence
 from vmc.parallel.world import world
 
 
@@ -56,7 +56,7 @@ def test_a_derived_sector_is_derived_again_unless_it_was_set(tmp_path):
     start = first | {"run": {"steps": 1, "init_from": tmp_path / "first"}}
 
     def origin_and_momentum(*settings):
-        restorer = job.restorer_for(start | {"output": tmp_path / "second"}, settings)
+        restorer = entry.restorer_for(start | {"output": tmp_path / "second"}, settings)
         return restorer.origin.source is not None, restorer.plan.config.model.momentum
 
     # By Marshall's rule, the momentum is pi times the number of down spins.

@@ -6,12 +6,12 @@ Importing it starts neither: a rank must first pick its threads and its GPU.
 import importlib
 from typing import Any
 
-from vmc.garbage import collected_rarely as _collected_rarely
+from vmc.parallel.garbage import collected_rarely as _collected_rarely
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Callback": "callbacks",
+    "Callback": "algorithms.callbacks",
     "DivergedError": "errors",
     "ExactSum": "samplers.exact",
     "ExchangeRule": "samplers.rules",
@@ -21,20 +21,20 @@ _HOMES = {
     "Metropolis": "samplers.metropolis",
     "OutputError": "errors",
     "PauliSum": "operators.pauli",
-    "Proposal": "flips",
+    "Proposal": "kernels.flips",
     "RBM": "models.rbm",
     "ReplicaExchange": "samplers.replicas",
-    "Result": "io.result",
-    "Run": "callbacks",
+    "Result": "job.output.result",
+    "Run": "algorithms.callbacks",
     "SpinSpace": "spaces.spins",
     "Stats": "stats",
     "StoppedError": "errors",
     "VariationalState": "state",
     "VmcError": "errors",
-    "load": "job",
+    "load": "job.entry",
     "project": "models.projection",
-    "solve": "job",
-    "start": "job",
+    "solve": "job.entry",
+    "start": "job.entry",
 }
 __all__ = list(_HOMES)
 

@@ -11,20 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc import examples
-from vmc.amplitudes import spin_state
-from vmc.autodiff.jacobian import Jacobian
-from vmc.backends import Kernels, choose_kernels
-from vmc.batch import Batch
 from vmc.errors import InputError
-from vmc.estimation import Chains, Stream, random_key
-from vmc.initialization import initial_wavefunction
-from vmc.inspection import outline
-from vmc.io.datasets import Dataset
+from vmc.kernels.backends import Kernels, choose_kernels
 from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import as_linen
 from vmc.models.projection import unprojected
 from vmc.models.rbm import RBM
+from vmc.models.verification.trust import with_trusted_kernels
+from vmc.objectives import examples
+from vmc.objectives.datasets import Dataset
 from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import local_values
 from vmc.operators.lindblad import on_rows
@@ -33,12 +28,17 @@ from vmc.parallel.shard import Shard
 from vmc.preconditioners.cost import choose_method, form_for, sizes_of
 from vmc.preconditioners.qgt import QGT, Form, Solver
 from vmc.samplers.base import Sampler, SamplerState
+from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.spaces.foreign import as_space
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.stats import Stats
-from vmc.verification.trust import with_trusted_kernels
-from vmc.wavefunction import Mode, Params, Wavefunction
+from vmc.wavefunction.amplitudes import spin_state
+from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.initialization import initial_wavefunction
+from vmc.wavefunction.inspection import outline
+from vmc.wavefunction.psi import Mode, Params, Wavefunction
 
 
 class VariationalState:

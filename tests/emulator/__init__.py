@@ -15,7 +15,7 @@ import numpy as np
 
 from benchmarks import cuda_compiler
 from vmc.kernels.cuda import launch
-from vmc.verification import trust
+from vmc.models.verification import trust
 
 _HEADER = Path(__file__).parent / "warp.h"
 # As a float it is NaN, and as an index -1: a kernel that reads it, or leaves it, gives nonsense.

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmc.estimation import Chains
 from vmc.parallel import communicator
 from vmc.parallel.communicator import single_process
+from vmc.samplers.chains import Chains
 
 assert comm.name == sys.argv[1], comm.name
 ranks = np.arange(comm.size)

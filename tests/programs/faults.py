@@ -3,8 +3,8 @@
 import sys
 
 import vmc
-from vmc import job
-from vmc.training.driver import Budget, Observer, train
+from vmc.algorithms.driver import Budget, Observer, train
+from vmc.job import entry
 
 comm = vmc.start()
 
@@ -20,7 +20,7 @@ class Fault(Observer):
         return True
 
 
-plan = job.prepare(sys.argv[1])
+plan = entry.prepare(sys.argv[1])
 with comm.world.aborting():
     state = train(plan.loop, plan.loop.init(plan.psi), Budget(10**6), [Fault()])
 print(f"stopped at {state.step}")

@@ -4,21 +4,21 @@ import re
 import sys
 
 import vmc
-from vmc import job
+from vmc.job import entry
 
 comm = vmc.start()
 
 import jax
 
-from vmc.estimation import Stream
-from vmc.schedules import Progress
+from vmc.algorithms.schedules import Progress
+from vmc.samplers.chains import Stream
 
 if comm.name == "mpi4jax":
     # An mpi4jax that was built without CUDA refuses to lower for it, though the rule is the same.
     sys.modules["mpi4jax._src.xla_bridge"].HAS_CUDA_EXT = True
     sys.modules["mpi4jax._src.decorators"]._cuda_mpi_setup_done = True
 
-plan = job.prepare(sys.argv[1], sys.argv[2:])
+plan = entry.prepare(sys.argv[1], sys.argv[2:])
 loop = plan.loop
 
 

@@ -7,7 +7,7 @@ import netket as nk
 import numpy as np
 import pytest
 
-from vmc.training.drift import digest
+from vmc.algorithms.drift import digest
 
 ring, space = nk.graph.Chain(4), nk.hilbert.Spin(0.5, 4, total_sz=0)
 sampler = nk.sampler.MetropolisExchange(space, graph=ring, n_chains=8)

@@ -15,7 +15,7 @@ import netket.experimental as nkx
 import numpy as np
 
 from oracles import assert_close, flat
-from vmc.training.drift import digest
+from vmc.algorithms.drift import digest
 
 warnings.filterwarnings("ignore", module="netket")
 comm, drawn = vmc.start(), []

@@ -3,7 +3,7 @@
 import sys
 
 import vmc
-from vmc import job
+from vmc.job import entry
 
 comm = vmc.start()
 
@@ -11,10 +11,10 @@ import jax
 import numpy as np
 import pytest
 
+from vmc.algorithms.driver import Budget, Observer, train
 from vmc.errors import VmcError
-from vmc.training.driver import Budget, Observer, train
 
-plan = job.prepare(sys.argv[1])
+plan = entry.prepare(sys.argv[1])
 loop, is_last = plan.loop, comm.rank == comm.size - 1
 start = loop.init(plan.psi)
 

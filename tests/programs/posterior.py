@@ -11,11 +11,11 @@ import jax
 import numpy as np
 from flax import linen as nn
 
-from vmc.examples import Examples
-from vmc.journal import Journal
+from vmc.algorithms.fitting import as_batch
+from vmc.io.journal import Journal
 from vmc.measure import posterior
-from vmc.training.fitting import as_batch
-from vmc.wavefunction import Ansatz, Wavefunction
+from vmc.objectives.examples import Examples
+from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 
 class Linear(nn.Module):

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 
 from oracles import assert_close, dense_lindbladian, flat, ising_terms
-from vmc import job
-from vmc.estimation import Stream
+from vmc.job import entry
+from vmc.samplers.chains import Stream
 from vmc.spaces.spins import SpinSpace
 
 RATES = {"decay": 0.7, "pump": 0.2, "dephasing": 0.1}
 system = {"kind": "ising", "lattice": {"kind": "chain", "size": 3}, "h": 0.6, "dissipation": RATES}
-plan = job.prepare(
+plan = entry.prepare(
     {
         "system": system,
         "model": {"alpha": 1, "ancillas": 1, "init_scale": 0.3},

@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Print the findings. Return 1 if one of them would spoil a run."""
-    from vmc.job import start
+    from vmc.job.entry import start
 
     comm, n_problems = start(), 0
     with comm.world.aborting():

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from vmc import __version__
-from vmc.cli import doctor, report, run, submit
+from vmc.cli import doctor, run, submit
+from vmc.cli.report import command as report
 from vmc.errors import InputError, StoppedError, VmcError
 from vmc.parallel.interrupts import catch_signals
 from vmc.parallel.launcher import detect_launch

@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Run the command and return its exit code."""
-    from vmc import job
+    from vmc.job import entry
 
     if options.card is not None and not options.check:
         raise InputError("--card is for --check. A run plans for the cards that it finds.")
@@ -47,7 +47,7 @@ def execute(options: argparse.Namespace) -> int:
     if options.walltime is not None:
         walltime = parse_walltime(options.walltime) - (time.monotonic() - _STARTED)
     if not options.check:
-        job.solve(
+        entry.solve(
             options.config,
             overrides=options.set,
             fresh=options.fresh,
@@ -55,7 +55,7 @@ def execute(options: argparse.Namespace) -> int:
             walltime=walltime,
         )
         return 0
-    text = job.check(options.config, options.set, options.fresh, options.card)
+    text = entry.check(options.config, options.set, options.fresh, options.card)
     if world().is_root:
         print(text, end="")
     return 0

@@ -7,8 +7,8 @@ import shutil
 import sys
 from pathlib import Path
 
+from vmc.cli import batch_scripts
 from vmc.errors import InputError
-from vmc.io import batch_scripts
 from vmc.parallel import library
 from vmc.parallel.interrupts import parse_walltime
 from vmc.parallel.world import world
@@ -44,10 +44,10 @@ def execute(options: argparse.Namespace) -> int:
 
 def _check_for_card(options: argparse.Namespace) -> None:
     """Refuse a job that would not fit, and show its plan."""
-    from vmc import job
+    from vmc.job import entry
 
     n_ranks = options.nodes * options.ranks_per_node
-    text = job.check(options.config, options.set, card=options.card, n_ranks=n_ranks)
+    text = entry.check(options.config, options.set, card=options.card, n_ranks=n_ranks)
     if world().is_root:
         plan = [line.removeprefix("# ") for line in text.splitlines() if line.startswith("# ")]
         print(*plan, sep="\n", file=sys.stderr)

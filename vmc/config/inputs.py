@@ -11,8 +11,8 @@ from vmc.errors import InputError
 from vmc.io import geometry
 from vmc.io.edge_list import EdgeList, read_edge_list
 from vmc.io.factories import factory_path
+from vmc.io.journal import Journal
 from vmc.io.text import read_text
-from vmc.journal import Journal
 from vmc.parallel.world import World
 
 

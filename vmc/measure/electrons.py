@@ -14,7 +14,7 @@ from vmc.operators.coulomb import Coulomb
 from vmc.operators.integrals import double_signs, excited
 from vmc.spaces.fermions import FermionSpace, positions
 from vmc.spaces.molecule import MoleculeSpace
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 
 class EnergyParts(struct.PyTreeNode):

@@ -11,7 +11,7 @@ from jax import Array
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed
 from vmc.measure.passes import Rows
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 _LARGEST_RELATIVE_ERROR = 0.1
 _FEWEST_EFFECTIVE_SAMPLES = 200

@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from vmc.amplitudes import on_basis_states
-from vmc.convergence import Residual
-from vmc.estimation import Chains, Stream
-from vmc.journal import Journal
-from vmc.loop import Loop, TrainState
+from vmc.io.journal import Journal
+from vmc.measure.convergence import Residual
 from vmc.measure.lanczos import Lanczos, ResidualMoments
 from vmc.measure.overlaps import fidelity
 from vmc.measure.passes import Estimator, Pass
 from vmc.measure.tally import MOST_BLOCKS, Totals
 from vmc.objectives.energy import Energy
-from vmc.samplers.base import Sampler
+from vmc.samplers.base import Sampler, SamplerState
+from vmc.samplers.chains import Chains, Stream
 from vmc.spaces.base import Space
 from vmc.stats import Stats
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.amplitudes import on_basis_states
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
+
+LocalValues = Callable[[Wavefunction, Batch], jax.Array]
 
 _MOST_SAMPLES_FOR_EXTRAS = 2**16
 
@@ -47,6 +49,20 @@ class Findings(NamedTuple):
     overlaps: dict[tuple[int, int], dict[str, float]]
     """For the pairs of members that share a system."""
     cost: Stats | None
+
+
+class Subject(NamedTuple):
+    """What is measured: a wave function with its walkers."""
+
+    psi: Wavefunction
+    chains: Chains
+    walkers: SamplerState
+    is_settled: bool = True
+    """Whether the walkers have followed psi, so that a short burn-in will do."""
+    energies: LocalValues | None = None
+    """The local energies on these chains, if they are compiled already."""
+    costs: LocalValues | None = None
+    """For a steady state, |L_loc|^2."""
 
 
 def _for_tails(own: Pass) -> Pass:
@@ -86,21 +102,17 @@ class Measurements:
     def _energies(self) -> Any:
         return jax.jit(Energy(self.hamiltonian).local_values)
 
-    def take(
-        self, loop: Loop, state: TrainState, journal: Journal, title: str = "Measuring"
-    ) -> Findings:
+    def take(self, subject: Subject, journal: Journal, title: str = "Measuring") -> Findings:
         """Measure on fresh samples. All ranks must call it."""
         streams = itertools.chain([int(Stream.MEASUREMENT)], itertools.count(Stream.LATER_PASSES))
         passes, n_systems = [], getattr(self.space, "n_systems", 1)
-        for index in range(state.psi.ansatz.n_states * n_systems):
-            chains, walkers = loop.chains.of_member(state.chains, index)
-            psi = state.psi.state(index // n_systems)
-            own_title = f"{title}, member {index}" if index else title
-            is_settled = state.cursor is None
-            passes.append(Pass(chains, self.space, psi, walkers, is_settled, journal, own_title))
-        energies = loop.local_values
-        if passes[0].chains is not loop.chains or loop.objective.name != "energy":
-            energies = self._energies
+        for index in range(subject.psi.ansatz.n_states * n_systems):
+            chains, walkers = subject.chains.of_member(subject.walkers, index)
+            psi, name = subject.psi.state(index // n_systems), f"{title}, member {index}"
+            own = Pass(chains, self.space, psi, walkers, subject.is_settled, journal, name)
+            passes.append(own if index else own._replace(title=title))
+        shares_chains = passes[0].chains is subject.chains
+        energies = subject.energies if subject.energies and shares_chains else self._energies
         members = [
             self._of_member(each, energies, streams.__next__, is_excited=index >= n_systems)
             for index, each in enumerate(passes)
@@ -112,15 +124,15 @@ class Measurements:
             if (j - i) % n_systems == 0
         }
         cost = None
-        if loop.objective.name == "cost":
-            whole = Pass(loop.chains, self.space, state.psi, state.chains, True, journal, title)
-            cost = whole.run(next(streams), n_extra, (), loop.local_values).values
+        if subject.costs is not None:
+            whole = passes[0]._replace(chains=subject.chains, walkers=subject.walkers)
+            cost = whole.run(next(streams), n_extra, (), subject.costs).values
         return Findings(members, overlaps, cost)
 
-    def residual(self, loop: Loop, state: TrainState, energy: Stats) -> Residual:
+    def residual(self, subject: Subject, energy: Stats) -> Residual:
         """Look closer at the one state of a run that goes on. All ranks must call it."""
-        chains, walkers = loop.chains.of_member(state.chains, 0)
-        own = Pass(chains, self.space, state.psi, walkers, True, Journal(), "Checking")
+        chains, walkers = subject.chains.of_member(subject.walkers, 0)
+        own = Pass(chains, self.space, subject.psi, walkers, True, Journal(), "Checking")
         return self._residual(own, energy, lambda: int(Stream.PLATEAUS), is_excited=False)
 
     def _of_member(

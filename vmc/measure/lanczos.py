@@ -11,13 +11,13 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from vmc.chunks import map_wanted
-from vmc.convergence import Residual
+from vmc.kernels.chunks import map_wanted
 from vmc.measure.accumulators import Blocks
+from vmc.measure.convergence import Residual
 from vmc.measure.observables import fixed
 from vmc.measure.passes import Rows
 from vmc.operators.base import DiscreteOperator
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 _ROUNDING = 1e-9
 

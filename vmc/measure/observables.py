@@ -13,7 +13,7 @@ from jax import Array
 from vmc.measure.accumulators import Blocks
 from vmc.measure.passes import Rows
 from vmc.operators.base import Operator
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 
 def fixed() -> Any:

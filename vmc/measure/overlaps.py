@@ -13,7 +13,7 @@ from jax import Array
 from vmc.measure.accumulators import Blocks
 from vmc.measure.passes import Pass, Rows
 from vmc.parallel.shard import Shard
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 
 class _Ratio(struct.PyTreeNode):

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.batch import Batch
-from vmc.chunks import sum_chunks
-from vmc.estimation import Chains
-from vmc.journal import Journal
+from vmc.io.journal import Journal
+from vmc.kernels.chunks import sum_chunks
 from vmc.measure.accumulators import Blocks
 from vmc.measure.tally import Tally, Totals, n_groups_of
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
+from vmc.samplers.chains import Chains
 from vmc.spaces.base import Space
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
 
 
 class Rows(NamedTuple):

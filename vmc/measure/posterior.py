@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from vmc.autodiff.coordinates import Coordinates
-from vmc.batch import Batch
 from vmc.errors import InputError
-from vmc.journal import Journal, Page
+from vmc.io.journal import Journal, Page
 from vmc.objectives.fit import Amplitudes, Fit
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Params, Wavefunction
+from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Params, Wavefunction
 
 _MOST_DOUBLINGS = 7
 _TASK = "posterior"

@@ -11,7 +11,7 @@ from vmc.measure.observables import fixed, one_for_each_name
 from vmc.measure.passes import Rows
 from vmc.operators.quaternions import SpinDerivatives, local_spins
 from vmc.spaces.quaternions import QuaternionSpace
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 
 class EnergyChannels(struct.PyTreeNode):

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmc.batch import Batch
-from vmc.estimation import Chains
-from vmc.journal import Page
+from vmc.io.journal import Page
+from vmc.io.trees import named_arrays
 from vmc.measure.accumulators import Blocks, Segments, Series
 from vmc.parallel.communicator import compiled_sum
 from vmc.samplers.base import SamplerState
+from vmc.samplers.chains import Chains, all_rows, own_chains
 from vmc.stats import Stats
-from vmc.training.snapshot import all_rows, named_arrays, own_chains
+from vmc.wavefunction.batch import Batch
 
 MOST_BLOCKS = 64
 _FEWEST_BLOCKS = 32

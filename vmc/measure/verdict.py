@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from vmc.convergence import Convergence, Trend
+from vmc.measure.convergence import Convergence, Trend
 from vmc.measure.final import Findings, Measured
 
 # Many short chains in equilibrium reach 1.1 from autocorrelation alone, which the error covers.

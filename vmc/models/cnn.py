@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from vmc.groups import Group
 from vmc.models.cnn_updates import CNNUpdates
 from vmc.models.grid import Grid, join_parts
-from vmc.wavefunction import Variables
+from vmc.spaces.groups import Group
+from vmc.wavefunction.psi import Variables
 
 
 @jax.jit
@@ -37,7 +37,7 @@ class LatticeConv(nn.Module):
 
     @nn.nowrap
     def windows(self, x: Array) -> Array:
-        """Return what the kernel multiplies: see `vmc.layers`."""
+        """Return what the kernel multiplies: see `vmc.wavefunction.layers`."""
         return self.grid.windows(x)
 
 

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.flips import image_rows, spin_steps
-from vmc.groups import Group
+from vmc.kernels.flips import image_rows, spin_steps
+from vmc.kernels.updates import Updates
 from vmc.models.grid import Grid
-from vmc.updates import Updates
+from vmc.spaces.groups import Group
 
 
 class CNNUpdates(NamedTuple):

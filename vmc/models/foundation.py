@@ -17,7 +17,7 @@ from jax import Array
 
 from vmc.models.tree import SPIN, Route, Tensors, Tree, packed, ranks
 from vmc.spaces.quaternions import QuaternionSpace
-from vmc.wavefunction import Variables
+from vmc.wavefunction.psi import Variables
 
 _Dense = functools.partial(nn.Dense, param_dtype=float)
 _Head = functools.partial(_Dense, kernel_init=nn.initializers.zeros)

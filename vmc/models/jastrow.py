@@ -7,10 +7,10 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from vmc.flips import Proposal, spin_steps, table_rows
 from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
-from vmc.updates import Updates
-from vmc.wavefunction import GramFactor, Variables
+from vmc.kernels.flips import Proposal, spin_steps, table_rows
+from vmc.kernels.updates import Updates
+from vmc.wavefunction.psi import GramFactor, Variables
 
 
 def _symmetric(kernel: Array, n_sites: int) -> Array:

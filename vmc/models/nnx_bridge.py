@@ -10,7 +10,7 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.layers import Layer, Path, identity_kernel, tap
+from vmc.wavefunction.layers import Layer, Path, identity_kernel, tap
 
 
 @dataclass(frozen=True, eq=False)

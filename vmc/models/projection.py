@@ -9,11 +9,12 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.groups import Group
+from vmc.kernels.updates import FastUpdates
 from vmc.models.common import log_weighted_sum
 from vmc.models.nnx_bridge import as_linen
-from vmc.updates import FastUpdates
-from vmc.wavefunction import Variables, offer
+from vmc.spaces.groups import Group
+from vmc.wavefunction.inspection import name_of
+from vmc.wavefunction.psi import Variables, offer
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,11 @@ class Projected(nn.Module):
 
     model: nn.Module
     projector: Projector
+
+    @property
+    def label(self) -> str:
+        """Messages name the user's model."""
+        return name_of(self.model)
 
     @nn.compact
     def __call__(self, x: Array) -> Array:

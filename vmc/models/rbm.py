@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from vmc.groups import Group
 from vmc.models.common import real_times_complex, sum_log_cosh, tanh
 from vmc.models.rbm_updates import RBMUpdates
-from vmc.wavefunction import GramFactor, Variables
+from vmc.spaces.groups import Group
+from vmc.wavefunction.psi import GramFactor, Variables
 
 
 class RBM(nn.Module):

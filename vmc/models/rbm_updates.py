@@ -17,13 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.flips import Proposal, image_rows, spin_steps, table_rows
-from vmc.groups import Group
 from vmc.kernels.cpu import elementary
 from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
+from vmc.kernels.flips import Proposal, image_rows, spin_steps, table_rows
+from vmc.kernels.updates import Updates
 from vmc.models.common import exp, log_weighted_sum, real_times_complex
-from vmc.updates import Updates
-from vmc.wavefunction import Params
+from vmc.spaces.groups import Group
+from vmc.wavefunction.psi import Params
 
 _LOG_FLOAT_MAX = 690.0
 # This many factors are multiplied before an exponent is split off: `BLOCK` in rbm.cu.

@@ -9,11 +9,11 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from vmc.flips import Proposal
+from vmc.kernels.flips import Proposal
 from vmc.models.determinants import log_determinant_sum, signed_log
 from vmc.models.jastrow import Jastrow, JastrowUpdates
 from vmc.spaces.fermions import FermionSpace, hop_signs, positions
-from vmc.wavefunction import Variables
+from vmc.wavefunction.psi import Variables
 
 
 @dataclass(frozen=True, eq=False)

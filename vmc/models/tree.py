@@ -16,9 +16,9 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from vmc.layers import Layer, tap
 from vmc.spaces.quaternions import first_rows, of_basis_states
-from vmc.wavefunction import Params, Variables
+from vmc.wavefunction.layers import Layer, tap
+from vmc.wavefunction.psi import Params, Variables
 
 SPIN = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]) / 2
 # Each node of a level this small is a layer for KFAC. Many more would take long to compile.

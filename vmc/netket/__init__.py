@@ -3,7 +3,7 @@
 Importing this joins the job. Import it before NetKet, so that each rank can pick its GPU.
 """
 
-from vmc.job import start
+from vmc.job.entry import start
 
 start()
 

@@ -14,7 +14,7 @@ from netket.utils import struct
 
 from vmc.errors import DivergedError, InputError, StoppedError
 from vmc.io import checkpoint, files, mpack
-from vmc.io.lock import FolderLock
+from vmc.job.output.lock import FolderLock
 from vmc.netket import private
 from vmc.netket.lockstep import Call, together
 from vmc.netket.preconditioners import Adapter

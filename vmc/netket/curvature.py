@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import netket as nk
 from flax import struct
 
-from vmc.batch import Batch
 from vmc.errors import InputError
 from vmc.netket.estimates import share_of
 from vmc.netket.lockstep import Call, together
@@ -17,7 +16,8 @@ from vmc.netket.wavefunctions import inspected, wavefunction
 from vmc.parallel.communicator import communicator
 from vmc.preconditioners.cost import Sizes, choose_method, sizes_of
 from vmc.preconditioners.qgt import Form, Method, Solver
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
 
 
 class Sampled(struct.PyTreeNode):

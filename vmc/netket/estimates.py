@@ -10,9 +10,8 @@ import netket as nk
 import numpy as np
 from jax import Array
 
-from vmc.batch import Batch
-from vmc.chunks import sum_chunks
 from vmc.errors import InputError
+from vmc.kernels.chunks import sum_chunks
 from vmc.netket import private
 from vmc.netket.lockstep import Call, together
 from vmc.netket.wavefunctions import inspected, wavefunction
@@ -20,7 +19,8 @@ from vmc.objectives.squared import squared_gradient
 from vmc.operators import conversion
 from vmc.parallel.communicator import Communicator, compiled_sum
 from vmc.parallel.shard import Shard
-from vmc.wavefunction import Params
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Params
 
 _squared_gradient = jax.jit(squared_gradient)
 

@@ -9,17 +9,17 @@ import jax
 import netket as nk
 from netket.utils import struct
 
-from vmc.autodiff.coordinates import Coordinates
 from vmc.errors import InputError
-from vmc.force import Force
-from vmc.inspection import widened
 from vmc.netket import private
 from vmc.netket import qgt as forms
 from vmc.netket.curvature import Sampled, sampled
 from vmc.parallel.communicator import Communicator, communicator
 from vmc.preconditioners import kfac, sr
 from vmc.preconditioners.base import Direction, Preconditioner
-from vmc.wavefunction import Mode, Params
+from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.inspection import widened
+from vmc.wavefunction.psi import Mode, Params
 
 Scheduled = float | Callable[[int], float]
 _TROUBLES = {

@@ -13,8 +13,6 @@ from flax import struct
 from jax import Array
 from netket.optimizer.linear_operator import DenseOperator, LinearOperator
 
-from vmc.autodiff.coordinates import Coordinates
-from vmc.autodiff.jacobian import Jacobian
 from vmc.errors import InputError
 from vmc.netket.curvature import Sampled, mode_of, sampled
 from vmc.netket.lockstep import Call, together
@@ -22,7 +20,9 @@ from vmc.netket.states import plain
 from vmc.parallel.communicator import Communicator, communicator
 from vmc.preconditioners.cost import form_for
 from vmc.preconditioners.qgt import QGT, Form, Method
-from vmc.wavefunction import Params
+from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.psi import Params
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -22,7 +22,7 @@ from vmc.samplers.metropolis import Metropolis
 from vmc.samplers.rules import SpinMoves
 from vmc.spaces.foreign import has_spins, is_constrained
 from vmc.spaces.spins import SpinSpace
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 _WALKERS = "\N{GREEK SMALL LETTER SIGMA}"
 

@@ -8,13 +8,13 @@ import netket as nk
 from flax import serialization
 from jax import Array
 
+from vmc.algorithms import drift
 from vmc.errors import InputError
 from vmc.netket import estimates, private, sampling
 from vmc.netket.lockstep import Call, together
 from vmc.netket.wavefunctions import inspected
 from vmc.parallel.communicator import communicator
 from vmc.spaces.foreign import NetKetSpace, is_constrained
-from vmc.training import drift
 
 _contains = jax.jit(
     lambda space, x: space.contains(x.reshape(-1, space.size)).all(), static_argnums=0

@@ -12,19 +12,19 @@ from flax import linen as nn
 from flax import nnx
 from jax import Array
 
-from vmc.autodiff.capture import verified_layers
-from vmc.backends import choose_kernels
-from vmc.footprint import Footprint
-from vmc.inspection import examine, outline, widened
+from vmc.kernels.backends import choose_kernels
 from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import tap_layers
 from vmc.models.rbm import RBM
+from vmc.models.verification.trust import with_trusted_kernels
 from vmc.netket import private
 from vmc.parallel.world import world
 from vmc.spaces.base import probe_states
 from vmc.spaces.foreign import NetKetSpace, has_spins
-from vmc.verification.trust import with_trusted_kernels
-from vmc.wavefunction import Ansatz, Mode, Variables, Wavefunction
+from vmc.wavefunction.autodiff.capture import verified_layers
+from vmc.wavefunction.footprint import Footprint
+from vmc.wavefunction.inspection import examine, outline, widened
+from vmc.wavefunction.psi import Ansatz, Mode, Variables, Wavefunction
 
 _STATE = "netket"
 _MOST_MODELS_KEPT = 64

@@ -4,10 +4,10 @@ from typing import Any, Protocol
 
 from jax import Array
 
-from vmc.batch import Batch
-from vmc.force import Force
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Wavefunction
 
 
 class Objective(Protocol):

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch
 from vmc.parallel.communicator import Communicator
+from vmc.wavefunction.batch import Batch
 
 
 def clipped(values: Array, batch: Batch, width: float, comm: Communicator) -> Array:

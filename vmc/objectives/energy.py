@@ -6,14 +6,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.autodiff.jacobian import Jacobian
-from vmc.batch import Batch
-from vmc.chunks import map_chunks
-from vmc.force import Force
+from vmc.kernels.chunks import map_chunks
 from vmc.objectives.clipping import clipped
 from vmc.operators.base import Operator
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Wavefunction
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.batch import Batch
-from vmc.chunks import sum_chunks
-from vmc.force import Force
+from vmc.kernels.chunks import sum_chunks
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Params, Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Params, Wavefunction
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from vmc.batch import Batch
-from vmc.chunks import map_chunks, sum_chunks
-from vmc.force import Force
-from vmc.layers import Layer, listening
+from vmc.kernels.chunks import map_chunks, sum_chunks
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Params, Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.layers import Layer, listening
+from vmc.wavefunction.psi import Params, Wavefunction
 
 
 class Target(Protocol):

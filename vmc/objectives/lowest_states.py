@@ -12,11 +12,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch
-from vmc.force import Force
 from vmc.objectives.energy import Energy, covariance_force
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Wavefunction
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch
-from vmc.chunks import sum_chunks, sum_wanted
-from vmc.force import Force
+from vmc.kernels.chunks import sum_chunks, sum_wanted
 from vmc.objectives.energy import Energy
 from vmc.operators.base import DiscreteOperator, Operator
 from vmc.operators.connected import Connections
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Params, Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Params, Wavefunction
 
 
 def squared_gradient(

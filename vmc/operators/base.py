@@ -5,7 +5,7 @@ from typing import Protocol
 from jax import Array
 
 from vmc.operators.connected import Connections
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 
 class Operator(Protocol):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 
 class Connections(NamedTuple):

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.chunks import map_chunks
 from vmc.errors import InputError
+from vmc.kernels.chunks import map_chunks
 from vmc.operators.base import Operator
 from vmc.operators.connected import Connections
 from vmc.operators.pauli import PauliSum, Term
 from vmc.spaces.foreign import has_spins
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 # A matrix on k sites has up to 4^k Pauli strings.
 _MOST_SITES_IN_A_TERM = 4

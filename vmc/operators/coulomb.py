@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.autodiff.laplacian import Laplacian, gradient_and_laplacian
-from vmc.chunks import map_chunks
+from vmc.kernels.chunks import map_chunks
 from vmc.spaces.molecule import MoleculeSpace, distances
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.autodiff.laplacian import Laplacian, gradient_and_laplacian
+from vmc.wavefunction.psi import Wavefunction
 
 _FEWEST_WALKERS_AT_ONCE = 8
 

@@ -8,7 +8,7 @@ from jax import Array
 
 from vmc.operators.connected import Connections
 from vmc.spaces.fermions import hop_signs
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.chunks import map_chunks
+from vmc.kernels.chunks import map_chunks
 from vmc.operators.connected import Connections
 from vmc.parallel import devices
 from vmc.spaces.fermions import FermionSpace, hop_signs, positions
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 # Smaller elements are what rounding leaves of those that symmetry forbids.
 _NEGLIGIBLE = 1e-13

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.flips import MAX_FAST_FLIPS
+from vmc.kernels.flips import MAX_FAST_FLIPS
 from vmc.operators.connected import Connections
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 Term = tuple[complex, str, Sequence[int]]
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.chunks import map_chunks
+from vmc.kernels.chunks import map_chunks
 from vmc.parallel import devices
 from vmc.spaces.quaternions import QuaternionSpace, turned_slightly
-from vmc.wavefunction import Wavefunction, offer
+from vmc.wavefunction.psi import Wavefunction, offer
 
 
 class Channels(NamedTuple):

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from jax import Array
 
-from vmc.batch import Batch
-from vmc.force import Force
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Params, Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Params, Wavefunction
 
 Controls = Mapping[str, Any]
 """This step's value of each schedule, by its name in the config."""

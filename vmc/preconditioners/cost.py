@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import jax
 
-from vmc.autodiff.capture import leaves_of
-from vmc.autodiff.coordinates import Coordinates
 from vmc.errors import InputError
 from vmc.parallel import devices
 from vmc.preconditioners.gram import factored_layers
 from vmc.preconditioners.qgt import Form, Method, Solver
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.autodiff.capture import leaves_of
+from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.wavefunction.psi import Wavefunction
 
 # Conjugate gradients take about this many products at the usual shifts, each a forward
 # and a backward derivative that run well below the speed of a matrix product.

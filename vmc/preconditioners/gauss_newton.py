@@ -10,17 +10,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.autodiff.coordinates import Coordinates, parts_of
-from vmc.autodiff.jacobian import Jacobian
-from vmc.batch import Batch
-from vmc.chunks import map_chunks, sum_chunks
-from vmc.force import Force
+from vmc.kernels.chunks import map_chunks, sum_chunks
 from vmc.operators.base import DiscreteOperator
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners.base import Controls, Direction
 from vmc.preconditioners.gram import add_outer
 from vmc.preconditioners.solvers import cholesky, conjugate_gradients
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
+from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Wavefunction
 
 _MOST_COLUMNS_FOR_CHOLESKY = 3000
 _TOLERANCE, _MOST_ITERATIONS = 1e-4, 2000

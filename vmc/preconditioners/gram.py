@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.autodiff.capture import count_uses, leaves_of
-from vmc.autodiff.coordinates import Coordinates
-from vmc.autodiff.jacobian import Jacobian
-from vmc.backends import JaxBackend
-from vmc.layers import Layer
+from vmc.kernels.backends import JaxBackend
 from vmc.parallel import devices
 from vmc.parallel.shard import Shard
-from vmc.wavefunction import GramFactor, Wavefunction
+from vmc.wavefunction.autodiff.capture import count_uses, leaves_of
+from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.layers import Layer
+from vmc.wavefunction.psi import GramFactor, Wavefunction
 
 
 def add_gram(

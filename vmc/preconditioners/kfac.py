@@ -15,18 +15,18 @@ import numpy as np
 import optax
 from jax import Array
 
-from vmc.autodiff.capture import count_uses, leaves_of, sample_derivatives
-from vmc.autodiff.coordinates import Coordinates
-from vmc.autodiff.jacobian import Jacobian
-from vmc.batch import Batch
-from vmc.chunks import sum_chunks
-from vmc.force import Force
+from vmc.kernels.chunks import sum_chunks
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners.base import Controls, Direction
 from vmc.preconditioners.qgt import QGT, Method
 from vmc.preconditioners.solvers import preconditioned_iterations
-from vmc.wavefunction import Params, Wavefunction
+from vmc.wavefunction.autodiff.capture import count_uses, leaves_of, sample_derivatives
+from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Params, Wavefunction
 
 LARGEST_DENSE_BLOCK = 256
 

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.autodiff.jacobian import Jacobian, StoredJacobian
 from vmc.errors import InputError, suggest
 from vmc.preconditioners.gram import add_outer, builds_whole_jacobian, fold_columns, sample_gram
 from vmc.preconditioners.solvers import Solution, cholesky, conjugate_gradients, pseudo_inverse
-from vmc.wavefunction import Params
+from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
+from vmc.wavefunction.psi import Params
 
 Form = Literal["on_the_fly", "dense", "pytree", "sample_space"]
 Solver = Literal["cholesky", "pinv", "cg"]

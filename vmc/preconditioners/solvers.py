@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.backends import JaxBackend
+from vmc.kernels.backends import JaxBackend
 from vmc.parallel.communicator import Communicator
 
 

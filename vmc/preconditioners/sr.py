@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.autodiff.coordinates import Coordinates
-from vmc.autodiff.jacobian import Jacobian
-from vmc.batch import Batch
-from vmc.force import Force
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners.base import Controls, Direction
 from vmc.preconditioners.qgt import QGT, Method
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.force import Force
+from vmc.wavefunction.psi import Wavefunction
 
 
 @dataclass(frozen=True)

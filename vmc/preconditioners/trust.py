@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch, effective_share
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction import Params, Wavefunction
+from vmc.wavefunction.batch import Batch, effective_share
+from vmc.wavefunction.psi import Params, Wavefunction
 
 _MOST_HALVINGS, _BISECTIONS = 40, 5
 # Beyond this multiple of the planned length, the higher orders of a step outweigh the first.

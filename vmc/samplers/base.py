@@ -6,11 +6,11 @@ import numpy as np
 from flax import struct
 from jax import Array
 
-from vmc.batch import Batch
 from vmc.parallel.communicator import Communicator
 from vmc.spaces.base import Space
 from vmc.stats import Stats
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
 
 
 class SamplerState(struct.PyTreeNode):

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.batch import Batch
 from vmc.parallel.communicator import Communicator
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.exact import ExactSum
@@ -16,7 +15,8 @@ from vmc.samplers.metropolis import Metropolis
 from vmc.samplers.rules import SpinMoves
 from vmc.spaces.base import Space
 from vmc.spaces.spins import DiagonalSpace, SpinSpace
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
 
 
 class Composed:

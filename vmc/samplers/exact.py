@@ -5,14 +5,14 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch, normalised
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.spaces.base import require_listable
 from vmc.spaces.foreign import as_space
 from vmc.stats import exact_statistics
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch, normalised
+from vmc.wavefunction.psi import Wavefunction
 
 
 class ExactSum:

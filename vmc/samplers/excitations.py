@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.flips import Proposal
+from vmc.kernels.flips import Proposal
 from vmc.spaces.fermions import FermionSpace
 
 _SHARE_OF_JUMPS = 1 / 3

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch, normalised
-from vmc.chunks import map_chunks
 from vmc.errors import InputError
+from vmc.kernels.chunks import map_chunks
+from vmc.kernels.updates import Moves, Updates, Walkers
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.rules import Conditions, Rule, TunedRule, follows_its_tables
 from vmc.stats import chain_statistics
-from vmc.updates import Moves, Updates, Walkers
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch, normalised
+from vmc.wavefunction.psi import Wavefunction
 
 _BURN_IN_PROPOSALS_PER_SITE = 100
 _RESOLUTION = 2**20

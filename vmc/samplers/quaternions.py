@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.flips import Proposal
+from vmc.kernels.flips import Proposal
 from vmc.samplers.rules import TunedRule
 from vmc.spaces.quaternions import QuaternionSpace, times_generator, turned, unit
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.batch import Batch
 from vmc.errors import InputError
 from vmc.parallel.communicator import Communicator
 from vmc.samplers.base import SamplerState
 from vmc.samplers.metropolis import Metropolis
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
 
 _HISTORY = 0.9
 _UNSEEN, _WARMING, _COOLING = 0, 1, 2

@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.batch import Batch, effective_share, normalised
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.composed import Composed
 from vmc.samplers.metropolis import Metropolis
-from vmc.wavefunction import Wavefunction
+from vmc.wavefunction.batch import Batch, effective_share, normalised
+from vmc.wavefunction.psi import Wavefunction
 
 
 class Kept(NamedTuple):

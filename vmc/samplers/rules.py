@@ -15,7 +15,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from vmc.errors import InputError
-from vmc.flips import MAX_FAST_FLIPS, Proposal, flipped, most_flipped
+from vmc.kernels.flips import MAX_FAST_FLIPS, Proposal, flipped, most_flipped
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import NetKetSpace, as_space

@@ -5,7 +5,7 @@ import numpy as np
 from scipy.sparse import csr_array, vstack
 from scipy.sparse.linalg import eigsh
 
-from vmc.examples import Examples
+from vmc.objectives.examples import Examples
 from vmc.systems.base import System
 
 

@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 import jax
 import numpy as np
 
-from vmc.groups import Group
 from vmc.models.projection import Projector
 from vmc.models.rbm import RBM
 from vmc.spaces.base import probe_states
+from vmc.spaces.groups import Group
 from vmc.systems.base import System
 from vmc.systems.space_group import SpaceGroup
-from vmc.wavefunction import Ansatz, Wavefunction
+from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 Level = Literal["none", "translation", "full"]
 

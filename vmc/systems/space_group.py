@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vmc.errors import InputError
-from vmc.groups import MAX_ORDER, Group
+from vmc.spaces.groups import MAX_ORDER, Group
 from vmc.systems.lattices import EdgeGraph, Lattice
 
 # Sites lie at multiples of 1/2 and 1/3 of the primitive vectors.

@@ -1,7 +1,7 @@
 """The loops over spin flips that all models share: a Metropolis sweep, and ratios of amplitudes.
 
 A model supplies two functions of `(tables, cache, walker, a, b)`, where a and b are the
-rows (see `vmc.flips`) of the spins to flip:
+rows (see `vmc.kernels.flips`) of the spins to flip:
 
     amplitude(...)         -> (mantissa, exponent of 2) of the new configuration
     accept(..., proposed)  -> update the cache, and return the walker's new amplitude

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.cpu import ffi
-from vmc.updates import Moves, Walkers
+from vmc.kernels.updates import Moves, Walkers
 
 Cache = tuple[Array, ...]
 

@@ -1,6 +1,6 @@
 // The Metropolis sweep that all models share. It draws the moves of `SpinMoves.propose`.
 //
-// A model supplies two methods, where a and b are the rows (see vmc/flips.py) of the spins to
+// A model supplies two methods, where a and b are the rows (see vmc/kernels/flips.py) of the spins to
 // flip. All lanes call them together, and lane 0's result counts.
 //
 //   amplitude(a, b)         psi of the new configuration, up to a constant

@@ -12,7 +12,7 @@ from jax import Array
 from vmc.kernels.cuda import launch
 from vmc.kernels.cuda.compiler import Program
 from vmc.kernels.cuda.launch import LANES
-from vmc.updates import Moves, Walkers
+from vmc.kernels.updates import Moves, Walkers
 
 Cache = tuple[Array, ...]
 

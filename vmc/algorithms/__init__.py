@@ -1,0 +1,1 @@
+"""What changes a wave function step by step, and what watches over that."""

@@ -1,0 +1,125 @@
+"""Runs the loop until its budget is spent or an observer asks for a stop."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vmc.algorithms import drift, recovery
+from vmc.algorithms.descent import Loop, Metrics, Outcome, TrainState
+from vmc.algorithms.schedules import Progress
+from vmc.errors import DivergedError, VmcError
+from vmc.parallel.world import World
+
+# With both limits, this share of the time passes before the clock can pace the schedules.
+# Compiling the first step must not make a run unrepeatable that has minutes to spare.
+_GRACE = 0.2
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The first limit reached ends the run, and the schedules end with it."""
+
+    steps: int | None
+    seconds: float | None = None
+
+    def progress(self, step: int, seconds: float) -> Progress:
+        """Return what the schedules go by."""
+        if self.steps is None:
+            return Progress(step, self.spent(step, seconds))
+        by_clock = (seconds / (self.seconds or math.inf) - _GRACE) / (1 - _GRACE)
+        return Progress(step, max(step / self.steps, by_clock))
+
+    def spent(self, step: int, seconds: float) -> float:
+        """Return the share that is used of the limit that is nearer."""
+        return max(step / (self.steps or math.inf), seconds / (self.seconds or math.inf))
+
+    def is_spent(self, state: TrainState) -> bool:
+        """Return whether the optimisation is over."""
+        return self.spent(state.step, state.seconds) >= 1
+
+
+class Observer:
+    """Hears of each step, on every rank that it is given to.
+
+    A `VmcError` from `after_step` on any rank is raised on all.
+    """
+
+    def before_step(self, state: TrainState) -> bool | None:
+        """Return true, on all ranks or on none, to stop before this step."""
+        return None
+
+    def amended(self, state: TrainState, metrics: Metrics) -> TrainState:
+        """Return the state to go on from, before any `after_step`. All ranks must agree on it."""
+        return state
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> bool | None:
+        """Return true, on any rank, to stop all ranks after this step."""
+        return None
+
+    def after_divergence(self, state: TrainState, failed: Outcome) -> None:
+        """Hear of the last good state and the last failed step, before the run gives up."""
+
+    def save(self) -> Any:
+        """Put all output so far on disk, and return JSON-like state for a checkpoint to keep."""
+        return None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return larger state for a checkpoint to keep."""
+        return {}
+
+    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        """Take back what `save` and `arrays` returned on rank 0."""
+
+
+def train(
+    loop: Loop,
+    state: TrainState,
+    budget: Budget,
+    observers: Sequence[Observer] = (),
+    max_retries: int = recovery.MAX_RETRIES,
+) -> TrainState:
+    """Return the last state. Every rank leaves at the same step."""
+    comm = loop.chains.comm
+    origin = time.monotonic() - state.seconds
+    while not (budget.is_spent(state) or any(each.before_step(state) for each in observers)):
+        controls = loop.controls(budget.progress(state.step, state.seconds))
+        outcome = recovery.advance(loop, state, controls, max_retries)
+        if not outcome.is_finite:
+            for observer in observers:
+                observer.after_divergence(state, outcome)
+            raise DivergedError(
+                f"Step {state.step + 1} gave numbers that are not finite, and smaller steps did "
+                "not help. Lower optimizer.learning_rate, or raise optimizer.diag_shift."
+            )
+        # The ranks' clocks differ, and the schedules must not.
+        own = drift.checksum(outcome.state, comm)
+        seconds, highest, lowest = comm.world.largest(time.monotonic() - origin, own, -own)
+        state, has_drifted = outcome.state.replace(seconds=seconds), highest != -lowest
+        if has_drifted:
+            state = drift.realign(state, comm)
+        metrics = outcome.metrics | {"wall_seconds": seconds, "realigned": has_drifted}
+        for observer in observers:
+            state = observer.amended(state, metrics)
+        if _any_wants_a_stop(observers, state, metrics, comm.world):
+            break
+    return state
+
+
+def _any_wants_a_stop(
+    observers: Sequence[Observer], state: TrainState, metrics: Metrics, ranks: World
+) -> bool:
+    wish, failure = False, None
+    for observer in observers:
+        # The later observers must still run: the other ranks may wait in their collectives.
+        try:
+            wish |= bool(observer.after_step(state, metrics))
+        except VmcError as error:
+            failure = failure or error
+    stop, failed = ranks.largest(wish, failure is not None)
+    if failed:
+        ranks.raise_first(failure)
+    return bool(stop)

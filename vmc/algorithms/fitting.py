@@ -1,0 +1,116 @@
+"""The loop on batches of data, which every rank count cuts alike."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from vmc.algorithms.descent import Cursor, Loop, Metrics, TrainState
+from vmc.algorithms.driver import Observer
+from vmc.algorithms.schedules import Progress
+from vmc.errors import InputError
+from vmc.objectives.examples import Examples, Source, in_parts, scores
+from vmc.parallel.communicator import Communicator
+from vmc.parallel.shard import Shard
+from vmc.samplers.chains import Stream, random_key
+from vmc.stats import Stats, exact_statistics
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
+
+SPLITS = ("train", "validation", "test")
+_SHARE_WITH_DROPOUT = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Each row draws its split by itself, so adding rows moves no earlier one."""
+
+    source: Source
+    seed: int
+    validation: float
+    test: float
+    batch_size: int
+    first_rows: Examples
+    """A checkpoint keeps them, to know the data again."""
+
+    @functools.lru_cache(maxsize=3)  # noqa: B019
+    def indices(self, split: str, n_rows: int) -> np.ndarray:
+        """Return the rows of a split among the first so many."""
+        lots = np.random.default_rng([self.seed, 0]).random(n_rows, np.float32)
+        edges = [1 - self.validation - self.test, 1 - self.test]
+        return np.flatnonzero(np.digitize(lots, edges) == SPLITS.index(split))
+
+    @functools.lru_cache(maxsize=1)  # noqa: B019
+    def shuffled(self, epoch: int, n_rows: int) -> np.ndarray:
+        """Return the training rows in the order of an epoch."""
+        if not len(rows := self.indices("train", n_rows)):
+            raise InputError("fit: no row is left to train on. Lower fit.validation and fit.test.")
+        return np.random.default_rng([self.seed, 1, epoch]).permutation(rows)
+
+
+def as_batch(examples: Examples, size: int, key: jax.Array, comm: Communicator) -> Batch:
+    """Return this rank's shard of rows that are padded to `size`, with weights that sum to 1."""
+    shard, n_rows = Shard(size, comm.rank, comm.size), len(examples.weights)
+    x, labels, weights = examples.take(np.minimum(shard.indices, n_rows - 1))
+    weights = weights * (shard.is_real & (shard.indices < n_rows)) / examples.weights.sum()
+    targets = labels, _row_keys(key, shard.indices)
+    return Batch(x[None, :, None], weights[None, :, None], targets=targets)  # type: ignore[arg-type]
+
+
+_row_keys = jax.jit(jax.vmap(jax.random.fold_in, (None, 0)))
+
+
+class FitLoop(Loop):
+    """Takes its batches from data. Its chains wait for the final measurement."""
+
+    def __init__(self, splits: Splits, *parts: Any) -> None:
+        super().__init__(*parts)
+        self.splits, self._n_rows = splits, splits.batch_size
+
+    def init(self, psi: Wavefunction, chains: Any = None) -> TrainState:
+        """Return the state before the first epoch."""
+        return super().init(psi, chains or self.chains.scatter()).replace(cursor=Cursor())
+
+    def controls(self, progress: Progress) -> dict[str, float]:
+        """Dropout pulls psi away from the data, so it fades out before the run ends."""
+        found = super().controls(progress)
+        if getattr(self.objective, "dropout", 0):
+            found["dropout_weight"] = max(1 - progress.fraction / _SHARE_WITH_DROPOUT, 0.0)
+        return found
+
+    def scores(self, psi: Wavefunction, split: str, n_rows: int) -> dict[str, float]:
+        """Return the loss and the fidelity of a split; nothing if it is empty."""
+        rows = self.splits.indices(split, n_rows)
+        parts = in_parts(self.splits.source, rows, self._n_rows)
+        return scores(psi, parts, self.chains.comm) if len(rows) else {}
+
+    def _draw(self, state: TrainState, index: int) -> tuple[TrainState, Batch]:
+        assert state.cursor is not None
+        splits, (epoch, position, n_rows) = self.splits, state.cursor
+        if not position:
+            n_rows = splits.source.refresh()
+        order, end = splits.shuffled(epoch, n_rows), position + splits.batch_size
+        examples = splits.source.rows(np.sort(order[position:end]))
+        key = random_key(splits.seed, Stream.TRAINING, index)
+        cursor = Cursor(epoch, end, n_rows) if end < len(order) else Cursor(epoch + 1, 0, n_rows)
+        return state.replace(cursor=cursor), as_batch(examples, self._n_rows, key, self.chains.comm)
+
+    def _statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+        return [exact_statistics(values, weights)]
+
+
+class Validation(Observer):
+    """Adds `epoch` to each step's metrics, and `validation_loss` to the last of an epoch."""
+
+    def __init__(self, loop: FitLoop) -> None:
+        self._loop = loop
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> None:
+        """Add the metrics."""
+        assert state.cursor is not None
+        epoch, position, n_rows = state.cursor
+        metrics["epoch"] = epoch + bool(position)
+        if not position and (found := self._loop.scores(state.psi, "validation", n_rows)):
+            metrics["validation_loss"] = found["loss"]

@@ -1,0 +1,158 @@
+"""Goes back to the lowest state that a run has reached, if it was thrown off and stays off."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmc.algorithms import recovery
+from vmc.algorithms.descent import Loop, Metrics, TrainState
+from vmc.algorithms.driver import Observer
+from vmc.io.trees import filled_from, named_arrays
+from vmc.samplers.chains import Stream
+from vmc.wavefunction.psi import Params
+
+_WINDOW = 10
+# A step that finds lost configurations raises the energy before it lowers it. So wait this many
+# windows before undoing anything.
+_PATIENCE = 3
+# Rises below this share of a local excitation are not worth undoing.
+_NEGLIGIBLE = 1e-5
+# The levels of `recovery`'s caution that each undoing adds for the rest of the run, and their most.
+_LASTING_CAUTION, _MOST_LASTING_CAUTION = 0.25, 1.0
+
+
+class Estimate(NamedTuple):
+    """The energy by one batch."""
+
+    energy: float
+    error: float
+
+
+def ceiling(window: Sequence[Estimate]) -> float:
+    """Return an energy that the state is surely below. One wild batch raises it, as it should."""
+    mean = float(np.mean([energy + 4 * error for energy, error in window]))
+    # The last batch alone may have seen that the state was thrown off.
+    return max(mean, window[-1].energy)
+
+
+def floor(window: Sequence[Estimate]) -> float:
+    """Return an energy that the state is surely above. One wild batch does not move it."""
+    energy, error = np.median(window, axis=0)
+    return float(energy - 4 * error / math.sqrt(len(window)))
+
+
+class Setbacks(Observer):
+    """Keeps the parameters with the lowest `ceiling`. A setback is a `floor` above that.
+
+    Every rank must have one. It takes one collective in a window of steps.
+
+    Args:
+        params: Any parameters of the model, for their shapes.
+        energy_scale: The energy of a local excitation.
+    """
+
+    def __init__(self, loop: Loop, params: Params, energy_scale: float) -> None:
+        self._loop, self._params = loop, params
+        self._negligible = _NEGLIGIBLE * energy_scale
+        self._most_entropy = math.log(loop.chains.sampler.space.n_states)
+        self._window: list[Estimate] = []
+        self._lowest, self._temperature = math.inf, 0.0
+        self._n_high_windows, self._n_undone, self._excused_until = 0, 0, 0
+        self.kept_step = 0
+        """The steps that had been finished at the kept parameters."""
+
+    def amended(self, state: TrainState, metrics: Metrics) -> TrainState:
+        """Return the state, or the kept one after a lasting setback. Add the metric `undone`."""
+        self._temperature = metrics.get("temperature", 0.0)
+        self._window.append(Estimate(float(metrics["energy"]), float(metrics["energy_error"])))
+        if len(self._window) == _WINDOW:
+            self._close_window(state)
+        metrics["undone"] = self._n_high_windows >= _PATIENCE
+        if metrics["undone"]:
+            state = self.undone(state)
+        lasting = min(_LASTING_CAUTION * self._n_undone, _MOST_LASTING_CAUTION)
+        caution = max(state.recovery.caution, lasting)
+        return state.replace(recovery=state.recovery._replace(caution=caution))
+
+    def has_ended_in_one(self, state: TrainState) -> bool:
+        """Return whether the last state is clearly above the kept one, by fresh samples.
+
+        No step has seen what the last update did, and a late setback had no time to be undone.
+        """
+        if self._lowest == math.inf:
+            return False
+        is_setback = self._is_setback(self._fresh_window(state))
+        return bool(self._loop.chains.comm.world.largest(is_setback)[0])
+
+    def undone(self, state: TrainState) -> TrainState:
+        """Return the state at the kept parameters, with chains that have settled there."""
+        state = recovery.settled_at(self._params, self._loop, state)
+        # If the level was luck, it must not call the run back for ever.
+        (self._lowest,) = self._loop.chains.comm.world.largest(ceiling(self._fresh_window(state)))
+        # A shake that did not pay is no fault of the learning rate.
+        if not self.excuses(state.step - _PATIENCE * _WINDOW):
+            self._n_undone += 1
+        self._n_high_windows = 0
+        return state
+
+    def excuse_until(self, step: int) -> None:
+        """Undo nothing before this step, or the run's end: the state was thrown off on purpose."""
+        self._excused_until = step
+
+    def excuses(self, step: int) -> bool:
+        """Return whether a state that was thrown off on purpose may still recover at this step."""
+        return step <= self._excused_until
+
+    def save(self) -> Any:
+        """Return what the decisions rest on."""
+        return {
+            "window": self._window,
+            "lowest": self._lowest,
+            "temperature": self._temperature,
+            "n_high_windows": self._n_high_windows,
+            "n_undone": self._n_undone,
+            "excused_until": self._excused_until,
+            "kept_step": self.kept_step,
+        }
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the kept parameters."""
+        return named_arrays(self._params, "setbacks")
+
+    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        """Invert `save` and `arrays`."""
+        self._window = [Estimate(*each) for each in saved["window"]]
+        self._lowest, self._temperature = saved["lowest"], saved["temperature"]
+        self._n_high_windows, self._n_undone = saved["n_high_windows"], saved["n_undone"]
+        self._excused_until, self.kept_step = saved["excused_until"], saved["kept_step"]
+        self._params = filled_from(arrays, self._params, "setbacks")
+
+    def _close_window(self, state: TrainState) -> None:
+        window, self._window = self._window, []
+        # The ranks may round differently, and must not decide differently.
+        level, is_setback = self._loop.chains.comm.world.largest(
+            ceiling(window), self._is_setback(window)
+        )
+        counts = is_setback and not self.excuses(state.step)
+        self._n_high_windows = self._n_high_windows + 1 if counts else 0
+        if level < self._lowest:
+            # The window has not seen what its last update did.
+            self._lowest, self._params = level, state.recovery.earlier_params
+            self.kept_step = state.step - 1
+
+    def _fresh_window(self, state: TrainState) -> list[Estimate]:
+        chains, walkers, window = self._loop.chains, state.chains, []
+        first = _WINDOW * state.step
+        for index in range(first, first + (1 if chains.sampler.is_exact else _WINDOW)):
+            walkers, batch = chains.sample(state.psi, walkers.worn_out(), Stream.SETBACKS, index)
+            values = chains.gather(self._loop.local_values(state.psi, batch), batch)
+            (found,) = chains.real_statistics(*values)
+            window.append(Estimate(found.mean.real, found.error))
+        return window
+
+    def _is_setback(self, window: Sequence[Estimate]) -> bool:
+        # While E - T S is what falls, E may rise by as much as the entropy can pay for.
+        heat = self._temperature * self._most_entropy if self._temperature else 0.0
+        return not floor(window) <= self._lowest + heat + self._negligible

@@ -1,0 +1,91 @@
+"""Ends a run once its energy is so close to converged that more steps would not pay."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmc.algorithms.descent import Metrics, TrainState
+from vmc.algorithms.driver import Observer
+from vmc.algorithms.stopping import Ending
+from vmc.measure.convergence import Yardstick
+
+# Of the tolerance. The error bar of a usual final measurement would hide anything less.
+_LOWEST_GOAL = 1e-3
+# A slow fall may go on for as long again as the run has taken.
+_FALLS_LEFT = 4
+# A start may lie close to a higher level, and needs some time to show that it leaves it.
+_FEWEST_WINDOWS = 4
+
+
+class Goal(NamedTuple):
+    """The share of the tolerance that is enough. Early steps are cheap, so it starts lower."""
+
+    share: float
+    from_step: int
+
+    def at(self, step: int) -> float:
+        """Return the share after so many steps."""
+        return max(self.share * min(step / self.from_step, 1) ** 2, min(_LOWEST_GOAL, self.share))
+
+
+class Settling(Observer):
+    """Every rank must have one. It takes a collective in each window of steps.
+
+    Args:
+        is_confirmed: Is asked on all ranks before the run ends, and may look closer.
+    """
+
+    def __init__(
+        self,
+        yardstick: Yardstick,
+        goal: Goal,
+        window: int,
+        ending: Ending,
+        is_confirmed: Callable[[TrainState, Metrics], bool],
+    ) -> None:
+        self._yardstick, self._goal, self._window = yardstick, goal, window
+        self._ending, self._is_confirmed = ending, is_confirmed
+        self._steps: list[list[list[float]]] = []
+        """The energies and variances of the members, for each step of the open window."""
+        self._levels: list[list[list[float]]] = []
+        """Their mean energies, and the errors of those, for each window since the last upset."""
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> bool:
+        """Return whether to stop."""
+        if any(metrics.get(upset) for upset in ("temperature", "shaken", "undone")):
+            self._steps, self._levels = [], []
+            return False
+        names = "energy", "energy_variance"
+        prefix = "member_" if "member_energy" in metrics else ""
+        self._steps.append([np.ravel(metrics[prefix + name]).tolist() for name in names])
+        if len(self._steps) < self._window:
+            return False
+        energies, variances = np.swapaxes(self._steps, 0, 1)
+        self._steps = []
+        errors = energies.std(axis=0) / np.sqrt(self._window)
+        self._levels.append([energies.mean(axis=0).tolist(), errors.tolist()])
+        has_settled = self._has_settled(variances.mean(axis=0), self._goal.at(state.step))
+        if not self._ending.is_wished(has_settled):
+            return False
+        return self._ending.vote(self._is_confirmed(state, metrics), "converged")
+
+    def _has_settled(self, variances: np.ndarray, share: float) -> bool:
+        if len(self._levels) < _FEWEST_WINDOWS:
+            return False
+        earlier = self._levels[-1 - max(len(self._levels) // _FALLS_LEFT, 1)]
+        (before, error_before), (energies, errors) = np.array([earlier, self._levels[-1]])
+        falls = before - energies - 2 * np.hypot(error_before, errors)
+        return all(
+            max(self._yardstick.distance(energy, variance), _FALLS_LEFT * fall)
+            <= share * self._yardstick.tolerance(energy)
+            for energy, variance, fall in zip(energies, variances, falls, strict=True)
+        )
+
+    def save(self) -> Any:
+        """Return what the decision rests on."""
+        return self._steps, self._levels
+
+    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        """Invert `save`."""
+        self._steps, self._levels = saved

@@ -1,1 +1,0 @@
-"""Derivatives with respect to the parameters."""

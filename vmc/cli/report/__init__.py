@@ -1,0 +1,1 @@
+"""`vmc report`: one page of HTML about some runs."""

@@ -1,0 +1,1 @@
+"""What a job prints, and what it writes into its folder."""

@@ -1,0 +1,116 @@
+"""When checkpoints are written, and which are kept."""
+
+import dataclasses
+import math
+import statistics
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vmc.algorithms.descent import Metrics, Outcome, TrainState, loss_name, total_loss
+from vmc.algorithms.driver import Observer
+from vmc.algorithms.snapshot import whole_state
+from vmc.io import checkpoint, files
+from vmc.io.checkpoint import Checkpoint
+from vmc.io.parameters import write_parameters
+from vmc.io.trees import named_arrays
+from vmc.samplers.chains import Chains
+
+_OWN_NAME = "checkpoints"
+_STEPS_IN_SCORE = 20
+
+
+class Policy(NamedTuple):
+    """A checkpoint is due after either interval. `keep` counts the newest."""
+
+    steps: int
+    seconds: float
+    keep: int
+
+
+class Checkpointer(Observer):
+    """Writes checkpoints. Every rank must have one, after the callbacks whose state it keeps.
+
+    Args:
+        folder: The run's folder.
+        describe: Returns the checkpoint of a whole state. Only rank 0 calls it.
+        companions: This rank's other callbacks, under names that last from run to run.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        policy: Policy,
+        chains: Chains,
+        describe: Callable[[TrainState], Checkpoint],
+        companions: Mapping[str, Observer],
+    ) -> None:
+        self._folder, self._dump = folder / files.CHECKPOINTS, folder / files.DUMP
+        self._policy, self._chains, self._describe = policy, chains, describe
+        self._savers = {**companions, _OWN_NAME: self}
+        self._saved_step, self._saved_seconds = -1, 0.0
+        self._recent: list[float] = []
+        self._best: float | None = None
+
+    def resume(self, state: TrainState, stored: Checkpoint) -> None:
+        """Go on from a checkpoint, and give each callback what it saved there."""
+        self._saved_step, self._saved_seconds = state.step, state.seconds
+        for name, callback in self._savers.items():
+            if stored.callbacks.get(name) is not None:
+                callback.restore(stored.callbacks[name], stored.arrays)
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> None:
+        """Write a checkpoint if one is due."""
+        # The error keeps a lucky or wild estimate from passing for the best.
+        bound = total_loss(metrics) + 2 * metrics[f"{loss_name(metrics)}_error"]
+        self._recent = [*self._recent, bound][-_STEPS_IN_SCORE:]
+        waited = state.seconds - self._saved_seconds
+        if state.step % self._policy.steps == 0 or waited >= self._policy.seconds:
+            self.write(state)
+
+    def write(self, state: TrainState, again: bool = False) -> None:
+        """Write this step's checkpoint, if it has none or `again`. All ranks must call it."""
+        if again or state.step != self._saved_step:
+            whole = whole_state(state, self._chains)
+            self._chains.comm.world.from_root(lambda: self._write(whole))
+            self._saved_step, self._saved_seconds = state.step, state.seconds
+
+    def after_divergence(self, state: TrainState, failed: Outcome) -> None:
+        """Write the last finite state with the failed step beside it, for a diagnosis."""
+        good, bad = (whole_state(each, self._chains) for each in (state, failed.state))
+
+        def dump() -> None:
+            stored = self._describe(good)
+            extra = named_arrays({"state": bad, "metrics": failed.metrics}, "failed")
+            whole = dataclasses.replace(stored, arrays=stored.arrays | extra)
+            files.write_atomically(self._dump, checkpoint.encode(whole))
+
+        self._chains.comm.world.from_root(dump)
+
+    def save(self) -> Any:
+        """Return what the choice of the best checkpoint rests on."""
+        return {"recent": self._recent, "best": self._best}
+
+    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+        """Invert `save`."""
+        self._recent, self._best = saved["recent"], saved["best"]
+
+    def _write(self, state: TrainState) -> None:
+        score = statistics.fmean(self._recent) if self._recent else math.inf
+        if is_best := score < (math.inf if self._best is None else self._best):
+            self._best = score
+        # This puts the metrics on disk first, so that no checkpoint is ever ahead of them.
+        saved = {name: callback.save() for name, callback in self._savers.items()}
+        stored = self._describe(state)
+        arrays = {k: v for each in self._savers.values() for k, v in each.arrays().items()}
+        data = checkpoint.encode(
+            dataclasses.replace(stored, arrays=stored.arrays | arrays, callbacks=saved)
+        )
+        with files.writing(self._folder):
+            self._folder.mkdir(exist_ok=True)
+            if is_best:
+                files.write_atomically(self._folder / checkpoint.BEST, data)
+        checkpoint.store(data, self._folder, state.step, self._policy.keep)
+        write_parameters(self._folder.parent / files.PARAMETERS, stored)

@@ -1,0 +1,131 @@
+"""checkpoints/progress.h5: the journal of a phase that a job has not finished."""
+
+import hashlib
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from vmc.io import checkpoint, files
+from vmc.io.journal import Journal, Page
+from vmc.job.output.supervision import Supervisor
+
+NAME = "progress.h5"
+_SECONDS_BETWEEN_LINES = 20.0
+# Units of work can be far shorter than steps, and a search has many states to store.
+_MOST_SHARE_OF_WRITING = 0.02
+
+
+class JournalFile(Journal):
+    """All ranks must make the same calls.
+
+    Args:
+        subject: All that the tasks depend on, by its `repr`. Pages about another are not used.
+        run: The `[run]` table, whose intervals between checkpoints hold here too.
+    """
+
+    def __init__(self, supervisor: Supervisor, subject: object, run: Any) -> None:
+        self._supervisor, self._ranks = supervisor, supervisor.ranks
+        self._path = supervisor.folder / files.CHECKPOINTS / NAME
+        self._subject, self._run = hashlib.sha256(repr(subject).encode()).hexdigest(), run
+        self._kept: dict[str, Callable[[], Page]] = {}
+        self._is_damaged = False
+        self._stored = {} if supervisor.starts_fresh else self._read()
+        self._n_unwritten, self._writing_seconds = 0, 0.0
+        self._last_write, self._last_line = time.monotonic(), -math.inf
+        self._last_pause: float | None = None
+
+    def stored(self, task: str) -> Page | None:
+        """Return what the file holds of a task."""
+        return self._stored.get(task)
+
+    def keep(self, task: str, page: Callable[[], Page]) -> None:
+        """Put the task's page into every later write."""
+        self._kept[task] = page
+
+    def say(self, line: str) -> None:
+        """Print and log, on rank 0."""
+        self._supervisor.say(line)
+        self._last_line = time.monotonic()
+
+    def pause(self, progress: str) -> None:
+        """Stop after a signal, or if two more units of work would pass the wall time."""
+        now = time.monotonic()
+        # A job's first unit has compiled, so its time says little about the next.
+        needed = 0.0 if self._last_pause is None else 2 * (now - self._last_pause)
+        if now - self._last_line > _SECONDS_BETWEEN_LINES:
+            self.say(progress)
+        # The next task may have to compile.
+        self._supervisor.watchdog.expect_delay()
+        self._n_unwritten += 1
+        stops, is_due = self._ranks.largest(
+            self._supervisor.wants_a_stop(needed), self._is_due(now)
+        )
+        if stops or is_due:
+            self._write()
+        if stops:
+            raise self._supervisor.stopped(f"at '{progress}'")
+        self._last_pause = time.monotonic()
+
+    def close(self) -> None:
+        """Remove the file, now that a checkpoint or a result holds the phase's outcome."""
+        self._kept, self._stored = {}, {}
+
+        def remove() -> None:
+            self._set_aside_if_damaged()
+            with files.writing(self._path):
+                self._path.unlink(missing_ok=True)
+
+        self._ranks.from_root(remove)
+
+    def _is_due(self, now: float) -> bool:
+        waited = now - self._last_write
+        is_cheap = self._writing_seconds < _MOST_SHARE_OF_WRITING * waited
+        has_enough = self._n_unwritten >= self._run.checkpoint_every
+        return waited >= 60 * self._run.checkpoint_minutes or (has_enough and is_cheap)
+
+    def _read(self) -> dict[str, Page]:
+        if not self._ranks.from_root(self._path.exists):
+            return {}
+        found = checkpoint.read_if_whole(self._path, self._ranks)
+        if found is None:
+            self._is_damaged = True
+            self._supervisor.say(f"Warning: {self._path} is damaged, so its work is done again.")
+        if found is None or found.callbacks["subject"] != self._subject:
+            return {}
+        self._supervisor.say(f"Going on from {self._path}.")
+        tasks = found.callbacks["tasks"]
+        pages = [Page(notes, {}) for notes in tasks.values()]
+        for name in found.arrays.keys() - {"step"}:
+            number, _, rest = name.partition("/")
+            pages[int(number)].arrays[rest] = found.arrays[name]  # type: ignore[index]
+        return dict(zip(tasks, pages, strict=True))
+
+    def _write(self) -> None:
+        started = time.monotonic()
+        pages = self._stored | {task: page() for task, page in self._kept.items()}
+        self._supervisor.open_folder()
+
+        def write() -> None:
+            arrays = {
+                f"{number}/{name}": values
+                for number, page in enumerate(pages.values())
+                for name, values in page.arrays.items()
+            }
+            notes = {"subject": self._subject, "tasks": {k: p.notes for k, p in pages.items()}}
+            whole = checkpoint.Checkpoint(arrays | {"step": np.asarray(0)}, "", "", notes)
+            with files.writing(self._path):
+                self._path.parent.mkdir(exist_ok=True)
+            self._set_aside_if_damaged()
+            files.write_atomically(self._path, checkpoint.encode(whole))
+
+        self._ranks.from_root(write)
+        self._n_unwritten, self._last_write = 0, time.monotonic()
+        self._writing_seconds = self._last_write - started
+
+    def _set_aside_if_damaged(self) -> None:
+        if self._is_damaged:
+            files.set_aside(self._path, "damaged")
+        self._is_damaged = False

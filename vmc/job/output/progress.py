@@ -1,0 +1,104 @@
+"""A run's progress: a bar on a terminal, and plain lines in a batch log."""
+
+import datetime
+import time
+from contextlib import ExitStack
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from vmc.algorithms.descent import Metrics, TrainState
+from vmc.algorithms.driver import Budget, Observer
+from vmc.job.output.log import RunLog
+from vmc.job.output.terminal import shows_on_terminal
+from vmc.stats import format_with_error
+
+_LONGEST_SILENCE_SECONDS = 60.0
+_LINES_PER_RUN = 20
+_LOSSES = ("cost", "scaled_energy", "loss", "validation_loss")
+_EVENTS = {
+    "solver_fallback": "the matrix is singular to rounding, so Cholesky gave way to the "
+    "pseudo-inverse. A larger optimizer.diag_shift avoids that",
+    "solver_unconverged": "conjugate gradients stopped before their tolerance. Raise "
+    "optimizer.diag_shift or optimizer.max_iterations",
+    "retries": "it gave numbers that are not finite, and was taken again more cautiously",
+    "undone": "the energy had stayed far above its lowest, so the run went back there, and goes "
+    "on more gently",
+    "shaken": "the state was stuck short of convergence, so its parameters were shaken",
+    "realigned": "the ranks' parameters differed by rounding, so all took those of rank 0",
+}
+
+
+class Reporter(Observer):
+    """Speaks for the job, on rank 0."""
+
+    def __init__(self, log: RunLog, budget: Budget) -> None:
+        self._log, self._budget = log, budget
+        self._first: Metrics | None = None
+        self._last_line = (-1, time.monotonic())
+        self._event_counts = dict.fromkeys(_EVENTS, 0)
+        self._bar: Progress | None = None
+        self._while_drawing = ExitStack()
+        self._on_terminal = shows_on_terminal()
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> None:
+        """Show the step's energy and the time left."""
+        self._report_events(metrics)
+        spent = min(1.0, self._budget.spent(metrics["step"], metrics["wall_seconds"]))
+        total = f"/{self._budget.steps}" if self._budget.steps else ""
+        step = f"step {metrics['step']}{total}"
+        shown = [f"{key} {metrics[key]:.3e}" for key in _LOSSES if key in metrics]
+        if "energy" in metrics:
+            shown.insert(0, f"E = {format_with_error(metrics['energy'], metrics['energy_error'])}")
+        energy = "  ".join(shown)
+        left = f"{self._time_left(metrics, spent)} left"
+        if self._on_terminal:
+            self._draw(spent, step, f"{energy}  {left}")
+        mark, now = int(spent * _LINES_PER_RUN), time.monotonic()
+        if mark > self._last_line[0] or now > self._last_line[1] + _LONGEST_SILENCE_SECONDS:
+            self._last_line = mark, now
+            details = f"epoch {metrics.get('epoch')}"
+            if "energy" in metrics:
+                details = f"variance {metrics['energy_variance']:.3g}"
+                details += f"  acceptance {metrics['acceptance']:.2f}"
+            write = self._log.write if self._on_terminal else self._log.say
+            write(f"{step}  {energy}  {details}  {left}")
+
+    def close(self) -> None:
+        """Leave the bar as it stands, and give the cursor back."""
+        self._while_drawing.close()
+        self._bar = None
+
+    def _report_events(self, metrics: Metrics) -> None:
+        for name in filter(metrics.get, _EVENTS):
+            count = self._event_counts[name] = self._event_counts[name] + 1
+            if count in (1, 10, 100, 1000):
+                times = f" ({count} times so far)" if count > 1 else ""
+                self._log.say(f"Step {metrics['step']}{times}: {_EVENTS[name]}.")
+
+    def _time_left(self, metrics: Metrics, spent: float) -> str:
+        # The first step is left out of the rate, because it compiles.
+        first = self._first = self._first or metrics
+        gained = spent - self._budget.spent(first["step"], first["wall_seconds"])
+        if gained <= 0:
+            return "-:--:--"
+        seconds = (1 - spent) * (metrics["wall_seconds"] - first["wall_seconds"]) / gained
+        return str(datetime.timedelta(seconds=round(seconds)))
+
+    def _draw(self, spent: float, before: str, after: str) -> None:
+        if self._bar is None:
+            columns = (
+                TextColumn("{task.description}"),
+                BarColumn(24),
+                TextColumn("{task.fields[after]}"),
+            )
+            self._bar = Progress(
+                *columns,
+                console=Console(file=self._log.screen, force_terminal=True),
+                refresh_per_second=4,
+            )
+            self._bar.add_task(before, total=1, after=after)
+            self._while_drawing.enter_context(self._bar)
+            # The bar has taken over the streams, to print above itself.
+            self._while_drawing.enter_context(self._log.capturing())
+        self._bar.update(self._bar.task_ids[0], completed=spent, description=before, after=after)

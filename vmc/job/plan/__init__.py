@@ -1,0 +1,1 @@
+"""From a config to parts that are checked and ready to run."""

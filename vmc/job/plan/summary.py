@@ -1,0 +1,77 @@
+"""The lines that open a run's log: what runs where, and what was chosen."""
+
+import itertools
+import math
+from importlib.metadata import version
+
+from vmc import __version__
+from vmc.job.plan.assembly import Plan
+from vmc.job.plan.memory import Needs, format_bytes, needs_on_host
+from vmc.parallel import devices
+from vmc.parallel.communicator import Communicator
+from vmc.parallel.resources import claim_resources
+
+_TRANSPORTS = {
+    "none": "none, in one process",
+    "mpi4jax": "mpi4jax, inside jit",
+    "mpi4py": "mpi4py, through a host callback (mpi4jax is faster)",
+}
+
+
+def kernels_in_use(plan: Plan) -> str:
+    """Return the path that sampling and local energies take."""
+    if plan.psi.ansatz.listed is not None:
+        return "tabulated"
+    has_flips = plan.config.sampler.rule in (None, "flip", "exchange", "hop")
+    return plan.psi.kernels_for_flips if has_flips else "general"
+
+
+def summary(plan: Plan) -> list[str]:
+    """Return the lines."""
+    config, comm, sampler = plan.config, plan.loop.chains.comm, plan.loop.chains.sampler
+    optimizer, model, n_ranks = config.optimizer, config.model, plan.recipe.inputs.n_ranks
+    drawn = f"exact sum over {sampler.n_samples:,} states"
+    if config.sampler.kind == "metropolis":
+        drawn = f"{sampler.n_samples:,} samples from {sampler.n_chains:,} chains"
+        drawn += f", {config.sampler.rule} rule"
+    solve = f", {optimizer.qgt} by {optimizer.solver}" if optimizer.qgt else ""
+    return [
+        f"vmc {__version__}, jax {version('jax')}, {n_ranks} {'rank' if n_ranks == 1 else 'ranks'}",
+        *_machine(comm),
+        f"System: {plan.system.description}",
+        f"Model: {model.kind}, {plan.n_parameters:,} parameters, {plan.psi.ansatz.mode} mode, "
+        f"{kernels_in_use(plan)} kernels",
+        f"Sampler: {drawn}",
+        f"Optimizer: {optimizer.kind}{solve}",
+        *_memory(plan),
+        *plan.notes,
+    ]
+
+
+def _memory(plan: Plan) -> list[str]:
+    def line(label: str, needs: Needs, available: float) -> str:
+        limit = f", of {format_bytes(available)}" if math.isfinite(available) else ""
+        return f"{label}: about {format_bytes(sum(needs.values()))} on each rank{limit}"
+
+    device = devices.planned()
+    lines = [line("Memory", plan.memory, device.memory)]
+    if device.is_gpu:
+        lines.append(line("Host memory", needs_on_host(plan.memory), device.host_memory))
+    return lines
+
+
+def _machine(comm: Communicator) -> list[str]:
+    device = devices.planned()
+    if not device.is_present:
+        return [f"Device: planned for {device.name} on each rank"]
+    lines = [f"Collectives: {_TRANSPORTS[comm.name]}"]
+    if device.is_gpu:
+        lines.append(f"Device: planned for {device.name}, the smallest of all ranks")
+    for host, group in itertools.groupby(enumerate(claim_resources()), lambda pair: pair[1].host):
+        places = [
+            f"rank {rank} ({f'gpu {share.gpu}' if device.is_gpu else 'cpu'}, "
+            f"{share.threads} thread{'s' * (share.threads > 1)})"
+            for rank, share in group
+        ]
+        lines.append(f"Host {host}: {', '.join(places)}")
+    return lines

@@ -1,0 +1,1 @@
+"""How a run goes on from its own checkpoint, or starts from another's."""

@@ -1,0 +1,76 @@
+"""Which folder of a scan holds which value, and from which other point it has started.
+
+A folder keeps the value that it began with, wherever that stands in the list later on.
+"""
+
+import itertools
+import os
+import tomllib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vmc.config import paths
+from vmc.config.schema import Config, Scan
+from vmc.config.sequences import Part, given_tables, part_folder
+from vmc.io import files
+from vmc.io.checkpoint import newest_if_any
+from vmc.job.resume.origin import refusal
+
+
+class Begun(NamedTuple):
+    """A point that has a checkpoint."""
+
+    number: int
+    spellings: list[Any]
+    """Its value, and the same with each path as seen from the scan, and as a bare name."""
+    start: int | None
+    """The number of the point that it has started from."""
+
+
+def begun_points(given: Config, scan: Scan) -> list[Begun]:
+    """Return the points in the scan's folder. Only rank 0 may call it."""
+    folder, found = Path(str(given.output)), []
+    if (folder / files.SCAN).exists() and (folder / files.CONFIG).exists():
+        earlier = tomllib.loads((folder / files.CONFIG).read_text()).get("scan", {}).get("key")
+        if earlier not in (None, scan.key):
+            raise refusal("scan.key", f"is {scan.key!r}, but was {earlier!r}", given.output)
+    for own in sorted(folder.glob(f"{files.SCAN}/[0-9][0-9][0-9][0-9]*")):
+        if own.name.isdigit() and (stored := newest_if_any(own / files.CHECKPOINTS)):
+            tables = tomllib.loads(stored.given)
+            start = Path(tables.get("run", {}).get("init_from", ""))
+            is_a_point = start.parent == Path(tables["output"]).parent and start.name.isdigit()
+            number = int(start.name) if is_a_point else None
+            found.append(Begun(int(own.name), _spellings(tables, scan.key), number))
+    return found
+
+
+def _spellings(tables: dict[str, Any], key: str) -> list[Any]:
+    """Files may have moved with the scan, or have given way to their copies."""
+    value, names, place = tables, key.split("."), Path(tables["output"]).parent
+    for name in names:
+        value = value.get(name, {})
+    return [
+        value,
+        paths.map_paths(lambda _, path: os.path.relpath(path, place), value, *names),
+        paths.map_paths(lambda _, path: os.path.basename(path), value, *names),
+    ]
+
+
+def in_their_folders(
+    given: Config, scan: Scan, parts: list[Part], begun: list[Begun]
+) -> list[Part]:
+    """Return the points, each in the folder of its value, or else in a new one."""
+    wanted = [_spellings(given_tables(part.config), scan.key) for part in parts]
+    numbers: dict[int, int] = {}
+    unclaimed = list(begun)
+    for way, (k, own) in itertools.product(range(3), enumerate(wanted)):
+        match = next((each for each in unclaimed if each.spellings[way] == own[way]), None)
+        if match is not None and k not in numbers:
+            numbers[k] = match.number
+            unclaimed.remove(match)
+    taken = {point.number for point in begun}
+    unused = (number for number in itertools.count(1) if number not in taken)
+    return [
+        part.moved_to(part_folder(given, numbers.get(k) or next(unused)))
+        for k, part in enumerate(parts)
+    ]

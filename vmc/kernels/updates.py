@@ -1,0 +1,169 @@
+"""How psi changes under local moves: the contract of all back ends, and its form in JAX."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.kernels.chunks import map_wanted
+from vmc.kernels.flips import Proposal, flipped, most_flipped
+
+Cache = Any
+"""What a model remembers of some walkers: a pytree, which only its own `Updates` reads."""
+
+
+class Walkers(NamedTuple):
+    """The chains within a sweep, with one row for each."""
+
+    x: Array
+    memo: Any
+    """What the rule remembers."""
+    accepted: Array
+    """The count of accepted proposals."""
+
+
+class Moves(NamedTuple):
+    """How the chains move."""
+
+    rule: Any
+    """A `vmc.samplers.rules.Rule`. Compiled kernels read the tables of `SpinMoves`."""
+    powers: Array
+    """Each chain samples |psi|^power, [n]."""
+
+
+class Updates(Protocol):
+    """Ratios of amplitudes, and sweeps, at fixed parameters. Each back end has its own."""
+
+    @property
+    def usable(self) -> Array | bool:
+        """False if these parameters could overflow the tables; the whole model then runs."""
+
+    @property
+    def derivatives(self) -> Callable[[Array], Any] | None:
+        """If set, it returns O for walkers, nested like the last keys of the parameters' paths."""
+
+    def start(self, x: Array, /) -> Cache:
+        """Return the cache of the walkers x, [n, N]."""
+
+    def ratios(self, cache: Cache, x: Array, changes: np.ndarray, wanted: Array) -> Array:
+        """Return psi(x') / psi(x) where `wanted` [n, flips], and 0 elsewhere.
+
+        x' is a walker with the sites in one row of `changes` [flips, k] flipped.
+        """
+
+    def sweep(
+        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
+    ) -> tuple[Cache, Walkers]:
+        """Take one Metropolis step in each chain for each row of its noise, [n, proposals, k]."""
+
+
+@runtime_checkable
+class HasJaxForm(Protocol):
+    """Fast updates that follow one proposal at a time. They are the reference for any kernel."""
+
+    @property
+    def usable(self) -> Array | bool:
+        """As for `Updates`."""
+
+    def start(self, x: Array) -> Cache:
+        """Return a cache whose leaves have one row for each walker."""
+
+    def propose(self, cache: Cache, x: Array, proposal: Proposal) -> tuple[Array, Cache]:
+        """Return log(psi(proposal) / psi(x)), [n], and the cache if the moves are accepted."""
+
+
+@runtime_checkable
+class HasNumbaForm(Protocol):
+    """Fast updates with kernels in `vmc.kernels.cpu`."""
+
+    def numba_form(self) -> Updates:
+        """Return them, with the model's tables."""
+
+
+@runtime_checkable
+class HasCudaForm(Protocol):
+    """Fast updates with kernels in `vmc.kernels.cuda`."""
+
+    def cuda_form(self) -> Updates:
+        """Return them, with the model's tables."""
+
+
+FastUpdates = HasJaxForm | HasNumbaForm | HasCudaForm
+"""What a model's `fast_updates(variables)` returns, for flips of one or two spins.
+
+It has any of the three forms. Where the one for a back end is missing, the JAX form serves, and
+without that the whole model runs.
+"""
+
+
+class FullEvaluation(NamedTuple):
+    """The JAX form of any model: evaluate it on each proposal."""
+
+    log_model: Callable[[Array], Array]
+    usable: bool = True
+
+    def start(self, x: Array) -> Array:
+        """Return log psi, which is all that needs caching."""
+        return self.log_model(x)
+
+    def propose(self, cache: Array, x: Array, proposal: Proposal) -> tuple[Array, Array]:
+        """Return the log-ratio and the new log psi."""
+        log_psi = self.log_model(proposal.x) if proposal.log_psi is None else proposal.log_psi
+        return log_psi - cache, log_psi
+
+
+class JaxUpdates(NamedTuple):
+    """The JAX back end of `Updates`, for any device and any rule."""
+
+    form: HasJaxForm
+    chunk_size: int
+    are_occupations: bool
+    """Whether a flip turns 0 into 1, rather than -1."""
+    derivatives: None = None
+
+    @property
+    def usable(self) -> Array | bool:
+        """Whether the form's tables hold these parameters."""
+        return self.form.usable
+
+    def start(self, x: Array) -> Cache:
+        """Return the form's cache."""
+        return self.form.start(x)
+
+    def ratios(self, cache: Cache, x: Array, changes: np.ndarray, wanted: Array) -> Array:
+        """Pack the wanted flips into chunks, and propose each."""
+        table = jnp.asarray(changes[:, : most_flipped(changes)])
+
+        def ratio(walkers: Array, flips: Array) -> Array:
+            old, sites = x[walkers], table[flips]
+            proposal = Proposal(flipped(old, sites, self.are_occupations), sites)
+            rows = jax.tree.map(lambda leaf: leaf[walkers], cache)
+            return jnp.exp(self.form.propose(rows, old, proposal)[0])
+
+        return map_wanted(ratio, wanted, self.chunk_size)
+
+    def sweep(
+        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
+    ) -> tuple[Cache, Walkers]:
+        """Advance all chains side by side, one proposal after the other."""
+
+        def step(carry: tuple[Cache, Walkers], noise: Array) -> tuple[Any, None]:
+            cache, (x, memo, accepted) = carry
+            proposal, correction, new_memo = moves.rule.propose(memo, x, noise)
+            log_ratio, new_cache = self.form.propose(cache, x, proposal)
+            # The ratio of two zeros is NaN. A walker that started on a node must walk off it.
+            odds = jnp.where(jnp.isnan(log_ratio.real), 1, jnp.exp(moves.powers * log_ratio.real))
+            accept = noise[:, -1] < odds * correction
+
+            def choose(new: Array, old: Array) -> Array:
+                return jnp.where(accept.reshape(-1, *(1,) * (old.ndim - 1)), new, old)
+
+            cache, x, memo = jax.tree.map(
+                choose, (new_cache, proposal.x, new_memo), (cache, x, memo)
+            )
+            return (cache, Walkers(x, memo, accepted + accept)), None
+
+        return jax.lax.scan(step, (cache, chains), noise.swapaxes(0, 1))[0]

@@ -1,0 +1,117 @@
+"""Compares a model's CUDA kernels with its JAX form, on random parameters of the same size.
+
+`python -m vmc.models.verification.comparison SIZE` does so in a process of its own, since a
+kernel that faults leaves its process without a GPU. SIZE is a `ModelSize` in JSON.
+"""
+
+import json
+import sys
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
+from vmc.kernels.updates import Moves, Updates, Walkers
+from vmc.models.jastrow import Jastrow
+from vmc.models.projection import Projected, Projector
+from vmc.models.rbm import RBM
+from vmc.samplers.rules import FlipRule
+from vmc.spaces.groups import Group
+from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction.psi import Ansatz, Wavefunction
+
+# Far above the rounding of the largest models, and far below any slip in a formula.
+TOLERANCE = 1e-8
+_N_WALKERS, _N_PROPOSALS, _N_FLIPS, _N_EXCHANGES = 12, 24, 40, 200
+# Beyond what an RBM's tables hold, so that the kernels take their other path.
+_LARGE_BIAS = 60.0
+
+
+class Findings(NamedTuple):
+    """What one back end gives."""
+
+    chains: Walkers
+    """After two sweeps."""
+    ratios: Array
+
+
+def size_of_kernels(psi: Wavefunction) -> ModelSize | None:
+    """Return the size for which psi would compile CUDA kernels, if it takes any."""
+    return psi.ask_updates(lambda found: found.size if isinstance(found, CudaUpdates) else None)
+
+
+def _model(size: ModelSize, rng: np.random.Generator) -> nn.Module:
+    # Ratios of order 1, so that some moves are accepted and some are not.
+    scale = 0.3 / max(size.n_sites, size.n_units) ** 0.5
+    if size.model == "jastrow":
+        return Jastrow(size.dtype, scale)
+    rbm = RBM((size.n_units + 0.5) / size.n_sites, size.dtype, init_scale=scale)
+    if size.n_images == 1:
+        return rbm
+    # The kernels do not need the images to form a group.
+    permutations = np.array([rng.permutation(size.n_sites) for _ in range(size.n_images)])
+    images = Group(permutations, rng.choice(np.array([-1, 1], np.int8), size.n_images))
+    phases = np.exp(1j * rng.uniform(-1, 1, size.n_images) * size.is_complex)
+    return Projected(rbm, Projector(images, phases))
+
+
+def _with_large_biases(params: Any) -> Any:
+    def raised(path: Any, leaf: Array) -> Array:
+        is_hidden_bias = path[-1].key == "bias"
+        return leaf.at[0].set(-_LARGE_BIAS).at[-1].set(_LARGE_BIAS) if is_hidden_bias else leaf
+
+    return jax.tree.map_with_path(raised, params)
+
+
+def largest_error(size: ModelSize) -> float:
+    """Return the worst relative error of a ratio, or infinity if the walkers differ."""
+    rng, n_sites = np.random.default_rng(0), size.n_sites
+    x = rng.choice(np.array([-1, 1], np.int8), (_N_WALKERS, n_sites))
+    pairs = rng.integers(n_sites, size=(_N_EXCHANGES, 2))
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    rule = FlipRule(SpinSpace(n_sites), pairs)
+    moves = Moves(rule, jnp.resize(jnp.array([2.0, 1.3]), (_N_WALKERS,)))
+    noise = jnp.asarray(rng.random((2, _N_WALKERS, _N_PROPOSALS, 2)))
+    flips = rule.sites[rng.integers(len(rule.sites), size=_N_FLIPS)]
+    wanted = jnp.asarray(rng.random((_N_WALKERS, _N_FLIPS)) < 0.8)
+
+    def exercise(updates: Updates) -> Findings:
+        first = jnp.asarray(x)
+        start = updates.start(first), Walkers(first, rule.start(first), jnp.zeros(len(x), int))
+        (_, chains), _ = jax.lax.scan(
+            lambda carry, noise: (updates.sweep(*carry, moves, noise), None), start, noise
+        )
+        return Findings(chains, updates.ratios(start[0], first, flips, wanted))
+
+    model = _model(size, rng)
+    variables = jax.jit(model.init)(jax.random.key(0), x[:1])
+    psi = Wavefunction(Ansatz(model, "complex", 256, "cuda"), variables.pop("params"), variables)
+    assert size_of_kernels(psi) == size
+    reference = psi.with_kernels("jax")
+    run = jax.jit(lambda psi: psi.with_updates(exercise, rule.n_flips))
+    errors = []
+    for params in (psi.params, _with_large_biases(psi.params)):
+        found, expected = jax.device_get([run(p.replace(params=params)) for p in (psi, reference)])
+        if not all(map(np.array_equal, found.chains, expected.chains)):
+            return np.inf
+        errors.append(np.abs(found.ratios - expected.ratios) / (np.abs(expected.ratios) + 1e-3))
+    return float(np.nan_to_num(np.max(errors), nan=np.inf))
+
+
+def main(size: str) -> None:
+    """Exit with 0 if the kernels agree, and else with the reason as the last line."""
+    jax.config.update("jax_enable_x64", True)
+    error = largest_error(ModelSize(*json.loads(size)))
+    if error == np.inf:
+        sys.exit("they draw other samples than the JAX form, or give ratios that are not finite")
+    if error > TOLERANCE:
+        sys.exit(f"their ratios differ from those of the JAX form by {error:.1e}")
+    print(f"The same samples, and ratios within {error:.1e}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

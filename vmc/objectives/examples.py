@@ -1,0 +1,113 @@
+"""Configurations with known amplitudes, and how well a wave function matches them."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jax import Array
+from scipy.special import logsumexp
+
+from vmc.errors import InputError
+from vmc.parallel.communicator import Communicator
+from vmc.parallel.shard import Shard
+from vmc.spaces.base import Continuum, Space
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction.psi import Wavefunction
+
+
+class Examples(NamedTuple):
+    """Rows of data."""
+
+    configurations: np.ndarray
+    log_amplitudes: np.ndarray
+    """Complex, in the physical basis, with any norm."""
+    weights: np.ndarray
+
+    def take(self, rows: Any) -> "Examples":
+        """Return some of the rows."""
+        return Examples(*(column[rows] for column in self))
+
+    def starts_like(self, earlier: "Examples") -> bool:
+        """Return whether the first rows are those, but for rounding and a global phase."""
+        own = self.take(slice(len(earlier.weights)))
+        if not np.array_equal(own.configurations, earlier.configurations):
+            return False
+        ratios = np.exp(own.log_amplitudes - earlier.log_amplitudes)
+        return np.allclose(ratios, ratios[0], rtol=1e-4) and np.allclose(
+            own.weights, earlier.weights
+        )
+
+
+class Source(Protocol):
+    """Rows of data. All ranks must call its methods."""
+
+    def refresh(self) -> int:
+        """Take in what has been added, and return the number of rows."""
+
+    def rows(self, indices: np.ndarray) -> Examples:
+        """Return the rows with these rising indices."""
+
+
+def in_parts(source: Source, rows: np.ndarray, size: int) -> Iterator[Examples]:
+    """Yield the rows, so many at a time."""
+    return (source.rows(rows[start : start + size]) for start in range(0, len(rows), size))
+
+
+def refuse_rows(is_bad: np.ndarray, where: str, first_row: int, cause: str) -> None:
+    """Raise an error that names the first bad row, if there is one."""
+    for row in np.flatnonzero(is_bad.reshape(len(is_bad), -1).any(axis=1))[:1]:
+        raise InputError(f"{where}, row {first_row + row}: {cause}.")
+
+
+def checked_configurations(x: Any, space: Space, where: str, first_row: int = 0) -> np.ndarray:
+    """Return configurations in the type of the space's walkers, if they all lie in it."""
+    x = np.asarray(x)
+    if x.ndim != 2 or x.shape[1] != space.size or x.dtype.kind not in "biuf" or not len(x):
+        raise InputError(
+            f"{where} has the wrong shape or type, {x.dtype} {list(x.shape)}. It must hold real "
+            f"numbers, [rows, {space.size}]."
+        )
+    refuse_rows(~np.isfinite(x), where, first_row, "it holds NaN or infinity")
+    if isinstance(space, SpinSpace):
+        refuse_rows(abs(x) != 1, where, first_row, "spins must be +1 and -1, not 0 and 1 or others")
+    elif isinstance(space, FermionSpace):
+        refuse_rows((x != 0) & (x != 1), where, first_row, "occupations must be 0 and 1")
+    elif not isinstance(space, Continuum):
+        levels = map(space.hilbert.states_at_index, range(space.size))  # type: ignore[attr-defined]
+        is_level = np.column_stack([np.isin(x[:, i], own) for i, own in enumerate(levels)])
+        refuse_rows(~is_level, where, first_row, "a site has a value that the space lacks")
+    x = x.astype(jax.eval_shape(space.random_state, jax.random.key(0)).dtype)
+    refuse_rows(
+        ~np.asarray(space.contains(x)), where, first_row, "it is outside the system's sector"
+    )  # type: ignore[arg-type]
+    return x
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _joined(psi: Wavefunction, x: Array, comm: Communicator) -> Array:
+    return comm.concatenate(psi.log_amplitudes(x) + 1j * jax.numpy.angle(psi.sign(x)))
+
+
+def predict(psi: Wavefunction, x: np.ndarray, comm: Communicator) -> np.ndarray:
+    """Return log psi in the physical basis for rows that all ranks hold."""
+    # Few lengths mean few compilations.
+    own = Shard(2 ** (len(x) - 1).bit_length(), comm.rank, comm.size).indices
+    return np.asarray(_joined(psi, x[np.minimum(own, len(x) - 1)], comm))[: len(x)]
+
+
+def scores(psi: Wavefunction, parts: Iterable[Examples], comm: Communicator) -> dict[str, float]:
+    """Return the loss of a fit over all the rows, and the fidelity of psi restricted to them."""
+    sums, logs, origin = np.zeros(4, complex), [], None
+    for x, labels, weights in parts:
+        found = predict(psi, x, comm)
+        origin = (found - labels)[0].real if origin is None else origin
+        real, imag = (found - labels).real - origin, (found - labels).imag
+        sums += np.array([np.ones(len(x)), real, real**2, np.exp(1j * imag)]) @ weights
+        logs.append(logsumexp([found + labels.conj(), 2 * found.real, 2 * labels.real], axis=1))
+    _, mean, square, phase = sums / sums[0]
+    overlap, own, theirs = logsumexp(logs, axis=0).real
+    loss = (square - mean**2).real + 2 * (1 - abs(phase))
+    return {"loss": max(float(loss), 0), "fidelity": float(np.exp(2 * overlap - own - theirs))}

@@ -1,1 +1,0 @@
-"""One self-contained page about one or several runs. It needs no JAX."""

@@ -1,0 +1,155 @@
+"""Sampling and local values as compiled phases, for training and measuring alike."""
+
+import dataclasses
+import enum
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.errors import InputError
+from vmc.io.trees import Arrays, Tree, filled_from
+from vmc.parallel.communicator import Communicator
+from vmc.parallel.shard import Shard
+from vmc.samplers.base import Sampler, SamplerState
+from vmc.stats import Stats
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
+
+
+class Stream(enum.IntEnum):
+    """The independent uses of a seed. Renumbering them would change every stored run."""
+
+    PARAMETERS = 0
+    WALKERS = 1
+    BURN_IN = 2
+    TRAINING = 3
+    MEASUREMENT = 4
+    """The first pass of the final measurement. The later ones count up from `LATER_PASSES`."""
+    CANDIDATES = 5
+    POSTERIOR = 6
+    SETBACKS = 7
+    PLATEAUS = 8
+    LATER_PASSES = 1000
+
+
+@jax.jit
+def random_key(seed: Array | int, stream: Stream | Array, index: Array | int = 0) -> Array:
+    """Return the key for one use of a seed. No rank's number enters it."""
+    key = jax.random.key(seed, impl="threefry2x32")
+    return jax.random.fold_in(jax.random.fold_in(key, stream), index)
+
+
+class Chains:
+    """A sampler on the ranks of a communicator, compiled once for all its uses."""
+
+    def __init__(self, sampler: Sampler, seed: int, comm: Communicator) -> None:
+        self.sampler, self.seed, self.comm = sampler, seed, comm
+        self._sample = jax.jit(lambda psi, state, key: sampler.sample(psi, state, key, comm))
+        self._parts: dict[Sampler, Chains] = {}
+        self._gather = jax.jit(functools.partial(comm.concatenate, axis=1))
+
+    @functools.cached_property
+    def measuring(self) -> "Chains":
+        """The chains for final results. At another power, walkers need a new burn-in."""
+        sampler = self.sampler.for_measuring()
+        return self if sampler is self.sampler else Chains(sampler, self.seed, self.comm)
+
+    def scatter(self) -> SamplerState:
+        """Return chains at their random starting points."""
+        return self.sampler.init(random_key(self.seed, Stream.WALKERS), self.comm)
+
+    def sample(
+        self, psi: Wavefunction, state: SamplerState, stream: int, index: Array | int
+    ) -> tuple[SamplerState, Batch]:
+        """Draw the batch with this index in a stream."""
+        return self._sample(psi, state, random_key(self.seed, int(stream), index))
+
+    def burn_in(
+        self, psi: Wavefunction, state: SamplerState, index: int = 0, flat_from: float | None = None
+    ) -> SamplerState:
+        """Let the chains forget where they were. `index` counts the burn-ins before this one.
+
+        It ends early at the acceptance `flat_from`, where random walkers are nearly samples.
+        """
+        n_batches = self.sampler.burn_in_batches
+        for batch in range(index * n_batches, (index + 1) * n_batches):
+            state = jax.block_until_ready(
+                self.sample(psi, state.worn_out(), Stream.BURN_IN, batch)[0]
+            )
+            if flat_from is not None and self.acceptance(state) >= flat_from:
+                break
+        return state
+
+    def of_member(self, state: SamplerState, index: int) -> tuple["Chains", SamplerState]:
+        """Return the chains on which one member's observables are measured."""
+        sampler, own = self.sampler.of_member(state, index)
+        if sampler is not self.sampler and sampler not in self._parts:
+            self._parts[sampler] = Chains(sampler, self.seed, self.comm)
+        chains = self._parts.get(sampler, self)
+        return chains, own or chains.scatter()
+
+    def acceptance(self, state: SamplerState) -> float:
+        """Return the share of proposals that all chains accepted in their last batch."""
+        rates = np.asarray(self._gather(state.acceptance[None]))
+        return float(rates[0, : self.sampler.n_chains].mean())
+
+    def means(self, rows: dict[str, Array]) -> dict[str, Array]:
+        """Average vectors [chains, members..., k] over the chains of all ranks, and the members."""
+        shard = Shard(self.sampler.n_chains, self.comm.rank, self.comm.size)
+
+        def own_share(leaf: Array) -> Array:
+            by_chain = leaf.reshape(shard.size, -1, leaf.shape[-1]).mean(axis=1, dtype=float)
+            return shard.is_real @ by_chain / shard.total
+
+        return jax.tree.map(jnp.squeeze, self.comm.sum(jax.tree.map(own_share, rows)))
+
+    def gather(self, values: Array, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """Return the values and weights of all ranks, [members, chains, length]."""
+        return jax.device_get(self._gather((values, batch.weights)))
+
+    def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+        """Summarise gathered values, member by member."""
+        return [self.sampler.statistics(v, w) for v, w in zip(values, weights, strict=True)]
+
+    def real_statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+        """Summarise a Hermitian operator. Imaginary parts add to its variance, not to its error."""
+        real = self.statistics(values.real, weights)
+        if not np.iscomplexobj(values):
+            return real
+        pairs = zip(real, self.statistics(values, weights), strict=True)
+        return [dataclasses.replace(part, variance=whole.variance) for part, whole in pairs]
+
+
+def all_rows(own: Tree, chains: Chains) -> Tree:
+    """Join the ranks' shards of the chains on rank 0, without padding. The others get no rows."""
+
+    def joined(leaf: np.ndarray) -> np.ndarray:
+        rows = np.frombuffer(chains.comm.world.collect(leaf.tobytes()), leaf.dtype)
+        return rows.reshape(-1, *leaf.shape[1:])[: chains.sampler.n_chains]
+
+    return jax.tree.map(joined, jax.device_get(own))
+
+
+def own_chains(arrays: Arrays, chains: Chains) -> tuple[SamplerState, bool]:
+    """Return this rank's shard of the stored chains, which repeat if there are too few.
+
+    What was stored for another kind of sampler starts anew. The flag is true if nothing did.
+    """
+    indices = Shard(chains.sampler.n_chains, chains.comm.rank, chains.comm.size).indices
+    rows = {
+        name: stored[indices % len(stored)]
+        for name, stored in arrays.items()
+        if name.startswith("chains/")
+    }
+    state, is_whole = chains.scatter(), True
+    for field in dataclasses.fields(state):
+        if (template := getattr(state, field.name)) is not None:
+            try:
+                stored = filled_from(rows, template, f"chains/{field.name}")
+                state = state.replace(**{field.name: stored})
+            except InputError:
+                is_whole = False
+    return state, is_whole

@@ -1,0 +1,1 @@
+"""Fermions on a lattice, and electrons in the orbitals of an FCIDUMP file."""

@@ -1,0 +1,1 @@
+"""Atoms and molecules in real space."""

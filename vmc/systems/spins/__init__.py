@@ -1,0 +1,1 @@
+"""Ground and excited states of spins, and of any discrete NetKet operator."""

@@ -1,0 +1,135 @@
+"""Finds the sector of the ground state by training a small RBM in each candidate.
+
+Momenta and spin flip come first, since every state has those. The irreps of the winner's
+point group follow. If none does as well as their mixture, the ground state belongs to an
+irrep of higher dimension, and the point group is left out.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from vmc.algorithms.descent import Loop, TrainState
+from vmc.algorithms.tournament import Effort, Outcome, Tournament
+from vmc.config import schema
+from vmc.kernels.backends import Kernels
+from vmc.models.projection import Projected
+from vmc.models.rbm import RBM
+from vmc.models.verification.trust import with_trusted_kernels
+from vmc.objectives.energy import Energy
+from vmc.parallel.communicator import Communicator
+from vmc.preconditioners.qgt import Method
+from vmc.preconditioners.sr import SR
+from vmc.samplers.chains import Chains, Stream, random_key
+from vmc.samplers.metropolis import flattened_power
+from vmc.systems import optimizers, sectors
+from vmc.systems.recipe import Recipe
+from vmc.systems.sectors import Sector
+from vmc.systems.spins.defaults import Spins, projected_init_scale, starts_on_a_ferromagnet
+from vmc.systems.spins.models import projected
+from vmc.systems.symmetry import SectorChoices
+from vmc.wavefunction.initialization import initial_wavefunction
+from vmc.wavefunction.inspection import outline
+from vmc.wavefunction.psi import Params, Wavefunction
+
+_N_SAMPLES = 256
+
+
+@dataclass(frozen=True)
+class SectorSearch:
+    """The search. All ranks run it together."""
+
+    recipe: Recipe
+    choices: SectorChoices
+    seed: int
+    kernels: Kernels
+    comm: Communicator
+
+    def run(self, effort: Effort) -> Outcome:
+        """Return the trial in the sector with the lowest energy found, and any rival."""
+        found = self._lowest(effort)
+        return found._replace(rival=found.rival or self._unexplored(found.label))
+
+    def _unexplored(self, winner: Sector) -> str | None:
+        """The trial in the ferromagnet's sector may have fallen into it, past lower states."""
+        system = self.choices.system
+        if not starts_on_a_ferromagnet(system) or np.allclose(winner.characters, 1):
+            return None
+        allowed = self.choices.at(winner.symmetry)
+        return next((str(each) for each in allowed if np.allclose(each.characters, 1)), None)
+
+    def _lowest(self, effort: Effort) -> Outcome:
+        choices, level = self.choices, self.choices.table.symmetry
+        coarse_level: Any = (
+            "translation" if level != "none" and len(choices.symmetry.shifts) > 1 else "none"
+        )
+        coarse = choices.at(coarse_level)
+        if level == "full" and choices.table.irrep is not None:
+            allowed = {(str(s.momentum), s.spin_flip) for s in choices.at("full")}
+            coarse = [s for s in coarse if (str(s.momentum), s.spin_flip) in allowed]
+        share = 0.6 if level == "full" else 1.0
+        first = self._tournament(coarse, None, Effort(*(share * limit for limit in effort)))
+        fine = choices.at("full", first.label) if level == "full" else []
+        if not fine:
+            return first
+        if len(fine[0].group) == len(first.label.group):
+            return first._replace(label=fine[0])
+        rest = Effort(effort.steps * 0.2, effort.seconds * 0.4)
+        second = self._tournament(fine, first.state.psi.params, rest)
+        best, mixture, seconds = second.winner, first.winner, first.seconds + second.seconds
+        is_as_good = best.likely_energy < mixture.energy + 3 * math.hypot(best.error, mixture.error)
+        if not (is_as_good or choices.table.irrep is not None):
+            return first._replace(seconds=seconds)
+        return second._replace(rival=first.rival or second.rival, seconds=seconds)
+
+    def _tournament(self, candidates: list[Sector], params: Params, effort: Effort) -> Outcome:
+        """One compiled loop serves all candidates, which differ in their weights alone."""
+        system = dataclasses.replace(self.choices.system, n_levels=1)
+        recipe, n_sites = Spins(system, self.recipe.inputs), system.space.size
+        # The fewest whole SIMD vectors that give each site a hidden unit.
+        alpha = 8 * math.ceil(n_sites / 8) / n_sites + 1e-9
+        model = RBM(alpha, jnp.complex128, init_scale=projected_init_scale(system))
+        projector = sectors.projector(candidates[0], system)
+        module, sign_rule = (
+            Projected(model, projector),
+            projected(model, system, candidates[0]).sign_rule,
+        )
+        psi = initial_wavefunction(
+            module,
+            system.space,
+            random_key(self.seed, Stream.PARAMETERS),
+            footprint=outline(module, system.space).footprint,
+            kernels=self.kernels,
+            sign_rule=sign_rule,
+        )
+        psi, notes = with_trusted_kernels(psi, self.comm.world)
+        for note in notes:
+            self.recipe.inputs.journal.say(note)
+        given = schema.Sampler(n_samples=_N_SAMPLES, n_burn_in=4, power=flattened_power(n_sites))
+        table = recipe.sampler_table(given, schema.Model(), None)
+        optimizer = recipe.optimizer_table(schema.Optimizer(), schema.Model())
+        loop = Loop(
+            Chains(recipe.sampler(table), self.seed, self.comm),
+            Energy(system.hamiltonian),
+            SR(Method("sample_space", "cholesky"), optimizer.momentum, optimizer.max_step),
+            optimizers.build_optimizer(optimizer),
+            optimizers.build_schedules(optimizer),
+        )
+
+        def projected_on(sector: Sector) -> Wavefunction:
+            weights = jnp.asarray(sectors.projector(sector, system).weights, complex)
+            return psi.replace(
+                params=params or psi.params, model_state={"sector": {"weights": weights}}
+            )
+
+        def start(sector: Sector) -> TrainState:
+            return loop.init(projected_on(sector))
+
+        like, yardstick = projected_on(candidates[0]), self.recipe.yardstick
+        task = f"{candidates[0].symmetry} sectors of {system.space}"
+        tournament = Tournament(loop, like, candidates, start, yardstick)
+        return tournament.run(effort, self.recipe.inputs.journal, task)

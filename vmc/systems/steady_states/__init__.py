@@ -1,0 +1,1 @@
+"""Open spin systems: the steady state of a Lindblad equation."""

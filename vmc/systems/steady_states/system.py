@@ -1,0 +1,126 @@
+"""Open spin systems: the steady state of a Lindblad equation."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from vmc.errors import InputError
+from vmc.operators.lindblad import lindbladian, on_rows, terms_of
+from vmc.operators.pauli import PauliSum, Term
+from vmc.spaces.groups import Group
+from vmc.spaces.spins import SpinSpace
+from vmc.systems.base import System
+from vmc.systems.lattices import EdgeGraph, Lattice
+from vmc.systems.space_group import group_of
+from vmc.systems.steady_states import uniqueness
+
+SEVERAL_STEADY_STATES = (
+    "system.dissipation leaves more than one steady state, so the result would depend on the "
+    "seed. Set decay or pump above 0."
+)
+_JUMPS: dict[str, list[tuple[complex, str]]] = {
+    "decay": [(0.5, "x"), (-0.5j, "y")],
+    "pump": [(0.5, "x"), (0.5j, "y")],
+    "dephasing": [(1.0, "z")],
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenSystem(System):
+    """The space is that of a density matrix's row and column. The Hamiltonian acts on the row."""
+
+    lindbladian: PauliSum
+    relaxation_rate: float
+    """The mean rate of the jumps on a site."""
+    slowest_rate: float
+    """Roughly, the rate at which the last deviation from the steady state decays."""
+    has_graphs_symmetry: bool
+    is_unique: Callable[[], bool | None]
+    """Works out whether there is only one steady state; None if that is not known."""
+
+    @property
+    def physical_space(self) -> SpinSpace:
+        """Where observables act."""
+        return SpinSpace(self.space.size // 2)
+
+    @property
+    def operator(self) -> PauliSum:
+        """The Lindbladian."""
+        return self.lindbladian
+
+    @property
+    def must_move(self) -> bool:
+        """False, as the diagonal of a pure steady state may have one entry."""
+        return False
+
+
+def open_system(closed: System, decay: float, pump: float, dephasing: float, own: Any) -> System:
+    """Return a spin system with these rates on every site, and with a user's `own` jumps."""
+    n_sites = closed.space.size
+    if closed.space != SpinSpace(n_sites):
+        raise InputError("system.dissipation is for spins one half without a fixed sector.")
+    jumps: list[list[Term]] = [
+        [(math.sqrt(rate) * weight, letter, (site,)) for weight, letter in parts]
+        for rate, parts in zip((decay, pump, dephasing), _JUMPS.values(), strict=True)
+        for site in range(n_sites * bool(rate))
+    ]
+    try:
+        hamiltonian = terms_of(closed.hamiltonian, n_sites)
+        own = [terms_of(j, n_sites) for j in (own if isinstance(own, list | tuple) else [own])]
+    except InputError as error:
+        raise InputError(f"system.dissipation: {error}") from None
+    if not (jumps or own):
+        raise InputError(SEVERAL_STEADY_STATES)
+    operator = lindbladian(n_sites, hamiltonian, jumps + own)
+    on_site = _rates_on_sites(jumps + own, n_sites)
+    bonds = closed.exchange_bonds
+    return OpenSystem(
+        description=f"Steady state under {len(jumps + own)} jumps: {closed.description}",
+        space=SpinSpace(2 * n_sites),
+        hamiltonian=on_rows(closed.hamiltonian, n_sites),
+        exchange_bonds=np.vstack([bonds, bonds + n_sites]),
+        # The cost is a squared rate.
+        energy_scale=(closed.energy_scale + on_site.max()) ** 2,
+        n_connected=len(operator.flips),
+        graph=closed.graph,
+        relaxation_rate=float(on_site.mean()),
+        slowest_rate=_slowest_rate(jumps + own, n_sites, closed.energy_scale),
+        has_graphs_symmetry=not own,
+        is_unique=functools.cache(lambda: uniqueness.is_unique(hamiltonian, jumps + own, operator)),
+        lindbladian=operator,
+        notes=closed.notes,
+        digest=closed.digest + hashlib.sha256(repr(own).encode()).hexdigest(),
+    )
+
+
+def _rates_on_sites(jumps: list[list[Term]], n_sites: int) -> np.ndarray:
+    rates = np.zeros(n_sites)
+    for jump in jumps:
+        sites = list({site for _, _, jump_sites in jump for site in jump_sites})
+        rates[sites] += 2 * sum(abs(weight) ** 2 for weight, _, _ in jump)
+    return rates
+
+
+def _slowest_rate(jumps: list[list[Term]], n_sites: int, energy_scale: float) -> float:
+    """Dephasing relaxes no population, and where it is strong it stalls the Hamiltonian too."""
+    flipping = [jump for jump in jumps if any(letters.strip("z") for _, letters, _ in jump)]
+    # A spin's coherence decays at half the rate of its jumps.
+    rate = float(_rates_on_sites(flipping or jumps, n_sites).mean()) / 2
+    return rate if flipping or not rate else min(rate, energy_scale**2 / rate)
+
+
+def density_group(system: OpenSystem, level: str) -> Group:
+    """Return permutations of row and column alike. They leave a unique steady state unchanged."""
+    graph = system.graph if system.has_graphs_symmetry else None
+    if not isinstance(graph, Lattice | EdgeGraph):
+        raise InputError(
+            'model.symmetry must be "none": a user\'s operators have no known symmetry.'
+        )
+    symmetry = group_of(graph)
+    rows = symmetry.group.permutations[: len(symmetry.shifts) if level == "translation" else None]
+    return Group.of_sites(np.hstack([rows, rows + graph.n_sites]))

@@ -1,0 +1,61 @@
+"""From a system to what the verdict judges its energies against."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from vmc.measure.convergence import Yardstick
+from vmc.spaces.base import Continuum, probe_states
+from vmc.systems.base import System
+from vmc.systems.fermions.system import FermionSystem, OrbitalSystem
+from vmc.systems.molecules.system import Molecule
+
+CHEMICAL_ACCURACY = 1.6e-3
+"""In hartree. The span of electrons includes their cores, beside which all chemistry is small."""
+# Both are from runs against exact diagonalisation. A Hubbard model's span is set by its charges,
+# and its errors lie among the far lower levels of its spins.
+_FACTOR, _FACTOR_WITH_SLOW_SPINS = 0.3, 1.0
+_N_PROBES, _PROBES_IN_A_CHUNK = 1024, 16
+_ROUNDING = 1e-6
+
+
+def yardstick(system: System) -> Yardstick:
+    """Return the yardstick. It takes no collective."""
+    n_fermions = getattr(getattr(system.space, "hilbert", system.space), "n_fermions", None)
+    is_in_hartree = isinstance(system, Molecule | OrbitalSystem)
+    has_spin = isinstance(system, FermionSystem) and len(system.space.counts) > 1
+    return Yardstick(
+        mean_energy=_mean_of_the_spectrum(system),
+        n_particles=n_fermions or system.physical_space.size,
+        factor=_FACTOR_WITH_SLOW_SPINS if has_spin and not is_in_hartree else _FACTOR,
+        least_span=_ROUNDING * (system.energy_scale or 1.0),
+        largest_tolerance=CHEMICAL_ACCURACY if is_in_hartree else math.inf,
+    )
+
+
+def _mean_of_the_spectrum(system: System) -> float:
+    """Return the mean of H's diagonal over random configurations, so within the space's sector."""
+    if isinstance(system.space, Continuum):
+        # Spins on SU(2) walkers have the trace 0. Electrons have no mean, and 0 frees them all.
+        return 0.0
+
+    def total(x: Array) -> Array:
+        return _diagonal(system.hamiltonian, x).real.sum()
+
+    chunks = probe_states(system.space, _N_PROBES).reshape(
+        -1, _PROBES_IN_A_CHUNK, system.space.size
+    )
+    return float(jax.jit(lambda x: jax.lax.map(total, x).sum())(chunks)) / _N_PROBES
+
+
+def _diagonal(hamiltonian: Any, x: Array) -> Array:
+    """Return <x|H|x>, without listing the connected configurations if there is a way."""
+    if hasattr(hamiltonian, "diagonal"):
+        return hamiltonian.diagonal(x)
+    if hasattr(hamiltonian, "matrix_elements"):
+        return hamiltonian.matrix_elements(x)[0]
+    x, others, elements = hamiltonian.connections(x)
+    return jnp.where((others == x[:, None]).all(axis=2), elements, 0).sum(axis=1)

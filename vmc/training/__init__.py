@@ -1,1 +1,0 @@
-"""Driving the loop: budgets, callbacks and stops."""

@@ -1,0 +1,1 @@
+"""A model as psi: its amplitudes, their ratios, and its derivatives."""

@@ -1,0 +1,1 @@
+"""Derivatives of log psi, by its parameters and by its coordinates."""

@@ -1,0 +1,190 @@
+"""The centred, weighted log-derivatives X = sqrt(w) (O - <O>), as a linear map.
+
+| Mode        | log psi                            | Rows of X          |
+|-------------|------------------------------------|--------------------|
+| real        | real                               | O                  |
+| complex     | complex                            | Re O, then Im O    |
+| holomorphic | holomorphic in complex parameters  | the complex O      |
+
+Rows are held as [groups, samples of this rank]. A group is one member's real or imaginary
+part, and each is centred on its own mean over all ranks.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict
+from jax import Array
+
+from vmc.kernels.chunks import fill_by_parts, map_chunks, sum_chunks
+from vmc.kernels.updates import Updates
+from vmc.parallel import devices
+from vmc.parallel.communicator import Communicator
+from vmc.wavefunction.autodiff.capture import log_derivatives, sample_derivatives
+from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.layers import Layer
+from vmc.wavefunction.psi import Wavefunction
+
+
+def _take(matrix: Array, columns: np.ndarray) -> Array:
+    is_run = columns[-1] - columns[0] == len(columns) - 1
+    return matrix[..., columns[0] : columns[-1] + 1] if is_run else matrix[..., columns]
+
+
+class Jacobian:
+    """Applies X by differentiating the model each time, so it stores nothing."""
+
+    def __init__(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> None:
+        self.psi, self.batch, self.comm = psi, batch, comm
+        self.coordinates = Coordinates(psi.params, psi.ansatz.mode)
+        self.n_parts = 2 if psi.ansatz.mode == "complex" else 1
+        self.weights = jnp.tile(batch.weights.reshape(len(batch.weights), -1), (self.n_parts, 1))
+        self._point = self.coordinates.pieces(psi.params)
+
+    def rows(self, values: Array) -> Array:
+        """Turn one number for each sample of the batch into rows, scaled by sqrt(w)."""
+        return jnp.sqrt(self.weights) * self._grouped(self._parts(values.ravel()))
+
+    def times(self, vector: Array) -> Array:
+        """Return this rank's rows of X v."""
+
+        def push(x: Array) -> Array:
+            tangents = self.coordinates.split(vector)
+            return jax.jvp(lambda point: self._model(point, x), [self._point], [tangents])[1]
+
+        if self.batch.derivatives is not None:
+            return self.centred(self.raw_matrix @ vector)
+        product = self._by_fastest(push, lambda o: o @ vector, self._map)
+        return self.centred(self._grouped(product))
+
+    def adjoint(self, rows: Array) -> Array:
+        """Return X^H y, summed over the ranks, for rows y that X or `rows` of centred values gave.
+
+        Such rows are orthogonal to sqrt(w), so O needs no centring here.
+        """
+
+        def pull(x: Array, y: Array) -> Array:
+            _, transpose = jax.vjp(lambda point: self._model(point, x), self._point)
+            return jnp.concatenate(transpose(y)[0])
+
+        def add_up(function: Callable[..., Array]) -> Array:
+            return sum_chunks(function, self.batch.rows, cotangents, self._chunk_size)
+
+        weighted = (jnp.sqrt(self.weights) * rows).conj()
+        if self.batch.derivatives is not None:
+            return self.comm.sum(jnp.tensordot(weighted, self.raw_matrix).conj())
+        cotangents = weighted.reshape(self.n_parts, -1).T
+        local = self._by_fastest(pull, lambda o, y: jnp.einsum("np,npk->k", y, o), add_up)
+        return self.comm.sum(local.conj())
+
+    @functools.cached_property
+    def raw_matrix(self) -> Array:
+        """All of `raw_columns`."""
+        if self.batch.derivatives is not None:
+            return self.batch.derivatives
+        return self.raw_columns(np.arange(self.coordinates.size))
+
+    def raw_columns(self, columns: np.ndarray) -> Array:
+        """Return O, neither centred nor weighted, for some coordinates: [groups, samples, k]."""
+        leaves = np.unique(np.searchsorted(self.coordinates.offsets, columns, "right") - 1).tolist()
+        covered = self.coordinates.columns(leaves)
+
+        def gradient(x: Array) -> Array:
+            joined = jnp.concatenate(log_derivatives(self.psi, x, leaves), axis=1)
+            return _take(joined, np.searchsorted(covered, columns))
+
+        fitting = max(devices.planned().table_bytes // (16 * len(covered)), 8)
+
+        def in_chunks(function: Callable[[Array], Array]) -> Array:
+            found = fill_by_parts(function, self.batch.rows, min(fitting, self._chunk_size))
+            return found.reshape(*self.weights.shape, -1)
+
+        return self._by_fastest(jax.vmap(gradient), lambda o: _take(o, columns), in_chunks)
+
+    def layer_factors(self, layers: Sequence[Layer]) -> list[tuple[Array, Array]]:
+        """Return a and g, [groups, samples, width] each, for layers that are used once."""
+
+        def factors(x: Array) -> list[tuple[Array, Array]]:
+            found, _ = sample_derivatives(self.psi, x, layers, [])
+            return [(a.repeat(self.n_parts, axis=0), g[:, 0]) for a, g in found]
+
+        return jax.tree.map(self._grouped, self._map(jax.vmap(factors)))
+
+    def centred(self, raw: Array) -> Array:
+        """Centre and weight [groups, samples, ...]."""
+        mean = self.comm.sum(jnp.einsum("gn,gn...->g...", self.weights, raw))
+        root_weights = jnp.sqrt(self.weights).reshape(raw.shape[:2] + (1,) * (raw.ndim - 2))
+        return root_weights * (raw - mean[:, None])
+
+    @property
+    def _chunk_size(self) -> int:
+        return self.psi.ansatz.gradient_chunk_size
+
+    def _map(self, function: Callable[[Array], Any]) -> Any:
+        return map_chunks(function, self.batch.rows, self._chunk_size)
+
+    def _by_fastest(
+        self,
+        by_autodiff: Callable[..., Array],
+        from_derivatives: Callable[..., Array],
+        loop: Callable[[Callable[..., Array]], Array],
+    ) -> Array:
+        """Loop over `by_autodiff(x, ...)`, or `from_derivatives(O, ...)` if a kernel gives O."""
+
+        def use(updates: Updates) -> Array:
+            derivatives = updates.derivatives
+            if derivatives is None:
+                return loop(by_autodiff)
+
+            def explicit(x: Array, *rest: Array) -> Array:
+                found = flatten_dict(derivatives(x))
+                pieces = [
+                    next(o for key, o in found.items() if path[-len(key) :] == key)
+                    for path in self.coordinates.paths
+                ]
+                joined = jnp.concatenate([piece.reshape(len(x), 1, -1) for piece in pieces], axis=2)
+                # A sector's signs make the kernel's type complex, even for a real model.
+                is_real = self.psi.ansatz.mode == "real"
+                return from_derivatives(joined.real if is_real else joined, *rest)
+
+            return loop(explicit)
+
+        return (
+            self.psi.with_updates(use, 1) if self.psi.has_derivative_kernel else loop(by_autodiff)
+        )
+
+    def _model(self, point: Sequence[Array], x: Array) -> Array:
+        return self._parts(self.psi.replace(params=self.coordinates.assemble(point)).log_model(x))
+
+    def _parts(self, values: Array) -> Array:
+        return parts_of(values, self.psi.ansatz.mode)
+
+    def _grouped(self, by_sample: Array) -> Array:
+        """[members * samples, parts, ...] -> [groups, samples, ...]"""
+        return by_sample.swapaxes(0, 1).reshape(self.weights.shape + by_sample.shape[2:])
+
+
+class StoredJacobian:
+    """Holds this rank's rows of X, as one matrix or as one for each leaf of the parameters."""
+
+    def __init__(self, jacobian: Jacobian, by_leaf: bool) -> None:
+        coordinates = jacobian.coordinates
+        matrix = jacobian.centred(jacobian.raw_matrix)
+        self.blocks = coordinates.split(matrix) if by_leaf else [matrix]
+        self._split = coordinates.split if by_leaf else lambda vector: [vector]
+        self._comm = jacobian.comm
+
+    def times(self, vector: Array) -> Array:
+        """Return this rank's rows of X v."""
+        products = [b @ piece for b, piece in zip(self.blocks, self._split(vector), strict=True)]
+        return sum(products[1:], start=products[0])
+
+    def adjoint(self, rows: Array) -> Array:
+        """Return X^H y, summed over the ranks."""
+        pieces = [jnp.einsum("gn,gnp->p", rows.conj(), block) for block in self.blocks]
+        return self._comm.sum(jnp.concatenate(pieces).conj())

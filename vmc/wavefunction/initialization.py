@@ -1,0 +1,78 @@
+"""From a model to a wave function with its first parameters."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.errors import InputError
+from vmc.kernels.backends import Kernels
+from vmc.spaces.base import Space, probe_states
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction.autodiff.capture import verified_layers
+from vmc.wavefunction.footprint import Footprint
+from vmc.wavefunction.inspection import N_PROBES, examine, initial_variables, name_of
+from vmc.wavefunction.psi import Ansatz, Mode, Sites, Wavefunction, offer
+
+_SITES: dict[type, Sites] = {SpinSpace: "spins", FermionSpace: "occupations"}
+
+
+def with_more_states(psi: Wavefunction, space: Space, key: Array, n_states: int) -> Wavefunction:
+    """Return `n_states` wave functions of one ansatz, each with parameters of its own."""
+    if n_states == 1:
+        return psi
+    x = probe_states(space, N_PROBES)[:1]
+
+    def drawing(model: nn.Module) -> Any:
+        return jax.jit(lambda key: initial_variables(model, key, x)["params"])
+
+    aimed, plain = offer(psi.ansatz.model, "for_state"), drawing(psi.ansatz.model)
+    others = [
+        (drawing(aimed(index)) if aimed else plain)(jax.random.fold_in(key, index))
+        for index in range(1, n_states)
+    ]
+    params = jax.tree.map(lambda *leaves: jnp.stack(leaves), psi.params, *others)
+    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_states=n_states), params=params)
+
+
+def initial_wavefunction(
+    model: nn.Module,
+    space: Space,
+    key: Array,
+    *,
+    footprint: Footprint,
+    kernels: Kernels,
+    chunk_size: int | None = None,
+    mode: Mode | None = None,
+    sign_rule: np.ndarray | None = None,
+    is_single_precision: bool = False,
+    wants_layers: bool = False,
+) -> Wavefunction:
+    """Draw a model's parameters, check it, and return it as a wave function."""
+    if sign_rule is not None and not isinstance(space, SpinSpace):
+        raise InputError("A sign rule is for spins one half.")
+    x = probe_states(space, N_PROBES)[:1]
+    variables = jax.jit(lambda key: initial_variables(model, key, x))(key)
+    if not jax.tree.leaves(variables["params"]):
+        raise InputError(f"The model {name_of(model)} has no parameters to optimise.")
+    ansatz = Ansatz(
+        model,
+        examine(model, variables, space, mode),
+        chunk_size or footprint.default_chunk_size,
+        kernels,
+        sign_rule,
+        most_gradients=footprint.most_gradients,
+    )
+    psi = Wavefunction(ansatz, variables.pop("params"), variables)
+    layers = verified_layers(psi, probe_states(space, N_PROBES)) if wants_layers else ()
+    sites = _SITES.get(type(space), "other")
+    return psi.replace(
+        ansatz=dataclasses.replace(
+            ansatz, layers=layers, is_single_precision=is_single_precision, sites=sites
+        )
+    )

@@ -1,0 +1,302 @@
+"""A flax model as a wave function: amplitudes, and their ratios by the fastest path."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import linen as nn
+from flax import struct
+from jax import Array
+
+from vmc.kernels.backends import BACKENDS, JaxBackend, Kernels
+from vmc.kernels.chunks import map_chunks, map_wanted
+from vmc.kernels.flips import MAX_FAST_FLIPS
+from vmc.kernels.updates import FastUpdates, FullEvaluation, HasJaxForm, JaxUpdates, Updates
+from vmc.spaces.base import Space
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction.layers import Layer
+
+Params = Any
+Variables = dict[str, Any]
+T = TypeVar("T")
+Mode = Literal["real", "complex", "holomorphic"]
+Sites = Literal["spins", "occupations", "other"]
+
+_UPDATES_BY_SITES = {"spins": "fast_updates", "occupations": "hop_updates"}
+
+
+class GramFactor(NamedTuple):
+    """Log-derivatives of the form O = a (x) g, which add (a a^H) o (g g^H) to the Gram matrix."""
+
+    inputs: Array
+    """a, [n, A]"""
+    gradients: Array
+    """g, [n, G]"""
+    coefficient: float = 1.0
+
+
+def narrowed(params: Params) -> Params:
+    """Return parameters in single precision."""
+    return jax.tree.map(
+        lambda leaf: leaf.astype(jnp.complex64 if jnp.iscomplexobj(leaf) else jnp.float32), params
+    )
+
+
+def offer(model: nn.Module, name: str) -> Callable[..., Any] | None:
+    """Return a model's optional method, unless a subclass has since changed the function."""
+    for cls in type(model).__mro__:
+        if name in vars(cls):
+            return getattr(model, name)
+        if "__call__" in vars(cls):
+            break
+    return None
+
+
+@dataclass(frozen=True, eq=False)
+class Ansatz:
+    """All that is fixed about a wave function: psi(x) = sign(x) exp(model(x))."""
+
+    model: nn.Module
+    """Maps configurations [n, sites] to log-amplitudes [n]."""
+    mode: Mode
+    """How derivatives are taken: see `vmc.wavefunction.autodiff.jacobian`."""
+    chunk_size: int
+    kernels: Kernels = "jax"
+    sign_rule: np.ndarray | None = None
+    """One factor of modulus 1 for each site; sign(x) is their product over the down spins."""
+    layers: tuple[Layer, ...] = ()
+    """The linear layers whose inputs and outputs are known to give their derivatives."""
+    sites: Sites = "spins"
+    """What a configuration holds, which decides the fast updates that apply."""
+    is_single_precision: bool = False
+    """Whether the model runs in single precision."""
+    n_states: int = 1
+    """With more, each parameter has a first axis over them, and only `state(i)` has amplitudes."""
+    confinement: Space | None = None
+    """If set, ratios to configurations outside it are 0, whatever the model would say."""
+    listed: FermionSpace | None = None
+    """If set, it has fewer states than a step has model calls: see `Wavefunction.tabulated`."""
+    most_gradients: int | None = None
+    """If set, a derivative needs so much more memory than psi that it takes smaller chunks."""
+
+    @property
+    def gradient_chunk_size(self) -> int:
+        """The most configurations in a call that differentiates the model."""
+        return min(self.chunk_size, self.most_gradients or self.chunk_size)
+
+    @property
+    def backend(self) -> JaxBackend:
+        """What runs the hot loops."""
+        return BACKENDS[self.kernels]
+
+    @functools.cached_property
+    def of_one_state(self) -> Ansatz:
+        """The ansatz that all states share."""
+        return dataclasses.replace(self, n_states=1)
+
+
+@functools.lru_cache(maxsize=16)
+def _confined(ansatz: Ansatz, space: Space) -> Ansatz:
+    return dataclasses.replace(ansatz, confinement=space)
+
+
+class _LookUp(NamedTuple):
+    """Stands in for a model. Its parameters are log psi on all states."""
+
+    space: FermionSpace
+
+    def apply(self, variables: Variables, x: Array, mutable: Any) -> tuple[Array, Any]:
+        return variables["params"][self.space.index(x)], {}
+
+
+class Wavefunction(struct.PyTreeNode):
+    """An ansatz with its parameters. Amplitudes and ratios are in the physical basis."""
+
+    ansatz: Ansatz = struct.field(pytree_node=False)
+    params: Params
+    model_state: Any
+
+    @property
+    def variables(self) -> Variables:
+        """What flax calls the variables: the parameters and the model's other collections."""
+        return {"params": self.params, **self.model_state}
+
+    def state(self, index: Array | int) -> Wavefunction:
+        """Return one of the states."""
+        if self.ansatz.n_states == 1:
+            return self
+        params = jax.tree.map(lambda stacked: stacked[index], self.params)
+        return self.replace(ansatz=self.ansatz.of_one_state, params=params)
+
+    def map_states(self, function: Callable[..., T], *stacked: Any) -> T:
+        """Stack `function(psi, *rows)` over the states, compiling it once."""
+        indices = jnp.arange(self.ansatz.n_states)
+        return jax.lax.map(lambda row: function(self.state(row[0]), *row[1:]), (indices, *stacked))
+
+    def with_kernels(self, kernels: Kernels) -> Wavefunction:
+        """Return the same amplitudes on another back end."""
+        return self.replace(ansatz=dataclasses.replace(self.ansatz, kernels=kernels))
+
+    def confined(self, space: Space) -> Wavefunction:
+        """Return psi for operators that may lead out of its space."""
+        return self.replace(ansatz=_confined(self.ansatz, space))
+
+    def tabulated(self, x: Array) -> Wavefunction:
+        """Return the same amplitudes for the system of the walkers x, in the cheapest form.
+
+        What all its configurations share is computed once: the tensors that a foundation model
+        emits, or for a `listed` space the amplitudes themselves.
+        """
+        if (emit := offer(self.ansatz.model, "for_system")) is not None:
+            plain, variables = emit(self.variables, x[0])
+            ansatz = dataclasses.replace(self.ansatz, model=plain, layers=())
+            return Wavefunction(ansatz, variables.pop("params"), variables)
+        if (space := self.ansatz.listed) is None:
+            return self
+        model: Any = _LookUp(space)
+        ansatz = dataclasses.replace(
+            self.ansatz, model=model, is_single_precision=False, listed=None
+        )
+        return Wavefunction(ansatz, self.log_amplitudes(jnp.asarray(space.all_states())), {})
+
+    def log_model(self, x: Array) -> Array:
+        """Return the model's own output, without the sign rule, in one call."""
+        value, _ = self._apply(x)
+        return value.astype(jnp.result_type(value, jnp.float64))
+
+    def with_next_state(self, x: Array) -> Wavefunction:
+        """Keep what one call changes in the model's state. Only a training step does this."""
+        _, state = self.state(0)._apply(x[:1])
+        kept = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), state, self.model_state)
+        return self.replace(model_state=kept)
+
+    @property
+    def _working_variables(self) -> Variables:
+        params = narrowed(self.params) if self.ansatz.is_single_precision else self.params
+        return self.variables | {"params": params}
+
+    def _apply(self, x: Array) -> tuple[Array, Any]:
+        return self.ansatz.model.apply(self._working_variables, x, mutable=list(self.model_state))
+
+    def sign(self, x: Array | np.ndarray) -> Array | float:
+        """Return the sign rule's factor for each configuration."""
+        if self.ansatz.sign_rule is None:
+            return 1.0
+        return jnp.where(x < 0, self.ansatz.sign_rule, 1).prod(axis=-1)
+
+    def log_amplitudes(self, x: Array) -> Array:
+        """Return `log_model` for any number of configurations."""
+        return map_chunks(self.log_model, x, self.ansatz.chunk_size)
+
+    def with_updates(
+        self, use: Callable[[Updates], T], n_flips: int | None, allows_kernels: bool = True
+    ) -> T:
+        """Call `use` with the fastest updates for moves that flip this many spins.
+
+        `n_flips` is None for moves of any other kind.
+        """
+        full = self._in_jax(FullEvaluation(self.log_model))
+        is_local = n_flips is not None and n_flips <= MAX_FAST_FLIPS
+        fast = self._fast_updates(allows_kernels) if is_local else None
+        if fast is None:
+            return use(full)
+        if fast.usable is True:
+            return use(fast)
+        return jax.lax.cond(fast.usable, lambda: use(fast), lambda: use(full))
+
+    def flip_ratios(self, x: Array, sites: np.ndarray, wanted: Array) -> Array:
+        """Return psi(x') / psi(x) where `wanted` [n, flips], and 0 elsewhere.
+
+        x' is the walker x [n, N] with the spins at `sites` [flips, k] flipped.
+        """
+        x, table = jnp.asarray(x), jnp.asarray(sites)
+        if isinstance(space := self.ansatz.confinement, SpinSpace) and space.total_sz is not None:
+            wanted &= jnp.where(table < 0, 0, x[:, table]).sum(axis=2) == 0
+
+        def compute(updates: Updates) -> Array:
+            return updates.ratios(updates.start(x), x, sites, wanted)
+
+        return self.with_updates(compute, sites.shape[1]) * self._sign_ratios(x, sites)
+
+    def ratios(self, x: Array, others: Array, wanted: Array) -> Array:
+        """Return psi(others) / psi(x) where `wanted`, for x [n, N] and others [n, m, N]."""
+        if (space := self.ansatz.confinement) is not None:
+            wanted &= space.contains(jax.lax.collapse(others, 0, 2)).reshape(wanted.shape)
+        log_psi = self.log_model(x)
+        inverse_sign = jnp.broadcast_to(jnp.conj(self.sign(x)), len(x))
+
+        def ratio(walkers: Array, slots: Array) -> Array:
+            new = others[walkers, slots]
+            sign = self.sign(new) * inverse_sign[walkers]
+            return sign * jnp.exp(self.log_model(new) - log_psi[walkers])
+
+        return map_wanted(ratio, wanted, self.ansatz.chunk_size)
+
+    @property
+    def has_fast_updates(self) -> bool:
+        """Whether flips take a fast path."""
+        return bool(self.ask_updates(lambda updates: True))
+
+    @property
+    def kernels_for_flips(self) -> Kernels:
+        """The kernels that serve this model, which may have none for the back end."""
+
+        def name(updates: Updates) -> Kernels:
+            return "jax" if isinstance(updates, JaxUpdates) else self.ansatz.kernels
+
+        return self.ask_updates(name) or "general"
+
+    @property
+    def has_derivative_kernel(self) -> bool:
+        """Whether the fast updates have `derivatives` that serve this mode."""
+        has_them = self.ask_updates(lambda updates: updates.derivatives is not None)
+        return bool(has_them) and self.ansatz.mode != "complex"
+
+    def ask_updates(self, question: Callable[[Updates], T]) -> T | None:
+        """Put a question to the fast updates, if there are any, without computing their tables."""
+        answers = []
+
+        def ask(psi: Wavefunction) -> None:
+            if (updates := psi.state(0)._fast_updates()) is not None:
+                answers.append(question(updates))
+
+        jax.eval_shape(ask, self)
+        return answers[0] if answers else None
+
+    def _fast_updates(self, allows_kernels: bool = True) -> Updates | None:
+        build = offer(self.ansatz.model, _UPDATES_BY_SITES.get(self.ansatz.sites, ""))
+        if build is None or self.ansatz.kernels == "general":
+            return None
+        fast: FastUpdates = build(self._working_variables)
+        if allows_kernels and (compiled := self.ansatz.backend.compiled_updates(fast)) is not None:
+            return compiled
+        return self._in_jax(fast) if isinstance(fast, HasJaxForm) else None
+
+    def _in_jax(self, form: HasJaxForm) -> Updates:
+        return JaxUpdates(form, self.ansatz.chunk_size, self.ansatz.sites == "occupations")
+
+    @property
+    def has_gram_factors(self) -> bool:
+        """Whether `gram_factors` serves this model in this mode."""
+        allowed = self.ansatz.kernels != "general" and self.ansatz.mode != "complex"
+        return allowed and offer(self.ansatz.model, "gram_factors") is not None
+
+    def gram_factors(self, x: Array) -> list[GramFactor]:
+        """Return the log-derivatives at x, up to a constant, as a sum of structured terms."""
+        return self.ansatz.model.gram_factors(self.variables, x)
+
+    def _sign_ratios(self, x: Array, sites: np.ndarray) -> Array | np.ndarray | float:
+        if self.ansatz.sign_rule is None:
+            return 1.0
+        factors = np.where(sites < 0, 1, self.ansatz.sign_rule[sites])
+        if not np.iscomplexobj(factors):
+            return factors.prod(axis=1)
+        return jnp.where(x[:, sites] > 0, factors, factors.conj()).prod(axis=2)
