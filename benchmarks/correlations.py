@@ -38,8 +38,8 @@ def ours() -> float:
     tables["sampler"] = CASE.config["sampler"] | {"n_burn_in": 0}
     with tempfile.TemporaryDirectory() as unused:
         plan = entry.prepare(CASE.config | tables | {"output": unused})
-    state = plan.loop.init(plan.psi)
-    return seconds(lambda: plan.measurements.take(plan.loop.subject(state), Journal()))
+    state = plan.algorithm.init(plan.psi)
+    return seconds(lambda: plan.measurements.take(plan.algorithm.subject(state), Journal()))
 
 
 def netkets() -> float:

@@ -67,7 +67,7 @@ def race(record: dict[str, Any], foundation: Path, folder: Path) -> tuple[float,
     )
     run = {"init_from": foundation, "steps": MOST_STEPS}
     restorer = entry.restorer_for({"system": system, "run": run, "output": folder})
-    plan, loop = restorer.plan, restorer.plan.loop
+    plan, loop = restorer.plan, restorer.plan.algorithm
     log_psi = jax.jit(lambda psi: on_basis_states(psi, plan.system.space).log_amplitudes(states))
 
     def error(psi: Any) -> float:

@@ -16,9 +16,11 @@ def step_seconds(config: dict[str, Any], n_steps: int) -> dict[str, float]:
 
     with tempfile.TemporaryDirectory() as unused:
         plan = entry.prepare(config | {"output": unused, "run": {"steps": 1}})
-    state, rows = plan.loop.init(plan.psi), []
+    state, rows = plan.algorithm.init(plan.psi), []
     for step in range(n_steps):
-        state, metrics, _ = plan.loop.advance(state, plan.loop.controls(Progress(step, 0)))
+        state, metrics, _ = plan.algorithm.advance(
+            state, plan.algorithm.controls(Progress(step, 0))
+        )
         rows.append(metrics)
     found = {key: min(row[key] for row in rows) for key in rows[0] if key.endswith("_seconds")}
     return found | {"compiling": rows[0]["local_energy_seconds"] - found["local_energy_seconds"]}

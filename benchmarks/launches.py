@@ -28,20 +28,20 @@ def compile_step(plan: Any) -> dict[str, Phase]:
     """Return the phases, which are compiled from shapes alone."""
     import jax
 
-    from vmc.algorithms.fitting import FitLoop
+    from vmc.algorithms.fitting import Fitting
     from vmc.algorithms.schedules import Progress
     from vmc.samplers.chains import Stream
 
-    loop = plan.loop
+    loop = plan.algorithm
     state = jax.eval_shape(lambda psi: loop.init(psi, loop.chains.scatter()), plan.psi)
 
     def sampling(psi: Any, chains: Any, step: int) -> Any:
         return loop.chains.sample(psi, chains, Stream.TRAINING, step)
 
     calls: dict[str, Any] = {}
-    if isinstance(loop, FitLoop):
+    if isinstance(loop, Fitting):
         # The host draws a fit's rows from its data.
-        batch = loop._draw(loop.init(plan.psi), 1)[1]
+        batch = loop.draw(loop.init(plan.psi), 1)[1]
     else:
         calls["sampling"] = sampling, state.psi, state.chains, 0
         batch = jax.eval_shape(*calls["sampling"])[1]

@@ -20,7 +20,9 @@ def step() -> None:
     comm = entry.start()
     with tempfile.TemporaryDirectory() as unused:
         plan = entry.prepare(CONFIG | {"output": unused})
-    outcome = plan.loop.advance(plan.loop.init(plan.psi), plan.loop.controls(Progress(0, 0)))
+    outcome = plan.algorithm.advance(
+        plan.algorithm.init(plan.psi), plan.algorithm.controls(Progress(0, 0))
+    )
     assert outcome.is_finite
     peak = max(comm.world.gather(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)) / 2**20
     if comm.rank == 0:

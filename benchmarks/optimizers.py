@@ -42,7 +42,7 @@ def time_to_accuracy(
         plan = entry.prepare(
             config | {"output": unused, "optimizer": optimizer | {"learning_rate": 0}}
         )
-    loop = plan.loop
+    loop = plan.algorithm
     everything = Chains(ExactSum(plan.system.space), 0, loop.chains.comm)
     basis, matrix = everything.scatter(), _hamiltonian()
     amplitudes = jax.jit(lambda psi: jax.numpy.exp(psi.log_amplitudes(basis.walkers)))

@@ -53,13 +53,26 @@ def replicated_seconds(plan: Any) -> float:
     import jax
     import numpy as np
 
-    from vmc.preconditioners.solvers import cholesky
+    from vmc.preconditioners.solvers import Equations, cholesky
 
     optimizer = plan.config.optimizer
-    if optimizer.solver != "cholesky":
+    if optimizer.get("solver", None) != "cholesky":
         return 0.0
     n = plan.n_parameters if optimizer.qgt == "dense" else plan.config.sampler.n_samples
-    solve = jax.jit(lambda matrix, b: cholesky(matrix, b, plan.psi.ansatz.backend))
+    solve = jax.jit(
+        lambda matrix, b: cholesky(
+            Equations(
+                matrix.dot,
+                b,
+                plan.context.comm,
+                None,
+                0,
+                None,
+                lambda: matrix,
+                plan.psi.ansatz.backend,
+            )
+        )
+    )
     arguments = jax.device_put((np.eye(n) + 0.5, np.ones(n)))
     jax.block_until_ready(solve(*arguments))
     started = time.process_time()
@@ -82,10 +95,10 @@ def main() -> None:
     for name, tables in VARIANTS.items():
         with tempfile.TemporaryDirectory() as unused:
             plan = entry.prepare(CASE | tables | {"output": unused})
-        state = train(plan.loop, plan.loop.init(plan.psi), Budget(1))
+        state = train(plan.algorithm, plan.algorithm.init(plan.psi), Budget(1))
         calls.clear()
         started = time.process_time()
-        train(plan.loop, state, Budget(2))
+        train(plan.algorithm, state, Budget(2))
         found[name] = {"calls": list(calls), "seconds": time.process_time() - started}
         if comm.size == 1:
             found[name]["replicated"] = replicated_seconds(plan)

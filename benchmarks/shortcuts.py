@@ -27,7 +27,10 @@ def race(
     with tempfile.TemporaryDirectory() as unused:
         restorer = entry.restorer_for(config | {"output": unused})
     plan, rows = restorer.plan, []
-    loop, everything = plan.loop, Chains(ExactSum(plan.system.space), 0, plan.loop.chains.comm)
+    loop, everything = (
+        plan.algorithm,
+        Chains(ExactSum(plan.system.space), 0, plan.algorithm.chains.comm),
+    )
     basis, local_values = everything.scatter(), jax.jit(loop.objective.local_values)
 
     def error(psi: Any) -> float:

@@ -27,9 +27,11 @@ def time_vmc(case: Case, variant: str) -> list[dict[str, float]]:
 
     with tempfile.TemporaryDirectory() as unused:
         plan = prepare(case.config | {"output": unused}, case.variants[variant])
-    state, rows = plan.loop.init(plan.psi), []
+    state, rows = plan.algorithm.init(plan.psi), []
     for step in range(WARM_UP_STEPS + case.n_steps):
-        state, metrics, _ = plan.loop.advance(state, plan.loop.controls(Progress(step, 0)))
+        state, metrics, _ = plan.algorithm.advance(
+            state, plan.algorithm.controls(Progress(step, 0))
+        )
         rows.append({phase: metrics[f"{phase}_seconds"] for phase in PHASES} | metrics)
     return rows
 

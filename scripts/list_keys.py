@@ -1,15 +1,24 @@
 """Prints docs/keys.md from the schema. Run: python scripts/list_keys.py > docs/keys.md"""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
+from vmc.config import kinds
 from vmc.config.schema import Config
+from vmc.config.system_tables import SystemTable
 
 _HEAD = """# Keys
 
 Every key with its type and limits, from the schema by `scripts/list_keys.py`.
-[Config](config.md) says what they mean. A blank default follows from the system, and
-`--check` prints it."""
+[Config](config.md) says what they mean. A key without a default here is either required, or follows
+from the system: `--check` prints it."""
+_REGISTRIES = {
+    "System `{}`": kinds.SYSTEMS,
+    "Model `{}`": kinds.MODELS,
+    "Sampler `{}`": kinds.SAMPLERS,
+    "Optimizer `{}`": kinds.OPTIMIZERS,
+    "Algorithm `[{}]`": kinds.ALGORITHMS,
+}
 _LIMITS = {"ge": "≥", "minimum": "≥", "exclusiveMinimum": ">", "gt": ">"}
 _LIMITS |= {"le": "≤", "maximum": "≤", "exclusiveMaximum": "<", "lt": "<"}
 
@@ -31,16 +40,35 @@ def described(schema: dict[str, Any]) -> str:
     return " ".join([schema.get("type", "any").replace("object", "table"), *limits])
 
 
+def table_of_keys(schema: dict[str, Any], skipped: Collection[str] = ()) -> Iterator[str]:
+    """Yield a table's description and its keys."""
+    yield f"\n{schema['description']}"
+    rows = {key: entry for key, entry in schema["properties"].items() if key not in skipped}
+    if rows:
+        yield "\n| Key | Type | Default |\n|---|---|---|"
+    for key, entry in rows.items():
+        default = entry.get("default")
+        shown = "" if default is None or isinstance(default, dict) else str(default).lower()
+        yield f"| `{key}` | {described(entry)} | {shown} |"
+
+
 def lines() -> Iterator[str]:
-    """Yield the page."""
+    """Yield the page: the tables that all configs have, and then the keys of each kind."""
     whole = Config.model_json_schema()
+    tables, of_kinds = {"Config": whole} | whole["$defs"], list[str]()
+    for title, registry in _REGISTRIES.items():
+        shared = SystemTable.model_fields if registry is kinds.SYSTEMS else ()
+        for name in registry.names:
+            of_kinds.append(f"\n## {title.format(name)}")
+            for table in registry.tables(name):
+                schema = table.model_json_schema()
+                tables |= schema.get("$defs", {})
+                of_kinds += table_of_keys(schema, shared)
     yield _HEAD
-    for name, table in ({"Config": whole} | whole["$defs"]).items():
-        yield f"\n## {name}\n\n{table['description']}\n\n| Key | Type | Default |\n|---|---|---|"
-        for key, schema in table["properties"].items():
-            default = "required" if key in table.get("required", ()) else schema.get("default")
-            shown = "" if default is None or isinstance(default, dict) else str(default).lower()
-            yield f"| `{key}` | {described(schema)} | {shown} |"
+    for name, schema in tables.items():
+        yield f"\n## {name}"
+        yield from table_of_keys(schema)
+    yield from of_kinds
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from oracles import (
 )
 from vmc.objectives.energy import Energy
 from vmc.preconditioners import kfac
-from vmc.preconditioners.qgt import QGT, Method
+from vmc.preconditioners.qgt import GeometricTensor, Method
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 
 N = 6
@@ -57,7 +57,7 @@ def check_natural_gradient(mode, methods=METHODS, scale=None):
         force = energy.force(psi, batch, energy.local_values(psi, batch), comm, {})
         jacobian, found = Jacobian(psi, batch, comm), []
         for method in methods:
-            qgt = QGT(jacobian, method, shift, scale)
+            qgt = GeometricTensor(jacobian, method, shift, scale)
             b, rows = jacobian.coordinates.ravel(force.gradient), jacobian.rows(2 * force.residual)
             delta = qgt.solution(b, rows).x
             found.append(

@@ -3,10 +3,11 @@ import tomllib
 import pytest
 
 import vmc
-from vmc.config.inputs import read_inputs
 from vmc.config.reading import read_config
 from vmc.job import entry
-from vmc.systems.building import recipe_for
+from vmc.systems.building import build_system, read_inputs
+from vmc.systems.choosing import complete_model, model_choice
+from vmc.systems.kinds import Setting
 
 SYSTEM = '[system]\nkind = "heisenberg"\nlattice = { kind = "chain", size = [6] }\n'
 
@@ -170,6 +171,7 @@ def test_paths_after_set_start_from_the_working_directory(tmp_path, monkeypatch)
 )
 def test_the_default_model_follows_size_frustration_and_budget(config, system, minutes, expected):
     given = read_config(config, [f"system.{system}", f"run.max_minutes={minutes}"])
-    recipe = recipe_for(given.system, read_inputs(given, vmc.start().world))
-    model = recipe.model_choice(given.model, given.run)
-    assert (model.kind, model.width, model.symmetry) == expected
+    system = build_system(given, read_inputs(given, vmc.start().world))
+    setting = Setting(system, given.run)
+    model, _ = complete_model(model_choice(given.model, setting), setting)
+    assert (model.kind, model.get("width", None), model.symmetry) == expected

@@ -128,7 +128,7 @@ def test_reweighting_and_step_control_against_the_exact_sum(tmp_path):
     model = {"kind": "rbm", "alpha": 1, "init_scale": 0.2}
     sampler = {"n_samples": 2**16, "n_chains": 1024, "reuse_ess": 0.5}
     plan = entry.prepare({"system": ISING, "model": model, "sampler": sampler, "output": tmp_path})
-    loop, comm = plan.loop, plan.loop.chains.comm
+    loop, comm = plan.algorithm, plan.algorithm.chains.comm
     chains = loop.init(plan.psi).chains
     step = jax.tree.map(lambda p: 0.3 * p[::-1], plan.psi.params)
     moved = plan.psi.replace(params=jax.tree.map(np.add, plan.psi.params, step))
@@ -154,7 +154,7 @@ def test_a_member_without_weight_stays_where_it_is(tmp_path):
     optimizer = {"kind": "sgd", "member_weights": [1, 0]}
     config = {"system": ISING | {"n_states": 2}, "model": {"alpha": 1}, "optimizer": optimizer}
     plan = entry.prepare(config | {"sampler": {"n_samples": 16}, "output": tmp_path})
-    after = plan.loop.advance(plan.loop.init(plan.psi), {"learning_rate": 0.1}).state.psi
+    after = plan.algorithm.advance(plan.algorithm.init(plan.psi), {"learning_rate": 0.1}).state.psi
     moved = [(flat(after.state(k).params) != flat(plan.psi.state(k).params)).any() for k in (0, 1)]
     assert moved == [True, False]
 

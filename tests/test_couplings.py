@@ -16,7 +16,7 @@ from oracles import assert_close, dense_couplings, dense_pauli, random_couplings
 from vmc.config.reading import read_config
 from vmc.io.couplings import from_record, read_couplings
 from vmc.job import entry
-from vmc.systems.spins.couplings import on_basis_states
+from vmc.systems.spins.exchange import on_basis_states
 
 PAIR = {"n_sites": 3, "exchange": [[0, 2, [1, 2, 3]], [0, 1, 0.5]], "field": [0, 0, 0.25]}
 DENSE = [
@@ -131,7 +131,9 @@ def test_replicas_cross_between_peaks_where_plain_chains_do_not():
 def test_chains_mix_where_only_the_parity_is_conserved(tmp_path):
     record = {"n_sites": 6, "exchange": [[i, i + 1, [-1, 0, 0]] for i in range(5)], "field": 1}
     config = {"system": {"kind": "couplings"} | record, "sampler": {"n_samples": 4096}}
-    sampler = entry.prepare(config | {"run": {"steps": 1}, "output": tmp_path}).loop.chains.sampler
+    sampler = entry.prepare(
+        config | {"run": {"steps": 1}, "output": tmp_path}
+    ).algorithm.chains.sampler
     ground = np.linalg.eigh(dense_couplings(record))[1][:, 0]
 
     class Exact(nn.Module):

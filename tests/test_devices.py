@@ -133,7 +133,7 @@ def test_a_card_gets_whole_float32_products_and_none_of_the_cpus_tricks():
         return jax.jit(function).trace(variables, x).lower(lowering_platforms=(platform,)).as_text()
 
     def fast(variables, x):
-        return model.fast_updates(variables).start(x)
+        return model.updates(variables).start(x)
 
     with devices.planning_for(devices.named_card("h100")):
         products = re.findall("dot_general.*", lowered(model.apply, "cuda"))

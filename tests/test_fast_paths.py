@@ -99,7 +99,7 @@ def test_thousands_of_units_with_weights_of_any_size(dtype):
         dense = general.params["Dense"]
         scaled = {"kernel": weights * dense["kernel"], "bias": biases * dense["bias"]}
         params = general.params | {"Dense": scaled}
-        took_fast_path.append(bool(model.fast_updates({"params": params}).usable))
+        took_fast_path.append(bool(model.updates({"params": params}).usable))
         expected = run(general.replace(params=params))
         for psi in fast:
             assert_same_run(run(psi.replace(params=params)), expected)
@@ -132,7 +132,7 @@ def test_structured_gram_equals_the_jacobian(name):
         return sample_gram(Jacobian(psi, batch, single_process()))
 
     jacobian = Jacobian(state._psi, batch, single_process())
-    x = np.asarray(StoredJacobian(jacobian, by_leaf=False).blocks[0][0])
+    x = np.asarray(StoredJacobian(jacobian).matrix[0])
     for kernels in ["general", *FAST]:
         ansatz = dataclasses.replace(state._psi.ansatz, kernels=kernels)
         assert_close(gram(state._psi.replace(ansatz=ansatz)), x @ x.conj().T, 1e-12)

@@ -11,7 +11,7 @@ from pyscf import fci
 
 import vmc
 from vmc.io.fcidump import read_fcidump
-from vmc.systems.fermions import system as fermions
+from vmc.systems.fermions.integrals import from_integrals
 
 
 def fourfold_copies(p, q, r, s):
@@ -52,7 +52,7 @@ def in_plane_waves(one_body, two_body):
 @pytest.mark.parametrize("size", [4, 5])
 def test_a_ring_in_plane_waves_has_the_spectrum_of_the_ring(size):
     text = written(*in_plane_waves(*hubbard_ring(size)), fourfold_copies, end="")
-    system = fermions.from_integrals(read_fcidump(text, "f"))
+    system = from_integrals(read_fcidump(text, "f"))
     states = system.space.all_states()
     _, others, elements = system.hamiltonian.connections(states)
     matrix = np.zeros((len(states),) * 2)

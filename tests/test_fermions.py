@@ -16,7 +16,8 @@ from vmc.io.fcidump import read_fcidump
 from vmc.job import entry
 from vmc.models.determinants import log_determinant_sum
 from vmc.spaces.foreign import netket_hilbert
-from vmc.systems.fermions import system as fermions
+from vmc.systems.fermions import lattice_models as fermions
+from vmc.systems.fermions.integrals import from_integrals
 from vmc.systems.lattices import Lattice
 
 HUBBARD = {
@@ -60,7 +61,7 @@ def test_the_signs_equal_netkets_across_periodic_boundaries(counts):
 
 
 def test_the_integrals_give_the_energy_of_full_ci(radical):
-    matrix = matrix_of(fermions.from_integrals(read_fcidump(radical[0], "h5")))
+    matrix = matrix_of(from_integrals(read_fcidump(radical[0], "h5")))
     assert_close(matrix, matrix.T)
     assert np.linalg.eigvalsh(matrix)[0] == pytest.approx(radical[1], abs=1e-9)
 
@@ -79,9 +80,9 @@ def test_low_rank_updates_give_the_samples_and_energies_of_whole_determinants(tm
         config = {"system": system, "model": {"kind": "jastrow", "init_scale": 0.5}}
         config |= {"sampler": {"n_samples": 16, "n_chains": 4, "n_burn_in": 0}}
         plan = entry.prepare(config | {"run": {"kernels": kernels}, "output": tmp_path})
-        assert (plan.psi.has_fast_updates, plan.psi.ansatz.mode) == (kernels == "jax", "real")
-        _, batch = plan.loop.chains.sample(plan.psi, plan.loop.chains.scatter(), 0, 0)
-        found.append((batch.walkers, plan.loop.local_values(plan.psi, batch)))
+        assert (plan.psi.kernels_for_flips, plan.psi.ansatz.mode) == (kernels, "real")
+        _, batch = plan.algorithm.chains.sample(plan.psi, plan.algorithm.chains.scatter(), 0, 0)
+        found.append((batch.walkers, plan.algorithm.local_values(plan.psi, batch)))
     assert len(np.unique(found[0][0].reshape(16, -1), axis=0)) > 12
     assert_close(*found)
 

@@ -27,7 +27,7 @@ class OneLayer(nn.Module):
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_two_steps_follow_the_formulas(dtype):
     state, _, _ = sampled_state(OneLayer(dtype))
-    method = kfac.KFAC(decay=0.8, momentum=0.5, max_step=0.01, refinements=0)
+    method = kfac.KroneckerFactored(decay=0.8, momentum=0.5, max_step=0.01, refinements=0)
     controls = {"learning_rate": 0.1, "diag_shift": 0.02}
     update = jax.jit(lambda m, b, f: method.update(m, state._psi, b, f, controls, single_process()))
     memory, averages, velocity = method.init(state._psi), [0, 0], 0
@@ -76,7 +76,7 @@ def test_layers_that_cannot_be_captured_are_named_and_still_train():
 
     _, gradient = state.expect_and_grad(HAMILTONIAN)
     method, controls = (
-        kfac.KFAC(0.95, max_step=1e-3**0.5, refinements=0),
+        kfac.KroneckerFactored(0.95, max_step=1e-3**0.5, refinements=0),
         {"learning_rate": 0.1, "diag_shift": 0.01},
     )
     arguments = method.init(state._psi), state._psi, state._current_batch(), Force(gradient)

@@ -144,13 +144,13 @@ def test_a_mixed_step_keeps_to_the_chunk_size_and_advances_the_state(tmp_path, o
     )
     sizes = type(plan.psi.ansatz.model).__call__.__wrapped__.__globals__["SIZES"]
     sizes.clear()
-    state, controls = plan.loop.init(plan.psi), plan.loop.controls(Progress(0, 0))
+    state, controls = plan.algorithm.init(plan.psi), plan.algorithm.controls(Progress(0, 0))
     for _ in range(2):
-        state = plan.loop.advance(state, controls).state
+        state = plan.algorithm.advance(state, controls).state
     assert max(size for size, _ in sizes) <= 10
     assert {dtype for _, dtype in sizes} == {"float32"}
     assert state.psi.model_state == {"counters": {"steps": 2}}
-    kept = jax.tree.leaves((state.psi.params, state.preconditioner, state.optimizer))
+    kept = jax.tree.leaves((state.psi.params, state.memory))
     assert not any(leaf.dtype == np.float32 for leaf in kept)
 
 

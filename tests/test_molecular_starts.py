@@ -86,11 +86,11 @@ def test_a_new_run_takes_that_spin_and_warns_if_it_cannot_compare(tmp_path, monk
     config = {"system": diatomic("N", "H", 1.036), "model": model, "output": tmp_path}
     plan = entry.prepare(config)
     assert (plan.config.system.spin, plan.system.space.counts) == (2, (5, 3))
-    assert not plan.recipe.caveats(plan.config, None)
+    assert not plan.system.caveats(plan.config, None)
     monkeypatch.setattr(hartree_fock, "is_available", lambda: False)
     plan = entry.prepare(config)
     assert plan.system.space.counts == (4, 4)
-    assert "least spin was assumed" in plan.recipe.caveats(plan.config, None)[0]
+    assert "least spin was assumed" in plan.system.caveats(plan.config, None)[0]
 
 
 def test_a_files_multiplicity_goes_before_the_mean_field(tmp_path):
@@ -99,7 +99,7 @@ def test_a_files_multiplicity_goes_before_the_mean_field(tmp_path):
     model = {"width": 4, "depth": 1, "determinants": 1}
     plan = entry.prepare({"system": system, "model": model, "output": tmp_path / "out"})
     assert plan.system.space.counts == (4, 4)
-    assert not plan.recipe.caveats(plan.config, None)
+    assert not plan.system.caveats(plan.config, None)
 
 
 @pytest.mark.slow

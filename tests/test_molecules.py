@@ -16,7 +16,6 @@ import vmc
 from launch import metrics_of, result_of, succeed, write_config
 from oracles import assert_close
 from vmc.cli.main import main
-from vmc.config.inputs import read_inputs
 from vmc.config.reading import read_config
 from vmc.io import geometry
 from vmc.io.text import read_text
@@ -26,7 +25,7 @@ from vmc.parallel.world import world
 from vmc.samplers.electrons import ElectronMoves
 from vmc.spaces.base import probe_states
 from vmc.spaces.molecule import MoleculeSpace
-from vmc.systems.building import recipe_for
+from vmc.systems.building import build_system, read_inputs
 from vmc.systems.molecules import hartree_fock
 from vmc.systems.molecules import system as molecules
 from vmc.wavefunction.psi import Ansatz, Wavefunction
@@ -224,7 +223,7 @@ def test_an_xyz_comment_gives_what_the_config_leaves_open(tmp_path, comment, key
     (tmp_path / "m.xyz").write_text(f"2\n{comment}\nLi 0 0 0\nH 0 0 1\n")
     config = read_config({"system": {"kind": "molecule", "file": tmp_path / "m.xyz"} | keys})
     inputs = read_inputs(config, world())
-    space = recipe_for(config.system, inputs).system.space
+    space = build_system(config, inputs).space
     assert (space.n_up, space.n_down) == electrons
     assert space.nuclei[0, 1, 2] == pytest.approx(bohr)
 

@@ -95,7 +95,7 @@ CASES = {
 def test_values_forces_and_natural_gradient_equal_netkets(name):
     model, operator, sampler = CASES[name]()
     state = state_of(model, sampler=sampler, chunk_size=16)
-    assert wavefunction(state).has_fast_updates == (name in ("rbm", "jastrow"))
+    assert (wavefunction(state).kernels_for_flips != "general") == (name in ("rbm", "jastrow"))
     energy, gradient = state.expect_and_grad(operator)
     plain = vmc.netket.to_netket(state)
     assert type(plain) is nk.vqs.MCState

@@ -1,9 +1,8 @@
 """The files of a run, its lock, and batch scripts."""
 
-import errno
-import fcntl
 import os
 import shlex
+import shutil
 import struct
 import subprocess
 from contextlib import closing
@@ -102,16 +101,20 @@ def test_any_pytree_survives_as_named_arrays():
         filled_from({"x": np.ones(2, complex)}, np.ones(2), "x")
 
 
-def test_where_the_file_system_has_no_locks_a_heartbeat_stands_in(tmp_path, monkeypatch):
-    def unsupported(*_):
-        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-
-    monkeypatch.setattr(fcntl, "flock", unsupported)
-    monkeypatch.setattr(lock, "_BEAT_SECONDS", 0.3)
-    (tmp_path / lock.NAME).write_text("process 1 on a host that died\n7\n")
-    with closing(lock.FolderLock(tmp_path)), pytest.raises(vmc.InputError, match="another job"):
-        lock.FolderLock(tmp_path)
-    lock.FolderLock(tmp_path).close()
+def test_a_lease_keeps_a_second_job_out_until_its_owner_falls_silent(tmp_path, monkeypatch):
+    for name, seconds in {"_BEAT": 0.1, "_LEASE": 1.0, "_DYING": 0.1}.items():
+        monkeypatch.setattr(lock, f"{name}_SECONDS", seconds)
+    with lock.locked(tmp_path):
+        with (
+            pytest.raises(vmc.InputError, match=f"another job.*{os.getpid()}"),
+            lock.locked(tmp_path),
+        ):
+            pass
+        # A copy of a running job's folder names a live process, which does not touch that copy.
+        copy = shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-copy"))
+        with lock.locked(copy):
+            assert (copy / lock.NAME).read_text() != (tmp_path / lock.NAME).read_text()
+    assert not (tmp_path / lock.NAME).exists()
 
 
 def test_wall_times():

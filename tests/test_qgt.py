@@ -15,8 +15,8 @@ from vmc.parallel import devices
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners import cost, gram
 from vmc.preconditioners.qgt import Method
-from vmc.preconditioners.solvers import conjugate_gradients
-from vmc.preconditioners.sr import SR
+from vmc.preconditioners.solvers import Equations, conjugate_gradients
+from vmc.preconditioners.sr import NaturalGradient
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
 
@@ -75,7 +75,9 @@ def test_spring_with_two_members_and_a_bound_on_the_step(method):
     def direction(max_step):
         force = Energy(HAMILTONIAN).force(state._psi, batch, e_loc.reshape(2, 5, 4), comm, {})
         controls = {"diag_shift": 0.01, "learning_rate": 0.5}
-        return SR(method, 0.9, max_step).update(before, state._psi, batch, force, controls, comm)[0]
+        return NaturalGradient(method, 0.9, max_step).update(
+            before, state._psi, batch, force, controls, comm
+        )[0]
 
     def rows(values):
         values = values.reshape(2, 20, -1)
@@ -94,7 +96,9 @@ def test_a_warm_start_saves_iterations_and_a_failure_is_reported():
     matrix, b = np.diag(np.geomspace(1, 100, 60)), np.ones(60)
 
     def solve(start, limit=500):
-        return conjugate_gradients(lambda v: matrix @ v, b, start, 1e-10, limit, single_process())
+        return conjugate_gradients(
+            Equations(lambda v: matrix @ v, b, single_process(), 1e-10, limit, start)
+        )
 
     cold = solve(np.zeros(60))
     warm = solve(cold.x * (1 + 1e-7 * np.arange(60)))

@@ -241,9 +241,9 @@ def test_slurm_ends_a_job_and_minutes_count_over_all_jobs(tmp_path, monkeypatch)
 
 def test_a_harmful_update_is_rolled_back(tmp_path):
     plan = entry.prepare(small_run(tmp_path))
-    good = train(plan.loop, plan.loop.init(plan.psi), Budget(2))
+    good = train(plan.algorithm, plan.algorithm.init(plan.psi), Budget(2))
     huge = jax.tree.map(lambda p: p * 1e308, good.psi.params)
-    state = train(plan.loop, good.replace(psi=good.psi.replace(params=huge)), Budget(3))
+    state = train(plan.algorithm, good.replace(psi=good.psi.replace(params=huge)), Budget(3))
     assert (state.step, state.recovery.n_retries) == (3, 2)
     jax.tree.map(
         np.testing.assert_array_equal, state.recovery.earlier_params, good.recovery.earlier_params

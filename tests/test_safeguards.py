@@ -56,7 +56,7 @@ def test_a_step_is_halved_until_its_higher_orders_are_small(tmp_path):
     plan = entry.prepare(config_of(tmp_path, 1, sampler={"kind": "exact"}))
     psi = plan.psi.replace(params=jax.tree.map(jnp.zeros_like, plan.psi.params))
     step = jax.tree.map(lambda p: 30 * p * (p.ndim == 2), plan.psi.params)
-    _, batch = plan.loop.chains.sample(psi, plan.loop.chains.scatter(), 0, 0)
+    _, batch = plan.algorithm.chains.sample(psi, plan.algorithm.chains.scatter(), 0, 0)
 
     def dense(halvings):
         logs = np.log(np.cosh(batch.rows @ step["Dense"]["kernel"] / 2**halvings)).sum(axis=1)

@@ -13,7 +13,6 @@ from benchmarks.hard_inputs import CASES
 from launch import result_of, succeed, write_config
 from oracles import dense_pauli, matrix_of
 from vmc.algorithms.tournament import Effort, Trial, contenders
-from vmc.config.inputs import Inputs
 from vmc.config.reading import read_config
 from vmc.job.plan import planning
 from vmc.measure.convergence import Residual
@@ -21,12 +20,13 @@ from vmc.measure.final import Findings, Measured
 from vmc.models.backflow import Backflow
 from vmc.models.slater_jastrow import MeanField
 from vmc.stats import Stats
-from vmc.systems.building import recipe_for
-from vmc.systems.fermions import system as fermions
+from vmc.systems.building import Inputs, build_system
+from vmc.systems.choosing import complete_model
+from vmc.systems.fermions import lattice_models as fermions
 from vmc.systems.fermions.surroundings import surroundings
+from vmc.systems.kinds import Setting
 from vmc.systems.lattices import Lattice
 from vmc.systems.spins import lattice_models as spins
-from vmc.systems.spins.defaults import starts_on_a_ferromagnet
 
 RING = Lattice("chain", [8], [True])
 FERROMAGNET = {
@@ -77,7 +77,7 @@ def test_where_a_new_model_starts_on_a_low_eigenstate(j, use_sign_rule, expected
     signs = functools.reduce(np.kron, [[1, sign] for sign in rule])
     energies = signs * (matrix @ signs)
     assert (np.ptp(energies) < 1e-12 and energies[0] < 0) == expected
-    assert starts_on_a_ferromagnet(system) == expected
+    assert (system.ferromagnets_energy is not None) == expected
 
 
 @pytest.mark.parametrize(("energy", "n_warnings"), [(-9.28, 1), (-12.48, 0)])
@@ -85,8 +85,8 @@ def test_a_frustrated_run_that_ends_on_the_ferromagnet_gets_a_warning(energy, n_
     system = CASES["stripes_below_a_ferromagnet"].system
     config = read_config({"system": system, "model": {"symmetry": "full"}})
     measured = Measured(Stats(energy, 0.0, 0.0, 0.0, 1.0), 0.5, 1000, {}, [], Residual())
-    recipe = recipe_for(config.system, Inputs(None, {}))
-    assert len(recipe.caveats(config, Findings([measured], {}, None))) == n_warnings
+    system = build_system(config, Inputs(None, {}))
+    assert len(system.caveats(config, Findings([measured], {}, None))) == n_warnings
 
 
 def test_a_polarised_determinant_turned_along_x_is_the_ferromagnets_ground_state():
@@ -107,8 +107,8 @@ def test_a_polarised_determinant_turned_along_x_is_the_ferromagnets_ground_state
 )
 def test_only_a_rival_of_higher_spin_brings_a_full_determinant(changes, model, expected):
     config = read_config({"system": FERROMAGNET | changes, "model": {"kind": "backflow"} | model})
-    recipe = recipe_for(config.system, Inputs(None, {}))
-    assert recipe.model_table(config.model, None).full_determinant is expected
+    system = build_system(config, Inputs(None, {}))
+    assert complete_model(config.model, Setting(system))[1].full_determinant is expected
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ def test_the_loop_applies_the_natural_gradient(tmp_path):
         model={"init_scale": 0.1, "symmetry": "none"},
         sampler={"kind": "exact"},
     )
-    after = train(plan.loop, plan.loop.init(plan.psi), Budget(1)).psi.params
+    after = train(plan.algorithm, plan.algorithm.init(plan.psi), Budget(1)).psi.params
     x, model, before = plan.system.space.all_states(), plan.psi.ansatz.model, plan.psi.params
     psi = np.exp(model.apply({"params": before}, x))
     e_loc = dense_pauli(6, ising_terms(6, 1.0)) @ psi / psi
@@ -120,7 +120,7 @@ def test_nothing_compiles_after_the_first_step(tmp_path, caplog):
                 caplog.clear()
 
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        assert train(plan.loop, plan.loop.init(plan.psi), Budget(6), [Watch()]).step == 6
+        assert train(plan.algorithm, plan.algorithm.init(plan.psi), Budget(6), [Watch()]).step == 6
     assert "Compiling" not in caplog.text
 
 
@@ -132,7 +132,7 @@ def test_no_array_is_kept_from_step_to_step(tmp_path):
             if state.step % 250 == 0:
                 counts.append(sum(array.nbytes for array in jax.live_arrays()))
 
-    train(plan.loop, plan.loop.init(plan.psi), Budget(1000), [Count()])
+    train(plan.algorithm, plan.algorithm.init(plan.psi), Budget(1000), [Count()])
     assert counts[-1] <= counts[0]
 
 

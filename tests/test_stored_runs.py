@@ -8,7 +8,7 @@ import json
 import shutil
 import tarfile
 import tomllib
-from typing import Literal, get_args, get_origin
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -16,12 +16,12 @@ import pytest
 import vmc
 from launch import ROOT, metrics_of, result_of
 from vmc.cli.main import main
-from vmc.config import schema
-from vmc.config.system_tables import SystemTable
+from vmc.config import kinds
 from vmc.io import checkpoint
 from vmc.io.history import read_history
 from vmc.io.parameters import read_parameters
 from vmc.parallel.world import world
+from vmc.systems.samplers import RuleName
 
 STORED = ROOT / "tests" / "data" / "stored_runs"
 EXPECTED = {path.stem: json.loads(path.read_text()) for path in sorted(STORED.glob("*.json"))}
@@ -73,27 +73,19 @@ def settings_of(text):
     return dict(flat(tomllib.loads(text), ""))
 
 
-def words_in(annotation):
-    """Return the strings that the literals within a type allow, a table's `kind` included."""
-    if get_origin(annotation) is Literal:
-        return set(get_args(annotation))
-    if hasattr(annotation, "model_fields"):
-        return words_in(annotation.model_fields["kind"].annotation)
-    return {word for part in get_args(annotation) for word in words_in(part)}
-
-
 def test_every_kind_has_a_stored_run(tmp_path):
     runs = [run for name in EXPECTED for run in whole_runs(unpacked(name, tmp_path / name))]
     stored = [settings_of(newest_checkpoint(run).config) for run in runs]
-    types = {
-        "system.kind": SystemTable,
-        "model.kind": schema.Model,
-        "sampler.kind": schema.Sampler,
-        "sampler.rule": schema.Sampler.model_fields["rule"].annotation,
-        "optimizer.kind": schema.Optimizer,
+    names = {
+        "system.kind": kinds.SYSTEMS.names,
+        "model.kind": kinds.MODELS.names,
+        "sampler.kind": kinds.SAMPLERS.names,
+        "sampler.rule": get_args(RuleName),
+        "optimizer.kind": kinds.OPTIMIZERS.names,
     }
-    for key, annotation in types.items():
-        assert {run[key] for run in stored if key in run} == words_in(annotation), key
+    for key, known in names.items():
+        assert {run[key] for run in stored if key in run} == {*known}, key
+    assert {*kinds.ALGORITHMS.names} <= {key.partition(".")[0] for run in stored for key in run}
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -20,7 +20,7 @@ from vmc.samplers.quaternions import QuaternionMoves
 from vmc.spaces.base import probe_states
 from vmc.spaces.quaternions import QuaternionSpace, first_rows, of_basis_states
 from vmc.systems.spins import routes
-from vmc.systems.spins.couplings import on_quaternions
+from vmc.systems.spins.quaternions import on_quaternions
 from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 

@@ -6,6 +6,7 @@ import pytest
 import vmc
 from launch import metrics_of, result_of, succeed, write_config
 from vmc.config.reading import read_config
+from vmc.config.sequences import chained
 from vmc.job import entry, sequence
 from vmc.parallel.world import world
 
@@ -35,7 +36,7 @@ PLAIN = {"model": {"kind": "rbm"}}
 )
 def test_which_points_start_from_the_one_before(config, scan, follows):
     given = read_config(config | {"scan": {"values": [1, 2]} | scan})
-    first, second = sequence.checked_parts(given, world())
+    first, second = chained(*sequence.checked_parts(given, world()))
     assert second.config.run.init_from == (first.config.output if follows else None)
 
 

@@ -1,18 +1,23 @@
 """The object that users hold: a model, its parameters and a sampler, spread over the ranks."""
 
+import dataclasses
 import functools
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import linen as nn
+from flax import nnx
 from jax import Array
+from numpy.typing import ArrayLike
 
 from vmc.errors import InputError
 from vmc.kernels.backends import Kernels, choose_kernels
+from vmc.measure.final import Subject
 from vmc.models.jastrow import Jastrow
 from vmc.models.nnx_bridge import as_linen
 from vmc.models.projection import unprojected
@@ -21,23 +26,27 @@ from vmc.models.verification.trust import with_trusted_kernels
 from vmc.objectives import examples
 from vmc.objectives.datasets import Dataset
 from vmc.objectives.energy import covariance_force
-from vmc.operators.conversion import local_values
+from vmc.operators.conversion import UsersOperator, local_values
 from vmc.operators.lindblad import on_rows
 from vmc.parallel.communicator import communicator
 from vmc.parallel.shard import Shard
-from vmc.preconditioners.cost import choose_method, form_for, sizes_of
-from vmc.preconditioners.qgt import QGT, Form, Solver
+from vmc.preconditioners.cost import Sampled, form_for, sizes_of
+from vmc.preconditioners.qgt import Form, GeometricTensor
+from vmc.preconditioners.solvers import SolverName
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.chains import Chains, Stream, random_key
+from vmc.spaces.base import Space, probe_states
 from vmc.spaces.foreign import as_space
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.stats import Stats
 from vmc.wavefunction.amplitudes import spin_state
+from vmc.wavefunction.autodiff.capture import verified_layers
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.footprint import Footprint
 from vmc.wavefunction.initialization import initial_wavefunction
-from vmc.wavefunction.inspection import outline
+from vmc.wavefunction.inspection import N_PROBES, outline
 from vmc.wavefunction.psi import Mode, Params, Wavefunction
 
 
@@ -54,19 +63,19 @@ class VariationalState:
         sign_rule: A factor of modulus 1 for each site; psi gets it wherever that spin is down.
     """
 
-    hamiltonian: Any = None
+    hamiltonian: UsersOperator = None
     """Of a state from `vmc.load`: that of its run."""
 
     def __init__(
         self,
         sampler: Sampler,
-        model: Any,
+        model: nn.Module | nnx.Module,
         *,
         seed: int = 0,
         chunk_size: int | None = None,
         kernels: Kernels | None = None,
         mode: Mode | None = None,
-        sign_rule: Any = None,
+        sign_rule: ArrayLike | None = None,
     ) -> None:
         comm = communicator()
         if chunk_size is not None and chunk_size < 1:
@@ -92,24 +101,24 @@ class VariationalState:
         self._hold(comm.broadcast(psi), Chains(sampler, seed, comm), None, footprint)
 
     @classmethod
-    def _of_run(cls, run: Any, chains: Chains, member: int) -> "VariationalState":
-        """Return a state that goes on from a train state's chains, after its last batch."""
-        n_systems = getattr(chains.sampler.space, "n_systems", 1)
+    def _of_run(cls, run: Subject, n_batches: int, member: int) -> "VariationalState":
+        """Return a state that goes on from a run's chains, after so many batches."""
+        n_systems = getattr(run.chains.sampler.space, "n_systems", 1)
         if not 0 <= member < (n_members := run.psi.ansatz.n_states * n_systems):
             raise InputError(f"member must be from 0 to {n_members - 1}.")
         state, psi = cls.__new__(cls), run.psi.state(member // n_systems)
-        chains, walkers = chains.of_member(run.chains, member)
+        chains, walkers = run.chains.of_member(run.walkers, member)
         footprint = outline(psi.ansatz.model, chains.sampler.space).footprint
         state._hold(psi, chains.measuring, walkers, footprint)
-        state._n_batches, state._n_burn_ins = run.step + run.recovery.n_retries, 1
+        state._n_batches, state._n_burn_ins = n_batches, 1
         # A run's sampler is seldom the user's choice, so nobody expects its weights.
         state._resamples = True
-        if chains.measuring is not chains or run.cursor:
+        if chains.measuring is not chains or not run.is_settled:
             state.thermalize()
         return state
 
     def _hold(
-        self, psi: Wavefunction, chains: Chains, walkers: SamplerState | None, footprint: Any
+        self, psi: Wavefunction, chains: Chains, walkers: SamplerState | None, footprint: Footprint
     ) -> None:
         self._psi, self._footprint = psi, footprint
         self._chains, self._comm, self._walkers = chains, chains.comm, walkers
@@ -125,7 +134,7 @@ class VariationalState:
 
     @parameters.setter
     def parameters(self, params: Params) -> None:
-        def converted(path: Any, old: Array, new: Any) -> Array:
+        def converted(path: jax.tree_util.KeyPath, old: Array, new: Array) -> Array:
             if np.shape(new) != old.shape or (jnp.iscomplexobj(new) and not jnp.iscomplexobj(old)):
                 name = jax.tree_util.keystr(path)
                 raise InputError(f"The parameter {name} must be {old.dtype} of shape {old.shape}.")
@@ -161,16 +170,16 @@ class VariationalState:
         assert self._walkers is not None
         return self._chains.acceptance(self._walkers)
 
-    def local_values(self, operator: Any) -> np.ndarray:
+    def local_values(self, operator: UsersOperator) -> np.ndarray:
         """Return (A psi)(x) / psi(x) for the batch, [chains, length]."""
         values, _ = self._chains.gather(self._evaluate(operator), self._current_batch())
         return self._as_shown(values[0, : self._chains.sampler.n_chains])
 
-    def expect(self, operator: Any) -> Stats:
+    def expect(self, operator: UsersOperator) -> Stats:
         """Return the mean of a `PauliSum` or a discrete NetKet operator over the batch."""
         return self._statistics(self._evaluate(operator))
 
-    def expect_and_grad(self, operator: Any) -> tuple[Stats, Params]:
+    def expect_and_grad(self, operator: UsersOperator) -> tuple[Stats, Params]:
         """Return the mean of a Hermitian operator and its gradient, 2 Re <O* (A_loc - A)>."""
         if not getattr(operator, "is_hermitian", True):
             raise InputError("expect_and_grad needs a Hermitian operator.")
@@ -185,18 +194,12 @@ class VariationalState:
         *,
         diag_scale: float | None = None,
         qgt: Form | None = None,
-        solver: Solver | None = None,
-    ) -> QGT:
-        """Return S + diag_shift + diag_scale diag(S), by default in the cheapest form."""
-        self._require_pure("quantum_geometric_tensor")
-        batch, comm = self._current_batch(), self._comm
-        form = form_for(qgt, bool(diag_shift or diag_scale))
-        n_samples = self._chains.sampler.n_samples
-        sizes = sizes_of(self._psi, batch.rows, n_samples, self._footprint.flops)
-        method = choose_method(sizes, comm.size, None, form, solver)
-        return QGT(Jacobian(self._psi, batch, comm), method, diag_shift, diag_scale)
+        solver: SolverName | None = None,
+    ) -> "QGT":
+        """Return the `QGT` of this state."""
+        return QGT(self, diag_shift, diag_scale=diag_scale, qgt=qgt, solver=solver)
 
-    def predict(self, configurations: Any) -> np.ndarray:
+    def predict(self, configurations: ArrayLike) -> np.ndarray:
         """Return the complex log psi of configurations [n, sites], sign rule included."""
         space = self._chains.sampler.space
         # A density matrix takes any row and column, though its walkers keep to the diagonal.
@@ -204,7 +207,7 @@ class VariationalState:
         x = examples.checked_configurations(configurations, space, "The array")
         return examples.predict(self._psi, x, self._comm)
 
-    def score(self, data: Any) -> dict[str, float]:
+    def score(self, data: str | os.PathLike[str] | Mapping[str, ArrayLike]) -> dict[str, float]:
         """Return the `loss` and `fidelity` on a file of data, or on a dict of its datasets."""
         self._require_pure("score")
         source = data if isinstance(data, Mapping) else Path(data)
@@ -235,6 +238,21 @@ class VariationalState:
         )
         array = array.reshape(int(space.n_states), -1) if is_mixed else array
         return array / (np.trace if is_mixed else np.linalg.norm)(array) if normalize else array
+
+    def _sampled(self, wants_layers: bool = False) -> Sampled:
+        """Return what a preconditioner takes."""
+        self._require_pure("A preconditioner or a QGT")
+        psi, batch, sampler = self._psi, self._current_batch(), self._chains.sampler
+        if wants_layers and not psi.ansatz.layers:
+            layers = verified_layers(psi, probe_states(sampler.space, N_PROBES))
+            self._psi = psi = (
+                psi.replace(ansatz=dataclasses.replace(psi.ansatz, layers=layers))
+                if layers
+                else psi
+            )
+        return Sampled(
+            psi, batch, sizes_of(psi, batch.rows, sampler.n_samples, self._footprint.flops)
+        )
 
     def _require_pure(self, method: str) -> None:
         if isinstance(self._chains.sampler.space, DiagonalSpace):
@@ -271,7 +289,14 @@ class VariationalState:
             )
         return self._batch
 
-    def _evaluate(self, operator: Any) -> Array:
+    def _evaluate(self, operator: UsersOperator) -> Array:
+        (operator, space), batch = self._checked(operator), self._current_batch()
+        return local_values(self._psi.confined(space), operator, batch.rows).reshape(
+            batch.weights.shape
+        )
+
+    def _checked(self, operator: UsersOperator) -> tuple[UsersOperator, Space]:
+        """Return an operator as it acts on the walkers, and the space outside of which psi is 0."""
         space = self._chains.sampler.space
         if isinstance(space, DiagonalSpace):
             operator, space = on_rows(operator, space.spins.size), SpinSpace(space.size)
@@ -282,10 +307,33 @@ class VariationalState:
             )
         elif hasattr(operator, "hilbert") and as_space(operator.hilbert).size != space.size:
             raise InputError(f"The operator acts on {operator.hilbert}, the state on {space}.")
-        batch = self._current_batch()
-        return local_values(self._psi.confined(space), operator, batch.rows).reshape(
-            batch.weights.shape
-        )
+        return operator, space
 
     def _statistics(self, values: Array) -> Stats:
         return self._chains.statistics(*self._chains.gather(values, self._current_batch()))[0]
+
+
+class QGT(GeometricTensor):
+    """S + diag_shift + diag_scale diag(S), with S = <O^H O> - <O>^H <O> on a state's batch.
+
+    O are the derivatives of log psi by the parameters. It has `@`, `solve` and `to_dense`.
+
+    Args:
+        qgt: "dense", "pytree", "on_the_fly" or "sample_space"; by default the cheapest that fits.
+        solver: "cholesky", "pinv" or "cg"; by default the cheapest.
+    """
+
+    def __init__(
+        self,
+        state: VariationalState,
+        diag_shift: float = 0.0,
+        *,
+        diag_scale: float | None = None,
+        qgt: Form | None = None,
+        solver: SolverName | None = None,
+    ) -> None:
+        view = state._sampled()
+        method = view.method(form_for(qgt, bool(diag_shift or diag_scale)), solver)
+        super().__init__(
+            Jacobian(view.psi, view.batch, state._comm), method, diag_shift, diag_scale
+        )

@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 # From this many chains on, the scatter of their means gives the error to 13% or better.
 _MANY_CHAINS = 32
 _ROUNDING = 1e-13
+
+Metrics = dict[str, Any]
+"""Numbers and arrays about one step, by their names in metrics.h5."""
 
 
 @dataclass(frozen=True)

@@ -22,5 +22,5 @@ class Fault(Observer):
 
 plan = entry.prepare(sys.argv[1])
 with comm.world.aborting():
-    state = train(plan.loop, plan.loop.init(plan.psi), Budget(10**6), [Fault()])
+    state = train(plan.algorithm, plan.algorithm.init(plan.psi), Budget(10**6), [Fault()])
 print(f"stopped at {state.step}")

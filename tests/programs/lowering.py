@@ -19,7 +19,7 @@ if comm.name == "mpi4jax":
     sys.modules["mpi4jax._src.decorators"]._cuda_mpi_setup_done = True
 
 plan = entry.prepare(sys.argv[1], sys.argv[2:])
-loop = plan.loop
+loop = plan.algorithm
 
 
 def step(state):

@@ -15,7 +15,7 @@ from vmc.algorithms.driver import Budget, Observer, train
 from vmc.errors import VmcError
 
 plan = entry.prepare(sys.argv[1])
-loop, is_last = plan.loop, comm.rank == comm.size - 1
+loop, is_last = plan.algorithm, comm.rank == comm.size - 1
 start = loop.init(plan.psi)
 
 

@@ -23,7 +23,7 @@ plan = entry.prepare(
         "run": {"chunk_size": 10},
     }
 )
-loop, psi = plan.loop, plan.psi
+loop, psi = plan.algorithm, plan.psi
 _, batch = loop.chains.sample(psi, loop.chains.scatter(), Stream.TRAINING, 0)
 force = jax.jit(lambda *a: loop.objective.force(*a, comm, {}))(
     psi, batch, loop.local_values(psi, batch)

@@ -1,18 +1,19 @@
 """Users' hooks into a run."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
-from vmc.algorithms.descent import Metrics, TrainState
+from vmc.algorithms.base import Algorithm, TrainState
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.stopping import Ending
 from vmc.errors import InputError
-from vmc.samplers.chains import Chains
+from vmc.io.text import Json
+from vmc.io.trees import Arrays
 from vmc.state import VariationalState
+from vmc.stats import Metrics
 from vmc.wavefunction.psi import Params
 
 # A run acts on these wherever it finds them.
@@ -22,9 +23,9 @@ _RESERVED = ("loss", "cost", "energy", "scaled_energy", "temperature")
 class Run:
     """A run at one moment, as a callback sees it. Nothing that it gives out changes the run."""
 
-    def __init__(self, state: TrainState, chains: Chains, epoch_steps: int) -> None:
-        self._state, self._chains = state, chains
-        self.rank: int = chains.comm.rank
+    def __init__(self, state: TrainState, algorithm: Algorithm, epoch_steps: int) -> None:
+        self._state, self._algorithm = state, algorithm
+        self.rank: int = algorithm.chains.comm.rank
         self.step: int = state.step
         """Steps finished."""
         self.seconds: float = state.seconds
@@ -41,7 +42,9 @@ class Run:
 
     def state(self, member: int = 0) -> VariationalState:
         """Return a copy of a member's state, with its walkers. All ranks must call it."""
-        return VariationalState._of_run(self._state, self._chains, member)
+        return VariationalState._of_run(
+            self._algorithm.subject(self._state), self._state.n_batches, member
+        )
 
 
 class Callback:
@@ -62,22 +65,22 @@ class Callback:
         """Called before each step."""
         return None
 
-    def after_step(self, run: Run, metrics: dict[str, Any]) -> bool | None:
+    def after_step(self, run: Run, metrics: Metrics) -> bool | None:
         """Called after each step."""
         return None
 
-    def after_epoch(self, run: Run, metrics: dict[str, Any]) -> bool | None:
+    def after_epoch(self, run: Run, metrics: Metrics) -> bool | None:
         """Called after `after_step`, when an epoch ends."""
         return None
 
-    def after_run(self, run: Run, result: Any) -> None:
+    def after_run(self, run: Run, result: object) -> None:
         """Called with the `vmc.Result`, after the measurement."""
 
-    def save(self) -> Any:
+    def save(self) -> Json:
         """Return what a checkpoint should keep: JSON's types, or arrays. Only rank 0 is asked."""
         return None
 
-    def restore(self, saved: Any) -> None:
+    def restore(self, saved: Json) -> None:
         """Take back, on every rank, what `save` returned. Arrays have become lists."""
 
 
@@ -85,34 +88,34 @@ class UserCallbacks(Observer):
     """Calls users' hooks, and makes their wishes collective."""
 
     def __init__(
-        self, callbacks: Sequence[Callback], chains: Chains, epoch_steps: int, ending: Ending
+        self, callbacks: Sequence[Callback], algorithm: Algorithm, epoch_steps: int, ending: Ending
     ) -> None:
         for callback in callbacks:
             if not isinstance(callback, Callback):
                 raise InputError(f"run.callbacks: a {type(callback).__name__} is no vmc.Callback.")
         self._callbacks, self._ending = callbacks, ending
-        self._chains, self._epoch_steps = chains, epoch_steps
+        self._algorithm, self._epoch_steps = algorithm, epoch_steps
 
-    def call(self, hook: str, state: TrainState, *arguments: Any) -> bool:
+    def call(self, hook: str, state: TrainState, *arguments: object) -> bool:
         """Call one hook of all callbacks, and return whether any wants a stop."""
-        run = Run(state, self._chains, self._epoch_steps)
+        run = Run(state, self._algorithm, self._epoch_steps)
         if hook.endswith("epoch") and not run._is_between_epochs:
             return False
         wishes = [getattr(callback, hook)(run, *arguments) for callback in self._callbacks]
         return any(wishes)
 
     def before_step(self, state: TrainState) -> bool:
-        """See `Observer`."""
+        """Return whether a callback on any rank wants a stop."""
         wish = self.call("before_epoch", state) | self.call("before_step", state)
         return self._ending.vote(wish, "callback")
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool:
         """Add the callbacks' metrics. They cannot overwrite the run's own."""
-        own = dict(metrics)
-        wish = self.call("after_step", state, own) | self.call("after_epoch", state, own)
+        extended = dict(metrics)
+        wish = self.call("after_step", state, extended) | self.call("after_epoch", state, extended)
         stops = self._ending.vote(wish, "callback")
-        for name in (name for name in own if name not in metrics):
-            value = np.asarray(own[name])
+        for name in [name for name in extended if name not in metrics]:
+            value = np.asarray(extended[name])
             if not str(name).isidentifier() or value.dtype.kind not in "biufc" or not value.size:
                 raise InputError(
                     f"A callback's metric {name!r} must hold numbers, and have a name of letters, "
@@ -128,10 +131,10 @@ class UserCallbacks(Observer):
         pairs = enumerate(zip(kinds, self._callbacks, strict=True))
         return {f"{kind} {kinds[:k].count(kind)}": callback for k, (kind, callback) in pairs}
 
-    def save(self) -> Any:
+    def save(self) -> Json:
         """Return each callback's state, under the name of its class."""
 
-        def listed(value: Any) -> Any:
+        def listed(value: object) -> Json:
             if hasattr(value, "tolist"):
                 return value.tolist()
             raise InputError(
@@ -142,7 +145,7 @@ class UserCallbacks(Observer):
             json.dumps({n: c.save() for n, c in self._named().items()}, default=listed)
         )
 
-    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, saved: Json, arrays: Arrays) -> None:
         """Invert `save`."""
         for name, callback in self._named().items():
             if saved.get(name) is not None:

@@ -5,7 +5,7 @@ import zlib
 import jax
 import numpy as np
 
-from vmc.algorithms.descent import TrainState
+from vmc.algorithms.base import TrainState
 from vmc.errors import VmcError
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.psi import Params
@@ -48,5 +48,5 @@ def aligned(params: Params, comm: Communicator) -> Params:
 def realign(state: TrainState, comm: Communicator) -> TrainState:
     """Give all ranks the state of rank 0."""
     psi = state.psi.replace(params=aligned(state.psi.params, comm))
-    psi, preconditioner, optimizer = comm.broadcast((psi, state.preconditioner, state.optimizer))
-    return state.replace(psi=psi, preconditioner=preconditioner, optimizer=optimizer)
+    psi, memory = comm.broadcast((psi, state.memory))
+    return state.replace(psi=psi, memory=memory)

@@ -1,18 +1,20 @@
-"""Runs the loop until its budget is spent or an observer asks for a stop."""
+"""Runs an algorithm until its budget is spent or an observer asks for a stop."""
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from vmc.algorithms import drift, recovery
-from vmc.algorithms.descent import Loop, Metrics, Outcome, TrainState
+from vmc.algorithms.base import Algorithm, Outcome, TrainState
 from vmc.algorithms.schedules import Progress
 from vmc.errors import DivergedError, VmcError
+from vmc.io.text import Json
+from vmc.io.trees import Arrays
 from vmc.parallel.world import World
+from vmc.stats import Metrics
 
 # With both limits, this share of the time passes before the clock can pace the schedules.
 # Compiling the first step must not make a run unrepeatable that has minutes to spare.
@@ -32,6 +34,14 @@ class Budget:
             return Progress(step, self.spent(step, seconds))
         by_clock = (seconds / (self.seconds or math.inf) - _GRACE) / (1 - _GRACE)
         return Progress(step, max(step / self.steps, by_clock))
+
+    def less(self, seconds: float) -> "Budget":
+        """Return what a search of so many seconds leaves, which is at least half."""
+        return Budget(self.steps, self.seconds and max(self.seconds - seconds, self.seconds / 2))
+
+    def controls(self, algorithm: Algorithm, state: TrainState) -> dict[str, float]:
+        """Return the schedules' values for the next step."""
+        return algorithm.controls(self.progress(state.step, state.seconds))
 
     def spent(self, step: int, seconds: float) -> float:
         """Return the share that is used of the limit that is nearer."""
@@ -63,7 +73,7 @@ class Observer:
     def after_divergence(self, state: TrainState, failed: Outcome) -> None:
         """Hear of the last good state and the last failed step, before the run gives up."""
 
-    def save(self) -> Any:
+    def save(self) -> Json:
         """Put all output so far on disk, and return JSON-like state for a checkpoint to keep."""
         return None
 
@@ -71,23 +81,22 @@ class Observer:
         """Return larger state for a checkpoint to keep."""
         return {}
 
-    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, saved: Json, arrays: Arrays) -> None:
         """Take back what `save` and `arrays` returned on rank 0."""
 
 
 def train(
-    loop: Loop,
+    algorithm: Algorithm,
     state: TrainState,
     budget: Budget,
     observers: Sequence[Observer] = (),
     max_retries: int = recovery.MAX_RETRIES,
 ) -> TrainState:
     """Return the last state. Every rank leaves at the same step."""
-    comm = loop.chains.comm
+    comm = algorithm.chains.comm
     origin = time.monotonic() - state.seconds
     while not (budget.is_spent(state) or any(each.before_step(state) for each in observers)):
-        controls = loop.controls(budget.progress(state.step, state.seconds))
-        outcome = recovery.advance(loop, state, controls, max_retries)
+        outcome = recovery.advance(algorithm, state, budget.controls(algorithm, state), max_retries)
         if not outcome.is_finite:
             for observer in observers:
                 observer.after_divergence(state, outcome)

@@ -1,21 +1,23 @@
-"""The loop on batches of data, which every rank count cuts alike."""
+"""Descent on batches of data, which every rank count cuts alike."""
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
 
-from vmc.algorithms.descent import Cursor, Loop, Metrics, TrainState
+from vmc.algorithms.base import Cursor, TrainState
+from vmc.algorithms.descent import Descent, UpdateRule
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.schedules import Progress
 from vmc.errors import InputError
 from vmc.objectives.examples import Examples, Source, in_parts, scores
+from vmc.objectives.fit import Fit
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
-from vmc.samplers.chains import Stream, random_key
-from vmc.stats import Stats, exact_statistics
+from vmc.samplers.base import SamplerState
+from vmc.samplers.chains import Chains, Stream, random_key
+from vmc.stats import Metrics, Stats, exact_statistics
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Wavefunction
 
@@ -49,6 +51,13 @@ class Splits:
             raise InputError("fit: no row is left to train on. Lower fit.validation and fit.test.")
         return np.random.default_rng([self.seed, 1, epoch]).permutation(rows)
 
+    def scores(
+        self, psi: Wavefunction, split: str, n_rows: int, comm: Communicator
+    ) -> dict[str, float]:
+        """Return the loss and the fidelity of a split; nothing if it is empty."""
+        rows = self.indices(split, n_rows)
+        return scores(psi, in_parts(self.source, rows, self.batch_size), comm) if len(rows) else {}
+
 
 def as_batch(examples: Examples, size: int, key: jax.Array, comm: Communicator) -> Batch:
     """Return this rank's shard of rows that are padded to `size`, with weights that sum to 1."""
@@ -62,31 +71,29 @@ def as_batch(examples: Examples, size: int, key: jax.Array, comm: Communicator) 
 _row_keys = jax.jit(jax.vmap(jax.random.fold_in, (None, 0)))
 
 
-class FitLoop(Loop):
+class Fitting(Descent):
     """Takes its batches from data. Its chains wait for the final measurement."""
 
-    def __init__(self, splits: Splits, *parts: Any) -> None:
-        super().__init__(*parts)
-        self.splits, self._n_rows = splits, splits.batch_size
+    moves_its_chains = False
+    objective: Fit
 
-    def init(self, psi: Wavefunction, chains: Any = None) -> TrainState:
+    def __init__(self, chains: Chains, fit: Fit, rule: UpdateRule, splits: Splits) -> None:
+        super().__init__(chains, fit, rule)
+        self.splits, self.n_rows = splits, splits.batch_size
+
+    def init(self, psi: Wavefunction, walkers: SamplerState | None = None) -> TrainState:
         """Return the state before the first epoch."""
-        return super().init(psi, chains or self.chains.scatter()).replace(cursor=Cursor())
+        return super().init(psi, walkers).replace(cursor=Cursor())
 
     def controls(self, progress: Progress) -> dict[str, float]:
         """Dropout pulls psi away from the data, so it fades out before the run ends."""
         found = super().controls(progress)
-        if getattr(self.objective, "dropout", 0):
+        if self.objective.dropout:
             found["dropout_weight"] = max(1 - progress.fraction / _SHARE_WITH_DROPOUT, 0.0)
         return found
 
-    def scores(self, psi: Wavefunction, split: str, n_rows: int) -> dict[str, float]:
-        """Return the loss and the fidelity of a split; nothing if it is empty."""
-        rows = self.splits.indices(split, n_rows)
-        parts = in_parts(self.splits.source, rows, self._n_rows)
-        return scores(psi, parts, self.chains.comm) if len(rows) else {}
-
-    def _draw(self, state: TrainState, index: int) -> tuple[TrainState, Batch]:
+    def draw(self, state: TrainState, index: int) -> tuple[TrainState, Batch]:
+        """Return the next rows of the epoch."""
         assert state.cursor is not None
         splits, (epoch, position, n_rows) = self.splits, state.cursor
         if not position:
@@ -95,22 +102,25 @@ class FitLoop(Loop):
         examples = splits.source.rows(np.sort(order[position:end]))
         key = random_key(splits.seed, Stream.TRAINING, index)
         cursor = Cursor(epoch, end, n_rows) if end < len(order) else Cursor(epoch + 1, 0, n_rows)
-        return state.replace(cursor=cursor), as_batch(examples, self._n_rows, key, self.chains.comm)
+        return state.replace(cursor=cursor), as_batch(examples, self.n_rows, key, self.chains.comm)
 
-    def _statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+    def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+        """The rows are no chains."""
         return [exact_statistics(values, weights)]
 
 
 class Validation(Observer):
     """Adds `epoch` to each step's metrics, and `validation_loss` to the last of an epoch."""
 
-    def __init__(self, loop: FitLoop) -> None:
-        self._loop = loop
+    def __init__(self, splits: Splits, comm: Communicator) -> None:
+        self._splits, self._comm = splits, comm
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
         """Add the metrics."""
         assert state.cursor is not None
         epoch, position, n_rows = state.cursor
         metrics["epoch"] = epoch + bool(position)
-        if not position and (found := self._loop.scores(state.psi, "validation", n_rows)):
+        if not position and (
+            found := self._splits.scores(state.psi, "validation", n_rows, self._comm)
+        ):
             metrics["validation_loss"] = found["loss"]

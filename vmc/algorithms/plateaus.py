@@ -4,16 +4,18 @@ Such a state has driven some amplitudes to 0, where they have no weight in the g
 chain visits them. Smaller parameters give a flatter psi, in which they count again.
 """
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import numpy as np
 
 from vmc.algorithms import recovery
-from vmc.algorithms.descent import Loop, Metrics, TrainState
+from vmc.algorithms.base import Algorithm, TrainState
 from vmc.algorithms.driver import Budget, Observer
 from vmc.algorithms.setbacks import Setbacks
+from vmc.io.text import Json
+from vmc.io.trees import Arrays
+from vmc.stats import Metrics
 from vmc.wavefunction.psi import Params
 
 _WINDOW = 20
@@ -61,8 +63,10 @@ def shaken(params: Params, rng: np.random.Generator) -> Params:
 class Plateaus(Observer):
     """Every rank must have one, after the `Setbacks` that undo a shake if it does not pay."""
 
-    def __init__(self, loop: Loop, budget: Budget, setbacks: Setbacks, symptoms: Symptoms) -> None:
-        self._loop, self._budget = loop, budget
+    def __init__(
+        self, algorithm: Algorithm, budget: Budget, setbacks: Setbacks, symptoms: Symptoms
+    ) -> None:
+        self._algorithm, self._budget = algorithm, budget
         self._setbacks, self._symptoms = setbacks, symptoms
         self._n_stuck_steps, self._n_searches = 0, 0
 
@@ -71,12 +75,12 @@ class Plateaus(Observer):
         metrics["shaken"] = self._needs_a_shake(state, metrics)
         if not metrics["shaken"]:
             return state
-        chains = self._loop.chains
+        chains = self._algorithm.chains
         self._setbacks.excuse_until(state.step + max(state.step, _FEWEST_STEPS_TO_RECOVER))
         rng = np.random.default_rng([chains.seed, state.step])
         for _ in range(_MOST_SHAKES):
             params = chains.comm.broadcast(shaken(state.psi.params, rng))
-            state = recovery.settled_at(params, self._loop, state)
+            state = recovery.settled_at(params, self._algorithm, state)
             if chains.acceptance(state.chains) >= _LOOSE:
                 break
         return state
@@ -85,7 +89,7 @@ class Plateaus(Observer):
         """Return the counts."""
         return self._n_stuck_steps, self._n_searches
 
-    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, saved: Json, arrays: Arrays) -> None:
         """Invert `save`."""
         self._n_stuck_steps, self._n_searches = saved
 
@@ -103,7 +107,7 @@ class Plateaus(Observer):
         if self._n_searches > n_before and not metrics.get("temperature"):
             is_due |= self._symptoms.has_lost_amplitudes(state, metrics)
         # The ranks may round differently, and must not decide differently.
-        return bool(self._loop.chains.comm.world.largest(is_due)[0])
+        return bool(self._algorithm.chains.comm.world.largest(is_due)[0])
 
     def _is_stuck(self, metrics: Metrics) -> bool:
         if self._symptoms.is_frozen(metrics):

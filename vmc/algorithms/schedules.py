@@ -23,9 +23,9 @@ _SHAPES: dict[str, Callable[[float, float, float], float]] = {
 }
 
 
-def constant(value: float) -> Schedule:
-    """Return a schedule that never changes."""
-    return lambda progress: value
+def by_step(value: float | Callable[[int], float]) -> Schedule:
+    """Return a constant, or the values of a function of the steps finished."""
+    return lambda progress: value(progress.step) if callable(value) else value
 
 
 def ramp(

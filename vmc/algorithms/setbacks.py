@@ -1,16 +1,19 @@
 """Goes back to the lowest state that a run has reached, if it was thrown off and stays off."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from vmc.algorithms import recovery
-from vmc.algorithms.descent import Loop, Metrics, TrainState
+from vmc.algorithms.base import TrainState
+from vmc.algorithms.descent import Descent
 from vmc.algorithms.driver import Observer
-from vmc.io.trees import filled_from, named_arrays
+from vmc.io.text import Json
+from vmc.io.trees import Arrays, filled_from, named_arrays
 from vmc.samplers.chains import Stream
+from vmc.stats import Metrics
 from vmc.wavefunction.psi import Params
 
 _WINDOW = 10
@@ -53,10 +56,10 @@ class Setbacks(Observer):
         energy_scale: The energy of a local excitation.
     """
 
-    def __init__(self, loop: Loop, params: Params, energy_scale: float) -> None:
-        self._loop, self._params = loop, params
+    def __init__(self, descent: Descent, params: Params, energy_scale: float) -> None:
+        self._descent, self._params = descent, params
         self._negligible = _NEGLIGIBLE * energy_scale
-        self._most_entropy = math.log(loop.chains.sampler.space.n_states)
+        self._most_entropy = math.log(descent.chains.sampler.space.n_states)
         self._window: list[Estimate] = []
         self._lowest, self._temperature = math.inf, 0.0
         self._n_high_windows, self._n_undone, self._excused_until = 0, 0, 0
@@ -84,13 +87,15 @@ class Setbacks(Observer):
         if self._lowest == math.inf:
             return False
         is_setback = self._is_setback(self._fresh_window(state))
-        return bool(self._loop.chains.comm.world.largest(is_setback)[0])
+        return bool(self._descent.chains.comm.world.largest(is_setback)[0])
 
     def undone(self, state: TrainState) -> TrainState:
         """Return the state at the kept parameters, with chains that have settled there."""
-        state = recovery.settled_at(self._params, self._loop, state)
+        state = recovery.settled_at(self._params, self._descent, state)
         # If the level was luck, it must not call the run back for ever.
-        (self._lowest,) = self._loop.chains.comm.world.largest(ceiling(self._fresh_window(state)))
+        (self._lowest,) = self._descent.chains.comm.world.largest(
+            ceiling(self._fresh_window(state))
+        )
         # A shake that did not pay is no fault of the learning rate.
         if not self.excuses(state.step - _PATIENCE * _WINDOW):
             self._n_undone += 1
@@ -105,7 +110,7 @@ class Setbacks(Observer):
         """Return whether a state that was thrown off on purpose may still recover at this step."""
         return step <= self._excused_until
 
-    def save(self) -> Any:
+    def save(self) -> Json:
         """Return what the decisions rest on."""
         return {
             "window": self._window,
@@ -121,7 +126,7 @@ class Setbacks(Observer):
         """Return the kept parameters."""
         return named_arrays(self._params, "setbacks")
 
-    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, saved: Json, arrays: Arrays) -> None:
         """Invert `save` and `arrays`."""
         self._window = [Estimate(*each) for each in saved["window"]]
         self._lowest, self._temperature = saved["lowest"], saved["temperature"]
@@ -132,7 +137,7 @@ class Setbacks(Observer):
     def _close_window(self, state: TrainState) -> None:
         window, self._window = self._window, []
         # The ranks may round differently, and must not decide differently.
-        level, is_setback = self._loop.chains.comm.world.largest(
+        level, is_setback = self._descent.chains.comm.world.largest(
             ceiling(window), self._is_setback(window)
         )
         counts = is_setback and not self.excuses(state.step)
@@ -143,11 +148,11 @@ class Setbacks(Observer):
             self.kept_step = state.step - 1
 
     def _fresh_window(self, state: TrainState) -> list[Estimate]:
-        chains, walkers, window = self._loop.chains, state.chains, []
+        chains, walkers, window = self._descent.chains, state.chains, []
         first = _WINDOW * state.step
         for index in range(first, first + (1 if chains.sampler.is_exact else _WINDOW)):
             walkers, batch = chains.sample(state.psi, walkers.worn_out(), Stream.SETBACKS, index)
-            values = chains.gather(self._loop.local_values(state.psi, batch), batch)
+            values = chains.gather(self._descent.local_values(state.psi, batch), batch)
             (found,) = chains.real_statistics(*values)
             window.append(Estimate(found.mean.real, found.error))
         return window

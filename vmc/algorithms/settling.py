@@ -1,14 +1,17 @@
 """Ends a run once its energy is so close to converged that more steps would not pay."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from vmc.algorithms.descent import Metrics, TrainState
+from vmc.algorithms.base import TrainState
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.stopping import Ending
+from vmc.io.text import Json
+from vmc.io.trees import Arrays
 from vmc.measure.convergence import Yardstick
+from vmc.stats import Metrics
 
 # Of the tolerance. The error bar of a usual final measurement would hide anything less.
 _LOWEST_GOAL = 1e-3
@@ -82,10 +85,10 @@ class Settling(Observer):
             for energy, variance, fall in zip(energies, variances, falls, strict=True)
         )
 
-    def save(self) -> Any:
+    def save(self) -> Json:
         """Return what the decision rests on."""
         return self._steps, self._levels
 
-    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, saved: Json, arrays: Arrays) -> None:
         """Invert `save`."""
         self._steps, self._levels = saved

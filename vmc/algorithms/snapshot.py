@@ -1,11 +1,21 @@
-"""Train states in a form that is free of the rank count."""
+"""Train states as named arrays, in a form that is free of the rank count."""
 
-import dataclasses
+from collections.abc import Iterable
 
-from vmc.algorithms.descent import Loop, TrainState
-from vmc.io.trees import Arrays, filled_from
+import numpy as np
+
+from vmc.algorithms.base import Algorithm, TrainState
+from vmc.io.trees import Arrays, PyTree, filled_from, named_arrays
 from vmc.samplers.chains import Chains, all_rows, own_chains
 from vmc.wavefunction.psi import Wavefunction
+
+HISTORY = ("step", "seconds", "recovery", "cursor")
+"""The fields that say how far a run has come."""
+
+
+def _parts(state: TrainState) -> dict[str, PyTree]:
+    """The names here are those of the checkpoint format."""
+    return {name: getattr(state, name) for name in (*HISTORY, "psi", "chains")} | state.memory
 
 
 def whole_state(state: TrainState, chains: Chains) -> TrainState:
@@ -13,10 +23,23 @@ def whole_state(state: TrainState, chains: Chains) -> TrainState:
     return state.replace(chains=all_rows(state.chains, chains))
 
 
-def stored_state(arrays: Arrays, prefix: str, loop: Loop, psi: Wavefunction) -> TrainState:
-    """Invert `named_arrays` of a `whole_state`, whose wave function is shaped like psi."""
-    prefix += "/"
-    own = {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-    state = loop.init(psi, own_chains(own, loop.chains)[0])
-    names = (field.name for field in dataclasses.fields(state) if field.name != "chains")
-    return state.replace(**{name: filled_from(own, getattr(state, name), name) for name in names})
+def state_arrays(whole: TrainState, prefix: str = "") -> dict[str, np.ndarray]:
+    """Return each leaf under its name in a checkpoint."""
+    return named_arrays(_parts(whole), prefix)
+
+
+def with_stored(state: TrainState, arrays: Arrays, names: Iterable[str]) -> TrainState:
+    """Return the state with some of its fields, or entries of its memory, from `state_arrays`."""
+    parts = _parts(state)
+    parts |= {name: filled_from(arrays, parts[name], name) for name in names}
+    return state.replace(memory={name: parts.pop(name) for name in state.memory}, **parts)
+
+
+def stored_state(
+    arrays: Arrays, algorithm: Algorithm, psi: Wavefunction, prefix: str = ""
+) -> TrainState:
+    """Invert `state_arrays`, for a wave function that is shaped like psi."""
+    prefix = prefix and f"{prefix}/"
+    mine = {k.removeprefix(prefix): a for k, a in arrays.items() if k.startswith(prefix)}
+    state = algorithm.init(psi, own_chains(mine, algorithm.chains)[0])
+    return with_stored(state, mine, ["psi", *HISTORY, *state.memory])

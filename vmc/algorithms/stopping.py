@@ -2,15 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from vmc.algorithms.descent import Metrics, TrainState
+from vmc.algorithms.base import TrainState
 from vmc.algorithms.driver import Observer
-from vmc.io.trees import filled_from, named_arrays
+from vmc.io.text import Json
+from vmc.io.trees import Arrays, filled_from, named_arrays
 from vmc.parallel.world import World
+from vmc.stats import Metrics
 from vmc.wavefunction.psi import Params
 
 _PQ_STRIP = 5
@@ -88,11 +90,11 @@ class EarlyStop(Observer):
         holds = value is not None and self._rule(self._values, self._lowest)
         return self._ending.vote(holds, self._name)
 
-    def save(self) -> Any:
+    def save(self) -> Json:
         """Return the latest values, and the lowest."""
         return self._values, self._lowest
 
-    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, saved: Json, arrays: Arrays) -> None:
         """Invert `save`."""
         self._values, self._lowest = saved
 
@@ -118,7 +120,7 @@ class BestParameters(Observer):
         if score <= self._lowest:
             self._lowest, self.step, self.params = score, state.step, state.psi.params
 
-    def save(self) -> Any:
+    def save(self) -> Json:
         """Return what the choice rests on."""
         return self._recent, self._lowest, self.step, self.is_taken
 
@@ -126,7 +128,7 @@ class BestParameters(Observer):
         """Return the parameters."""
         return named_arrays(self.params, "best")
 
-    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, saved: Json, arrays: Arrays) -> None:
         """Invert `save` and `arrays`."""
         self._recent, self._lowest, self.step, self.is_taken = saved
         self.params = filled_from(arrays, self.params, "best")

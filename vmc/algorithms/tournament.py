@@ -9,18 +9,21 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from vmc.algorithms import recovery
-from vmc.algorithms.descent import Loop, TrainState
+from vmc.algorithms.base import Algorithm, TrainState
+from vmc.algorithms.driver import Budget, Observer, train
 from vmc.algorithms.schedules import Progress
-from vmc.algorithms.snapshot import stored_state, whole_state
+from vmc.algorithms.snapshot import state_arrays, stored_state, whole_state
+from vmc.errors import DivergedError
 from vmc.io.journal import Journal, Page
-from vmc.io.trees import named_arrays
 from vmc.measure.convergence import Yardstick
+from vmc.stats import Metrics
 from vmc.wavefunction.psi import Wavefunction
+
+Label = TypeVar("Label")
 
 _FIRST_ROUND, _FEWEST_STEPS, _MOST_STEPS = 16, 4, 512
 # Within these steps, the schedules go through this share of a run. There they stay.
@@ -60,11 +63,11 @@ class Trial(NamedTuple):
         return self.energy - self.gain
 
 
-class Outcome(NamedTuple):
+class Winner(NamedTuple, Generic[Label]):
     """The end of a tournament."""
 
-    label: Any
-    winner: Trial
+    label: Label
+    trial: Trial
     state: TrainState
     rival: str | None
     """The label of a trial that was given up for lack of effort, and may well have been lower."""
@@ -91,7 +94,7 @@ class _Standing:
     is_over: bool = False
 
 
-class Tournament:
+class Tournament(Observer, Generic[Label]):
     """All ranks must run it.
 
     Args:
@@ -102,53 +105,55 @@ class Tournament:
 
     def __init__(
         self,
-        loop: Loop,
+        algorithm: Algorithm,
         psi: Wavefunction,
-        labels: Sequence[Any],
-        start: Callable[[Any], TrainState],
+        labels: Sequence[Label],
+        start: Callable[[Label], TrainState],
         yardstick: Yardstick,
     ) -> None:
-        self._loop, self._psi, self._labels, self._start = loop, psi, labels, start
-        self._yardstick, self._has_compiled = yardstick, False
+        self._algorithm, self._psi, self._labels, self._start = algorithm, psi, labels, start
+        self._yardstick, self._ranks = yardstick, algorithm.chains.comm.world
+        self._has_compiled = False
         self._standing = _Standing([Trial(number) for number in range(len(labels))])
         self._states: dict[int, TrainState] = {}
 
-    def run(self, effort: Effort, journal: Journal, task: str) -> Outcome:
+    def run(self, effort: Effort, journal: Journal, task: str) -> Winner[Label]:
         """Go on from the journal's page for this task, if it has one."""
         if page := journal.stored(task):
             self._restore(page)
         journal.keep(task, self._page)
-        now = self._standing
+        self._effort, self._journal, now = effort, journal, self._standing
         while not now.is_over:
-            number, place = now.trials[now.turn].number, f"{now.turn + 1} of {len(now.trials)}"
-            self._step(effort)
-            if now.turn == len(now.trials):
-                self._end_round(effort, journal)
-            journal.pause(f"Search, after {now.n_steps} steps: {self._labels[number]} ({place})")
+            self._take_turn(now.trials[now.turn].number)
         (winner,) = now.trials
         doubtful = (label for label, doubt in now.doubts.items() if doubt > 1)
         rival = max(doubtful, key=now.doubts.__getitem__, default=None)
         label, state = self._labels[winner.number], self._states[winner.number]
-        return Outcome(label, winner, state, rival, now.seconds)
+        return Winner(label, winner, state, rival, now.seconds)
 
-    def _step(self, effort: Effort) -> None:
-        now, loop, started = self._standing, self._loop, time.monotonic()
-        number = now.trials[now.turn].number
-        if number not in self._states:
-            self._states[number] = self._start(self._labels[number])
-        state = self._states[number]
-        outcome = recovery.advance(loop, state, _controls(loop, state.step), max_retries=1)
-        (seconds,) = loop.chains.comm.world.largest(time.monotonic() - started)
+    def _take_turn(self, number: int) -> None:
+        self._clock = time.monotonic()
+        state = self._states.get(number) or self._start(self._labels[number])
+        self._states[number] = state
+        try:
+            train(self._algorithm, state, _Pace(None), [self], max_retries=1)
+        except DivergedError:
+            self._end_turn(Trial(number))
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> bool:
+        """Book a step of the trial whose turn it is, and return whether that turn is over."""
+        now = self._standing
+        number, place = now.trials[now.turn].number, f"{now.turn + 1} of {len(now.trials)}"
+        (seconds,) = self._ranks.largest(time.monotonic() - self._clock)
         if self._has_compiled:
             now.seconds, now.turn_seconds = now.seconds + seconds, now.turn_seconds + seconds
-        self._has_compiled = True
-        if not outcome.is_finite:
-            self._end_turn(Trial(number))
-            return
-        self._states[number], now.n_steps = outcome.state, now.n_steps + 1
-        now.history.append((outcome.metrics["energy"], outcome.metrics["energy_variance"]))
-        if self._has_had_its_turn(effort):
+        self._states[number], now.n_steps, self._has_compiled = state, now.n_steps + 1, True
+        now.history.append((metrics["energy"], metrics["energy_variance"]))
+        if is_over := self._has_had_its_turn(self._effort):
             self._end_turn(self._judged(number))
+        self._journal.pause(f"Search, after {now.n_steps} steps: {self._labels[number]} ({place})")
+        self._clock = time.monotonic()
+        return is_over
 
     def _has_had_its_turn(self, effort: Effort) -> bool:
         now, n_labels = self._standing, len(self._labels)
@@ -165,12 +170,14 @@ class Tournament:
         energy, error = last.mean(), last.std(ddof=1) / math.sqrt(quarter)
         gain = max(before.mean() - energy, self._yardstick.distance(energy, variances.mean()))
         # The ranks may round differently, and must not decide differently.
-        return Trial(number, *self._loop.chains.comm.world.largest(energy, error, gain))
+        return Trial(number, *self._ranks.largest(energy, error, gain))
 
     def _end_turn(self, trial: Trial) -> None:
         now = self._standing
         now.trials[now.turn] = trial
         now.turn, now.history, now.turn_seconds = now.turn + 1, [], 0.0
+        if now.turn == len(now.trials):
+            self._end_round(self._effort, self._journal)
 
     def _end_round(self, effort: Effort, journal: Journal) -> None:
         now, labels = self._standing, self._labels
@@ -180,7 +187,7 @@ class Tournament:
         journal.say(f"Search, of {len(ranked)} after {n_taken} steps: {'; '.join(best)}")
 
         now.turn, now.steps_in_a_turn = 0, max(n_taken, _FEWEST_STEPS)
-        steps_in_time = max(now.n_steps, 1) * effort.seconds / now.seconds
+        steps_in_time = max(now.n_steps, 1) * effort.seconds / max(now.seconds, 1e-9)
         n_turns = (min(effort.steps, steps_in_time) - now.n_steps) / now.steps_in_a_turn
         n_rivals = _affordable(n_turns, len(ranked)) - 1 if n_taken < _MOST_STEPS else 0
         tolerance = self._yardstick.tolerance(leader.energy)
@@ -194,14 +201,16 @@ class Tournament:
         self._states = {each.number: self._states[each.number] for each in now.trials}
 
     def _page(self) -> Page:
-        states = {str(k): whole_state(own, self._loop.chains) for k, own in self._states.items()}
-        return Page(dataclasses.asdict(self._standing), named_arrays(states))
+        arrays: dict[str, np.ndarray] = {}
+        for number, state in self._states.items():
+            arrays |= state_arrays(whole_state(state, self._algorithm.chains), str(number))
+        return Page(dataclasses.asdict(self._standing), arrays)
 
     def _restore(self, page: Page) -> None:
         trials = [Trial(*fields) for fields in page.notes["trials"]]
         self._standing = _Standing(**page.notes | {"trials": trials})
         self._states = {
-            trial.number: stored_state(page.arrays, str(trial.number), self._loop, self._psi)
+            trial.number: stored_state(page.arrays, self._algorithm, self._psi, str(trial.number))
             for trial in trials
             if f"{trial.number}/step" in page.arrays
         }
@@ -232,8 +241,12 @@ def _affordable(n_turns: float, most: int) -> int:
     return next((n for n in range(most, 1, -1) if n * _n_halvings(n) <= n_turns), 1)
 
 
-def _controls(loop: Loop, step: int) -> dict[str, float]:
-    fraction = _SHARE_OF_THE_SCHEDULES * min(step / _STEPS_OF_THE_SCHEDULES, 1)
-    further = loop.controls(Progress(step, min(step / _STEPS_OF_THE_SHIFT, 1)))
-    controls = loop.controls(Progress(step, fraction))
-    return controls | {key: further[key] for key in {"diag_shift"} & further.keys()}
+class _Pace(Budget):
+    """A trial has no end to go by."""
+
+    def controls(self, algorithm: Algorithm, state: TrainState) -> dict[str, float]:
+        step = state.step
+        fraction = _SHARE_OF_THE_SCHEDULES * min(step / _STEPS_OF_THE_SCHEDULES, 1)
+        further = algorithm.controls(Progress(step, min(step / _STEPS_OF_THE_SHIFT, 1)))
+        controls = algorithm.controls(Progress(step, fraction))
+        return controls | {key: further[key] for key in {"diag_shift"} & further.keys()}

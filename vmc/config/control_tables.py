@@ -1,12 +1,20 @@
-"""The tables that steer training: `[stop]`, `[fit]` and `[scan]`."""
+"""The tables that steer training: `[stop]`, `[scan]` and those of the algorithms."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
-from pydantic import Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from vmc.config.fields import AnyCase, Count, NonNegative, Positive, Table, absolute
+from vmc.config.fields import AnyCase, Count, Table
+from vmc.io.text import Json
 
-Share = Annotated[float, Field(ge=0, lt=1)]
+
+class AlgorithmTable(Table):
+    """The table of an algorithm, such as `[fit]`."""
+
+    fixed_keys: ClassVar[tuple[str, ...]] = ()
+    """Those that a resumed run may not change."""
+    budget_keys: ClassVar[tuple[str, ...]] = ()
+    """Those that set the number of steps."""
 
 
 class Stop(Table):
@@ -20,33 +28,11 @@ class Stop(Table):
     finish_from: Annotated[Literal["last", "best"], AnyCase] | None = None
 
 
-class Fit(Table):
-    """`[fit]`"""
-
-    data: str
-    n_rows: Count | None = None
-    validation: Share | None = None
-    test: Share | None = None
-    batch_size: Count | None = None
-    epochs: Count | None = None
-    penalty: NonNegative = 0.0
-    dropout: Share = 0.0
-    posterior_samples: Annotated[Count, Field(ge=2, le=100_000)] | None = None
-    posterior_warm_up: Count | None = None
-    noise: Positive | None = None
-    prior_scale: Positive | None = None
-
-    @field_validator("data")
-    @classmethod
-    def _path_or_exact(cls, value: str, info: ValidationInfo) -> str:
-        return "exact" if value.strip().lower() == "exact" else absolute(value, info)
-
-
 class Scan(Table):
     """`[scan]`"""
 
     key: str
-    values: Annotated[list[Any], Field(min_length=1, max_length=9999)]
+    values: Annotated[list[Json], Field(min_length=1, max_length=9999)]
     warm_start: bool | None = None
 
     @property

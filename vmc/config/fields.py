@@ -2,8 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,21 +19,21 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from vmc.errors import suggest
+from vmc.errors import InputError, suggest
 
 # What Linux file systems take.
 _LONGEST_NAME = 255
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _lower(value: Any) -> Any:
+def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: object) -> object:
     return value if isinstance(value, list) else [value]
 
 
@@ -62,8 +63,11 @@ OneOrMany = BeforeValidator(_listed)
 Integer = Annotated[int, Field(ge=-(10**12), le=10**12), BeforeValidator(_whole)]
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_whole)]
+Width = Annotated[Count, Field(le=2**16)]
+Depth = Annotated[Count, Field(le=256)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 FilePath = Annotated[str, AfterValidator(absolute)]
 Factory = Annotated[str, AfterValidator(_absolute_factory)]
 
@@ -73,36 +77,42 @@ class Table(BaseModel):
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, frozen=True)
 
-    keys_by_kind: ClassVar[dict[str, set[str]]] = {}
-    """For tables with a `kind`: the keys that only some kinds use."""
-
     @model_validator(mode="before")
     @classmethod
-    def _prepare(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        for key in data:
-            if key not in cls.model_fields:
-                context = {"key": key, "cure": suggest(str(key), cls.model_fields)}
-                raise PydanticCustomError("unknown_key", "is not a known key. {cure}", context)
+    def _check_keys(cls, data: object, info: ValidationInfo) -> object:
+        unknown = (
+            [key for key in data if key not in cls.model_fields] if isinstance(data, dict) else []
+        )
+        if unknown:
+            raise unknown_key(unknown[0], cls.model_fields)
         return data
 
-    def filled(self, **defaults: Any) -> Any:
-        """Return a copy with these values wherever the user gave none."""
-        missing = {key: value for key, value in defaults.items() if getattr(self, key) is None}
-        return self.model_copy(update={k: v for k, v in missing.items() if v is not None})
+    def updated(self, **values: object) -> Self:
+        """Return a copy with these values."""
+        return self.model_copy(update=values)
 
-    def idle_keys(self) -> list[str]:
-        """Return the keys that are set, but that this table's kind does not use."""
-        special: set[str] = set().union(*self.keys_by_kind.values())
-        idle = special - self.keys_by_kind.get(getattr(self, "kind", ""), set())
-        return sorted(key for key in idle if getattr(self, key) is not None)
+    def filled(self, **defaults: object) -> Self:
+        """Return a copy with these values wherever the user gave none."""
+        missing = (key for key in defaults if getattr(self, key, None) is None)
+        return self.updated(**{key: defaults[key] for key in missing if defaults[key] is not None})
+
+
+def unknown_key(key: object, known: Iterable[str]) -> PydanticCustomError:
+    """Return the error for a key that no table has."""
+    context = {"key": key, "cure": suggest(str(key), known)}
+    return PydanticCustomError("unknown_key", "is not a known key. {cure}", context)
+
+
+def require_whole_heads(heads: int, width: int) -> None:
+    """Refuse attention whose heads would differ in width."""
+    if width % heads:
+        raise InputError(f"model.heads = {heads} must divide model.width = {width}.")
 
 
 def by_kind(tables: dict[str, Any], plain: Any = None) -> Any:
     """Return the type of a table that its `kind` selects, or else of a `plain` value."""
 
-    def kind_of(value: Any) -> str | None:
+    def kind_of(value: object) -> str | None:
         if not isinstance(value, dict | Table):
             return None if plain is None else "<plain>"
         kind = value.get("kind") if isinstance(value, dict) else getattr(value, "kind", None)

@@ -55,6 +55,15 @@ def named_paths(data: dict[str, Any]) -> list[tuple[str, str]]:
     return found
 
 
+def factories(value: object, *names: str) -> list[str]:
+    """Return the names "file.py:function" in a config, or in the value of one of its keys."""
+    if isinstance(value, dict):
+        return [name for key, each in value.items() for name in factories(each, *names, key)]
+    if isinstance(value, list):
+        return [name for each in value for name in factories(each, *names)]
+    return [value] if isinstance(value, str) and is_path(names) and _is_function(names) else []
+
+
 def small_inputs(data: dict[str, Any]) -> list[str]:
     """Return the files that a run keeps a copy of: all but other runs and a fit's data."""
     return [path for key, path in named_paths(data) if key.split(".")[-1] not in _RUNS_AND_DATA]

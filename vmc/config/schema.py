@@ -1,10 +1,22 @@
-"""The config file, with its tables for the model, the sampler and the optimiser."""
+"""The config file. Each kind of system, model, sampler and optimiser adds keys of its own."""
 
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializeAsAny,
+    ValidationInfo,
+    create_model,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
 
-from vmc.config.control_tables import Fit, Scan, Stop
+from vmc.config import kinds
+from vmc.config.choices import Choices, checked_kind
+from vmc.config.control_tables import AlgorithmTable, Scan, Stop
 from vmc.config.fields import (
     AnyCase,
     Count,
@@ -14,9 +26,11 @@ from vmc.config.fields import (
     NonNegative,
     OneOrMany,
     Positive,
+    Share,
     Table,
     Whole,
     by_kind,
+    unknown_key,
 )
 from vmc.config.measure_table import Measure
 from vmc.config.run_table import Run
@@ -24,60 +38,11 @@ from vmc.config.system_tables import SystemTable
 from vmc.errors import InputError
 
 
-class Model(Table):
-    """`[model]`"""
+class Model(Choices):
+    """`[model]`: the keys of any kind."""
 
-    keys_by_kind: ClassVar = {
-        "rbm": {"alpha", "dtype", "bias", "init_scale"},
-        "density_rbm": {"alpha", "ancillas", "init_scale"},
-        "jastrow": {"dtype", "init_scale"},
-        "cnn": {"dtype", "width", "depth"},
-        "vit": {"dtype", "width", "depth", "heads", "patch"},
-        "backflow": {"width", "depth", "determinants", "full_determinant", "init_scale"},
-        "dense_backflow": {"width", "depth", "determinants", "full_determinant", "init_scale"},
-        "ferminet": {"width", "depth", "determinants", "pretrain_steps"},
-        "psiformer": {"width", "depth", "heads", "determinants", "pretrain_steps"},
-        "tree": {"leaf_rank", "merge_rank", "route", "emitted_rank", "width", "depth"},
-        "python": {"factory", "args"},
-    }
+    registry: ClassVar = kinds.MODELS
 
-    kind: (
-        Annotated[
-            Literal[
-                "rbm",
-                "jastrow",
-                "cnn",
-                "vit",
-                "density_rbm",
-                "backflow",
-                "dense_backflow",
-                "ferminet",
-                "psiformer",
-                "tree",
-                "python",
-            ],
-            AnyCase,
-        ]
-        | None
-    ) = None
-    alpha: Annotated[Positive, Field(le=1e6)] | None = None
-    dtype: Annotated[Literal["real", "complex"], AnyCase] | None = None
-    ancillas: Annotated[Positive, Field(le=1e6)] | None = None
-    bias: bool | None = None
-    init_scale: Positive | None = None
-    width: Annotated[Count, Field(le=2**16)] | None = None
-    depth: Annotated[Count, Field(le=256)] | None = None
-    heads: Count | None = None
-    determinants: Annotated[Count, Field(le=1024)] | None = None
-    full_determinant: bool | None = None
-    pretrain_steps: Whole | None = None
-    leaf_rank: Annotated[Count, Field(ge=2, le=64)] | None = None
-    merge_rank: Annotated[Count, Field(le=256)] | None = None
-    emitted_rank: Annotated[Count, Field(ge=4, le=16)] | None = None
-    route: list[Integer] | None = None
-    patch: Annotated[list[Count], OneOrMany] | None = None
-    factory: Factory | None = None
-    args: dict[str, Any] | None = None
     symmetry: Annotated[Literal["none", "translation", "full"], AnyCase] | None = None
     momentum: Annotated[list[Integer], OneOrMany] | None = None
     irrep: Whole | None = None
@@ -85,55 +50,11 @@ class Model(Table):
     group: Factory | None = None
     sign_rule: bool | None = None
 
-    @model_validator(mode="after")
-    def _factory_with_python(self) -> Self:
-        if self.kind == "python" and self.factory is None:
-            raise ValueError('is of kind "python", so it needs factory = "file.py:function"')
-        return self
 
-    def require_whole_heads(self) -> None:
-        """Refuse attention whose heads would differ in width."""
-        if self.heads and self.width and self.width % self.heads:
-            raise InputError(f"model.heads = {self.heads} must divide model.width = {self.width}.")
+class Sampler(Choices):
+    """`[sampler]`: the keys of any kind."""
 
-
-class Sampler(Table):
-    """`[sampler]`"""
-
-    keys_by_kind: ClassVar = {
-        "metropolis": {
-            "rule",
-            "n_samples",
-            "n_chains",
-            "sweep_size",
-            "n_discard",
-            "n_burn_in",
-            "power",
-            "n_systems",
-            "reuse_ess",
-            "max_reuses",
-            "n_replicas",
-        }
-    }
-
-    kind: Annotated[Literal["metropolis", "exact"], AnyCase] | None = None
-    rule: (
-        Annotated[
-            Literal["flip", "exchange", "site", "hop", "excitation", "gaussian", "langevin", "su2"],
-            AnyCase,
-        ]
-        | None
-    ) = None
-    n_samples: Count | None = None
-    n_chains: Count | None = None
-    sweep_size: Count | None = None
-    n_discard: Annotated[Whole, Field(le=10**7)] | None = None
-    n_burn_in: Annotated[Whole, Field(le=10**7)] | None = None
-    power: Annotated[float, Field(gt=0, le=2)] | None = None
-    reuse_ess: Annotated[float, Field(ge=0, le=1)] | None = None
-    max_reuses: Count | None = None
-    n_systems: Count | None = None
-    n_replicas: Annotated[Count, Field(le=256)] | None = None
+    registry: ClassVar = kinds.SAMPLERS
 
 
 Shape = Literal["cosine", "linear", "exponential"]
@@ -169,79 +90,103 @@ Scheduled: Any = by_kind(
 )
 
 
-class Optimizer(Table):
-    """`[optimizer]`"""
+class Optimizer(Choices):
+    """`[optimizer]`: the keys of any kind."""
 
-    keys_by_kind: ClassVar = {
-        "sr": {
-            *("diag_shift", "diag_scale", "momentum", "max_step"),
-            *("qgt", "solver", "mode", "tolerance", "max_iterations"),
-        },
-        "kfac": {
-            "diag_shift",
-            "momentum",
-            "max_step",
-            "mode",
-            "decay",
-            "inversion_interval",
-            "refinements",
-        },
-        "gauss_newton": {"diag_shift", "decay", "max_step"},
-        "sgd": {"momentum"},
-    }
+    registry: ClassVar = kinds.OPTIMIZERS
 
-    kind: Annotated[Literal["sr", "kfac", "gauss_newton", "adam", "sgd"], AnyCase] | None = None
     learning_rate: Scheduled | None = None
-    diag_shift: Scheduled | None = None
-    diag_scale: Scheduled | None = None
-    momentum: Annotated[float, Field(ge=0, lt=1)] | None = None
-    max_step: NonNegative | None = None
-    qgt: (
-        Annotated[Literal["auto", "on_the_fly", "dense", "pytree", "sample_space"], AnyCase] | None
-    ) = None
-    solver: Annotated[Literal["auto", "cholesky", "pinv", "cg"], AnyCase] | None = None
-    mode: Annotated[Literal["auto", "real", "complex", "holomorphic"], AnyCase] | None = None
-    tolerance: Positive | None = None
-    max_iterations: Count | None = None
-    decay: Annotated[float, Field(ge=0, lt=1)] | None = None
-    inversion_interval: Count | None = None
-    refinements: Annotated[Whole, Field(le=1000)] | None = None
     temperature: Scheduled | None = None
-    step_ess: Annotated[float, Field(ge=0, lt=1)] | None = None
+    step_ess: Share | None = None
     member_weights: list[NonNegative] | None = None
     clip: NonNegative | None = None
 
+    def refuse_keys_of_an_energy(self, what_this_is: str) -> None:
+        """Raise an error if a key is set that no other loss has a use for."""
+        if keys := [key for key in ("clip", "temperature", "member_weights") if getattr(self, key)]:
+            raise InputError(
+                f"optimizer.{keys[0]} is for energies, not for {what_this_is}. Remove it."
+            )
 
-class Stage(Table):
+
+class _WithAlgorithm(Table):
+    """Beside its own keys, it may have the table of one algorithm, such as `[fit]`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: object, info: ValidationInfo) -> object:
+        if not isinstance(data, dict):
+            return data
+        names = [key for key in data if key not in cls.model_fields]
+        definitions: dict[str, Any] = {}
+        for name in names:
+            if name not in kinds.ALGORITHMS.names:
+                raise unknown_key(name, [*cls.model_fields, *kinds.ALGORITHMS.names])
+            definitions[name] = next(kinds.ALGORITHMS.tables(name)), ...
+        if len(names) > 1:
+            raise ValueError(f"[{names[0]}] and [{names[1]}] are two runs. Make them [[stages]]")
+        tables = create_model("Algorithms", __base__=Table, **definitions)
+        return data | dict(tables.model_validate({n: data[n] for n in names}, context=info.context))
+
+    @property
+    def algorithms(self) -> dict[str, AlgorithmTable]:
+        """That table by its name, if there is one."""
+        return {name: table for name, table in (self.model_extra or {}).items() if table}
+
+
+class Stage(_WithAlgorithm):
     """One of `[[stages]]`. Its keys go over those of the tables of the same names."""
 
     optimizer: Optimizer | None = None
     sampler: Sampler | None = None
     run: Run | None = None
     stop: Stop | None = None
-    fit: Fit | None = None
 
 
-class Config(Table):
+def _as_its_kind(value: object, info: ValidationInfo) -> object:
+    if isinstance(value, SystemTable):
+        return value
+    if not isinstance(value, dict) or "kind" not in value:
+        raise PydanticCustomError("union_tag_not_found", "has no kind")
+    table = next(kinds.SYSTEMS.tables(checked_kind(value["kind"], kinds.SYSTEMS)))
+    return table.model_validate(value, context=info.context)
+
+
+class Config(_WithAlgorithm):
     """The whole file."""
 
     seed: Whole = 0
     output: FilePath | None = None
-    system: SystemTable
+    system: Annotated[SerializeAsAny[SystemTable], BeforeValidator(_as_its_kind)]
     model: Model = Model()
     sampler: Sampler = Sampler()
     optimizer: Optimizer = Optimizer()
     run: Run = Run()
     measure: Measure = Measure()
     stop: Stop | None = None
-    fit: Fit | None = None
     scan: Scan | None = None
     stages: Annotated[list[Stage], Field(min_length=1, max_length=100)] | None = None
 
     @model_validator(mode="after")
     def _one_sequence(self) -> Self:
-        if self.stages and (self.scan or self.fit):
+        if self.stages and (self.scan or self.algorithms):
             raise ValueError("[[stages]] go with no [scan], and take a [fit] only inside a stage")
         if any(stage.run and stage.run.init_from for stage in self.stages or ()):
             raise ValueError("a stage starts from the one before: set init_from in [run] instead")
         return self
+
+    @property
+    def folder(self) -> Path:
+        """Where the run is. A config that has been read always has an `output`."""
+        return Path(str(self.output))
+
+    def keys_of_the_algorithm(self, which: Literal["fixed_keys", "budget_keys"]) -> tuple[str, ...]:
+        """Return some keys of its algorithm's table, with the name of that in front."""
+        pairs = self.algorithms.items()
+        return tuple(f"{name}.{key}" for name, table in pairs for key in getattr(table, which))
+
+    def only_minimising(self) -> Self:
+        """Return the config without the table of any other algorithm."""
+        return self.updated(**dict.fromkeys(self.model_extra or {}))

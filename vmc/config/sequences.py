@@ -24,7 +24,7 @@ class Part(NamedTuple):
     @property
     def folder(self) -> Path:
         """Where it runs."""
-        return Path(str(self.config.output))
+        return self.config.folder
 
     def after(self, folder: Path) -> "Part":
         """Return this part as one that starts from the part in a folder."""
@@ -32,7 +32,7 @@ class Part(NamedTuple):
 
     def moved_to(self, folder: Path) -> "Part":
         """Return this part in another folder."""
-        return self._replace(config=self.config.model_copy(update={"output": str(folder)}))
+        return self._replace(config=self.config.updated(output=str(folder)))
 
 
 def given_tables(config: Config) -> dict[str, Any]:

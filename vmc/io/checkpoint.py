@@ -46,7 +46,7 @@ class Checkpoint:
         return int(self.arrays["step"])
 
     @property
-    def is_from_netket(self) -> bool:
+    def is_from_a_script(self) -> bool:
         """Whether it has parameters, but neither a system nor the engine's other state."""
         return not self.given
 
@@ -172,6 +172,11 @@ class Found:
     def notes(self) -> list[str]:
         """What a user must be told."""
         return [f"Warning: {p} is damaged; falling back to {self.path.name}." for p in self.damaged]
+
+    def set_damaged_aside(self) -> None:
+        """Rename them, before a run that goes on writes their steps again."""
+        for path in self.damaged:
+            files.set_aside(path, "damaged")
 
 
 def read_newest(source: Path, ranks: World) -> Found:

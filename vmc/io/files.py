@@ -116,6 +116,11 @@ def checkpoints_of(run: Path) -> Path:
     return run / CHECKPOINTS if (run / CHECKPOINTS).is_dir() else run
 
 
+def folder_of_a_call(folder: Path, first_step: int) -> Path:
+    """Return where a script's driver writes from this step on: each call resumes by itself."""
+    return folder / f"from-step-{first_step}" if first_step else folder
+
+
 def holds_a_run(folder: Path) -> bool:
     """Return whether a run has started in the folder. A shell's `> run.log` is no sign of that."""
     with suppress(OSError), (folder / LOG).open("rb") as log:

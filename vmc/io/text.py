@@ -1,13 +1,20 @@
 """Text files as users save them."""
 
-import codecs
 import math
 import re
 from pathlib import Path
+from typing import Any
+
+import charset_normalizer
 
 from vmc.errors import InputError
 
+Json = Any
+"""What JSON and TOML can hold."""
+
 MAX_BYTES = 2**27
+# Among all encodings, a lone accent would be taken for another alphabet's letter.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([ed][+-]?\d+)?|[+-]?(nan|inf(inity)?)", re.I)
 
 
@@ -35,13 +42,7 @@ def read_bytes(path: Path) -> bytes:
 
 def read_text(path: Path) -> str:
     """Return a file's text with plain newlines, whatever its byte-order mark and line ends."""
-    data = read_bytes(path)
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeDecodeError:
-        # What Windows editors write. Such letters mostly stand in comments.
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    found = charset_normalizer.from_bytes(read_bytes(path), cp_isolation=_ENCODINGS).best()
+    if found is None or "\0" in (text := str(found)):
         raise InputError(f"{path}: this is not a text file. Save it as UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n")

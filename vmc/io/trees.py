@@ -10,6 +10,8 @@ import numpy as np
 
 from vmc.errors import InputError
 
+PyTree = Any
+"""Arrays, nested in any containers that JAX knows."""
 Tree = TypeVar("Tree")
 Arrays = Mapping[str, np.ndarray]
 

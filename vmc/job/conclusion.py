@@ -2,26 +2,22 @@
 
 import dataclasses
 import math
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from vmc.algorithms.descent import TrainState
-from vmc.algorithms.fitting import SPLITS, FitLoop, as_batch
+from vmc.algorithms.base import TrainState
 from vmc.errors import DivergedError
 from vmc.io import files
 from vmc.io.history import read_history
 from vmc.io.journal import Journal
+from vmc.io.text import Json
 from vmc.job.output.result import Member, Result
 from vmc.job.plan.assembly import Plan
 from vmc.job.plan.summary import kernels_in_use
-from vmc.measure import posterior, verdict
+from vmc.measure import verdict
 from vmc.measure.convergence import Trend, trend_of
 from vmc.measure.final import Findings
-from vmc.measure.spread import spreads
-from vmc.samplers.chains import Stream, random_key
-from vmc.systems.units import units_of
+from vmc.systems.building import system_kind
 
 _MOST_WARNINGS = 40
 
@@ -30,14 +26,15 @@ History = dict[str, np.ndarray]
 
 def conclude(plan: Plan, state: TrainState, stopped_by: str | None, journal: Journal) -> Result:
     """Measure, and return the same result on all ranks."""
-    findings, comm = (
-        plan.measurements.take(plan.loop.subject(state), journal),
-        plan.loop.chains.comm,
-    )
+
+    def measure(state: TrainState, title: str) -> Findings:
+        return plan.measurements.take(plan.algorithm.subject(state), journal, title)
+
+    findings, comm, kind = measure(state, "Measuring"), plan.context.comm, system_kind(plan.config)
     if not all(math.isfinite(each.energy.variance) for each in findings.members):
         raise DivergedError("The final energy is not finite. Lower optimizer.learning_rate.")
     # The verdict on the samples goes by their own errors.
-    reported = plan.recipe.with_systematic_errors(findings, plan.measurements)
+    reported = plan.system.with_systematic_errors(findings, plan.measurements)
     n_systems = plan.system.n_systems
     members = [m for system in range(n_systems) for m in _states_of(system, n_systems, reported)]
     first = reported.members[members[0].member]
@@ -50,51 +47,27 @@ def conclude(plan: Plan, state: TrainState, stopped_by: str | None, journal: Jou
         n_parameters=plan.n_parameters,
         energy=first.energy,
         acceptance=first.acceptance,
-        members=members if members[1:] else [dataclasses.replace(members[0], observables={})],
+        members=members if len(members) > 1 else [dataclasses.replace(members[0], observables={})],
         observables=members[0].observables,
-        output=Path(plan.config.output),
+        output=plan.config.folder,
         n_samples=first.n_samples,
-        is_exact_sum=plan.loop.chains.sampler.is_exact,
+        is_exact_sum=plan.algorithm.chains.sampler.is_exact,
         variance_error=first.variance_error,
-        units=units_of(plan.config.system.kind),
+        units={"energy": kind.energy_unit, "observables": kind.observables_unit},
         cost=findings.cost,
         systems=plan.system.labels or None,
         stopped_by=stopped_by,
         **comm.world.from_root(lambda: _verdict(plan, state, findings)),
-        **(_of_a_fit(plan, plan.loop, state, journal) if isinstance(plan.loop, FitLoop) else {}),
+        **plan.kinds.algorithm.results(plan.algorithm, state, measure, journal),
     )
-
-
-def _of_a_fit(plan: Plan, loop: FitLoop, state: TrainState, journal: Journal) -> dict[str, Any]:
-    """Return the scores of each split, and if asked the results' spread over the posterior."""
-    table, splits, psi, comm = plan.config.fit, loop.splits, state.psi, loop.chains.comm
-    n_rows = splits.source.refresh()
-    found = {split: each for split in SPLITS if (each := loop.scores(psi, split, n_rows))}
-    if not table.posterior_samples:
-        return {"fit": found}
-    rows, key = splits.indices("train", n_rows), random_key(plan.config.seed, Stream.POSTERIOR)
-    noise = table.noise or math.sqrt(found.get("validation", found["train"])["loss"] + 1e-12)
-    batch = as_batch(splits.source.rows(rows), len(rows), key, comm)
-    density = posterior.log_posterior(psi, batch, len(rows) / noise**2, table.prior_scale, comm)
-    draws, report = posterior.draw(
-        psi, density, table.posterior_samples, table.posterior_warm_up, key, journal
-    )
-    # Each draw meets the same random numbers, which keeps much of their noise out of the spread.
-    states = (state.replace(psi=psi.replace(params=params)) for params in draws)
-    measured = (
-        plan.measurements.take(loop.subject(each), journal, f"Measuring draw {number}").members[0]
-        for number, each in enumerate(states, 1)
-    )
-    return {
-        "fit": found | {"posterior": report | {"noise": noise, "samples": len(draws)}},
-        "spread": spreads([(each.energy, each.observables) for each in measured]),
-    }
 
 
 def _states_of(system: int, n_systems: int, findings: Findings) -> list[Member]:
     """Return a system's members by rising energy. The lowest also has the gaps and overlaps."""
     measured = findings.members
-    order = sorted(range(system, len(measured), n_systems), key=lambda i: measured[i].energy.mean)  # type: ignore[arg-type, return-value]
+    order = sorted(
+        range(system, len(measured), n_systems), key=lambda i: measured[i].energy.mean.real
+    )
     extras = [_between_states(findings, order), *[{}] * (len(order) - 1)]
     return [
         Member(system, state, measured[i].energy, i, measured[i].observables | extras[state])
@@ -102,7 +75,7 @@ def _states_of(system: int, n_systems: int, findings: Findings) -> list[Member]:
     ]
 
 
-def _between_states(findings: Findings, order: list[int]) -> dict[str, Any]:
+def _between_states(findings: Findings, order: list[int]) -> dict[str, Json]:
     if len(order) == 1:
         return {}
     first, *others = (findings.members[i].energy for i in order)
@@ -121,26 +94,25 @@ def _between_states(findings: Findings, order: list[int]) -> dict[str, Any]:
     }
 
 
-def _verdict(plan: Plan, state: TrainState, findings: Findings) -> dict[str, Any]:
+def _verdict(plan: Plan, state: TrainState, findings: Findings) -> dict[str, Json]:
     """Return the warnings, and for a run that minimises an energy the members' convergence."""
-    system, name = plan.system, plan.loop.objective.name
-    sweep_size = plan.config.sampler.sweep_size if system.must_move else None
-    history = read_history(Path(plan.config.output) / files.METRICS, state.step)
-    measure = plan.recipe.yardstick if name == "energy" else None
+    system, name = plan.system, plan.algorithm.loss_name
+    history = read_history(plan.config.folder / files.METRICS, state.step)
+    measure = plan.system.yardstick if name == "energy" else None
     found, judged = [], []
     for index, measured in enumerate(findings.members):
         # Chains that lag cannot spoil an energy by more than its local values differ.
         is_harmless = measure is not None and not measured.observables
         harmless = measure.tolerance(measured.energy.mean.real) if measure and is_harmless else 0.0
-        own = list(verdict.sampling_warnings(measured, sweep_size, harmless))
+        own = list(verdict.sampling_warnings(measured, plan.sweep_size, harmless))
         trend = _trend(plan, history, index)
         if measure is not None:
             judged.append(measure.convergence(measured.energy, measured.residual, trend))
             own += verdict.energy_warnings(measured, judged[-1], trend)
         elif trend is not None:
             own += verdict.training_warnings(name, trend)
-        found += [f"Member {index}: {line}" if findings.members[1:] else line for line in own]
-    if found[_MOST_WARNINGS:]:
+        found += [f"Member {index}: {line}" if system.n_members > 1 else line for line in own]
+    if len(found) > _MOST_WARNINGS:
         found[_MOST_WARNINGS:] = [f"There are {len(found) - _MOST_WARNINGS} more such warnings."]
     found += _warnings_of_the_run(plan, state, findings, history)
     # Where H moves nothing, every configuration has the variance 0, so that is no evidence.
@@ -151,7 +123,7 @@ def _verdict(plan: Plan, state: TrainState, findings: Findings) -> dict[str, Any
 
 
 def _trend(plan: Plan, history: History, index: int) -> Trend | None:
-    name = plan.loop.objective.name
+    name = plan.algorithm.loss_name
     # Parameters that were picked as the best are not those of the last steps.
     if name not in history or getattr(plan.config.stop, "finish_from", None) == "best":
         return None
@@ -169,10 +141,7 @@ def _trend(plan: Plan, history: History, index: int) -> Trend | None:
 def _warnings_of_the_run(
     plan: Plan, state: TrainState, findings: Findings, history: History
 ) -> list[str]:
-    system = plan.system
     found = list(verdict.overlap_warnings(findings))
-    if findings.cost is not None:
-        found += verdict.cost_warnings(findings.cost.mean.real, system.relaxation_rate)  # type: ignore[attr-defined]
     metric = getattr(plan.config.stop, "metric", None)
     if history and metric not in (None, "loss", "variance", "v_score", *history):
         found.append(f"stop.metric: '{metric}' was never logged, so the rule had no effect.")
@@ -181,7 +150,7 @@ def _warnings_of_the_run(
             f"This may not be the ground state: the search could not rule out {plan.rival}. Run "
             "that too, in another output, and keep the lower energy."
         )
-    found += plan.recipe.caveats(plan.config, findings)
+    found += plan.system.caveats(plan.config, findings)
     if state.recovery.n_retries:
         found.append(
             f"Steps gave numbers that are not finite {state.recovery.n_retries} times, and were "

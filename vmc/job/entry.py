@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import os
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vmc.config import paths
-from vmc.config.inputs import read_inputs
+from vmc.config.measure_table import Measure
 from vmc.config.reading import Source, from_toml, name_of, read_config, to_toml
-from vmc.config.schema import Config, Measure, Optimizer
+from vmc.config.schema import Config, Optimizer
 from vmc.config.sequences import given_tables
 from vmc.errors import InputError
 from vmc.io.files import check_output, is_moved_aside
+from vmc.io.text import Json
 from vmc.job.output.supervision import Supervisor, supervising
 from vmc.parallel import devices, garbage
 from vmc.parallel.interrupts import catching_signals
@@ -99,7 +101,7 @@ def _solve(
         left = None if walltime is None else walltime - (time.monotonic() - started)
         return _solve(part, name, False, evaluate, left, callbacks, is_a_part=True)
 
-    with supervising(world(), Path(str(given.output)), walltime) as supervisor:
+    with supervising(world(), given.folder, walltime) as supervisor:
         tables = given_tables(given)
         supervisor.reserve_folder(file, fresh, [] if is_a_part else paths.small_inputs(tables))
         if fresh:
@@ -126,7 +128,7 @@ def _solve(
         return Execution(restorer, supervisor).run(evaluate)
 
 
-def _require_sources_to_stay(tables: dict[str, Any]) -> None:
+def _require_sources_to_stay(tables: dict[str, Json]) -> None:
     for key, path in paths.named_paths(tables):
         is_source = key != "output" and path not in paths.small_inputs(tables)
         if is_source and is_moved_aside(Path(path), Path(tables["output"])):
@@ -135,8 +137,8 @@ def _require_sources_to_stay(tables: dict[str, Any]) -> None:
 
 def _as_if_alone(part: Config, whole: Config) -> Origin:
     """Return the origin of a stage or a point, without the one before it, which may not exist."""
-    run = part.run.model_copy(update={"init_from": whole.run.init_from})
-    return _find_origin(part.model_copy(update={"run": run}), fresh=True)
+    run = part.run.updated(init_from=whole.run.init_from)
+    return _find_origin(part.updated(run=run), fresh=True)
 
 
 def load(path: str | os.PathLike[str], *, member: int = 0) -> VariationalState:
@@ -152,23 +154,22 @@ def load(path: str | os.PathLike[str], *, member: int = 0) -> VariationalState:
     with ranks.aborting():
         origin = stored_origin(Path(path).expanduser(), ranks)
         # No step will be taken, so the run's optimiser need not fit into this machine.
-        idle: dict[str, object] = {
-            "optimizer": Optimizer(kind="sgd"),
-            "measure": Measure(),
-            "stop": None,
-            "fit": None,
-        }
-        idle["run"] = origin.config.run.model_copy(update={"callbacks": None})
-        config = origin.config.model_copy(update=idle)
+        config = origin.config.only_minimising().updated(
+            optimizer=Optimizer(kind="sgd"),
+            measure=Measure(),
+            stop=None,
+            run=origin.config.run.updated(callbacks=None),
+        )
         restorer = _build(dataclasses.replace(origin, config=config), os.fspath(path))
         state = restorer.first_state()
-        if origin.config.fit is not None:
-            state = state.replace(chains=restorer.plan.loop.chains.burn_in(state.psi, state.chains))
+        subject = restorer.plan.algorithm.subject(state)._replace(
+            is_settled=not origin.config.algorithms
+        )
         for note in origin.source.notes if origin.source and ranks.is_root else ():
             print(note, file=sys.stderr)
         from vmc.state import VariationalState
 
-        loaded = VariationalState._of_run(state, restorer.plan.loop.chains, member)
+        loaded = VariationalState._of_run(subject, state.n_batches, member)
         loaded.hamiltonian = restorer.plan.system.hamiltonian
         return loaded
 
@@ -238,18 +239,18 @@ def prepare(source: Source, overrides: Sequence[str] = (), fresh: bool = False) 
 
 
 def _checked_origin(given: Config, fresh: bool) -> Origin:
-    world().from_root(lambda: check_output(Path(str(given.output))))
+    world().from_root(lambda: check_output(given.folder))
     return _find_origin(given, fresh)
 
 
 def _read(source: Source, overrides: Sequence[str]) -> Config:
+    # The kinds that a config names load NumPy and JAX, which must find the threads chosen.
     claim_resources()
     text = world().from_root(lambda: to_toml(read_config(source, overrides), given_only=True))
     return from_toml(text)
 
 
 def _find_origin(given: Config, fresh: bool) -> Origin:
-    # NumPy loads only now, and finds the threads chosen.
     from vmc.job.resume.origin import find_origin
 
     return find_origin(given, world(), fresh)
@@ -264,39 +265,34 @@ def _build(
     n_ranks: int | None = None,
 ) -> Restorer:
     """Only a job that will write has a `supervisor`, and so may keep what it compiles."""
-    inputs = read_inputs(origin.config, world())
-    # JAX loads only now: it takes seconds, and must find the threads and device chosen.
-    comm = start(origin.config.run.device)
-    origin = origin.on_device(devices.planned().name)
+    from vmc.systems.building import read_inputs
+
+    inputs, comm = read_inputs(origin.config, world()), start(origin.config.run.device)
+    from vmc.io.journal import Journal
     from vmc.job.output.journal_file import JournalFile
+    from vmc.job.plan.context import Context
     from vmc.job.resume.origin import placeless
     from vmc.job.resume.restoring import Restorer
     from vmc.job.resume.warm_start import plan_from
     from vmc.parallel.compile_cache import keep_compilations
 
+    origin, journal = origin.on_device(devices.planned().name), Journal()
     if supervisor is not None:
         keep_compilations()
     if supervisor is not None and not origin.resumes:
         subject = placeless(origin.config), inputs.digest, [*inputs.sources.values()]
-        inputs = inputs._replace(journal=JournalFile(supervisor, subject, origin.config.run))
+        journal = JournalFile(supervisor, subject, origin.config.run)
+    other_run = functools.cache(_other_run)
+    context = Context(inputs, comm, n_ranks or comm.size, other_run, journal, callbacks, search)
     try:
-        data = origin.config.fit and origin.config.fit.data
-        is_run = data not in (None, "exact") and world().from_root(Path(str(data)).is_dir)
-        inputs = inputs._replace(
-            reference=_other_run("measure.fidelity_with", origin.config.measure.fidelity_with),
-            teacher=_other_run("fit.data", str(data) if is_run else None),
-            callbacks=callbacks,
-            n_ranks=n_ranks or comm.size,
-        )
-        plan, origin = plan_from(origin, inputs, comm, search)
+        if (path := origin.config.measure.fidelity_with) is not None:
+            other_run("measure.fidelity_with", path)
+        return Restorer(*plan_from(origin, context))
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
-    return Restorer(plan, origin, inputs)
 
 
-def _other_run(key: str, path: str | None) -> VariationalState | None:
-    if path is None:
-        return None
+def _other_run(key: str, path: str) -> VariationalState:
     try:
         # That state is computed with, even while this run is planned for another device.
         with devices.planning_for(devices.take_device()):

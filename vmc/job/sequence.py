@@ -4,13 +4,11 @@ import dataclasses
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
 from vmc.config import sequences
-from vmc.config.inputs import read_inputs
 from vmc.config.reading import to_toml
 from vmc.config.schema import Config, Scan
 from vmc.config.sequences import Part
@@ -22,11 +20,11 @@ from vmc.job.output.metrics import MetricsFile
 from vmc.job.output.result import Result, read_result
 from vmc.job.output.supervision import Supervisor
 from vmc.job.resume import scan_points
-from vmc.job.resume.origin import find_origin, refusal
+from vmc.job.resume.origin import Origin, find_origin, refusal
 from vmc.job.resume.scan_starts import safe_warm_starts
 from vmc.measure.spread import spreads
 from vmc.parallel.world import World
-from vmc.systems.building import recipe_for
+from vmc.systems.building import build_system, read_inputs
 
 _PARTS_BETWEEN_CLEARINGS = 8
 
@@ -37,33 +35,32 @@ def checked_parts(given: Config, ranks: World) -> tuple[list[Part], list[bool]]:
     if scan is None or not scan.is_of_the_system:
         # Points that went on from one another would compare nothing.
         return parts, [scan is None or bool(scan.warm_start)] * len(parts)
-    recipes = []
+    systems = []
     for part in parts:
         inputs = read_inputs(part.config, ranks)
         try:
             with ranks.agreeing():
-                recipes.append(recipe_for(part.config.system, inputs))
+                systems.append(build_system(part.config, inputs))
         except InputError as error:
             raise InputError(f"{part.title}: {error}") from None
     if scan.warm_start is False:
         return parts, [False] * len(parts)
-    systems = [recipe.system for recipe in recipes]
     if len({(system.space.size, system.n_levels) for system in systems}) > 1:
         raise InputError(
             "scan.key: a point starts from the last, so all need as many sites and states. Or set "
             "scan.warm_start = false."
         )
     is_positive = [system.is_positive for system in systems]
-    if any(is_positive) and not all(is_positive) and given.model.kind != "python":
+    if any(is_positive) and not all(is_positive) and not given.model.has("factory"):
         # A point with a positive state would hand on a real model.
-        given = given.model_copy(update={"model": given.model.filled(dtype="complex")})
+        given = given.updated(model=given.model.filled(dtype="complex"))
     if systems[0].has_spin_flip and not all(system.has_spin_flip for system in systems):
-        given = given.model_copy(update={"model": given.model.filled(spin_flip=0)})
+        given = given.updated(model=given.model.filled(spin_flip=0))
     parts = sequences.parts_of(given)
     if scan.warm_start:
         return parts, [True] * len(parts)
     with ranks.agreeing():
-        return parts, safe_warm_starts([part.config for part in parts], recipes)
+        return parts, safe_warm_starts([part.config for part in parts], systems)
 
 
 def run(
@@ -86,7 +83,7 @@ def run(
         parts, warnings = _stored_scan(given, given.scan, parts, follows, ranks)
     else:
         parts, warnings = sequences.chained(parts, follows), []
-    origins = [None] * len(parts) if fresh else _origins(given, parts, ranks)
+    origins: list[Origin | None] = [None] * len(parts) if fresh else _origins(given, parts, ranks)
     if evaluate and not all(origins):
         raise InputError(f"--evaluate: not all parts of {folder} have started. Run it first.")
     for k, (part, origin) in enumerate(zip(parts, origins, strict=True)):
@@ -122,7 +119,9 @@ def run(
     return result
 
 
-def _from_newest(config: Config, given: Config, before: list[Part], origins: list[Any]) -> Config:
+def _from_newest(
+    config: Config, given: Config, before: list[Part], origins: list[Origin | None]
+) -> Config:
     """Return a part that starts from what exists now, and not from the one just before it."""
     started = [part.config.output for part, origin in zip(before, origins, strict=False) if origin]
     return sequences.starting_from(config, started[-1] if started else given.run.init_from)
@@ -159,14 +158,14 @@ def _number(part: Part) -> int:
 
 def _require_same_system(given: Config, scan: Scan, point: scan_points.Begun, ranks: World) -> None:
     """A scan that shares no value with the stored one must still be that scan."""
-    earlier = scan.model_copy(update={"values": point.spellings[:1]})
-    (part,) = sequences.parts_of(given.model_copy(update={"scan": earlier}))
+    earlier = scan.updated(values=point.spellings[:1])
+    (part,) = sequences.parts_of(given.updated(scan=earlier))
     find_origin(part.moved_to(sequences.part_folder(given, point.number)).config, ranks, False)
 
 
-def _origins(given: Config, parts: list[Part], ranks: World) -> list[Any]:
+def _origins(given: Config, parts: list[Part], ranks: World) -> list[Origin | None]:
     """Return the origin of each part that has a checkpoint, if its system is as it was."""
-    folder, own = Path(str(given.output)), parts[0].folder.parent
+    folder, own = given.folder, parts[0].folder.parent
     if ranks.from_root(lambda: (folder / files.CONFIG).exists() and not own.exists()):
         raise refusal(own.name, "is new", given.output)
     started = ranks.from_root(lambda: [bool(steps_in(p.folder / files.CHECKPOINTS)) for p in parts])
@@ -174,7 +173,7 @@ def _origins(given: Config, parts: list[Part], ranks: World) -> list[Any]:
     for part, has_started in zip(parts, started, strict=True):
         if has_started and (start := part.config.run.init_from) in gone:
             raise InputError(f"{start} is gone, and later parts start from it. Remove those too.")
-    origins: list[Any] = []
+    origins: list[Origin | None] = []
     for part, has_started in zip(parts, started, strict=True):
         origin = find_origin(part.config, ranks, fresh=False) if has_started else None
         if origin and origin.source:
@@ -237,7 +236,7 @@ def _joined(given: Config, parts: list[Part], results: list[Result], warnings: l
     keys = "steps", "energy", "members", "observables", "warnings", "cost", "fit", "stopped_by"
     entries = [{k: v for k, v in result.as_dict().items() if k in keys} for result in results]
     whole = dataclasses.replace(
-        results[-1], output=Path(str(given.output)), steps=sum(result.steps for result in results)
+        results[-1], output=given.folder, steps=sum(result.steps for result in results)
     )
     if given.scan is None:
         return dataclasses.replace(whole, stages=entries)
@@ -250,6 +249,6 @@ def _joined(given: Config, parts: list[Part], results: list[Result], warnings: l
         ],
         warnings=own + warnings,
         spread=spreads([(r.energy, r.observables) for r in results])
-        if given.scan.key == "seed" and results[1:]
+        if given.scan.key == "seed" and len(results) > 1
         else None,
     )

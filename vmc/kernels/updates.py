@@ -92,7 +92,7 @@ class HasCudaForm(Protocol):
 
 
 FastUpdates = HasJaxForm | HasNumbaForm | HasCudaForm
-"""What a model's `fast_updates(variables)` returns, for flips of one or two spins.
+"""What a model offers for flips of one or two spins: see `FastPaths`.
 
 It has any of the three forms. Where the one for a back end is missing, the JAX form serves, and
 without that the whole model runs.

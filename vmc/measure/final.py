@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from vmc.measure.overlaps import fidelity
 from vmc.measure.passes import Estimator, Pass
 from vmc.measure.tally import MOST_BLOCKS, Totals
 from vmc.objectives.energy import Energy
+from vmc.operators.base import DiscreteOperator
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.chains import Chains, Stream
 from vmc.spaces.base import Space
@@ -59,10 +60,8 @@ class Subject(NamedTuple):
     walkers: SamplerState
     is_settled: bool = True
     """Whether the walkers have followed psi, so that a short burn-in will do."""
-    energies: LocalValues | None = None
-    """The local energies on these chains, if they are compiled already."""
-    costs: LocalValues | None = None
-    """For a steady state, |L_loc|^2."""
+    compiled: Mapping[str, LocalValues] = {}
+    """Local values on these chains: the "energy" if at hand, and a steady state's "cost"."""
 
 
 def _for_tails(own: Pass) -> Pass:
@@ -77,7 +76,8 @@ def _for_tails(own: Pass) -> Pass:
 class Measurements:
     """What is to be measured."""
 
-    hamiltonian: Any
+    hamiltonian: DiscreteOperator
+    """Or any `Operator`, if no Lanczos step and no check of the residual is asked for."""
     space: Space
     estimators: tuple[Estimator, ...]
     n_samples: int
@@ -99,7 +99,8 @@ class Measurements:
         return own + (self.in_basis[0].n_bytes if self.in_basis else 0)
 
     @functools.cached_property
-    def _energies(self) -> Any:
+    def energies(self) -> LocalValues:
+        """The local energies of one state, compiled."""
         return jax.jit(Energy(self.hamiltonian).local_values)
 
     def take(self, subject: Subject, journal: Journal, title: str = "Measuring") -> Findings:
@@ -112,7 +113,7 @@ class Measurements:
             own = Pass(chains, self.space, psi, walkers, subject.is_settled, journal, name)
             passes.append(own if index else own._replace(title=title))
         shares_chains = passes[0].chains is subject.chains
-        energies = subject.energies if subject.energies and shares_chains else self._energies
+        energies = (shares_chains and subject.compiled.get("energy")) or self.energies
         members = [
             self._of_member(each, energies, streams.__next__, is_excited=index >= n_systems)
             for index, each in enumerate(passes)
@@ -124,9 +125,9 @@ class Measurements:
             if (j - i) % n_systems == 0
         }
         cost = None
-        if subject.costs is not None:
+        if (costs := subject.compiled.get("cost")) is not None:
             whole = passes[0]._replace(chains=subject.chains, walkers=subject.walkers)
-            cost = whole.run(next(streams), n_extra, (), subject.costs).values
+            cost = whole.run(next(streams), n_extra, (), costs).values
         return Findings(members, overlaps, cost)
 
     def residual(self, subject: Subject, energy: Stats) -> Residual:
@@ -136,7 +137,7 @@ class Measurements:
         return self._residual(own, energy, lambda: int(Stream.PLATEAUS), is_excited=False)
 
     def _of_member(
-        self, own: Pass, energies: Any, stream: Callable[[], int], is_excited: bool
+        self, own: Pass, energies: LocalValues, stream: Callable[[], int], is_excited: bool
     ) -> Measured:
         def is_enough(totals: Totals) -> bool:
             return not self._missed(totals)
@@ -167,7 +168,7 @@ class Measurements:
                 own.journal,
                 own.title,
             )
-            more = inner._of_member(basis, inner._energies, stream, is_excited)
+            more = inner._of_member(basis, inner.energies, stream, is_excited)
             found, missed = found | more.observables, missed + more.missed
         residual = self._residual(own, totals.values, stream, is_excited)
         return Measured(
@@ -190,7 +191,7 @@ class Measurements:
         totals = own.run(stream(), self.suspect_samples, [estimator])
         return estimator.results(totals.blocks[0])["residual"]
 
-    def _results(self, totals: Totals, only: Any = None) -> dict[str, Any]:
+    def _results(self, totals: Totals, only: Set[str] | None = None) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for estimator, blocks in zip(self.estimators, totals.blocks, strict=True):
             if only is None or only & {*estimator.names}:

@@ -1,6 +1,5 @@
 """Neural backflow: each fermion's row of the determinant depends on the fermions around it."""
 
-import functools
 from dataclasses import dataclass
 
 import jax.numpy as jnp
@@ -8,6 +7,7 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from vmc.models.common import dense_layers
 from vmc.models.determinants import log_determinant_sum
 from vmc.models.slater_jastrow import MeanField
 
@@ -45,8 +45,7 @@ class Backflow(nn.Module):
         """Return log psi for occupations [n, modes]."""
         start, window, n_sums = self.start, self.surroundings.sites, self.determinants
         orbitals = self.param("orbitals", start.perturbed, n_sums, self.init_scale)
-        dense = functools.partial(nn.Dense, param_dtype=float)
-        sites = start.sites(x)
+        dense, sites = dense_layers(), start.sites(x)
 
         h = smooth_ramp(dense(self.width)(self._seen(x, sites).astype(orbitals.dtype)))
         for _ in range(self.depth - 1):

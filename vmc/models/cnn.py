@@ -1,17 +1,15 @@
 """A residual convolutional network on any lattice."""
 
-import functools
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
 from vmc.models.cnn_updates import CNNUpdates
+from vmc.models.common import dense_layers, numbered
 from vmc.models.grid import Grid, join_parts
 from vmc.spaces.groups import Group
-from vmc.wavefunction.psi import Variables
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 
 
 @jax.jit
@@ -55,36 +53,32 @@ class CNN(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         """Return log psi for configurations [n, sites]."""
-        convolution = functools.partial(LatticeConv, self.grid, self.width)
+        convolution = numbered("LatticeConv", LatticeConv, grid=self.grid, features=self.width)
         h = convolution()(x.reshape(len(x), self.grid.n_cells, -1))
         if not self.is_invariant:
             h += self.param("positions", nn.initializers.normal(0.1), h.shape[1:], float)
         for _ in range(self.depth):
             inner = convolution()(activation(h))
             h += convolution()(activation(inner)) / self.depth**0.5
-        head = nn.Dense(
-            1 + self.complex_output,
-            use_bias=False,
-            kernel_init=nn.initializers.normal(0.02),
-            param_dtype=float,
+        head = dense_layers()(
+            1 + self.complex_output, use_bias=False, kernel_init=nn.initializers.normal(0.02)
         )
         return join_parts(head(activation(h).sum(axis=1)))
 
     @nn.nowrap
-    def fast_updates(self, variables: Variables) -> CNNUpdates:
-        """Return ratios that recompute only the cells near a flip."""
-        return self.projected_updates(variables, None, jnp.ones(1), 0.0)
+    def fast_paths(self) -> FastPaths:
+        """Offer the methods below."""
+        return FastPaths(flips=self.updates, flips_of_images=self.updates)
 
     @nn.nowrap
-    def projected_updates(
-        self, variables: Variables, group: Group | None, weights: Array, slopes: Any
-    ) -> CNNUpdates:
-        """Return the updates of the sum over g of weights[g] exp(slopes . gx) psi(gx)."""
+    def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> CNNUpdates:
+        """Return ratios that recompute only the cells near a flip."""
+        group, weights, slopes = images.group, jnp.asarray(images.weights), images.slopes
         params, layers = variables["params"], []
         for index in range(2 * self.depth + 1):
-            own = params[f"LatticeConv_{index}"]
+            layer = params[f"LatticeConv_{index}"]
             scale = self.depth**-0.5 if index and index % 2 == 0 else 1
-            layers.append((scale * own["kernel"], scale * own["bias"]))
+            layers.append((scale * layer["kernel"], scale * layer["bias"]))
         zeros = jnp.zeros((self.grid.n_cells, self.width), layers[0][0].dtype)
         head = params["Dense_0"]["kernel"].T
         group = group or Group.trivial(self.grid.n_cells * layers[0][0].shape[1])

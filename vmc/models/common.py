@@ -1,10 +1,12 @@
 """Functions that several models share. Complex ones keep to real arrays, which are faster."""
 
+import itertools
 import math
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from flax import linen as nn
 from jax import Array
 
 from vmc.kernels.cpu import elementary
@@ -13,7 +15,18 @@ from vmc.kernels.cpu import elementary
 _FACTORS_PER_LOG = 8
 
 
-def real_times_complex(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
+def numbered(stem: str, layer: type[nn.Module], **options: object) -> Callable[..., nn.Module]:
+    """Return a maker of layers named stem_0, stem_1 and so on. Checkpoints store these names."""
+    names = (f"{stem}_{number}" for number in itertools.count())
+    return lambda *sizes, **more: layer(*sizes, **options, **more, name=next(names))
+
+
+def dense_layers() -> Callable[..., nn.Module]:
+    """Return a maker of `numbered` dense layers with real parameters."""
+    return numbered("Dense", nn.Dense, param_dtype=float)
+
+
+def real_times_complex(x: Array, kernel: Array, *_: object, **__: object) -> Array:
     """Return x @ kernel for a real x, in half the arithmetic of a complex product."""
     x = x.real.astype(kernel.real.dtype)
     if not jnp.iscomplexobj(kernel):
@@ -67,7 +80,7 @@ def sum_log_cosh(theta: Array) -> Array:
 
 
 @sum_log_cosh.defjvp
-def _sum_log_cosh_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _sum_log_cosh_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return sum_log_cosh(primals[0]), (tanh(primals[0]) * tangents[0]).sum(axis=-1)
 
 

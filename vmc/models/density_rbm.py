@@ -8,8 +8,7 @@ from jax import Array
 
 from vmc.models.common import real_times_complex, sum_log_cosh
 from vmc.models.rbm_updates import RBMUpdates
-from vmc.spaces.groups import Group
-from vmc.wavefunction.psi import Variables
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 
 
 def _as_rbm(params: Any) -> tuple[Array, Array, Array]:
@@ -50,14 +49,13 @@ class DensityRBM(nn.Module):
         return sum_log_cosh(real_times_complex(x, kernel) + hidden) + real_times_complex(x, visible)
 
     @nn.nowrap
-    def fast_updates(self, variables: Variables) -> RBMUpdates:
-        """Return ratios that cost one pass over the units."""
-        return self.projected_updates(variables, None, jnp.ones(1), 0.0)
+    def fast_paths(self) -> FastPaths:
+        """Offer the methods below."""
+        return FastPaths(flips=self.updates, flips_of_images=self.updates)
 
     @nn.nowrap
-    def projected_updates(
-        self, variables: Variables, group: Group | None, weights: Array, slopes: Any
-    ) -> RBMUpdates:
-        """Return the updates of a mixture of the state's images."""
+    def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> RBMUpdates:
+        """Return ratios that cost one pass over the hidden units."""
+        group, weights, slopes = images.group, jnp.asarray(images.weights), images.slopes
         kernel, hidden, visible = _as_rbm(variables["params"])
         return RBMUpdates(kernel, hidden, visible + slopes, group, weights, has_derivatives=False)

@@ -17,7 +17,7 @@ from jax import Array
 
 from vmc.models.tree import SPIN, Route, Tensors, Tree, packed, ranks
 from vmc.spaces.quaternions import QuaternionSpace
-from vmc.wavefunction.psi import Variables
+from vmc.wavefunction.fast_paths import FastPaths, Variables
 
 _Dense = functools.partial(nn.Dense, param_dtype=float)
 _Head = functools.partial(_Dense, kernel_init=nn.initializers.zeros)
@@ -188,7 +188,12 @@ class Foundation(nn.Module):
         return jax.vmap(at)(x)
 
     @nn.nowrap
-    def for_system(self, variables: Variables, walker: Array) -> tuple[Any, Variables]:
+    def fast_paths(self) -> FastPaths:
+        """Offer the methods below."""
+        return FastPaths(for_system=self.for_system)
+
+    @nn.nowrap
+    def for_system(self, variables: Variables, walker: Array) -> tuple[nn.Module, Variables]:
         """Return the plain tree of a walker's system, and its variables."""
         route, *couplings = self._couplings(walker)
         emitter = self.emitter.clone(parent=None)

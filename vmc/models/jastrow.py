@@ -6,11 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from jax import Array
+from jax.typing import DTypeLike
 
 from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
 from vmc.kernels.flips import Proposal, spin_steps, table_rows
 from vmc.kernels.updates import Updates
-from vmc.wavefunction.psi import GramFactor, Variables
+from vmc.wavefunction.fast_paths import FastPaths, GramFactor, Variables
 
 
 def _symmetric(kernel: Array, n_sites: int) -> Array:
@@ -60,7 +61,7 @@ class JastrowUpdates:
 class Jastrow(nn.Module):
     """log psi(x) = sum_{i>j} W_ij x_i x_j, with parameters laid out as in NetKet."""
 
-    param_dtype: Any = jnp.float64
+    param_dtype: DTypeLike = jnp.float64
     init_scale: float = 0.01
 
     @nn.compact
@@ -72,7 +73,12 @@ class Jastrow(nn.Module):
         return (x * (x @ _symmetric(kernel, n_sites))).sum(axis=-1) / 2
 
     @nn.nowrap
-    def fast_updates(self, variables: Variables) -> JastrowUpdates:
+    def fast_paths(self) -> FastPaths:
+        """Offer the methods below."""
+        return FastPaths(flips=self.updates, gram_factors=self.gram_factors)
+
+    @nn.nowrap
+    def updates(self, variables: Variables) -> JastrowUpdates:
         """Return ratios that cost a few look-ups."""
         kernel = variables["params"]["kernel"]
         return JastrowUpdates(_symmetric(kernel, round((2 * kernel.size) ** 0.5 + 0.5)))

@@ -4,21 +4,22 @@ The networks and the envelopes read a distance r only through s = r^2 / (r + a),
 at r = 0. Explicit factors then make each cusp exact, which keeps the local energy bounded.
 """
 
-import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
 from jax import Array
+from jax.typing import DTypeLike
 
+from vmc.models.common import dense_layers
 from vmc.models.determinants import log_determinant_sum
 from vmc.spaces.molecule import AtomicOrbital, MoleculeSpace, distances
+from vmc.wavefunction.fast_paths import FastPaths
 
-_Dense = functools.partial(nn.Dense, param_dtype=float)
 _N_FEATURES = 5
 
 
@@ -55,13 +56,13 @@ class FermiNet(nn.Module):
     @nn.compact
     def __call__(self, h: Array, electrons: Array) -> Array:
         """[n, electrons, features] -> [n, electrons, width]"""
-        vectors, r = _pair_distances(electrons)
+        dense, (vectors, r) = dense_layers(), _pair_distances(electrons)
         pairs, spins = _features(vectors, _softened(r, 1.0), 2.0), _spins(self.space)
         for layer in range(self.depth):
-            pairs = _skipping(pairs, jnp.tanh(_Dense(max(self.width // 4, 4))(pairs)))
+            pairs = _skipping(pairs, jnp.tanh(dense(max(self.width // 4, 4))(pairs)))
             own = jnp.concatenate([h, *(pairs[:, :, s].mean(axis=2) for s in spins)], axis=-1)
             shared = jnp.concatenate([h[:, s].mean(axis=1) for s in spins], axis=-1)
-            mixed = _Dense(self.width)(own) + _Dense(self.width, use_bias=False)(shared)[:, None]
+            mixed = dense(self.width)(own) + dense(self.width, use_bias=False)(shared)[:, None]
             h = jnp.tanh(mixed / 2**0.5) + (h if layer else 0)
         return h
 
@@ -83,14 +84,15 @@ class Psiformer(nn.Module):
         """[n, electrons, features] -> [n, electrons, width]"""
         spin = np.repeat([1, -1], [self.space.n_up, self.space.n_down])[:, None]
         h = jnp.concatenate([h, jnp.broadcast_to(spin, (*h.shape[:2], 1)).astype(h.dtype)], axis=2)
-        h = jnp.tanh(_Dense(self.width)(h))
+        dense = dense_layers()
+        h = jnp.tanh(dense(self.width)(h))
         for _ in range(self.depth):
-            joined = _Dense(3 * self.width, use_bias=False)(h).reshape(*h.shape[:2], self.heads, -1)
+            joined = dense(3 * self.width, use_bias=False)(h).reshape(*h.shape[:2], self.heads, -1)
             queries, keys, values = jnp.split(joined, 3, axis=-1)
             scores = jnp.einsum("nihc,njhc->nhij", queries, keys) / queries.shape[-1] ** 0.5
             mixed = jnp.einsum("nhij,njhc->nihc", jax.nn.softmax(scores), values)
-            h += _Dense(self.width)(mixed.reshape(h.shape))
-            h += jnp.tanh(_Dense(self.width)(h))
+            h += dense(self.width)(mixed.reshape(h.shape))
+            h += jnp.tanh(dense(self.width)(h))
         return h
 
 
@@ -174,11 +176,11 @@ class Determinants(nn.Module):
         h = self.network(self._conditioned(inputs, nuclei), electrons)
         nuclear_cusps = jnp.exp(((soft - r) * charges).sum(axis=2))
 
-        def kernel(key: Array, shape: Sequence[int], dtype: Any) -> Array:
+        def kernel(key: Array, shape: Sequence[int], dtype: DTypeLike) -> Array:
             noise = 0.1 * jax.random.normal(key, (h.shape[2], shape[1])) / h.shape[2] ** 0.5
             return jnp.vstack([noise, guess.factors[:-1]])
 
-        rows, both = [], jnp.concatenate([h, inputs], axis=2)
+        dense, rows, both = dense_layers(), [], jnp.concatenate([h, inputs], axis=2)
         for spin, own in enumerate(_spins(space)):
             # An electron starts out in the orbitals of its own spin.
             share = np.full(space.n_fermions, 0.01)
@@ -187,13 +189,18 @@ class Determinants(nn.Module):
             exponents = self.param(f"exponents_{spin}", lambda _: jnp.log(guess.exponents))
             decay = jnp.exp(-soft[:, own, :, None, None] * jnp.exp(exponents))
             envelopes = (weights * decay).sum(axis=2) * nuclear_cusps[:, own, None, None]
-            layer = _Dense(
+            layer = dense(
                 guess.factors.shape[1],
                 kernel_init=kernel,
                 bias_init=lambda *_: jnp.array(guess.factors[-1]),
             )
             rows.append(layer(both[:, own]).reshape(envelopes.shape) * envelopes)
         return jnp.concatenate(rows, axis=1).swapaxes(1, 2), self._pair_cusps(electrons, log_range)
+
+    @nn.nowrap
+    def fast_paths(self) -> FastPaths:
+        """Offer the methods below."""
+        return FastPaths(for_state=self.for_state)
 
     @nn.nowrap
     def for_state(self, state: int) -> Self:

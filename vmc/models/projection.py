@@ -1,20 +1,21 @@
 """Projection of any model on a sector of a symmetry group."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
+from flax import nnx
 from jax import Array
+from numpy.typing import ArrayLike
 
 from vmc.errors import InputError
 from vmc.kernels.updates import FastUpdates
 from vmc.models.common import log_weighted_sum
 from vmc.models.nnx_bridge import as_linen
 from vmc.spaces.groups import Group
+from vmc.wavefunction.fast_paths import FastPaths, Images, Variables, fast_paths
 from vmc.wavefunction.inspection import name_of
-from vmc.wavefunction.psi import Variables, offer
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,15 +67,17 @@ class Projected(nn.Module):
         return log_weighted_sum(terms, weights.value)
 
     @nn.nowrap
-    def fast_updates(self, variables: Variables) -> FastUpdates | None:
-        """Return the model's updates for a sum of its images, if it has any."""
-        build = offer(self.model, "projected_updates")
-        if build is None:
-            return None
-        inner = {name: tree["model"] for name, tree in variables.items() if "model" in tree}
-        return build(
-            inner, self.projector.group, variables["sector"]["weights"], self.projector.slopes
-        )
+    def fast_paths(self) -> FastPaths:
+        """Offer the model's updates for a sum of its images, if it has any."""
+        if (of_images := fast_paths(self.model).flips_of_images) is None:
+            return FastPaths()
+
+        def updates(variables: Variables) -> FastUpdates:
+            inner = {name: tree["model"] for name, tree in variables.items() if "model" in tree}
+            weights = variables["sector"]["weights"]
+            return of_images(inner, Images(self.projector.group, weights, self.projector.slopes))
+
+        return FastPaths(flips=updates)
 
 
 def unprojected(model: nn.Module) -> nn.Module:
@@ -83,7 +86,10 @@ def unprojected(model: nn.Module) -> nn.Module:
 
 
 def project(
-    model: Any, group: Any, characters: Any = None, spin_flip: int | None = None
+    model: nn.Module | nnx.Module,
+    group: ArrayLike,
+    characters: ArrayLike | None = None,
+    spin_flip: int | None = None,
 ) -> nn.Module:
     """Return a model with psi(x[group[g]]) = characters[g] psi(x).
 

@@ -1,15 +1,13 @@
 """The restricted Boltzmann machine."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
+from jax.typing import DTypeLike
 
 from vmc.models.common import real_times_complex, sum_log_cosh, tanh
 from vmc.models.rbm_updates import RBMUpdates
-from vmc.spaces.groups import Group
-from vmc.wavefunction.psi import GramFactor, Variables
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, GramFactor, Images, Variables
 
 
 class RBM(nn.Module):
@@ -17,7 +15,7 @@ class RBM(nn.Module):
 
     alpha: float = 1
     """Hidden units for each site."""
-    param_dtype: Any = jnp.float64
+    param_dtype: DTypeLike = jnp.float64
     use_bias: bool = True
     """Without a and b, psi is even under a flip of all spins."""
     init_scale: float = 0.01
@@ -42,15 +40,16 @@ class RBM(nn.Module):
         return log_psi
 
     @nn.nowrap
-    def fast_updates(self, variables: Variables) -> RBMUpdates:
-        """Return ratios that cost one pass over the hidden units."""
-        return self.projected_updates(variables, None, jnp.ones(1), 0.0)
+    def fast_paths(self) -> FastPaths:
+        """Offer the methods below."""
+        return FastPaths(
+            flips=self.updates, flips_of_images=self.updates, gram_factors=self.gram_factors
+        )
 
     @nn.nowrap
-    def projected_updates(
-        self, variables: Variables, group: Group | None, weights: Array, slopes: Any
-    ) -> RBMUpdates:
-        """Return the updates of the sum over g of weights[g] exp(slopes . gx) psi(gx)."""
+    def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> RBMUpdates:
+        """Return ratios that cost one pass over the hidden units."""
+        group, weights, slopes = images.group, jnp.asarray(images.weights), images.slopes
         params, dense = variables["params"], variables["params"]["Dense"]
         visible = params.get("visible_bias", 0.0) + slopes
         return RBMUpdates(dense["kernel"], dense.get("bias", 0.0), visible, group, weights)

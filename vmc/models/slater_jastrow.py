@@ -13,7 +13,7 @@ from vmc.kernels.flips import Proposal
 from vmc.models.determinants import log_determinant_sum, signed_log
 from vmc.models.jastrow import Jastrow, JastrowUpdates
 from vmc.spaces.fermions import FermionSpace, hop_signs, positions
-from vmc.wavefunction.psi import Variables
+from vmc.wavefunction.fast_paths import FastPaths, Variables
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +112,13 @@ class SlaterJastrow(nn.Module):
         return jastrow + log_determinant_sum([rows[..., own, own] for own in start.columns])
 
     @nn.nowrap
-    def hop_updates(self, variables: Variables) -> SlaterUpdates:
+    def fast_paths(self) -> FastPaths:
+        """Offer the methods below."""
+        return FastPaths(hops=self.updates)
+
+    @nn.nowrap
+    def updates(self, variables: Variables) -> SlaterUpdates:
         """Return ratios that cost a few look-ups."""
         params = variables["params"]
-        jastrow = Jastrow(parent=None).fast_updates({"params": params["jastrow"]})
+        jastrow = Jastrow(parent=None).updates({"params": params["jastrow"]})
         return SlaterUpdates(self.start, params["orbitals"], jastrow)

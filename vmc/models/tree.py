@@ -17,8 +17,9 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.spaces.quaternions import first_rows, of_basis_states
+from vmc.wavefunction.fast_paths import FastPaths, Variables
 from vmc.wavefunction.layers import Layer, tap
-from vmc.wavefunction.psi import Params, Variables
+from vmc.wavefunction.psi import Params
 
 SPIN = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]]) / 2
 # Each node of a level this small is a layer for KFAC. Many more would take long to compile.
@@ -150,6 +151,11 @@ class Tree(nn.Module):
         x = of_basis_states(x) if x.shape[1] == self.n_sites else x
         rows = first_rows(x[:, : 4 * self.n_sites].reshape(len(x), -1, 4))
         return jnp.where(route[:, None] < 0, np.array([1, 0]), rows[:, route])
+
+    @nn.nowrap
+    def fast_paths(self) -> FastPaths:
+        """Offer the methods below."""
+        return FastPaths(spin_energies=self.spin_energies)
 
     @nn.nowrap
     def spin_energies(

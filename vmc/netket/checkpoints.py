@@ -12,14 +12,16 @@ import numpy as np
 from flax import serialization
 from netket.utils import struct
 
+from vmc.algorithms.preconditioning import Preconditioning
+from vmc.config.run_table import Run
 from vmc.errors import DivergedError, InputError, StoppedError
 from vmc.io import checkpoint, files, mpack
-from vmc.job.output.lock import FolderLock
+from vmc.job.output.lock import locked
 from vmc.netket import private
 from vmc.netket.lockstep import Call, together
-from vmc.netket.preconditioners import Adapter
 from vmc.netket.states import plain
 from vmc.parallel import interrupts
+from vmc.parallel.watchdog import Watchdog
 from vmc.parallel.world import world
 
 _OWN = "netket"
@@ -50,9 +52,9 @@ def _filled(skeleton: Any, arrays: dict[str, np.ndarray]) -> Any:
     return jax.random.wrap_key_data(values) if skeleton[1] else values
 
 
-def _adapter(driver: Any) -> Adapter | None:
+def _adapter(driver: Any) -> Preconditioning | None:
     preconditioner = getattr(driver, "preconditioner", None)
-    return preconditioner if isinstance(preconditioner, Adapter) else None
+    return preconditioner if isinstance(preconditioner, Preconditioning) else None
 
 
 def _signature(driver: Any) -> dict[str, np.ndarray]:
@@ -86,9 +88,8 @@ class Checkpoint(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[c
         self._job = None
 
     def steps_folder(self, first_step: int) -> Path:
-        """Return the folder of a call that starts at this step: each call resumes by itself."""
-        later = f"from-step-{first_step}" if first_step else ""
-        return self.folder / later / files.CHECKPOINTS
+        """Return where the checkpoints go of a call that starts at this step."""
+        return files.folder_of_a_call(self.folder, first_step) / files.CHECKPOINTS
 
     def on_run_start(self, step: int, driver: Any) -> None:
         """Lock the folder, and restore the driver if there is a checkpoint."""
@@ -110,6 +111,7 @@ class Checkpoint(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[c
     def on_step_end(self, step: int, log_data: Any, driver: Any) -> None:
         """Count the step. NetKet does not, if a later callback stops the run."""
         self._job.step = step + 1
+        self._job.watchdog.feed()
 
     def on_run_end(self, step: int, driver: Any) -> None:
         """Write the last checkpoint."""
@@ -132,13 +134,15 @@ class _Job:
 
     def start(self, driver: Any) -> None:
         def lock() -> bool:
-            self._held.enter_context(closing(FolderLock(self._folder.parent)))
+            self._held.enter_context(locked(self._folder.parent))
             return bool(checkpoint.steps_in(self._folder))
 
         self._held.enter_context(interrupts.catching_signals())
         if world().from_root(lock):
             self._restore(driver, checkpoint.read_newest(self._folder, world()))
         self.step = driver.step_count
+        self.watchdog = Watchdog(world(), 60 * Run().watchdog_minutes, lambda line: None)
+        self._held.callback(self.watchdog.close)
 
     def write(self, driver: Any) -> None:
         if self.step != self._saved:
@@ -165,7 +169,7 @@ class _Job:
 
         arrays, state = found.checkpoint.arrays, driver.state
         if _OWN not in found.checkpoint.callbacks:
-            raise refusal("is from a config's run, not from a NetKet script")
+            raise refusal("is not from a NetKet script")
         stored = _filled(found.checkpoint.callbacks[_OWN], arrays)
         try:
             new = serialization.from_state_dict(driver, stored["driver"])
@@ -187,8 +191,7 @@ class _Job:
         self._saved = found.checkpoint.step
 
         def report() -> None:
-            for path in found.damaged:
-                path.rename(files.free_name(path, "damaged"))
+            found.set_damaged_aside()
             print(*found.notes, f"Resuming from step {self._saved}, in {found.path}.", sep="\n")
 
         world().from_root(report)

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import netket as nk
-from flax import struct
 
 from vmc.errors import InputError
 from vmc.netket.estimates import share_of
@@ -14,22 +13,8 @@ from vmc.netket.lockstep import Call, together
 from vmc.netket.states import MCState
 from vmc.netket.wavefunctions import inspected, wavefunction
 from vmc.parallel.communicator import communicator
-from vmc.preconditioners.cost import Sizes, choose_method, sizes_of
-from vmc.preconditioners.qgt import Form, Method, Solver
+from vmc.preconditioners.cost import Sampled, Sizes, sizes_of
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.psi import Wavefunction
-
-
-class Sampled(struct.PyTreeNode):
-    """A wave function, with this rank's share of its samples."""
-
-    psi: Wavefunction
-    batch: Batch
-    sizes: Sizes = struct.field(pytree_node=False)
-
-    def method(self, form: Form | None, solver: Solver | None) -> Method:
-        """Return the cheapest method that fits in memory."""
-        return choose_method(self.sizes, communicator().size, None, form, solver)
 
 
 def mode_of(holomorphic: bool | None, mode: Any) -> Any:

@@ -1,81 +1,20 @@
 """The engine's preconditioners, for the `preconditioner` argument of NetKet's drivers."""
 
-import functools
-import warnings
-from collections.abc import Callable
 from typing import Any
 
-import jax
 import netket as nk
 from netket.utils import struct
 
+from vmc.algorithms import preconditioning
+from vmc.algorithms.preconditioning import Preconditioning, Scheduled
 from vmc.errors import InputError
 from vmc.netket import private
 from vmc.netket import qgt as forms
-from vmc.netket.curvature import Sampled, sampled
-from vmc.parallel.communicator import Communicator, communicator
-from vmc.preconditioners import kfac, sr
-from vmc.preconditioners.base import Direction, Preconditioner
+from vmc.netket.curvature import sampled
+from vmc.preconditioners import sr
+from vmc.preconditioners.cost import Sampled
 from vmc.wavefunction.autodiff.coordinates import Coordinates
-from vmc.wavefunction.force import Force
-from vmc.wavefunction.inspection import widened
 from vmc.wavefunction.psi import Mode, Params
-
-Scheduled = float | Callable[[int], float]
-_TROUBLES = {
-    "solver_fallback": "S is singular to rounding, so Cholesky gave way to the pseudo-inverse.",
-    "solver_unconverged": "Conjugate gradients stopped before their tolerance.",
-}
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _update(preconditioner: Preconditioner, comm: Communicator, *arguments: Any) -> Direction:
-    return preconditioner.update(*arguments, comm)  # type: ignore[call-arg]
-
-
-class Adapter:
-    """Keeps a preconditioner's memory from one call to the next. Its settings may be assigned."""
-
-    diag_shift: Any
-    diag_scale: Any = None
-    momentum: float
-    max_step: float | None
-    learning_rate: Scheduled | None
-    memory: Any = None
-    """What the next call starts from. `Checkpoint` stores it."""
-
-    def _check_settings(self) -> None:
-        if not 0 <= self.momentum < 1:
-            raise InputError(f"momentum is {self.momentum}, but it must be at least 0 and below 1.")
-        if self.max_step is not None and self.learning_rate is None:
-            raise InputError("max_step needs learning_rate: give the same as to the optimiser.")
-
-    def _at(self, step: int | None) -> dict[str, float]:
-        self._check_settings()
-        controls = {
-            "diag_shift": self.diag_shift or 0.0,
-            "diag_scale": self.diag_scale or None,
-            "learning_rate": self.learning_rate,
-        }
-        if step is None and any(map(callable, controls.values())):
-            raise InputError(
-                "A preconditioner with a schedule needs the step as its third argument."
-            )
-        given: dict[str, Any] = {name: v for name, v in controls.items() if v is not None}
-        return {name: float(v(step) if callable(v) else v) for name, v in given.items()}
-
-    def _direction(
-        self, engine: Preconditioner, view: Sampled, gradient: Params, controls: dict[str, float]
-    ) -> tuple[Params, dict[str, Any]]:
-        Coordinates(view.psi.params, view.psi.ansatz.mode).require_representable(gradient)
-        if self.memory is None or isinstance(self.memory, list):
-            leaves, structure = jax.tree.flatten(engine.init(view.psi))
-            self.memory = jax.tree.unflatten(structure, self.memory or leaves)
-        arguments = self.memory, view.psi, view.batch, Force(widened(gradient)), controls
-        direction, self.memory, metrics = _update(engine, communicator(), *arguments)
-        for name in filter(metrics.get, _TROUBLES) if communicator().rank == 0 else ():
-            warnings.warn(f"{_TROUBLES[name]} A larger diag_shift avoids that.", stacklevel=3)
-        return nk.jax.tree_cast(direction, gradient), metrics
 
 
 def _shared_form(qgt: Any) -> Any:
@@ -90,7 +29,7 @@ def _shared_form(qgt: Any) -> Any:
     return getattr(forms, name)(**options) if is_netkets and hasattr(forms, name) else qgt
 
 
-class SR(nk.optimizer.SR, Adapter, mutable=True):  # type: ignore[call-arg]
+class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-arg]
     """NetKet's SR, with the Jacobian left on the ranks that computed it.
 
     Args:
@@ -126,7 +65,7 @@ class SR(nk.optimizer.SR, Adapter, mutable=True):  # type: ignore[call-arg]
         qgt = _shared_form(qgt or forms.QGTAuto)
         super().__init__(qgt, solver, solver_restart=solver_restart, **shifts, **qgt_kwargs)
         self.momentum, self.max_step, self.learning_rate = momentum, max_step, learning_rate
-        self._check_settings()
+        self._controls(0)
 
     def __call__(self, vstate: Any, gradient: Params, step: int | None = None) -> Params:
         """Return the natural gradient. It is also kept as `x0`, with the solver's `info`."""
@@ -137,15 +76,16 @@ class SR(nk.optimizer.SR, Adapter, mutable=True):  # type: ignore[call-arg]
             if not (self.momentum or self.solver is None):
                 self.memory = self._start(lhs.view)
             shift, scale = lhs.shifts
-            controls = self._at(step) | {"diag_shift": float(shift), "diag_scale": scale}
-            engine = sr.SR(method, self.momentum, self.max_step)
-            self.x0, self.info = self._direction(engine, lhs.view, gradient, controls)
+            controls = self._controls(step) | {"diag_shift": float(shift)}
+            controls |= {} if scale is None else {"diag_scale": scale}
+            engine = sr.NaturalGradient(method, self.momentum, self.max_step)
+            x, self.info = self._direction(engine, lhs.view, gradient, controls)
         elif self.momentum or self.max_step is not None:
             raise InputError('momentum and max_step need the solver "cholesky", "pinv" or "cg".')
         else:
-            start = self.x0 if self.solver_restart else None
+            start = self.x0 if self.solver_restart else None  # type: ignore[has-type]
             x, self.info = lhs.solve(self.solver, gradient, x0=start)
-            self.x0 = nk.jax.tree_cast(x, gradient)
+        self.x0 = nk.jax.tree_cast(x, gradient)
         return self.x0
 
     def _start(self, view: Sampled) -> Any:
@@ -154,41 +94,17 @@ class SR(nk.optimizer.SR, Adapter, mutable=True):  # type: ignore[call-arg]
         return Coordinates(view.psi.params, view.psi.ansatz.mode).ravel(self.x0)
 
 
-class KFAC(Adapter):
-    """Kronecker-factored approximate curvature, with its factors summed over the ranks.
+class KFAC(preconditioning.KFAC):
+    """`vmc.KFAC` for a state of NetKet. It also takes the `mode` of a QGT."""
 
-    Args:
-        diag_shift: The damping.
-        decay: Of the factors' moving averages.
-        refinements: Iterations on the exact S; 0 for the Kronecker factors alone.
-        inversion_interval: Steps between inversions.
-        momentum, max_step, learning_rate, mode: As for `SR`, with a heavy ball as the momentum.
-    """
+    def __init__(self, *, mode: Mode | None = None, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.mode = mode
+        self._controls(0)
 
-    def __init__(
-        self,
-        *,
-        diag_shift: Scheduled = 1e-3,
-        decay: float = kfac.DECAY,
-        refinements: int = kfac.REFINEMENTS,
-        inversion_interval: int = 1,
-        momentum: float = 0.0,
-        max_step: float | None = None,
-        learning_rate: Scheduled | None = None,
-        mode: Mode | None = None,
-    ) -> None:
-        self.diag_shift, self.learning_rate = diag_shift, learning_rate
-        self.momentum, self.max_step = momentum, max_step
-        self._check_settings()
-        if not (0 <= decay < 1 and inversion_interval >= 1):
-            raise InputError("decay must be from 0 to below 1, and inversion_interval at least 1.")
-        self.decay, self.inversion_interval = decay, inversion_interval
-        self.refinements, self.mode = refinements, mode
-
-    def __call__(self, vstate: Any, gradient: Params, step: int | None = None) -> Params:
+    def __call__(self, vstate: nk.vqs.MCState, gradient: Params, step: int | None = None) -> Params:
         """Return the preconditioned gradient."""
-        view = sampled(vstate, self.mode, wants_layers=True)
-        engine = kfac.KFAC(
-            self.decay, self.momentum, self.max_step, self.inversion_interval, self.refinements
-        )
-        return self._direction(engine, view, gradient, self._at(step))[0]
+        return nk.jax.tree_cast(super().__call__(vstate, gradient, step), gradient)
+
+    def _view(self, state: nk.vqs.MCState) -> Sampled:
+        return sampled(state, self.mode, wants_layers=True)

@@ -14,12 +14,12 @@ from jax import Array
 from netket.optimizer.linear_operator import DenseOperator, LinearOperator
 
 from vmc.errors import InputError
-from vmc.netket.curvature import Sampled, mode_of, sampled
+from vmc.netket.curvature import mode_of, sampled
 from vmc.netket.lockstep import Call, together
 from vmc.netket.states import plain
 from vmc.parallel.communicator import Communicator, communicator
-from vmc.preconditioners.cost import form_for
-from vmc.preconditioners.qgt import QGT, Form, Method
+from vmc.preconditioners.cost import Sampled, form_for
+from vmc.preconditioners.qgt import Form, GeometricTensor, Method
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.psi import Params
@@ -30,10 +30,12 @@ def _apply(
     action: Callable[..., Any], method: Method, comm: Communicator, parts: Any, *arguments: Any
 ) -> Any:
     psi, batch, diag_shift, diag_scale = parts
-    return action(QGT(Jacobian(psi, batch, comm), method, diag_shift, diag_scale), *arguments)
+    return action(
+        GeometricTensor(Jacobian(psi, batch, comm), method, diag_shift, diag_scale), *arguments
+    )
 
 
-def _solution(qgt: QGT, b: Array, start: Array | None) -> Any:
+def _solution(qgt: GeometricTensor, b: Array, start: Array | None) -> Any:
     return qgt.solution(b, start=start)
 
 
@@ -100,12 +102,14 @@ class SharedQGT(LinearOperator):
 
     def __matmul__(self, vector: Params) -> Params:
         flat, restore = self._flattened(vector)
-        return restore(self._run(QGT.times, Method("on_the_fly", "cg"), flat))
+        return restore(self._run(GeometricTensor.times, Method("on_the_fly", "cg"), flat))
 
     def to_dense(self) -> Array:
         """Return the matrix."""
         order = self._netkets_order()
-        return self._run(QGT.to_dense, Method("dense", "cholesky"))[np.ix_(order, order)]
+        return self._run(GeometricTensor.to_dense, Method("dense", "cholesky"))[
+            np.ix_(order, order)
+        ]
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
         return np.array(self.to_dense(), *arguments, **options)

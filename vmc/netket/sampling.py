@@ -79,8 +79,13 @@ def _metropolis(
 ) -> Metropolis:
     singles = np.arange(size if pairs is None else 0)
     rule = SpinMoves(SpinSpace(size), singles, np.frombuffer(pairs or b"", np.int32))
-    counts = {"n_chains": n_chains, "sweep_size": sweep_size, "n_discard": n_discard}
-    return Metropolis(rule, n_samples=n_chains * length, **counts)
+    return Metropolis(
+        rule,
+        n_samples=n_chains * length,
+        n_chains=n_chains,
+        sweep_size=sweep_size,
+        n_discard=n_discard,
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -22,9 +22,10 @@ from vmc.parallel.world import world
 from vmc.spaces.base import probe_states
 from vmc.spaces.foreign import NetKetSpace, has_spins
 from vmc.wavefunction.autodiff.capture import verified_layers
+from vmc.wavefunction.fast_paths import FastPaths, Variables, fast_paths
 from vmc.wavefunction.footprint import Footprint
 from vmc.wavefunction.inspection import examine, outline, widened
-from vmc.wavefunction.psi import Ansatz, Mode, Variables, Wavefunction
+from vmc.wavefunction.psi import Ansatz, Mode, Wavefunction
 
 _STATE = "netket"
 _MOST_MODELS_KEPT = 64
@@ -61,11 +62,8 @@ class _KnownModel(_Model):
         super().__init__(state)
         self._twin = twin
 
-    def fast_updates(self, variables: Variables) -> Any:
-        return self._twin.fast_updates(variables)
-
-    def gram_factors(self, variables: Variables, x: Array) -> Any:
-        return self._twin.gram_factors(variables, x)
+    def fast_paths(self) -> FastPaths:
+        return fast_paths(self._twin)
 
 
 def _model(state: Any) -> Any:

@@ -1,12 +1,12 @@
 """The contract of an objective."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 from jax import Array
 
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -21,6 +21,6 @@ class Objective(Protocol):
         """Return one value for each sample, shaped like the weights."""
 
     def force(
-        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
         """Return the gradient of the loss, summed over the members, for these schedules' values."""

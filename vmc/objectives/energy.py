@@ -1,7 +1,6 @@
 """The expectation value of a Hermitian operator."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -12,7 +11,7 @@ from vmc.operators.base import Operator
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -50,7 +49,7 @@ class Energy:
         return values.reshape(batch.weights.shape)
 
     def force(
-        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
         """Return the gradient over the walkers of all ranks.
 

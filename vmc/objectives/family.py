@@ -1,7 +1,6 @@
 """The energies of a family of Hamiltonians, for a model that builds a state for each."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from vmc.kernels.chunks import sum_chunks
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Params, Wavefunction
 
 
@@ -30,7 +29,7 @@ class FamilyEnergy:
         return jax.lax.map(lambda one: self.energy.local_values(psi, one)[0], members)
 
     def force(
-        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
         """Return the gradient. It passes through the network once for each system."""
         systems = self.energy.hamiltonian.space.system(batch.walkers[:, 0, 0])  # type: ignore[attr-defined]

@@ -6,13 +6,14 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
 from vmc.kernels.chunks import map_chunks, sum_chunks
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.layers import Layer, listening
 from vmc.wavefunction.psi import Params, Wavefunction
 
@@ -27,6 +28,17 @@ class Target(Protocol):
         self, deviations: Array, batch: Batch, comm: Communicator
     ) -> Callable[[Array], Array]:
         """Return the map from deviations to losses, which may depend on those of the batch."""
+
+
+class Orbitals(Target, Protocol):
+    """A mean field, in some basis."""
+
+    @property
+    def coefficients(self) -> np.ndarray:
+        """Those of its orbitals."""
+
+    def with_coefficients(self, coefficients: np.ndarray) -> "Orbitals":
+        """Return other orbitals in the same basis."""
 
 
 def _squared_distance(log_ratios: Array) -> Array:
@@ -70,7 +82,7 @@ class Fit:
         return losses(deviations).reshape(batch.weights.shape)
 
     def force(
-        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
         """Return the gradient over the rows of all ranks."""
         _, losses = self._of_batch(psi, batch)

@@ -7,7 +7,6 @@ of the ground state of H + sum_i alpha_ij |psi_i><psi_i|.
 
 import functools
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,7 +14,7 @@ from jax import Array
 from vmc.objectives.energy import Energy, covariance_force
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -34,7 +33,7 @@ class LowestStates:
         return values.reshape(batch.weights.shape)
 
     def force(
-        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
         """Return the gradient, with the gaps and the squared overlaps as metrics."""
         n_states = psi.ansatz.n_states

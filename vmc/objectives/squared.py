@@ -13,7 +13,7 @@ from vmc.operators.base import DiscreteOperator, Operator
 from vmc.operators.connected import Connections
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Params, Wavefunction
 
 
@@ -53,7 +53,7 @@ class SteadyState:
         return jnp.abs(Energy(self.lindbladian).local_values(psi, batch)) ** 2
 
     def force(
-        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Any
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
         """Return the gradient over the walkers of all ranks."""
         cost, operator = batch.mean(values, comm).reshape(()), self.lindbladian

@@ -2,25 +2,29 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
 from vmc.errors import InputError
 from vmc.kernels.chunks import map_chunks
 from vmc.operators.base import Operator
-from vmc.operators.connected import Connections
+from vmc.operators.connected import ConnectedOperator, Connections
 from vmc.operators.pauli import PauliSum, Term
 from vmc.spaces.foreign import has_spins
 from vmc.wavefunction.psi import Wavefunction
 
+UsersOperator = Any
+"""An `Operator`, or a discrete operator of NetKet, which is imported only if a user has."""
+
 # A matrix on k sites has up to 4^k Pauli strings.
 _MOST_SITES_IN_A_TERM = 4
-_PAULI: dict[str, Any] = {
+_PAULI: dict[str, ArrayLike] = {
     "i": np.eye(2),
     "x": [[0, 1], [1, 0]],
     "y": [[0, -1j], [1j, 0]],
@@ -28,7 +32,7 @@ _PAULI: dict[str, Any] = {
 }
 
 
-def as_pauli_sum(operator: Any) -> PauliSum | None:
+def as_pauli_sum(operator: UsersOperator) -> PauliSum | None:
     """Return a NetKet operator on spins one half as Pauli strings, if its kind is known.
 
     It reads the operator anew each time, because NetKet's operators can change in place.
@@ -39,24 +43,36 @@ def as_pauli_sum(operator: Any) -> PauliSum | None:
     return None if terms is None else _pauli_sum(operator.hilbert.size, tuple(terms))
 
 
-def local_values(psi: Wavefunction, operator: Any, x: Array) -> Array:
+def compilable(operator: UsersOperator) -> Operator:
+    """Return the operator as it stands now, in a form that works inside jit."""
+    if hasattr(operator, "local_values"):
+        return operator
+    _require_connections(operator)
+    return as_pauli_sum(operator) or ConnectedOperator(operator)
+
+
+def _require_connections(operator: UsersOperator) -> None:
+    if not hasattr(operator, "get_conn_padded"):
+        raise InputError(
+            f"A {type(operator).__name__} is not an operator that vmc can evaluate. Use a discrete "
+            "NetKet operator, or an object with a `local_values(psi, x)` method."
+        )
+
+
+def local_values(psi: Wavefunction, operator: UsersOperator, x: Array) -> Array:
     """Return (A psi)(x) / psi(x), outside jit. New matrix elements need no new compilation."""
     operator = as_pauli_sum(operator) or operator
     if isinstance(operator, PauliSum):
         return _in_chunks(psi, operator, x)
     if hasattr(operator, "local_values"):
         return _in_chunks_fixed(psi, _ByIdentity(operator), x)
-    if not hasattr(operator, "get_conn_padded"):
-        raise InputError(
-            f"A {type(operator).__name__} is not an operator that vmc can evaluate. Use a discrete "
-            "NetKet operator, or an object with a `local_values(psi, x)` method."
-        )
+    _require_connections(operator)
     chunks = listed_connections(operator, x, psi.ansatz.chunk_size)
     return jnp.concatenate([_from_connections(chunk, psi) for chunk, _ in chunks])[: len(x)]
 
 
 def listed_connections(
-    operator: Any, x: Array, chunk_size: int
+    operator: UsersOperator, x: Array, chunk_size: int
 ) -> Iterator[tuple[Connections, np.ndarray]]:
     """Yield equal chunks of a NetKet operator's rows, with their indices in x; -1 is padding."""
     n_chunks = -(-len(x) // chunk_size)
@@ -83,8 +99,8 @@ class _ByIdentity:
     def __hash__(self) -> int:
         return id(self.operator)
 
-    def __eq__(self, other: Any) -> bool:
-        return self.operator is other.operator
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _ByIdentity) and self.operator is other.operator
 
 
 def _chunked(psi: Wavefunction, operator: Operator, x: Array) -> Array:
@@ -96,12 +112,12 @@ _from_connections = jax.jit(Connections.local_values)
 _pauli_sum = functools.lru_cache(maxsize=32)(PauliSum)
 
 
-def _is_netkets(operator: Any) -> bool:
+def _is_netkets(operator: UsersOperator) -> bool:
     """A user's subclass may have changed what the operator does."""
     return type(operator).__module__.startswith("netket.") and hasattr(operator, "get_conn_padded")
 
 
-def _terms(operator: Any) -> list[Term] | None:
+def _terms(operator: UsersOperator) -> list[Term] | None:
     def has(*names: str) -> bool:
         return _is_netkets(operator) and all(hasattr(operator, name) for name in names)
 
@@ -131,12 +147,12 @@ def _terms(operator: Any) -> list[Term] | None:
     return None
 
 
-def _term(weight: complex, letters: str, sites: Any) -> Term:
+def _term(weight: complex, letters: str, sites: Iterable[int]) -> Term:
     kept = tuple(int(site) for site, letter in zip(sites, letters, strict=True) if letter != "i")
     return weight, letters.replace("i", ""), kept
 
 
-def _dense(matrix: Any) -> np.ndarray:
+def _dense(matrix: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, complex)
 
 
@@ -146,7 +162,7 @@ def _strings(matrix_bytes: bytes, n_sites: int) -> list[tuple[complex, str]]:
     matrix = np.frombuffer(matrix_bytes, complex)
     found = []
     for letters in itertools.product(_PAULI, repeat=n_sites):
-        string = functools.reduce(np.kron, [_PAULI[letter] for letter in letters])
+        string = functools.reduce(np.kron, [np.asarray(_PAULI[letter]) for letter in letters])
         if weight := complex(np.vdot(string, matrix)) / 2**n_sites:
             found.append((weight, "".join(letters)))
     return found

@@ -12,7 +12,7 @@ from jax import Array
 from vmc.kernels.chunks import map_chunks
 from vmc.parallel import devices
 from vmc.spaces.quaternions import QuaternionSpace, turned_slightly
-from vmc.wavefunction.psi import Wavefunction, offer
+from vmc.wavefunction.psi import Wavefunction
 
 
 class Channels(NamedTuple):
@@ -71,7 +71,7 @@ class SpinDerivatives:
         exchange, field = (jnp.asarray(table)[system] for table in (self.exchange, self.field))
         n_entries = devices.planned().table_bytes // 8
         fitting = max(1, n_entries // (256 * self.space.n_sites))
-        if (contract := offer(psi.ansatz.model, "spin_energies")) is not None:
+        if (contract := psi.ansatz.paths.spin_energies) is not None:
             parts = map_chunks(lambda x: contract(psi.variables, x, exchange, field), x, fitting)
             return Channels(parts[0], parts[1], jnp.zeros(len(x)))
         penalties = jnp.asarray(self.penalties)[system]

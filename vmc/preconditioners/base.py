@@ -1,85 +1,77 @@
 """The contract of a preconditioner."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from dataclasses import dataclass
+from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
+from vmc.io.trees import PyTree
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Params, Wavefunction
-
-Controls = Mapping[str, Any]
-"""This step's value of each schedule, by its name in the config."""
 
 
 class Direction(NamedTuple):
     """The step is minus the learning rate times `direction`."""
 
     direction: Params
-    state: Any
+    state: PyTree
     metrics: dict[str, Array]
+    """With `planned_length` among them, a step that really goes further than that is halved."""
 
 
-class Preconditioner(Protocol):
-    """Turns a gradient into a direction. Its state is the same on all ranks."""
+class Preconditioner:
+    """Turns a gradient into a direction. This one follows the plain gradient.
 
-    def init(self, psi: Wavefunction) -> Any:
+    Its state is the same on all ranks: differentiate locally, then reduce with `comm`.
+    """
+
+    def init(self, psi: Wavefunction) -> PyTree:
         """Return the state before the first step."""
+        return None
+
+    def prepared(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> Batch:
+        """Return the batch with any derivatives that `update` stores, for the gradient to use."""
+        return batch
 
     def update(
         self,
-        state: Any,
+        state: PyTree,
         psi: Wavefunction,
         batch: Batch,
         force: Force,
         controls: Controls,
         comm: Communicator,
     ) -> Direction:
-        """Return the direction and the next state."""
-
-
-@runtime_checkable
-class Bounded(Protocol):
-    """A preconditioner that, if it bounds its steps, gives the metric `planned_length`.
-
-    That is how far the step takes psi to first order.
-    """
-
-    def shortened(self, state: Any, fraction: Array) -> Any:
-        """Return the state after only this fraction of the step was taken."""
-
-
-class Identity:
-    """Follows the plain gradient."""
-
-    def init(self, psi: Wavefunction) -> None:
-        """Return no state."""
-
-    def update(
-        self, state: None, psi: Wavefunction, batch: Batch, force: Force, *_: Any
-    ) -> Direction:
-        """Return the gradient."""
+        """Return the direction, shaped like the parameters, and the next state."""
         return Direction(force.gradient, None, {})
 
+    def shortened(self, state: PyTree, fraction: Array) -> PyTree:
+        """Return the state after only this fraction of the step was taken."""
+        return state
 
-class StateByState(NamedTuple):
+
+def bounded_step(squared_norm: Array, controls: Controls, max_step: float) -> tuple[Array, Array]:
+    """Return the factor that keeps learning_rate |direction| within `max_step`, and that length."""
+    length = controls["learning_rate"] * jnp.sqrt(squared_norm)
+    return jnp.minimum(1, max_step / length), jnp.minimum(length, max_step)
+
+
+@dataclass(frozen=True)
+class StateByState(Preconditioner):
     """Preconditions each state by itself: they share no parameter, so S has a block for each."""
 
     of_one: Preconditioner
 
-    def shortened(self, state: Any, fraction: Array) -> Any:
-        """Shorten the stacked memories alike."""
-        return self.of_one.shortened(state, fraction) if isinstance(self.of_one, Bounded) else state
-
-    def init(self, psi: Wavefunction) -> Any:
+    def init(self, psi: Wavefunction) -> PyTree:
         """Return the states' memories, stacked."""
         return psi.map_states(self.of_one.init)
 
     def update(
         self,
-        state: Any,
+        state: PyTree,
         psi: Wavefunction,
         batch: Batch,
         force: Force,
@@ -90,9 +82,13 @@ class StateByState(NamedTuple):
         batches = batch.by_state(psi.ansatz.n_states)
         residual = None if force.residual is None else force.residual.reshape(batches.weights.shape)
         stacked = psi.map_states(
-            lambda one, memory, own, f: self.of_one.update(memory, one, own, f, controls, comm),
+            lambda one, memory, rows, f: self.of_one.update(memory, one, rows, f, controls, comm),
             state,
             batches,
             Force(force.gradient, residual),
         )
         return stacked._replace(metrics={k: v.max(axis=0) for k, v in stacked.metrics.items()})
+
+    def shortened(self, state: PyTree, fraction: Array) -> PyTree:
+        """Shorten the stacked memories alike."""
+        return self.of_one.shortened(state, fraction)

@@ -3,13 +3,17 @@
 from typing import NamedTuple
 
 import jax
+from flax import struct
 
 from vmc.errors import InputError
 from vmc.parallel import devices
+from vmc.parallel.communicator import communicator
 from vmc.preconditioners.gram import factored_layers
-from vmc.preconditioners.qgt import Form, Method, Solver
+from vmc.preconditioners.qgt import Form, Method
+from vmc.preconditioners.solvers import SolverName
 from vmc.wavefunction.autodiff.capture import leaves_of
 from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Wavefunction
 
 # Conjugate gradients take about this many products at the usual shifts, each a forward
@@ -29,6 +33,18 @@ class Sizes(NamedTuple):
     """The columns of X that no such factor covers."""
     model_flops: float
     """For one configuration."""
+
+
+class Sampled(struct.PyTreeNode):
+    """A wave function, with this rank's share of its samples."""
+
+    psi: Wavefunction
+    batch: Batch
+    sizes: Sizes = struct.field(pytree_node=False)
+
+    def method(self, form: Form | None, solver: SolverName | None) -> Method:
+        """Return the cheapest method that fits in memory."""
+        return choose_method(self.sizes, communicator().size, None, form, solver)
 
 
 def sizes_of(psi: Wavefunction, x: jax.Array, n_samples: int, model_flops: float) -> Sizes:
@@ -51,7 +67,7 @@ def flops(method: Method, sizes: Sizes) -> float:
     complex_factor = (sizes.item_bytes / 8) ** 2
     if method.form == "sample_space":
         return complex_factor * (n * n * (sizes.factor_columns + sizes.plain_columns) + n**3 / 3)
-    if method.solver == "cg":
+    if method.is_iterative:
         return _MODEL_CALLS_FOR_CG * n * sizes.model_flops
     return complex_factor * (n * p * p + p**3 / 3)
 
@@ -65,7 +81,7 @@ def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
     if method.form == "on_the_fly":
         return 10 * p * item
     if method.form != "sample_space":
-        return 3 * share_of_x + (0 if method.solver == "cg" else matrices * p * p * item)
+        return 3 * share_of_x + (0 if method.is_iterative else matrices * p * p * item)
     block = min(n * sizes.plain_columns * item // n_ranks, devices.planned().block_bytes)
     return (matrices * n + 3 * sizes.factor_columns) * n * item + 4 * block
 
@@ -82,7 +98,7 @@ def choose_method(
     n_ranks: int,
     budget: float | None,
     form: Form | None = None,
-    solver: Solver | None = None,
+    solver: SolverName | None = None,
 ) -> Method:
     """Return the cheapest method that fits in `budget` bytes, or else the smallest.
 

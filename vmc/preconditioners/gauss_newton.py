@@ -13,13 +13,13 @@ from jax import Array
 from vmc.kernels.chunks import map_chunks, sum_chunks
 from vmc.operators.base import DiscreteOperator
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners.base import Controls, Direction
+from vmc.preconditioners.base import Direction, Preconditioner, bounded_step
 from vmc.preconditioners.gram import add_outer
-from vmc.preconditioners.solvers import cholesky, conjugate_gradients
+from vmc.preconditioners.solvers import Equations, cholesky, conjugate_gradients
 from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Wavefunction
 
 _MOST_COLUMNS_FOR_CHOLESKY = 3000
@@ -75,7 +75,7 @@ def memory(n_columns: int, own_samples: int) -> int:
 
 
 @dataclass(frozen=True)
-class GaussNewton:
+class GaussNewton(Preconditioner):
     """delta = (K^H K + shift)^-1 F / 2, so a learning rate of 1 is the whole step."""
 
     operator: DiscreteOperator
@@ -100,28 +100,22 @@ class GaussNewton:
     ) -> Direction:
         """Return the Gauss-Newton step."""
         coordinates, shift = Coordinates(psi.params, "complex"), controls["diag_shift"]
-        k, b = (
-            image_jacobian(self.operator, psi, batch, comm),
-            coordinates.ravel(force.gradient) / 2,
-        )
+        k, backend = image_jacobian(self.operator, psi, batch, comm), psi.ansatz.backend
+        b = coordinates.ravel(force.gradient) / 2
+        limits = _TOLERANCE, _MOST_ITERATIONS
+        equations = Equations(lambda v: comm.sum(k @ v @ k) + shift * v, b, comm, *limits)
         if state.ndim == 2:
-            own = add_outer(jnp.zeros_like(state), k.T, psi.ansatz.backend)
+            latest = comm.sum_hermitian(add_outer(jnp.zeros_like(state), k.T, backend))
             # Few samples leave directions unseen, which the average remembers.
-            state = self.decay * state + (1 - self.decay) * comm.sum_hermitian(own)
-            delta, metrics = cholesky(state + shift * jnp.eye(len(b)), b, psi.ansatz.backend)
+            state = self.decay * state + (1 - self.decay) * latest
+            matrix = state + shift * jnp.eye(len(b))
+            delta, metrics = cholesky(equations._replace(matrix=lambda: matrix, backend=backend))
         else:
-            delta, metrics = conjugate_gradients(
-                lambda v: comm.sum(k @ v @ k) + shift * v,
-                b,
-                state,
-                _TOLERANCE,
-                _MOST_ITERATIONS,
-                comm,
-            )
+            delta, metrics = conjugate_gradients(equations._replace(start=state))
             state = delta
         if self.max_step is not None:
             jacobian = Jacobian(psi, batch, comm)
             change = jacobian.times(jacobian.coordinates.ravel(coordinates.unravel(delta)))
             square = comm.sum(jnp.sum(jnp.abs(change) ** 2)) + _LEAST_CURVATURE * delta @ delta
-            delta *= jnp.minimum(1, self.max_step / (controls["learning_rate"] * jnp.sqrt(square)))
+            delta *= bounded_step(square, controls, self.max_step)[0]
         return Direction(coordinates.unravel(delta), state, metrics)

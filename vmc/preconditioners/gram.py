@@ -14,8 +14,9 @@ from vmc.parallel.shard import Shard
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.fast_paths import GramFactor
 from vmc.wavefunction.layers import Layer
-from vmc.wavefunction.psi import GramFactor, Wavefunction
+from vmc.wavefunction.psi import Wavefunction
 
 
 def add_gram(

@@ -18,14 +18,14 @@ from jax import Array
 from vmc.kernels.chunks import sum_chunks
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners.base import Controls, Direction
-from vmc.preconditioners.qgt import QGT, Method
-from vmc.preconditioners.solvers import preconditioned_iterations
+from vmc.preconditioners.base import Direction, Preconditioner, bounded_step
+from vmc.preconditioners.qgt import GeometricTensor, Method
+from vmc.preconditioners.solvers import Equations, conjugate_gradients
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of, sample_derivatives
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Params, Wavefunction
 
 LARGEST_DENSE_BLOCK = 256
@@ -121,16 +121,16 @@ def _kernel_leaves(psi: Wavefunction) -> list[int]:
     return [paths.index(layer.kernel) for layer in psi.ansatz.layers]
 
 
-def _inverse(matrix: Array, damping: Array) -> Array:
+def _inverse(matrix: Array, damping: Array | float) -> Array:
     if matrix.ndim == 1:
         return (1 / (jnp.maximum(matrix.real, 0) + damping)).astype(matrix.dtype)
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     return jax.scipy.linalg.solve(matrix + damping * identity, identity, assume_a="pos")
 
 
-def _inverses(factors: Curvature, damping: Array, comm: Communicator) -> Curvature:
+def _inverses(factors: Curvature, damping: Array | float, comm: Communicator) -> Curvature:
     """Invert each matrix on one rank, and share the results."""
-    dampings = []
+    dampings: list[Array | float] = []
     for a, g in factors.layers:
         # A layer whose inputs or gradients are all zero has no trace to go by.
         mean_a, mean_g = (jnp.trace(m).real / len(m) + 1e-6 * damping for m in (a, g))
@@ -163,7 +163,7 @@ def _precondition(psi: Wavefunction, inverses: Curvature, gradient: Params) -> P
 
 def _refined(
     jacobian: Jacobian,
-    shift: Array,
+    shift: Array | float,
     approximate: Callable[[Params], Params],
     gradient: Params,
     n_iterations: int,
@@ -176,21 +176,19 @@ def _refined(
     coordinates = jacobian.coordinates
     n_bytes = jacobian.weights.size * coordinates.size * coordinates.dtype.itemsize
     is_stored = n_iterations > 1 and n_bytes <= devices.planned().block_bytes
-    qgt = QGT(jacobian, Method("dense" if is_stored else "on_the_fly", "cg"), shift)
-    solution = preconditioned_iterations(
-        qgt.times,
-        lambda v: coordinates.ravel(approximate(coordinates.unravel(v))),
-        coordinates.ravel(gradient),
-        n_iterations,
+    qgt = GeometricTensor(jacobian, Method("dense" if is_stored else "on_the_fly", "cg"), shift)
+    equations = Equations(qgt.times, coordinates.ravel(gradient), jacobian.comm, None, n_iterations)
+    solution = conjugate_gradients(
+        equations, lambda v: coordinates.ravel(approximate(coordinates.unravel(v)))
     )
-    return coordinates.unravel(solution)
+    return coordinates.unravel(solution.x)
 
 
 DECAY, REFINEMENTS = 0.5, 6
 
 
 @dataclass(frozen=True)
-class KFAC:
+class KroneckerFactored(Preconditioner):
     """It reads the controls `learning_rate` and `diag_shift`, which is the damping."""
 
     decay: float = DECAY
@@ -241,7 +239,7 @@ class KFAC:
             lambda: _inverses(averages, controls["diag_shift"], comm),
             lambda: state.inverses,
         )
-        approximate, scale = functools.partial(_precondition, psi, inverses), 1.0
+        approximate, scale = functools.partial(_precondition, psi, inverses), jnp.ones(())
         if self.refinements:
             delta = _refined(
                 Jacobian(psi, batch, comm),
@@ -254,11 +252,9 @@ class KFAC:
             delta = approximate(force.gradient)
         metrics = {}
         if self.max_step is not None:
-            length = controls["learning_rate"] * jnp.sqrt(
-                jnp.abs(optax.tree.vdot(force.gradient, delta))
-            )
-            scale = jnp.minimum(1, self.max_step / length)  # type: ignore[assignment]
-            metrics["planned_length"] = scale * length / (1 - self.momentum)
+            square = jnp.abs(optax.tree.vdot(force.gradient, delta))
+            scale, length = bounded_step(square, controls, self.max_step)
+            metrics["planned_length"] = length / (1 - self.momentum)
         velocity = jax.tree.map(lambda v, d: self.momentum * v + scale * d, state.velocity, delta)
         return Direction(velocity, KFACState(count, averages, inverses, velocity), metrics)
 
@@ -266,5 +262,6 @@ class KFAC:
 def memory(psi: Wavefunction) -> int:
     """Estimate the bytes of the state, its successor and the new factors."""
     return 4 * sum(
-        a.size * a.dtype.itemsize for a in jax.tree.leaves(jax.eval_shape(KFAC().init, psi))
+        a.size * a.dtype.itemsize
+        for a in jax.tree.leaves(jax.eval_shape(KroneckerFactored().init, psi))
     )

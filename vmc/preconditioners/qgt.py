@@ -1,4 +1,4 @@
-"""The quantum geometric tensor S = X^H X, in four forms that give the same numbers."""
+"""The quantum geometric tensor S = X^H X, in forms that give the same numbers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,11 @@ from jax import Array
 
 from vmc.errors import InputError, suggest
 from vmc.preconditioners.gram import add_outer, builds_whole_jacobian, fold_columns, sample_gram
-from vmc.preconditioners.solvers import Solution, cholesky, conjugate_gradients, pseudo_inverse
+from vmc.preconditioners.solvers import SOLVERS, Equations, LinearMap, Solution, SolverName
 from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
 from vmc.wavefunction.psi import Params
 
 Form = Literal["on_the_fly", "dense", "pytree", "sample_space"]
-Solver = Literal["cholesky", "pinv", "cg"]
 
 
 @dataclass(frozen=True)
@@ -24,19 +23,24 @@ class Method:
     """How S is held and inverted."""
 
     form: Form
-    solver: Solver
+    solver: SolverName
     tolerance: float = 1e-10
     max_iterations: int = 1000
 
     def __post_init__(self) -> None:
-        for value, choices in ((self.form, get_args(Form)), (self.solver, get_args(Solver))):
+        for value, choices in ((self.form, get_args(Form)), (self.solver, SOLVERS)):
             if value not in choices:
                 raise InputError(f"'{value}' is not known. {suggest(value, choices)}")
-        if self.form == "on_the_fly" and self.solver != "cg":
+        if self.form == "on_the_fly" and not self.is_iterative:
             raise InputError(
                 f"The on_the_fly form has no matrix for the solver '{self.solver}'. "
                 "Use 'cg', or another form."
             )
+
+    @property
+    def is_iterative(self) -> bool:
+        """Whether the solver needs only products with the matrix."""
+        return self.solver == "cg"
 
     def stores(self, jacobian: Jacobian) -> bool:
         """Return whether it holds all of a rank's rows at once."""
@@ -45,7 +49,7 @@ class Method:
         return self.form != "on_the_fly"
 
 
-class QGT:
+class GeometricTensor:
     """S + diag_shift + diag_scale diag(S), over the samples of all ranks.
 
     Vectors are pytrees shaped like the parameters, or flat arrays in the order of `to_dense`.
@@ -63,7 +67,7 @@ class QGT:
         self._coordinates = jacobian.coordinates
         is_stored = method.form in ("dense", "pytree")
         is_stored |= method.stores(jacobian) and jacobian.batch.derivatives is None
-        self._x = StoredJacobian(jacobian, method.form == "pytree") if is_stored else jacobian
+        self._x = StoredJacobian(jacobian) if is_stored else jacobian
         self._is_scaled = diag_scale is not None
         self._shift = diag_shift
         if diag_scale is not None:
@@ -85,9 +89,9 @@ class QGT:
         """Return the matrix. Outside holomorphic mode, each complex leaf is split: Re, then Im."""
         stored = self._x
         if not isinstance(stored, StoredJacobian):
-            stored = StoredJacobian(self._jacobian, by_leaf=False)
+            stored = StoredJacobian(self._jacobian)
         size = self._coordinates.size
-        x = jnp.concatenate(stored.blocks, axis=-1).reshape(-1, size)
+        x = stored.matrix.reshape(-1, size)
         zeros = jnp.zeros((size, size), x.dtype)
         local = add_outer(zeros, x.conj().T, self._jacobian.psi.ansatz.backend)
         return self._comm.sum_hermitian(local) + jnp.eye(size) * self._shift
@@ -110,9 +114,8 @@ class QGT:
     ) -> Solution:
         """Solve (S + shift) v = b + shift anchor. Give `rows` if b = X^H rows."""
         if self.method.form != "sample_space":
-            return self._in_parameter_space(
-                b if anchor is None else b + self._shift * anchor, start
-            )
+            b = b if anchor is None else b + self._shift * anchor
+            return self._solved(self.times, self.to_dense, b, start)
         offset = jnp.zeros_like(b) if anchor is None else anchor
         if rows is None:
             # Woodbury's identity. It subtracts large numbers when the shift is small.
@@ -123,18 +126,11 @@ class QGT:
         solution = self._in_sample_space(rows)
         return solution._replace(x=solution.x + offset)
 
-    def _in_parameter_space(self, b: Array, start: Array | None) -> Solution:
-        if self.method.solver == "cg":
-            return self._iterate(self.times, b, start)
-        return self._directly(self.to_dense(), b)
-
     def _in_sample_space(self, rows: Array) -> Solution:
         """Return (S + shift)^-1 X^H rows = X^H (X X^H + shift)^-1 rows."""
         joined, weights = self._comm.concatenate((rows, self._jacobian.weights), axis=1)
-        if self.method.solver == "cg":
-            solution = self._iterate(lambda y: self._shifted_gram @ y, joined.ravel(), None)
-        else:
-            solution = self._directly(self._shifted_gram, joined.ravel())
+        gram = self._shifted_gram
+        solution = self._solved(lambda y: gram @ y, lambda: gram, joined.ravel(), None)
         # The solve has magnified the rounding along sqrt(w), which X X^H maps to zero.
         y = solution.x.reshape(joined.shape)
         roots = jnp.sqrt(weights)
@@ -150,16 +146,13 @@ class QGT:
         )
         return gram + jnp.eye(len(gram)) * (1 if self._is_scaled else self._shift)
 
-    def _directly(self, matrix: Array, b: Array) -> Solution:
-        if self.method.solver == "pinv":
-            return pseudo_inverse(matrix, b)
-        return cholesky(matrix, b, self._jacobian.psi.ansatz.backend)
-
-    def _iterate(self, times: Callable[[Array], Array], b: Array, start: Array | None) -> Solution:
-        start = jnp.zeros_like(b) if start is None else start
-        method = self.method
-        return conjugate_gradients(
-            times, b, start, method.tolerance, method.max_iterations, self._comm
+    def _solved(
+        self, times: LinearMap, matrix: Callable[[], Array], b: Array, start: Array | None
+    ) -> Solution:
+        method, backend = self.method, self._jacobian.psi.ansatz.backend
+        limits = method.tolerance, method.max_iterations
+        return SOLVERS[method.solver](
+            Equations(times, b, self._comm, *limits, start, matrix, backend)
         )
 
     def _diagonal(self) -> Array:
@@ -167,7 +160,7 @@ class QGT:
             return total.at[indices].add((jnp.abs(self._jacobian.centred(block)) ** 2).sum((0, 1)))
 
         if isinstance(self._x, StoredJacobian):
-            local = jnp.concatenate([(jnp.abs(b) ** 2).sum((0, 1)) for b in self._x.blocks])
+            local = (jnp.abs(self._x.matrix) ** 2).sum((0, 1))
         else:
             size = self._coordinates.size
             local = fold_columns(self._jacobian, np.arange(size), add, jnp.zeros(size))

@@ -1,7 +1,7 @@
-"""Solvers for Hermitian, positive semi-definite systems."""
+"""Solvers for A x = b, where A is Hermitian and positive semi-definite. All have one shape."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,29 @@ from jax import Array
 from vmc.kernels.backends import JaxBackend
 from vmc.parallel.communicator import Communicator
 
+LinearMap = Callable[[Array], Array]
+SolverName = Literal["cholesky", "pinv", "cg"]
+
+
+class Equations(NamedTuple):
+    """A x = b, with the same vectors on all ranks. A solver takes A in the form that it needs."""
+
+    times: LinearMap
+    b: Array
+    comm: Communicator
+    tolerance: float | None
+    """Iterations end once the residual is below this times |b|; with None, at their limit."""
+    max_iterations: int
+    start: Array | None = None
+    matrix: Callable[[], Array] | None = None
+    backend: JaxBackend = JaxBackend()
+
 
 class Solution(NamedTuple):
     """A solution, with what the log should know about how it was found."""
 
     x: Array
-    metrics: dict[str, Any]
+    metrics: dict[str, Array]
 
 
 def _resolution(matrix: Array) -> float:
@@ -23,82 +40,85 @@ def _resolution(matrix: Array) -> float:
     return float(len(matrix) * jnp.finfo(matrix.dtype).eps)
 
 
-def pseudo_inverse(matrix: Array, b: Array) -> Solution:
-    """Solve within the eigenvectors whose eigenvalues stand above rounding."""
+def _within_resolved(matrix: Array, b: Array) -> Array:
     values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
     is_resolved = values > 10 * _resolution(matrix) * values[-1]
-    inverse = jnp.where(is_resolved, 1 / values, 0)
-    return Solution(vectors @ (inverse * (b.conj() @ vectors).conj()), {})
+    return vectors @ (jnp.where(is_resolved, 1 / values, 0) * (b.conj() @ vectors).conj())
 
 
-def cholesky(matrix: Array, b: Array, backend: JaxBackend) -> Solution:
-    """Solve by Cholesky, or by `pseudo_inverse` if the matrix is singular to rounding."""
-    diagonal, b = jnp.diagonal(matrix), b.astype(matrix.dtype)
-    x, pivots, matrix = backend.cholesky_solve(matrix, b.conj())
+def pseudo_inverse(equations: Equations) -> Solution:
+    """Solve within the eigenvectors whose eigenvalues stand above rounding."""
+    assert equations.matrix is not None
+    return Solution(_within_resolved(equations.matrix(), equations.b), {})
+
+
+def cholesky(equations: Equations) -> Solution:
+    """Solve by Cholesky, or as `pseudo_inverse` does if the matrix is singular to rounding."""
+    assert equations.matrix is not None
+    matrix = equations.matrix()
+    diagonal, b = jnp.diagonal(matrix), equations.b.astype(matrix.dtype)
+    x, pivots, matrix = equations.backend.cholesky_solve(matrix, b.conj())
 
     def fall_back() -> Array:
         lower = jnp.tril(matrix, -1)  # A kernel may have overwritten the rest.
-        return pseudo_inverse(lower + lower.conj().T + jnp.diag(diagonal), b).x
+        return _within_resolved(lower + lower.conj().T + jnp.diag(diagonal), b)
 
     succeeded = pivots.min() > _resolution(matrix) * pivots.max()
     return Solution(jax.lax.cond(succeeded, x.conj, fall_back), {"solver_fallback": ~succeeded})
 
 
-def conjugate_gradients(
-    times: Callable[[Array], Array],
-    b: Array,
-    start: Array,
-    tolerance: float,
-    max_iterations: int,
-    comm: Communicator,
-) -> Solution:
-    """Iterate until the residual is below `tolerance` times |b|.
+def _dot(u: Array, v: Array) -> Array:
+    return jnp.vdot(u, v).real
 
-    JAX's own version allows no collective in the product, and does not say if it converged.
-    """
 
-    def dot(u: Array, v: Array) -> Array:
-        return jnp.vdot(u, v).real
+def _ratio(top: Array, bottom: Array) -> Array:
+    return jnp.where(bottom > 0, top / bottom, 0)
+
+
+def conjugate_gradients(equations: Equations, precondition: LinearMap = lambda v: v) -> Solution:
+    """JAX's own version allows no collective in the product, and does not say if it converged."""
+    times, b, comm, tolerance, max_iterations, start, *_ = equations
 
     def unfinished(residual: Array) -> Array:
+        if tolerance is None:
+            return jnp.asarray(True)
         # MPI does not promise equal sums on all ranks, and all must leave the loop together.
-        return comm.any(dot(residual, residual) > tolerance**2 * dot(b, b))
+        return comm.any(_dot(residual, residual) > tolerance**2 * _dot(b, b))
 
-    def iterate(carry: Any) -> Any:
-        count, _, x, residual, search = carry
+    def iterate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, _, x, residual, search, last_size = carry
+        guess = precondition(residual)
+        size = _dot(residual, guess)
+        search = guess + _ratio(size, last_size) * search
         image = times(search)
-        step = dot(residual, residual) / dot(search, image)
-        new = residual - step * image
-        search = new + dot(new, new) / dot(residual, residual) * search
-        return count + 1, unfinished(new), x + step * carry[4], new, search
+        step = _ratio(size, _dot(search, image))
+        residual -= step * image
+        return count + 1, unfinished(residual), x + step * search, residual, search, size
 
-    # The best multiple of the start is never worse than zero, however far b has moved.
-    image = times(start)
-    scale = jnp.where(dot(start, image) > 0, dot(start, b) / dot(start, image), 0)
-    residual = b - scale * image
-    count, failed, x, _, _ = jax.lax.while_loop(
+    x, residual = 0 * b, b
+    if start is not None:
+        # The best multiple of the start is never worse than zero, however far b has moved.
+        image = times(start)
+        scale = _ratio(_dot(start, b), _dot(start, image))
+        x, residual = scale * start, b - scale * image
+    first: tuple[Array, ...] = (
+        jnp.asarray(0),
+        unfinished(residual),
+        x,
+        residual,
+        0 * b,
+        jnp.zeros(()),
+    )
+    count, failed, x, *_ = jax.lax.while_loop(
         lambda carry: carry[1] & (carry[0] < max_iterations),
         iterate,
-        (0, unfinished(residual), scale * start, residual, residual),
+        first,
     )
     return Solution(x, {"solver_iterations": count, "solver_unconverged": failed})
 
 
-def preconditioned_iterations(
-    times: Callable[[Array], Array], approximate_inverse: Callable[[Array], Array], b: Array, n: int
-) -> Array:
-    """Return the result of exactly n iterations of preconditioned conjugate gradients from zero."""
-
-    def ratio(top: Array, bottom: Array) -> Array:
-        return jnp.where(bottom > 0, top / bottom, 0)
-
-    def iterate(_: Array, carry: Any) -> Any:
-        x, residual, search, last_size = carry
-        guess = approximate_inverse(residual)
-        size = jnp.vdot(residual, guess).real
-        search = guess + ratio(size, last_size) * search
-        image = times(search)
-        step = ratio(size, jnp.vdot(search, image).real)
-        return x + step * search, residual - step * image, search, size
-
-    return jax.lax.fori_loop(0, n, iterate, (0 * b, b, 0 * b, jnp.zeros(())))[0]
+SOLVERS: dict[SolverName, Callable[[Equations], Solution]] = {
+    "cholesky": cholesky,
+    "pinv": pseudo_inverse,
+    "cg": conjugate_gradients,
+}

@@ -6,17 +6,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners.base import Controls, Direction
-from vmc.preconditioners.qgt import QGT, Method
+from vmc.preconditioners.base import Direction, Preconditioner, bounded_step
+from vmc.preconditioners.qgt import GeometricTensor, Method
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Force
+from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Wavefunction
 
 
 @dataclass(frozen=True)
-class SR:
+class NaturalGradient(Preconditioner):
     """delta = (S + shift)^-1 (F + shift momentum delta_before).
 
     It reads the controls `learning_rate`, `diag_shift` and, if present, `diag_scale`.
@@ -36,7 +36,7 @@ class SR:
         coordinates = Coordinates(psi.params, psi.ansatz.mode)
         return jnp.zeros(coordinates.size, coordinates.dtype)
 
-    def with_derivatives(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> Batch:
+    def prepared(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> Batch:
         """Return the batch with the Jacobian that the solve will store, for the gradient to use."""
         jacobian = Jacobian(psi, batch, comm)
         return (
@@ -56,7 +56,9 @@ class SR:
     ) -> Direction:
         """Return the natural gradient."""
         jacobian = Jacobian(psi, batch, comm)
-        qgt = QGT(jacobian, self.method, controls["diag_shift"], controls.get("diag_scale"))
+        qgt = GeometricTensor(
+            jacobian, self.method, controls["diag_shift"], controls.get("diag_scale")
+        )
         delta, metrics = qgt.solution(
             jacobian.coordinates.ravel(force.gradient),
             rows=None if force.residual is None else jacobian.rows(2 * force.residual),
@@ -64,7 +66,6 @@ class SR:
             start=state,
         )
         if self.max_step is not None:
-            length = controls["learning_rate"] * jnp.sqrt(qgt.squared_norm(delta))
-            delta *= jnp.minimum(1, self.max_step / length)
-            metrics = metrics | {"planned_length": jnp.minimum(length, self.max_step)}
+            scale, length = bounded_step(qgt.squared_norm(delta), controls, self.max_step)
+            delta, metrics = scale * delta, metrics | {"planned_length": length}
         return Direction(jacobian.coordinates.unravel(delta), delta, metrics)

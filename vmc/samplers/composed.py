@@ -1,7 +1,10 @@
 """Samplers for several members, and for a density matrix, made from one for a single state."""
 
-import copy
-from typing import Any
+import dataclasses
+import functools
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -19,74 +22,83 @@ from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Wavefunction
 
 
+@dataclass(frozen=True, eq=False)
 class Composed:
     """A sampler that has the counts and the statistics of the one inside it."""
 
-    def __init__(self, inner: Sampler) -> None:
-        self.inner, self.space, self.statistics = inner, inner.space, inner.statistics
-        self.n_chains, self.n_samples, self.is_exact = (
-            inner.n_chains,
-            inner.n_samples,
-            inner.is_exact,
-        )
-        self.burn_in_batches, self.batches_for = inner.burn_in_batches, inner.batches_for
+    inner: Sampler
 
-    def for_measuring(self) -> Any:
+    space = property(attrgetter("inner.space"))
+    n_chains = property(attrgetter("inner.n_chains"))
+    n_samples = property(attrgetter("inner.n_samples"))
+    is_exact = property(attrgetter("inner.is_exact"))
+    statistics = property(attrgetter("inner.statistics"))
+    batches_for = property(attrgetter("inner.batches_for"))
+
+    @property
+    def burn_in_batches(self) -> int:
+        """How many batches to discard after `init`."""
+        return self.inner.burn_in_batches
+
+    def for_measuring(self) -> Sampler:
         """Return the same composition of the inner sampler's choice."""
-        if (inner := self.inner.for_measuring()) is self.inner:
-            return self
-        new = copy.copy(self)
-        new.inner = inner
-        return new
+        inner = self.inner.for_measuring()
+        return cast(
+            Sampler, self if inner is self.inner else dataclasses.replace(self, inner=inner)
+        )
 
 
+@dataclass(frozen=True, eq=False)
 class EachMember(Composed):
     """Gives each state of each system chains of its own. Walkers are [chains, members, sites].
 
     A batch holds all states of `n_active` systems, which are drawn anew each time.
     """
 
-    def __init__(self, inner: Sampler, n_states: int, n_active: int | None = None) -> None:
-        super().__init__(inner)
-        self._n_states, self._n_systems = n_states, getattr(inner.space, "n_systems", 1)
-        self._n_active = min(n_active or self._n_systems, self._n_systems)
-        self.burn_in_batches *= -(-self._n_systems // self._n_active)
+    n_states: int
+    n_systems: int
+    n_active: int
+
+    @property
+    def burn_in_batches(self) -> int:
+        """So many that each system has its turns."""
+        return self.inner.burn_in_batches * -(-self.n_systems // self.n_active)
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
         """Return one member's chains."""
-        return self.inner.of_member(self._own(state, index), 0)
+        return self.inner.of_member(self._of_one(state, index), 0)
 
     @staticmethod
-    def _own(state: SamplerState, member: Array | int) -> SamplerState:
-        own = jax.tree.map(lambda leaf: leaf[:, member], state.replace(acceptance=None))
-        return own.replace(acceptance=state.acceptance)
+    def _of_one(state: SamplerState, member: Array | int) -> SamplerState:
+        one = jax.tree.map(lambda leaf: leaf[:, member], state.replace(acceptance=None))
+        return one.replace(acceptance=state.acceptance)
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
         """Return this rank's starting walkers."""
 
         def one(member: Array) -> SamplerState:
-            system = () if self._n_systems == 1 else (member % self._n_systems,)
+            system = () if self.n_systems == 1 else (member % self.n_systems,)
             return self.inner.init(jax.random.fold_in(key, member), comm, *system)
 
-        each = jax.vmap(one, out_axes=1)(jnp.arange(self._n_states * self._n_systems))
+        each = jax.vmap(one, out_axes=1)(jnp.arange(self.n_states * self.n_systems))
         return each.replace(acceptance=each.acceptance[:, 0])
 
     def sample(
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
         """Return the advanced chains, and a batch of the active members."""
-        n_systems, stored = self._n_systems, state.replace(acceptance=None)
+        n_systems, stored = self.n_systems, state.replace(acceptance=None)
         systems, has_system = jnp.arange(n_systems), None
-        if self._n_active < n_systems:
+        if self.n_active < n_systems:
             key, choice = jax.random.split(key)
-            systems = jnp.sort(jax.random.permutation(choice, n_systems)[: self._n_active])
+            systems = jnp.sort(jax.random.permutation(choice, n_systems)[: self.n_active])
             has_system = jnp.zeros(n_systems, bool).at[systems].set(True)
-        members = (n_systems * jnp.arange(self._n_states)[:, None] + systems).ravel()
+        members = (n_systems * jnp.arange(self.n_states)[:, None] + systems).ravel()
 
         def one(member_and_key: tuple[Array, Array]) -> tuple[SamplerState, Batch]:
             member, key = member_and_key
-            own = self._own(state, member)
-            return self.inner.sample(psi.state(member // n_systems), own, key, comm)
+            chains = self._of_one(state, member)
+            return self.inner.sample(psi.state(member // n_systems), chains, key, comm)
 
         after, batches = jax.lax.map(one, (members, jax.random.split(key, len(members))))
         chains = jax.tree.map(
@@ -109,19 +121,25 @@ def density_moves(space: Space, bonds: np.ndarray) -> SpinMoves:
     return SpinMoves(space, np.vstack([singles, _row_and_column(space)]), bonds)
 
 
+@dataclass(frozen=True, eq=False)
 class WithDiagonal(Composed):
     """Samples |rho|^2 for the cost, and beside it rho's diagonal for observables."""
 
-    def __init__(self, inner: Metropolis | ExactSum) -> None:
-        super().__init__(inner)
-        space = DiagonalSpace(SpinSpace(inner.space.size // 2))
-        self.diagonal: Any = ExactSum(space) if self.is_exact else copy.copy(inner)
-        self.diagonal.target = 1.0
-        if isinstance(self.diagonal, Metropolis):
-            self.diagonal.space = space
-            self.diagonal.power = self.diagonal.measuring_power = 1.0
-            self.diagonal.rule = SpinMoves(space, _row_and_column(space), [])
-            self.diagonal.sweep_size = self.diagonal.sweep_size // 2 | 1
+    inner: Metropolis | ExactSum
+
+    @functools.cached_property
+    def diagonal(self) -> Metropolis | ExactSum:
+        """The sampler of the diagonal, whose entries are probabilities themselves."""
+        space = DiagonalSpace(SpinSpace(self.inner.space.size // 2))
+        if isinstance(self.inner, ExactSum):
+            return ExactSum(space, target=1.0)
+        rule, sweep_size = (
+            SpinMoves(space, _row_and_column(space), []),
+            self.inner.sweep_size // 2 | 1,
+        )
+        return dataclasses.replace(
+            self.inner, rule=rule, sweep_size=sweep_size, power=1.0, measuring_power=1.0, target=1.0
+        )
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
         """Return the chains on the diagonal."""

@@ -1,14 +1,12 @@
 """The sum over all basis states, shared among the ranks."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
-from vmc.spaces.base import require_listable
+from vmc.spaces.base import Space, require_listable
 from vmc.spaces.foreign import as_space
 from vmc.stats import exact_statistics
 from vmc.wavefunction.batch import Batch, normalised
@@ -16,15 +14,14 @@ from vmc.wavefunction.psi import Wavefunction
 
 
 class ExactSum:
-    """Takes every configuration of a small space once, with the weight |psi|^2."""
+    """Takes every configuration of a small space once, with the weight |psi|^target."""
 
     burn_in_batches = 0
-    target = 2.0
     is_exact = True
     statistics = staticmethod(exact_statistics)
 
-    def __init__(self, space: Any) -> None:
-        self.space = as_space(space)
+    def __init__(self, space: Space, *, target: float = 2.0) -> None:
+        self.space, self.target = as_space(space), target
         require_listable(self.space)
         self.n_chains = self.n_samples = int(self.space.n_states)
 

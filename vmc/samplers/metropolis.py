@@ -1,7 +1,8 @@
 """Metropolis-Hastings chains."""
 
-import copy
+import dataclasses
 import functools
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,12 +10,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.errors import InputError
+from vmc.io.trees import PyTree
 from vmc.kernels.chunks import map_chunks
-from vmc.kernels.updates import Moves, Updates, Walkers
+from vmc.kernels.updates import Cache, Moves, Updates, Walkers
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.rules import Conditions, Rule, TunedRule, follows_its_tables
+from vmc.spaces.base import Space
 from vmc.stats import chain_statistics
 from vmc.wavefunction.batch import Batch, normalised
 from vmc.wavefunction.psi import Wavefunction
@@ -52,6 +55,7 @@ class Walk(NamedTuple):
     """For a tuned rule: the acceptance of each kind of move, [chains, kinds]."""
 
 
+@dataclass(frozen=True, eq=False)
 class Metropolis:
     """Markov chains that persist from one batch to the next. Counts are totals over all ranks.
 
@@ -65,56 +69,67 @@ class Metropolis:
         power: The chains sample |psi|^power, and weights restore |psi|^2. Below 2, they see
             more of the rare configurations, where a state with signs is hardest to learn.
         measuring_power: The same for final results. Only a sharply peaked state gains from it.
+        target: The weights give the distribution |psi|^target.
+        is_frozen: Whether the moves no longer adapt, as detailed balance needs.
     """
+
+    rule: Rule | TunedRule
+    _: KW_ONLY
+    n_samples: int = 1024
+    n_chains: int = 256
+    sweep_size: int = None  # type: ignore[assignment]
+    n_discard: int = 0
+    n_burn_in: int = None  # type: ignore[assignment]
+    power: float = 2.0
+    measuring_power: float = 2.0
+    target: float = 2.0
+    is_frozen: bool = False
 
     statistics = staticmethod(chain_statistics)
     is_exact = False
-    target = 2.0
-    """The weights give the distribution |psi|^target."""
 
-    def __init__(
-        self,
-        rule: Rule | TunedRule,
-        *,
-        n_samples: int = 1024,
-        n_chains: int = 256,
-        sweep_size: int | None = None,
-        n_discard: int = 0,
-        n_burn_in: int | None = None,
-        power: float = 2.0,
-        measuring_power: float = 2.0,
-    ) -> None:
-        self.rule, self.space = rule, rule.space
-        self.sweep_size = default_sweep_size(self.space.size) if sweep_size is None else sweep_size
-        if min(n_samples, n_chains, self.sweep_size) < 1 or min(n_discard, n_burn_in or 0) < 0:
+    def __post_init__(self) -> None:
+        fill, size = functools.partial(object.__setattr__, self), self.space.size
+        if self.sweep_size is None:
+            fill("sweep_size", default_sweep_size(size))
+        counts, discarded = (self.n_samples, self.n_chains, self.sweep_size), self.n_burn_in or 0
+        if min(counts) < 1 or min(self.n_discard, discarded) < 0:
             raise InputError(
                 "n_samples, n_chains and sweep_size must be at least 1, and n_discard and "
                 "n_burn_in at least 0."
             )
-        if not (0 < power <= 2 and 0 < measuring_power <= 2):
+        if not (0 < self.power <= 2 and 0 < self.measuring_power <= 2):
             raise InputError("power and measuring_power must be above 0 and at most 2.")
-        self.measuring_power = float(measuring_power)
-        self.adapts = isinstance(rule, TunedRule)
-        self.n_chains, self.n_discard, self.power = n_chains, n_discard, float(power)
-        self.chain_length = -(-n_samples // n_chains)
-        self.n_samples = self.chain_length * n_chains
-        if n_burn_in is None:
-            n_burn_in = default_burn_in(self.space.size, self.sweep_size)
-        self.burn_in_batches = -(-n_burn_in // (n_discard + self.chain_length))
+        if self.n_burn_in is None:
+            fill("n_burn_in", default_burn_in(size, self.sweep_size))
+        fill("n_samples", self.chain_length * self.n_chains)
+
+    @property
+    def space(self) -> Space:
+        """Where the walkers live."""
+        return self.rule.space
+
+    @property
+    def chain_length(self) -> int:
+        """The samples of each chain in a batch."""
+        return -(-self.n_samples // self.n_chains)
+
+    @property
+    def burn_in_batches(self) -> int:
+        """How many batches to discard after `init`."""
+        return -(-self.n_burn_in // (self.n_discard + self.chain_length))
 
     def for_measuring(self) -> Self:
-        """Return a sampler whose moves no longer adapt, as detailed balance needs."""
-        if self.power == self.measuring_power and not self.adapts:
+        """Return frozen chains at the `measuring_power`."""
+        is_fixed = self.is_frozen or not isinstance(self.rule, TunedRule)
+        if is_fixed and self.power == self.measuring_power:
             return self
-        frozen = copy.copy(self)
-        frozen.power, frozen.adapts = self.measuring_power, False
-        return frozen
+        return dataclasses.replace(self, power=self.measuring_power, is_frozen=True)
 
     def for_tails(self) -> Self:
         """Return a sampler for quantities that are large where psi is small."""
-        flatter = copy.copy(self)
-        flatter.measuring_power = min(self.measuring_power, flattened_power(self.space.size, 0.7))
-        return flatter
+        power = min(self.measuring_power, flattened_power(self.space.size, 0.7))
+        return dataclasses.replace(self, measuring_power=power)
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Self, SamplerState]:
         """Return these chains."""
@@ -135,7 +150,7 @@ class Metropolis:
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
         """Advance this rank's chains. At power 2 and with fixed moves, that takes no collective."""
-        psi, powers = psi.tabulated(state.walkers), jnp.full(len(state.walkers), self.power)
+        psi, powers = psi.tabulated(state.walkers), jnp.full(len(state.walkers), float(self.power))
         keys, n_sweeps = self._chain_keys(key, comm), self.n_discard + self.chain_length
         walk = self._walk(psi, state.walkers, keys, powers, state.tuning, n_sweeps)
         tuning = self._adapted(state.tuning, walk.rates, comm)
@@ -152,8 +167,15 @@ class Metropolis:
         weights, log_norm = normalised(log_weights, comm)
         return Batch(samples[None], weights[None], log_norm[None])
 
-    def _adapted(self, tuning: Any, rates: Any, comm: Communicator) -> Any:
-        if not (self.adapts and isinstance(self.rule, TunedRule)):
+    def _adapted(
+        self, tuning: Array | None, rates: Array | None, comm: Communicator
+    ) -> Array | None:
+        if (
+            self.is_frozen
+            or not isinstance(self.rule, TunedRule)
+            or tuning is None
+            or rates is None
+        ):
             return tuning
         return self.rule.adapted(tuning, self._mean_over_chains(rates, comm))
 
@@ -173,16 +195,24 @@ class Metropolis:
         return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
 
     def _walk(
-        self, psi: Wavefunction, x: Array, keys: Array, powers: Array, tuning: Any, n_sweeps: int
+        self,
+        psi: Wavefunction,
+        x: Array,
+        keys: Array,
+        powers: Array,
+        tuning: Array | None,
+        n_sweeps: int,
     ) -> Walk:
         """Take sweeps from x, where each walker has a key, a power and a tuning of its own."""
 
-        def run(updates: Updates, x: Array, keys: Array, powers: Array, tuning: Any) -> Walk:
+        def run(
+            updates: Updates, x: Array, keys: Array, powers: Array, tuning: Array | None
+        ) -> Walk:
             rule: Any = self.rule
-            if isinstance(rule, TunedRule):
+            if tuning is not None:
                 rule = rule.under(Conditions(psi.log_model, powers, tuning))
 
-            def advance(carry: tuple[Any, Walkers], index: Array) -> tuple[Any, Array]:
+            def advance(carry: tuple[Cache, Walkers], index: Array) -> tuple[PyTree, Array]:
                 def draw(key: Array) -> Array:
                     return rule.noise(jax.random.fold_in(key, index), self.sweep_size)
 

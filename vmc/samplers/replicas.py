@@ -1,6 +1,8 @@
 """Replica exchange: each chain is a ladder of walkers that sample ever flatter powers of |psi|."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from vmc.errors import InputError
+from vmc.io.trees import PyTree
 from vmc.parallel.communicator import Communicator
 from vmc.samplers.base import SamplerState
 from vmc.samplers.metropolis import Metropolis
@@ -42,6 +45,7 @@ class Ladder(NamedTuple):
         }
 
 
+@dataclass(frozen=True, eq=False)
 class ReplicaExchange(Metropolis):
     """Rung r samples |psi|^(power beta_r). Only the first, with beta = 1, gives samples.
 
@@ -52,11 +56,18 @@ class ReplicaExchange(Metropolis):
         hottest: The last rung's beta. It must be above 0 if the space has no bounds.
     """
 
-    def __init__(self, rule: Any, n_replicas: int = 8, hottest: float = 0.0, **counts: Any) -> None:
-        super().__init__(rule, **counts)
-        if n_replicas < 2 or not 0 <= hottest < 1:
+    n_replicas: int = 8
+    hottest: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.n_replicas < 2 or not 0 <= self.hottest < 1:
             raise InputError("n_replicas must be at least 2, and hottest from 0 to below 1.")
-        self.n_replicas, self.hottest, self.adapts = n_replicas, hottest, True
+
+    def for_measuring(self) -> Self:
+        """The ladder adapts, whatever the rule."""
+        frozen = self if self.is_frozen else dataclasses.replace(self, is_frozen=True)
+        return Metropolis.for_measuring(frozen)
 
     def init(self, key: Array, comm: Communicator, *system: Array) -> SamplerState:
         """Return ladders at random configurations."""
@@ -85,10 +96,10 @@ class ReplicaExchange(Metropolis):
         )
         shape, powers = ladder.betas.shape, self.power * ladder.betas
 
-        def flat(tree: Any) -> Any:
+        def flat(tree: PyTree) -> PyTree:
             return jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), tree)
 
-        def advance(carry: tuple[Array, Ladder], index: Array) -> tuple[Any, Any]:
+        def advance(carry: tuple[Array, Ladder], index: Array) -> tuple[PyTree, PyTree]:
             keys = jax.vmap(
                 lambda key: jax.random.split(jax.random.fold_in(key, index), shape[1] + 1)
             )(chain_keys)
@@ -108,7 +119,7 @@ class ReplicaExchange(Metropolis):
         )
         acceptance, rates, swap_rates = jax.tree.map(lambda each: each.mean(axis=0), shares)
         ladder = ladder._replace(hotter=x[:, 1:], acceptance=acceptance, swap_rates=swap_rates)
-        if self.adapts:
+        if not self.is_frozen:
             even = _evened(ladder.betas[0], self._mean_over_chains(swap_rates, comm))
             ladder = ladder._replace(betas=ladder.betas + (1 - _HISTORY) * (even - ladder.betas))
         tuning = self._adapted(state.tuning, rates, comm)

@@ -1,10 +1,12 @@
 """Keeps a batch while weights can still make it one of the present psi."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.shard import Shard
@@ -32,6 +34,7 @@ class Kept(NamedTuple):
         return {"ess": self.share[..., None], "reused": self.was_reused[..., None]}
 
 
+@dataclass(frozen=True, eq=False)
 class Reusing(Composed):
     """Reweights by |psi / psi_then|^2 while ESS / n is at least `least_share`.
 
@@ -39,10 +42,8 @@ class Reusing(Composed):
     """
 
     inner: Metropolis
-
-    def __init__(self, inner: Metropolis, least_share: float, most_reuses: int) -> None:
-        super().__init__(inner)
-        self._least_share, self._most_reuses = least_share, most_reuses
+    least_share: float
+    most_reuses: int
 
     def for_measuring(self) -> Metropolis:
         """Return chains that are drawn anew each time."""
@@ -72,7 +73,7 @@ class Reusing(Composed):
                 samples.shape[:2]
             )
 
-        def counted(uses_left: Any, share: Any, was_reused: float) -> dict[str, Array]:
+        def counted(uses_left: ArrayLike, share: ArrayLike, was_reused: float) -> dict[str, Array]:
             values = {"uses_left": uses_left, "share": share, "was_reused": was_reused}
             return {name: jnp.zeros_like(kept.share) + value for name, value in values.items()}
 
@@ -86,9 +87,9 @@ class Reusing(Composed):
         def draw() -> tuple[SamplerState, Array]:
             after, batch = self.inner.sample(psi, state, key, comm)
             (samples,), (weights,) = batch.walkers, batch.weights
-            new = Kept(samples, weights, log_psi(samples), **counted(self._most_reuses, 1, 0))
+            new = Kept(samples, weights, log_psi(samples), **counted(self.most_reuses, 1, 0))
             return after.replace(kept=new), weights
 
-        is_good = (kept.uses_left[0] > 0) & (share >= self._least_share)
+        is_good = (kept.uses_left[0] > 0) & (share >= self.least_share)
         after, weights = jax.lax.cond(is_good, reuse, draw)
         return after, Batch(after.kept.samples[None], weights[None])

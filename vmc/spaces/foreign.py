@@ -1,8 +1,10 @@
 """NetKet's Hilbert spaces as the engine's, and back."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,12 +15,15 @@ from vmc.spaces.base import Space, require_listable
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.spins import SpinSpace
 
+if TYPE_CHECKING:
+    from netket.hilbert import DiscreteHilbert
+
 
 @dataclass(frozen=True)
 class NetKetSpace:
     """Any discrete Hilbert space of NetKet."""
 
-    hilbert: Any
+    hilbert: DiscreteHilbert
 
     @property
     def size(self) -> int:
@@ -49,14 +54,14 @@ class NetKetSpace:
         return jnp.stack([f.contains(p) for f, p in zip(factors, parts, strict=True)]).all(axis=0)
 
 
-def _factors(hilbert: Any) -> list[Any]:
+def _factors(hilbert: DiscreteHilbert) -> list[DiscreteHilbert]:
     """Return those of a product, or the row and the column of a density matrix."""
     if hasattr(hilbert, "physical"):
         return [hilbert.physical] * 2
     return [*getattr(hilbert, "subspaces", ())]
 
 
-def is_constrained(hilbert: Any) -> bool:
+def is_constrained(hilbert: DiscreteHilbert) -> bool:
     """NetKet calls a product `constrained` only if all of its factors are. Here, one is enough."""
     if factors := _factors(hilbert):
         return any(map(is_constrained, factors))
@@ -64,14 +69,14 @@ def is_constrained(hilbert: Any) -> bool:
     return getattr(hilbert, "constrained", False)
 
 
-def has_spins(hilbert: Any) -> bool:
+def has_spins(hilbert: DiscreteHilbert) -> bool:
     """Return whether each site of a NetKet space is +1 or -1."""
     return all(size == 2 for size in getattr(hilbert, "shape", [0])) and all(
         list(hilbert.states_at_index(site)) == [1, -1] for site in range(hilbert.size)
     )
 
 
-def as_space(space: Any) -> Space:
+def as_space(space: Space | DiscreteHilbert) -> Space:
     """Return the engine's form of a space, which may be a Hilbert space of NetKet."""
     if not hasattr(space, "states_at_index"):
         return space
@@ -84,7 +89,7 @@ def as_space(space: Any) -> Space:
     return NetKetSpace(space)
 
 
-def netket_hilbert(space: Space) -> Any:
+def netket_hilbert(space: Space) -> DiscreteHilbert:
     """Return a space as NetKet's Hilbert space."""
     if isinstance(space, NetKetSpace):
         return space.hilbert
@@ -97,3 +102,18 @@ def netket_hilbert(space: Space) -> Any:
     if len(space.counts) == 1:
         return hilbert.SpinOrbitalFermions(space.n_orbitals, n_fermions=space.counts[0])
     return hilbert.SpinOrbitalFermions(space.n_orbitals, s=0.5, n_fermions_per_spin=space.counts)
+
+
+def has_same_levels(hilbert: DiscreteHilbert, space: Space) -> bool:
+    """Return whether each site has the same states in both, whatever their constraints."""
+
+    def levels(each: DiscreteHilbert) -> list[list[float]]:
+        return [list(each.states_at_index(site)) for site in range(each.size)]
+
+    return levels(hilbert) == levels(netket_hilbert(space))
+
+
+def n_fermions_in(space: Space) -> int | None:
+    """Return None unless the space holds fermions, and 0 if their number is open."""
+    inner = getattr(space, "hilbert", space)
+    return (inner.n_fermions or 0) if hasattr(inner, "n_fermions") else None

@@ -1,19 +1,54 @@
 """What every system tells the rest of the engine."""
 
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from vmc.config.schema import Config, Model, Optimizer
 from vmc.errors import InputError
+from vmc.io.text import Json
+from vmc.measure.convergence import Yardstick
+from vmc.measure.final import Findings, Measurements
+from vmc.measure.passes import Estimator
+from vmc.objectives.base import Objective
+from vmc.objectives.energy import Energy
+from vmc.objectives.lowest_states import LowestStates
+from vmc.samplers.base import Sampler
+from vmc.samplers.composed import EachMember
+from vmc.samplers.rules import Rule, TunedRule
 from vmc.spaces.base import Space
-from vmc.spaces.spins import SpinSpace
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.foreign import netket_hilbert
 from vmc.systems.lattices import Graph
+from vmc.systems.yardstick import yardstick
+from vmc.wavefunction.psi import Wavefunction
+
+if TYPE_CHECKING:
+    from vmc.systems.kinds import Defaults, Setting
+    from vmc.systems.sectors import Sector
+
+Rules = dict[str, Callable[[], Rule | TunedRule]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class System:
-    """A Hamiltonian on a space, with what is known about its ground state."""
+    """A Hamiltonian on a space, with what is known about its ground state.
+
+    Each physics has a subclass, in a folder of its own, which adds its moves and its observables.
+    """
+
+    defaults: ClassVar[Defaults[Any]]
+    has_only_signs: ClassVar[bool] = False
+    """Whether its built-in models are real, but for their sign."""
+    differentiates_neighbours: ClassVar[bool] = False
+    """Whether the gradient goes through each connected configuration."""
+    hottest_beta: ClassVar[float] = 0.0
+    """The flattest power of psi that replicas can sample: above 0 in a space without bounds."""
 
     description: str
     space: Space
@@ -25,19 +60,22 @@ class System:
     """About how many amplitudes a local energy takes."""
     exchange_bonds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
     """Pairs of sites whose contents the Hamiltonian exchanges, [n, 2]."""
-    paired_bonds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
-    """Pairs of equal spins that it flips together."""
     is_positive: bool = False
     """Whether the ground state has no signs beyond those of `sign_rule`."""
     sign_rule: np.ndarray | None = None
     graph: Graph | None = None
     has_spin_flip: bool = False
     """Whether a flip of all spins is known to be a symmetry within the space."""
+    has_slow_spins: bool = False
+    """Whether its spins order far below the energies of its charges, which set the span."""
+    is_in_hartree: bool = False
+    magnetizations: tuple[float, ...] = ()
+    """If the ground state lies at one of several total_sz: those worth a search."""
     notes: list[str] = field(default_factory=list)
     """What was derived rather than given, for the log."""
     n_levels: int = 1
     """How many of the lowest states are wanted."""
-    labels: list[dict[str, Any]] = field(default_factory=list)
+    labels: list[dict[str, Json]] = field(default_factory=list)
     """If the space is a family: what tells its systems apart, for the result."""
     digest: str = ""
     """Of a Hamiltonian from a user's code, which the ranks compare."""
@@ -46,6 +84,11 @@ class System:
     def n_systems(self) -> int:
         """The number of geometries, or of Hamiltonians."""
         return len(self.labels) or 1
+
+    @property
+    def n_members(self) -> int:
+        """The number of wave functions that are sought: each state of each system."""
+        return self.n_levels * self.n_systems
 
     @property
     def physical_space(self) -> Space:
@@ -62,15 +105,80 @@ class System:
         """False if a walker that stays put may be an eigenstate."""
         return bool(self.n_connected) and self.space.n_states > 1
 
+    @property
+    def derivatives_per_sample(self) -> int:
+        """At how many configurations a step differentiates the model, for each sample."""
+        return 1 + self.n_connected if self.differentiates_neighbours else 1
 
-def spin_space(
-    n_sites: int, total_sz: float | None, is_isotropic: bool, notes: list[str]
-) -> SpinSpace:
-    """Return the given sector, or else one that serves all multiplets of an isotropic system."""
-    if total_sz is None and is_isotropic:
-        total_sz = n_sites % 2 / 2
-        notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
-    try:
-        return SpinSpace(n_sites, total_sz)
-    except InputError as error:
-        raise InputError(f"system.{error}") from None
+    @functools.cached_property
+    def yardstick(self) -> Yardstick:
+        """What this system's energies are judged against."""
+        return yardstick(self)
+
+    def on_request(self) -> dict[str, Callable[[], object]]:
+        """Return what a user's factory gets if it has a parameter of that name."""
+        space = self.physical_space
+        offered = {"n_sites": lambda: space.size, "hilbert": lambda: netket_hilbert(space)}
+        names = [name for name in ("n_up", "n_down", "charges") if hasattr(space, name)]
+        return offered | {name: functools.partial(getattr, space, name) for name in names}
+
+    def derived_sector(self, table: Model) -> Sector | None:
+        """Return what a model is projected on, if the physics leaves no choice."""
+        return None
+
+    def notes_on_model(self, setting: Setting[System], is_complex: bool) -> list[str]:
+        """Return what the log should say of a model for this system."""
+        return []
+
+    def listed_space(self, n_amplitudes: float) -> FermionSpace | None:
+        """Return the space, if a table of psi on all of it costs less than so many amplitudes."""
+        return None
+
+    def rules(self) -> Rules:
+        """Return how to build each rule that moves its walkers, by the names in a config."""
+        raise NotImplementedError
+
+    def with_all_members(self, of_one: Sampler, n_active: int | None) -> Sampler:
+        """Return the sampler of a run, whose batches hold `n_active` of the systems."""
+        n_active = min(n_active or self.n_systems, self.n_systems)
+        each = EachMember(of_one, self.n_levels, self.n_systems, n_active)
+        return of_one if self.n_members == 1 else each
+
+    def objective(self, optimizer: Optimizer, is_sampled: bool) -> Objective:
+        """Return what is minimised."""
+        if self.n_levels == 1:
+            return self.energy(optimizer)
+        if optimizer.temperature:
+            raise InputError("optimizer.temperature is for a ground state. Remove it.")
+        return LowestStates(self.energy(optimizer), self.energy_scale)
+
+    def energy(self, optimizer: Optimizer) -> Energy:
+        """Return the sum of the members' energies, clipped and weighted as the table asks."""
+        weights = None if optimizer.member_weights is None else tuple(optimizer.member_weights)
+        if weights is not None and len(weights) != self.n_members:
+            raise InputError(
+                f"optimizer.member_weights needs one for each of {self.n_members} members."
+            )
+        return Energy(self.hamiltonian, optimizer.clip or None, weights)
+
+    def estimators(self) -> dict[str, Estimator]:
+        """Return the observables that only this physics has, by their names in a config."""
+        return {}
+
+    def in_basis(self) -> System | None:
+        """Return the system on whose chains all other observables are measured, if not these."""
+        return None
+
+    def require_one_answer(self) -> None:
+        """Refuse a new run of a problem that has several. A stored one must still open."""
+
+    def require_a_fit_model(self, psi: Wavefunction, config: Config) -> None:
+        """Refuse a user's model whose results would mean nothing."""
+
+    def with_systematic_errors(self, findings: Findings, measurements: Measurements) -> Findings:
+        """Return the findings with any error beyond sampling that their error bars should hold."""
+        return findings
+
+    def caveats(self, config: Config, findings: Findings) -> list[str]:
+        """Return warnings that the state may not be the one that was asked for."""
+        return []

@@ -1,95 +1,67 @@
-"""From a `[system]` table to the system, in the recipe of its family."""
+"""From a `[system]` table and its files to the system."""
 
 import dataclasses
-from typing import Any
+import hashlib
+from typing import NamedTuple
 
-import numpy as np
-
-from vmc.config.inputs import Inputs, with_stated_electrons
+from vmc.config import paths
+from vmc.config.schema import Config
+from vmc.config.sequences import given_tables
 from vmc.errors import InputError
-from vmc.io.factories import call_factory
+from vmc.io.couplings import Records
+from vmc.io.factories import call_factory, factory_path
+from vmc.io.text import read_text
+from vmc.parallel.world import World
 from vmc.systems.base import System
-from vmc.systems.fermions import system as fermions
-from vmc.systems.fermions.defaults import Fermions, SecondQuantised
-from vmc.systems.lattices import Bonds, EdgeGraph, Graph, Lattice
-from vmc.systems.molecules import system as molecules
-from vmc.systems.molecules.defaults import Molecules
-from vmc.systems.recipe import Recipe, on_request
-from vmc.systems.spins import couplings
-from vmc.systems.spins import lattice_models as spins
-from vmc.systems.spins.coupling_defaults import BasisCouplings, Quaternions
-from vmc.systems.spins.custom import from_netket
-from vmc.systems.spins.defaults import Spins
-from vmc.systems.steady_states import system as dissipation
-from vmc.systems.steady_states.defaults import SteadyStates
+from vmc.systems.kinds import Contents, Sources, SystemKind
+from vmc.systems.steady_states.system import open_system
 
-_RECIPES: dict[type, Any] = {
-    couplings.CouplingsSystem: BasisCouplings,
-    couplings.QuaternionSystem: Quaternions,
-    fermions.FermionSystem: Fermions,
-    fermions.OrbitalSystem: SecondQuantised,
-    molecules.Molecule: Molecules,
-}
+# How a file spells its system, and what a config may overrule.
+_NOT_IN_A_DIGEST = ("names", "first_label", "charge", "spin")
 
 
-def recipe_for(table: Any, inputs: Inputs) -> Recipe:
-    """Build the system of a table."""
-    system = _closed_system(with_stated_electrons(table, inputs), inputs)
-    if getattr(inputs.contents, "first_label", 0):
-        system.notes.append("The edge list has no site 0, so its sites are taken to count from 1.")
-    if table.dissipation is not None:
-        return SteadyStates(_with_dissipation(system, table.dissipation, inputs), inputs)
-    if table.n_states > system.space.n_states:
-        raise InputError(f"system.n_states: the space has only {system.space.n_states} states.")
-    system = dataclasses.replace(system, n_levels=table.n_states)
-    return _RECIPES.get(type(system), Spins)(system, inputs)
+class Inputs(NamedTuple):
+    """The files that a config names."""
+
+    contents: Contents | None
+    """What the system's own file holds: edges, integrals or nuclei."""
+    sources: Sources
+
+    @property
+    def digest(self) -> bytes:
+        """Of the numbers in `contents`, however the file spells them."""
+        if isinstance(self.contents, Records):
+            return hashlib.sha256(self.contents.tobytes()).digest()
+        total = hashlib.sha256()
+        for name, part in self.contents._asdict().items() if self.contents else ():
+            if name not in _NOT_IN_A_DIGEST:
+                total.update(part.tobytes() if hasattr(part, "tobytes") else repr(part).encode())
+        return total.digest()
 
 
-def _with_dissipation(closed: System, table: Any, inputs: Inputs) -> System:
-    own = []
-    if table.factory is not None:
-        own = call_factory(
-            table.factory, inputs.sources[table.factory], table.args or {}, on_request(closed)
-        )
-    return dissipation.open_system(closed, table.decay, table.pump, table.dephasing, own)
+def system_kind(config: Config) -> SystemKind:
+    """Return the `[system]` table, with the methods that the registry has given it."""
+    assert isinstance(config.system, SystemKind)
+    return config.system
 
 
-def _graph(lattice: Any, edges: Any) -> Graph:
-    if edges is None:
-        return Lattice(lattice.kind, lattice.size, lattice.periodic)
-    return EdgeGraph(edges.n_sites, Bonds(np.array(edges.pairs), np.array(edges.weights)))
+def read_inputs(config: Config, ranks: World) -> Inputs:
+    """Let rank 0 read the files. All ranks get the same contents, or raise the same error."""
+    factories = paths.factories(given_tables(config))
+    sources = ranks.from_root(lambda: {name: read_text(factory_path(name)) for name in factories})
+    return Inputs(system_kind(config).read(ranks), sources)
 
 
-def _from_records(table: Any, records: list[Any], one_sector: bool) -> System:
-    if (table.walkers or ("su2" if records[1:] else "basis")) == "su2":
-        if table.total_sz is not None or table.dissipation is not None:
-            raise InputError('system.total_sz and dissipation need walkers = "basis".')
-        return couplings.on_quaternions(records)
-    if records[1:]:
-        raise InputError(
-            f'system.walkers: a family of {len(records)} needs "su2". Or pick one system.record.'
-        )
-    return couplings.on_basis_states(records[0], table.total_sz, one_sector)
-
-
-def _closed_system(table: Any, inputs: Inputs) -> System:
-    one_sector = table.n_states == 1 and table.dissipation is None
-    match table.kind:
-        case "couplings":
-            return _from_records(table, inputs.contents.records, one_sector)
-        case "python":
-            source = inputs.sources[table.factory]
-            return from_netket(call_factory(table.factory, source, table.args or {}, {}))
-        case "fcidump":
-            return fermions.from_integrals(inputs.contents)
-        case "molecule":
-            return molecules.molecule(inputs.contents, table.charge, table.spin, table.laplacian)
-    graph = _graph(table.lattice, inputs.contents)
-    match table.kind:
-        case "hubbard":
-            return fermions.hubbard(graph, table.t, table.u, table.n_up, table.n_down)
-        case "tv":
-            return fermions.spinless(graph, table.t, table.v, table.n_fermions)
-        case "ising":
-            return spins.ising(graph, table.j, table.h)
-    return spins.heisenberg(graph, table.j, table.total_sz, table.sign_rule, one_sector)
+def build_system(config: Config, inputs: Inputs) -> System:
+    """Return the system of a config. It takes no collective."""
+    table = system_kind(config).completed(inputs.contents)
+    closed = table.build(inputs.contents, inputs.sources)
+    if (rates := table.dissipation) is not None:
+        jumps = []
+        if rates.factory is not None:
+            source = inputs.sources[rates.factory]
+            jumps = call_factory(rates.factory, source, rates.args or {}, closed.on_request())
+        return open_system(closed, rates.decay, rates.pump, rates.dephasing, jumps)
+    if table.n_states > closed.space.n_states:
+        raise InputError(f"system.n_states: the space has only {closed.space.n_states} states.")
+    return dataclasses.replace(closed, n_levels=table.n_states)

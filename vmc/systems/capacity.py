@@ -1,4 +1,4 @@
-"""How much more a device affords than one core. The recipes scale their defaults by it.
+"""How much more a device affords than one core. The defaults are scaled by it.
 
 No default depends on the rank count, or on which card it is: those for a GPU fill one H100.
 """

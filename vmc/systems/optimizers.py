@@ -1,111 +1,235 @@
-"""From an `[optimizer]` table to its defaults and its parts."""
+"""The kinds of `[optimizer]`."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import optax
+from jax import Array
+from pydantic import Field
 
 from vmc.algorithms import schedules
-from vmc.config import schema
+from vmc.algorithms.descent import UpdateRule
+from vmc.config.fields import AnyCase, Count, NonNegative, Positive, Share, Table, Whole
+from vmc.config.schema import InverseTime, Optimizer, Ramp, Scheduled, Shape
 from vmc.errors import InputError
-from vmc.preconditioners.base import Identity, Preconditioner
-from vmc.preconditioners.kfac import DECAY, KFAC, REFINEMENTS
-from vmc.preconditioners.qgt import Method
-from vmc.preconditioners.sr import SR
+from vmc.preconditioners import cost, kfac
+from vmc.preconditioners.base import Preconditioner, StateByState
+from vmc.preconditioners.qgt import Form, Method
+from vmc.preconditioners.solvers import SolverName
+from vmc.preconditioners.sr import NaturalGradient
+from vmc.systems.base import System
+from vmc.wavefunction.psi import Mode, Wavefunction
+
+ModeKey = Annotated[Literal["auto", "real", "complex", "holomorphic"], AnyCase]
+
+_SCHEDULED_KEYS = ("learning_rate", "diag_shift", "diag_scale", "temperature")
 
 
-def ramp(kind: schema.Shape, start: float, end: float) -> schema.Ramp:
+def ramp(shape: Shape, start: float, end: float) -> Ramp:
     """Return a schedule with round numbers."""
-    return schema.Ramp(kind=kind, start=float(f"{start:.3g}"), end=float(f"{end:.3g}"))
+    return Ramp(kind=shape, start=float(f"{start:.3g}"), end=float(f"{end:.3g}"))
 
 
-def with_defaults(given: schema.Optimizer, energy_scale: float) -> Any:
-    """Return a table that lacks only the method of its solve."""
-    table, unit = given.filled(kind="sr", clip=0.0), 1 / energy_scale
-    if table.kind == "gauss_newton":
-        shift = ramp("exponential", 2e-3 / unit, 1e-7 / unit)
-        return table.filled(
-            learning_rate=ramp("cosine", 0.5, 0.1), diag_shift=shift, decay=0.8, max_step=0.2
-        )
-    if table.kind == "adam":
-        return table.filled(learning_rate=ramp("cosine", 1e-2, 1e-4))
-    if table.kind == "sgd":
-        return table.filled(learning_rate=ramp("cosine", 0.05 * unit, 0.005 * unit), momentum=0.0)
-    if table.kind == "kfac":
-        return table.filled(
-            learning_rate=ramp("cosine", 0.12 * unit, 0.02 * unit),
-            diag_shift=1e-3,
-            momentum=0.0,
-            max_step=0.3,
-            decay=DECAY,
-            refinements=REFINEMENTS,
-            inversion_interval=1,
-        )
-    if table.learning_rate is not None:
-        # A learning rate means what it means in NetKet.
-        table = table.filled(momentum=0.0, max_step=0.0)
-    table = table.filled(momentum=0.8, max_step=0.2)
-    # Steps in imaginary time turn unstable from about twice this.
-    rate = 0.1 * unit
-    return table.filled(
-        learning_rate=ramp("cosine", rate, rate / 6), diag_shift=ramp("exponential", 1e-2, 1e-4)
-    )
-
-
-def for_a_fit(given: schema.Optimizer, fit: Any) -> Any:
-    """SR is Gauss-Newton for a fit of log psi, whose whole step has the learning rate 1/2.
-
-    S knows neither the penalty's curvature nor that of dropout, so the shift must cover them.
-    """
-    for key in ("clip", "temperature", "member_weights"):
-        if getattr(given, key):
-            raise InputError(f"optimizer.{key} is for an energy, and this is a fit. Remove it.")
-    table, least = given.filled(kind="adam" if fit.dropout else "sr"), fit.penalty + fit.dropout
-    if table.kind == "sr":
-        shift = ramp("exponential", 1e-2 + least, 1e-6 + least)
-        table = table.filled(momentum=0.0, max_step=0.5, diag_shift=shift)
-        # Exact data have no noise to average, and their heavy rows come up once in an epoch.
-        table = table.filled(learning_rate=0.35 if fit.data == "exact" else None)
-    return with_defaults(table, energy_scale=0.3)
-
-
-def preconditioner(table: Any) -> Preconditioner:
-    """Return the preconditioner of one state."""
-    if table.kind == "gauss_newton":
-        raise InputError("optimizer.kind: gauss_newton is for steady states. Use sr.")
-    if table.kind == "kfac":
-        return KFAC(
-            table.decay,
-            table.momentum,
-            table.max_step or None,
-            table.inversion_interval,
-            table.refinements,
-        )
-    if table.kind != "sr":
-        return Identity()
-    limits = table.model_dump(include={"tolerance", "max_iterations"}, exclude_none=True)
-    return SR(Method(table.qgt, table.solver, **limits), table.momentum, table.max_step or None)
-
-
-def build_optimizer(table: Any) -> optax.GradientTransformation:
-    """Return what optax does to a direction, before the learning rate."""
-    if table.kind == "adam":
-        return optax.scale_by_adam()
-    return (
-        optax.trace(table.momentum) if table.kind == "sgd" and table.momentum else optax.identity()
-    )
-
-
-def build_schedules(table: schema.Optimizer) -> Mapping[str, schedules.Schedule]:
-    """Return the schedules of an `[optimizer]` table, by key."""
-
-    def schedule(value: Any) -> schedules.Schedule:
-        if isinstance(value, schema.Ramp):
+def _schedules(table: Optimizer) -> dict[str, schedules.Schedule]:
+    def schedule(value: Ramp | InverseTime | float) -> schedules.Schedule:
+        if isinstance(value, Ramp):
             return schedules.ramp(value.kind, value.start, value.end, value.steps, value.share)
-        if isinstance(value, schema.InverseTime):
+        if isinstance(value, InverseTime):
             return schedules.inverse_time(value.start, value.delay)
-        return schedules.constant(value)
+        return schedules.by_step(value)
 
-    values = {key: getattr(table, key) for key in ("learning_rate", "diag_shift", "diag_scale")}
-    values["temperature"] = table.temperature or None
-    return {key: schedule(value) for key, value in values.items() if value is not None}
+    table = table.updated(temperature=table.temperature or None)
+    return {key: schedule(getattr(table, key)) for key in _SCHEDULED_KEYS if table.has(key)}
+
+
+class Solve(NamedTuple):
+    """The sizes of a step's solve."""
+
+    psi: Wavefunction
+    x: Array
+    """One configuration, [1, sites]."""
+    n_samples: int
+    model_flops: float
+    n_ranks: int
+    room: float
+    """The bytes that are left on a rank."""
+
+
+class OptimizerKind(Table):
+    """A kind of `[optimizer]`: a preconditioner, and then a transformation of optax."""
+
+    usual_steps: ClassVar[tuple[int, int]] = (400, 1500)
+    """The fewest and the most that a run without a budget takes."""
+    steps_of_a_fit: ClassVar[int] = 2000
+    passes_through_neighbours: ClassVar[int] = 1
+    """How often a step of a steady state differentiates the connected configurations."""
+    builds_a_gram_matrix: ClassVar[bool] = False
+
+    @classmethod
+    def suits(cls, system: System) -> bool:
+        """Return whether it can minimise this system's loss."""
+        return True
+
+    @classmethod
+    def defaults(cls, given: Optimizer, unit: float) -> Optimizer:
+        """Fill in what the physics has left open. Learning rates are in this unit, 1 / energy."""
+        return given
+
+    @property
+    def claimed_mode(self) -> Mode | None:
+        """How the user wants the model to be differentiated."""
+        return None
+
+    def wants_layers(self, model_has_layers: bool) -> bool:
+        """Return whether it uses the model's linear layers."""
+        return False
+
+    def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
+        """Return the table with the method of its solve, and its bytes by the cure for them."""
+        return self, {}
+
+    def notes(self, solve: Solve) -> list[str]:
+        """Return what the log should say of it."""
+        return []
+
+    def update_rule(self, table: Optimizer, system: System) -> UpdateRule:
+        """Return all its parts, for the complete `[optimizer]` that it came from."""
+        method = self.preconditioner(system)
+        method = StateByState(method) if system.n_levels > 1 else method
+        return UpdateRule(method, self.transformation(), _schedules(table), table.step_ess or None)
+
+    def preconditioner(self, system: System) -> Preconditioner:
+        """Return the preconditioner of one state."""
+        return Preconditioner()
+
+    def transformation(self) -> optax.GradientTransformation:
+        """Return what optax does to a direction, before the learning rate."""
+        return optax.identity()
+
+
+class AdamKind(OptimizerKind):
+    """Adam."""
+
+    usual_steps: ClassVar = (1500, 4000)
+
+    @classmethod
+    def defaults(cls, given: Optimizer, unit: float) -> Optimizer:
+        """Its steps have no unit of energy."""
+        return given.filled(learning_rate=ramp("cosine", 1e-2, 1e-4))
+
+    def transformation(self) -> optax.GradientTransformation:
+        """Return the ratio of the gradient's moving moments."""
+        return optax.scale_by_adam()
+
+
+class SGDKind(OptimizerKind):
+    """The plain gradient."""
+
+    usual_steps: ClassVar = (1500, 4000)
+
+    momentum: Share = 0.0
+
+    @classmethod
+    def defaults(cls, given: Optimizer, unit: float) -> Optimizer:
+        """Fill in half of SR's rate, since nothing bounds its steps."""
+        return given.filled(learning_rate=ramp("cosine", 0.05 * unit, 0.005 * unit))
+
+    def transformation(self) -> optax.GradientTransformation:
+        """Return a heavy ball, if there is momentum."""
+        return optax.trace(self.momentum) if self.momentum else optax.identity()
+
+
+class _NaturalKind(OptimizerKind):
+    diag_shift: Scheduled
+    momentum: Share
+    max_step: NonNegative
+    mode: ModeKey | None = None
+
+    @property
+    def claimed_mode(self) -> Mode | None:
+        return None if self.mode == "auto" else self.mode
+
+
+class KFACKind(_NaturalKind):
+    """Kronecker-factored approximate curvature."""
+
+    steps_of_a_fit: ClassVar = 400
+
+    decay: Share = kfac.DECAY
+    inversion_interval: Count = 1
+    refinements: Annotated[Whole, Field(le=1000)] = kfac.REFINEMENTS
+
+    @classmethod
+    def defaults(cls, given: Optimizer, unit: float) -> Optimizer:
+        """Fill in the best of the settings that docs/benchmarks.md compares."""
+        rate = ramp("cosine", 0.12 * unit, 0.02 * unit)
+        return given.filled(learning_rate=rate, diag_shift=1e-3, momentum=0.0, max_step=0.3)
+
+    def wants_layers(self, model_has_layers: bool) -> bool:
+        """Its blocks are those layers."""
+        return True
+
+    def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
+        """Return the bytes of its factors."""
+        return self, {"Choose narrower layers, or optimizer.kind = 'sr'": kfac.memory(solve.psi)}
+
+    def notes(self, solve: Solve) -> list[str]:
+        """Name the block of each parameter."""
+        return kfac.describe_blocks(solve.psi, solve.x[0])
+
+    def preconditioner(self, system: System) -> Preconditioner:
+        """Return the preconditioner of one state."""
+        settings = self.max_step or None, self.inversion_interval, self.refinements
+        return kfac.KroneckerFactored(self.decay, self.momentum, *settings)
+
+
+class SRKind(_NaturalKind):
+    """Stochastic reconfiguration, and with momentum SPRING."""
+
+    steps_of_a_fit: ClassVar = 200
+    builds_a_gram_matrix: ClassVar = True
+
+    diag_scale: Scheduled | None = None
+    qgt: Annotated[Literal["auto", Form], AnyCase] | None = None
+    solver: Annotated[Literal["auto", SolverName], AnyCase] | None = None
+    tolerance: Positive | None = None
+    max_iterations: Count | None = None
+
+    @classmethod
+    def defaults(cls, given: Optimizer, unit: float) -> Optimizer:
+        """A learning rate that the user gives means what it means in NetKet."""
+        if given.learning_rate is not None:
+            given = given.filled(momentum=0.0, max_step=0.0)
+        rate = 0.1 * unit  # Steps in imaginary time turn unstable from about twice this.
+        return given.filled(
+            momentum=0.8,
+            max_step=0.2,
+            learning_rate=ramp("cosine", rate, rate / 6),
+            diag_shift=ramp("exponential", 1e-2, 1e-4),
+        )
+
+    def wants_layers(self, model_has_layers: bool) -> bool:
+        """Their factors give the Gram matrix without the Jacobian."""
+        return model_has_layers
+
+    def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
+        """Choose the cheapest form and solver that fit, where the user has not."""
+        sizes = cost.sizes_of(solve.psi, solve.x, solve.n_samples, solve.model_flops)
+        form = None if self.qgt == "auto" else self.qgt
+        solver = None if self.solver == "auto" else self.solver
+        try:
+            method = cost.choose_method(sizes, solve.n_ranks, solve.room, form, solver)
+        except InputError as error:
+            raise InputError(f"optimizer.solver: {error}") from None
+        table = self.updated(qgt=method.form, solver=method.solver, mode=solve.psi.ansatz.mode)
+        if method.is_iterative:
+            table = table.filled(tolerance=method.tolerance, max_iterations=method.max_iterations)
+        cure = "Lower sampler.n_samples, or set optimizer.qgt to 'auto' or 'on_the_fly'"
+        return table, {cure: cost.memory(method, sizes, solve.n_ranks)}
+
+    def preconditioner(self, system: System) -> Preconditioner:
+        """Return the preconditioner of one state, for a table that is `sized`."""
+        keys = self.model_dump(
+            include={"qgt", "solver", "tolerance", "max_iterations"}, exclude_none=True
+        )
+        method = Method(keys.pop("qgt"), **keys)
+        return NaturalGradient(method, self.momentum, self.max_step or None)

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
+from flax import linen as nn
 
-from vmc.models.projection import Projector
+from vmc.models.projection import Projected, Projector
 from vmc.models.rbm import RBM
 from vmc.spaces.base import probe_states
 from vmc.spaces.groups import Group
@@ -24,7 +25,8 @@ class Sector(NamedTuple):
     symmetry: Level
     momentum: list[int] | None
     irrep: int | None
-    spin_flip: int
+    spin_flip: int | None
+    """0 if it is not fixed; None for a density matrix, which has no such label."""
     group: Group
     characters: np.ndarray
     point_group_values: str
@@ -134,6 +136,18 @@ def projector(sector: Sector, system: System, invariances: Group | None = None) 
     if invariances is not None:
         kept = sector.group.coset_leaders(invariances)
     return Projector(sector.group[kept], characters[kept], system.sign_rule if is_inside else None)
+
+
+def projected(
+    module: nn.Module, sector: Sector, system: System, invariances: Group | None
+) -> tuple[nn.Module, np.ndarray | None]:
+    """Return a model in the sector, and the sign rule that still has to multiply it."""
+    found = projector(sector, system, invariances)
+    if found.sign_rule is not None:
+        return Projected(module, found), None
+    # A density matrix's parameters are stored as those of a projection, even on one image.
+    is_plain = len(found.group) == 1 and sector.spin_flip is not None
+    return module if is_plain else Projected(module, found), system.sign_rule
 
 
 def admits(sector: Sector, system: System, invariances: Group) -> bool:

@@ -2,14 +2,14 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any
 
-from vmc.config.inputs import Inputs
+from vmc.config.schema import Model
 from vmc.errors import InputError
 from vmc.io.factories import call_factory
 from vmc.spaces.spins import SpinSpace
 from vmc.systems import sectors
 from vmc.systems.base import System
+from vmc.systems.kinds import Sources
 from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.sectors import Level, Sector
 from vmc.systems.space_group import SpaceGroup, group_of
@@ -19,9 +19,14 @@ from vmc.systems.space_group import SpaceGroup, group_of
 class SectorChoices:
     """What a config leaves open about the sector."""
 
-    table: Any
+    table: Model
     system: System
     symmetry: SpaceGroup
+
+    @property
+    def level(self) -> Level:
+        """The symmetry that the config asks for."""
+        return self.table.symmetry or "none"
 
     def at(self, level: Level, known: Sector | None = None) -> list[Sector]:
         """Return the non-empty sectors that agree with the config, and with a coarser one."""
@@ -30,9 +35,9 @@ class SectorChoices:
         momenta = [given.momentum or origin]
         if level != "none" and given.momentum is None:
             momenta = sectors.momenta(self.symmetry)
-        flips = [given.spin_flip]
-        if given.spin_flip is None:
-            flips = [1, -1] if self.system.has_spin_flip else [0]
+        flips = [1, -1] if self.system.has_spin_flip else [0]
+        if given.spin_flip is not None:
+            flips = [given.spin_flip]
         found = [
             sector
             for momentum, flip in itertools.product(momenta, flips)
@@ -52,31 +57,27 @@ class SectorChoices:
             narrowed = SectorChoices(
                 self.table.filled(momentum=momentum), self.system, self.symmetry
             )
-            for sector in narrowed.at(self.table.symmetry):
+            for sector in narrowed.at(self.level):
                 if sectors.holds_positive_state(sector, self.system):
                     return sector
         return None
 
     def require_some(self) -> list[Sector]:
         """Return the sectors at the config's own level, or say why there are none."""
-        if found := self.at(self.table.symmetry):
+        if found := self.at(self.level):
             return found
-        others = SectorChoices(
-            self.table.model_copy(update={"irrep": None}), self.system, self.symmetry
-        )
-        listed = "; ".join(
-            f"{s.irrep}{s.point_group_values}" for s in others.at(self.table.symmetry)
-        )
+        others = SectorChoices(self.table.updated(irrep=None), self.system, self.symmetry)
+        listed = "; ".join(f"{s.irrep}{s.point_group_values}" for s in others.at(self.level))
         raise InputError(
             "model.momentum, model.irrep and model.spin_flip select no one-dimensional sector with "
             "states in it. " + (f"The irreps are: {listed}." if listed else "Choose others.")
         )
 
 
-def space_group(table: Any, system: System, inputs: Inputs) -> SpaceGroup:
+def space_group(table: Model, system: System, sources: Sources) -> SpaceGroup:
     """Return the permutations that the config offers: the user's own, or the lattice's."""
     if table.group is not None:
-        group = call_factory(table.group, inputs.sources[table.group], {}, {})
+        group = call_factory(table.group, sources[table.group], {}, {})
         found = SpaceGroup.without_translations(group)
         if found.group.permutations.shape[1] != system.space.size:
             raise InputError(f"model.group must permute the system's {system.space.size} sites.")
@@ -95,7 +96,7 @@ def space_group(table: Any, system: System, inputs: Inputs) -> SpaceGroup:
     )
 
 
-def sector_choices(table: Any, system: System, inputs: Inputs) -> SectorChoices | None:
+def sector_choices(table: Model, system: System, sources: Sources) -> SectorChoices | None:
     """Check the symmetry keys of a `[model]`. Return None if it asks for no projection."""
     level = table.symmetry
     for key, levels in (("momentum", "translation full"), ("irrep", "full"), ("group", "full")):
@@ -117,7 +118,7 @@ def sector_choices(table: Any, system: System, inputs: Inputs) -> SectorChoices 
                 "its sector. Remove the key."
             )
     if level != "none":
-        symmetry = space_group(table, system, inputs)
+        symmetry = space_group(table, system, sources)
     if (level == "translation" or table.momentum is not None) and len(symmetry.shifts) == 1:
         raise InputError(
             "model.symmetry: the Hamiltonian has no translation symmetry, as it has no periodic "

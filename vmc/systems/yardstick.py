@@ -1,7 +1,9 @@
 """From a system to what the verdict judges its energies against."""
 
+from __future__ import annotations
+
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,10 @@ from jax import Array
 
 from vmc.measure.convergence import Yardstick
 from vmc.spaces.base import Continuum, probe_states
-from vmc.systems.base import System
-from vmc.systems.fermions.system import FermionSystem, OrbitalSystem
-from vmc.systems.molecules.system import Molecule
+from vmc.spaces.foreign import n_fermions_in
+
+if TYPE_CHECKING:
+    from vmc.systems.base import System
 
 CHEMICAL_ACCURACY = 1.6e-3
 """In hartree. The span of electrons includes their cores, beside which all chemistry is small."""
@@ -24,15 +27,12 @@ _ROUNDING = 1e-6
 
 def yardstick(system: System) -> Yardstick:
     """Return the yardstick. It takes no collective."""
-    n_fermions = getattr(getattr(system.space, "hilbert", system.space), "n_fermions", None)
-    is_in_hartree = isinstance(system, Molecule | OrbitalSystem)
-    has_spin = isinstance(system, FermionSystem) and len(system.space.counts) > 1
     return Yardstick(
         mean_energy=_mean_of_the_spectrum(system),
-        n_particles=n_fermions or system.physical_space.size,
-        factor=_FACTOR_WITH_SLOW_SPINS if has_spin and not is_in_hartree else _FACTOR,
+        n_particles=n_fermions_in(system.space) or system.physical_space.size,
+        factor=_FACTOR_WITH_SLOW_SPINS if system.has_slow_spins else _FACTOR,
         least_span=_ROUNDING * (system.energy_scale or 1.0),
-        largest_tolerance=CHEMICAL_ACCURACY if is_in_hartree else math.inf,
+        largest_tolerance=CHEMICAL_ACCURACY if system.is_in_hartree else math.inf,
     )
 
 

@@ -12,7 +12,8 @@ from vmc.errors import InputError
 from vmc.spaces.base import probe_states
 from vmc.spaces.quaternions import QuaternionSpace, first_rows, of_basis_states
 from vmc.spaces.spins import SpinSpace
-from vmc.wavefunction.psi import Variables, Wavefunction, offer
+from vmc.wavefunction.fast_paths import Variables
+from vmc.wavefunction.psi import Wavefunction
 
 _MOST_SITES_TO_PROBE = 16
 
@@ -37,7 +38,7 @@ def spin_state(
 ) -> tuple[SpinSpace, Wavefunction]:
     """Return the spins and the state of the walkers' system, which may be one of a family."""
     psi, n_sites = psi.tabulated(x), space.n_sites
-    if offer(psi.ansatz.model, "spin_energies") is not None:
+    if psi.ansatz.paths.spin_energies is not None:
         n_sites = int(psi.model_state["route"]["sites"].max()) + 1
     elif not symmetries_of(psi, space).reads_first_rows:
         raise InputError("Basis amplitudes need a model that is linear in each first row of U.")

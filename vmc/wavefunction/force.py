@@ -1,10 +1,14 @@
 """What an objective hands to a preconditioner."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from jax import Array
 
 from vmc.wavefunction.psi import Params
+
+Controls = Mapping[str, float | Array]
+"""This step's value of each schedule, by its name in the config."""
 
 
 class Force(NamedTuple):

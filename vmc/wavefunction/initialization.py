@@ -17,7 +17,7 @@ from vmc.spaces.spins import SpinSpace
 from vmc.wavefunction.autodiff.capture import verified_layers
 from vmc.wavefunction.footprint import Footprint
 from vmc.wavefunction.inspection import N_PROBES, examine, initial_variables, name_of
-from vmc.wavefunction.psi import Ansatz, Mode, Sites, Wavefunction, offer
+from vmc.wavefunction.psi import Ansatz, Mode, Sites, Wavefunction
 
 _SITES: dict[type, Sites] = {SpinSpace: "spins", FermionSpace: "occupations"}
 
@@ -31,7 +31,7 @@ def with_more_states(psi: Wavefunction, space: Space, key: Array, n_states: int)
     def drawing(model: nn.Module) -> Any:
         return jax.jit(lambda key: initial_variables(model, key, x)["params"])
 
-    aimed, plain = offer(psi.ansatz.model, "for_state"), drawing(psi.ansatz.model)
+    aimed, plain = psi.ansatz.paths.for_state, drawing(psi.ansatz.model)
     others = [
         (drawing(aimed(index)) if aimed else plain)(jax.random.fold_in(key, index))
         for index in range(1, n_states)

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
+from vmc.io.trees import PyTree
 from vmc.kernels.backends import BACKENDS, JaxBackend, Kernels
 from vmc.kernels.chunks import map_chunks, map_wanted
 from vmc.kernels.flips import MAX_FAST_FLIPS
@@ -22,25 +23,13 @@ from vmc.kernels.updates import FastUpdates, FullEvaluation, HasJaxForm, JaxUpda
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction.fast_paths import FastPaths, GramFactor, Variables, fast_paths
 from vmc.wavefunction.layers import Layer
 
-Params = Any
-Variables = dict[str, Any]
+Params = PyTree
 T = TypeVar("T")
 Mode = Literal["real", "complex", "holomorphic"]
 Sites = Literal["spins", "occupations", "other"]
-
-_UPDATES_BY_SITES = {"spins": "fast_updates", "occupations": "hop_updates"}
-
-
-class GramFactor(NamedTuple):
-    """Log-derivatives of the form O = a (x) g, which add (a a^H) o (g g^H) to the Gram matrix."""
-
-    inputs: Array
-    """a, [n, A]"""
-    gradients: Array
-    """g, [n, G]"""
-    coefficient: float = 1.0
 
 
 def narrowed(params: Params) -> Params:
@@ -48,16 +37,6 @@ def narrowed(params: Params) -> Params:
     return jax.tree.map(
         lambda leaf: leaf.astype(jnp.complex64 if jnp.iscomplexobj(leaf) else jnp.float32), params
     )
-
-
-def offer(model: nn.Module, name: str) -> Callable[..., Any] | None:
-    """Return a model's optional method, unless a subclass has since changed the function."""
-    for cls in type(model).__mro__:
-        if name in vars(cls):
-            return getattr(model, name)
-        if "__call__" in vars(cls):
-            break
-    return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +72,11 @@ class Ansatz:
         return min(self.chunk_size, self.most_gradients or self.chunk_size)
 
     @property
+    def paths(self) -> FastPaths:
+        """What the model offers."""
+        return fast_paths(self.model)
+
+    @property
     def backend(self) -> JaxBackend:
         """What runs the hot loops."""
         return BACKENDS[self.kernels]
@@ -113,7 +97,7 @@ class _LookUp(NamedTuple):
 
     space: FermionSpace
 
-    def apply(self, variables: Variables, x: Array, mutable: Any) -> tuple[Array, Any]:
+    def apply(self, variables: Variables, x: Array, mutable: list[str]) -> tuple[Array, Variables]:
         return variables["params"][self.space.index(x)], {}
 
 
@@ -122,7 +106,7 @@ class Wavefunction(struct.PyTreeNode):
 
     ansatz: Ansatz = struct.field(pytree_node=False)
     params: Params
-    model_state: Any
+    model_state: Variables
 
     @property
     def variables(self) -> Variables:
@@ -155,13 +139,13 @@ class Wavefunction(struct.PyTreeNode):
         What all its configurations share is computed once: the tensors that a foundation model
         emits, or for a `listed` space the amplitudes themselves.
         """
-        if (emit := offer(self.ansatz.model, "for_system")) is not None:
+        if (emit := self.ansatz.paths.for_system) is not None:
             plain, variables = emit(self.variables, x[0])
             ansatz = dataclasses.replace(self.ansatz, model=plain, layers=())
             return Wavefunction(ansatz, variables.pop("params"), variables)
         if (space := self.ansatz.listed) is None:
             return self
-        model: Any = _LookUp(space)
+        model = cast(nn.Module, _LookUp(space))
         ansatz = dataclasses.replace(
             self.ansatz, model=model, is_single_precision=False, listed=None
         )
@@ -183,8 +167,8 @@ class Wavefunction(struct.PyTreeNode):
         params = narrowed(self.params) if self.ansatz.is_single_precision else self.params
         return self.variables | {"params": params}
 
-    def _apply(self, x: Array) -> tuple[Array, Any]:
-        return self.ansatz.model.apply(self._working_variables, x, mutable=list(self.model_state))
+    def _apply(self, x: Array) -> tuple[Array, Variables]:
+        return self.ansatz.model.apply(self._working_variables, x, mutable=list(self.model_state))  # type: ignore[return-value]
 
     def sign(self, x: Array | np.ndarray) -> Array | float:
         """Return the sign rule's factor for each configuration."""
@@ -241,11 +225,6 @@ class Wavefunction(struct.PyTreeNode):
         return map_wanted(ratio, wanted, self.ansatz.chunk_size)
 
     @property
-    def has_fast_updates(self) -> bool:
-        """Whether flips take a fast path."""
-        return bool(self.ask_updates(lambda updates: True))
-
-    @property
     def kernels_for_flips(self) -> Kernels:
         """The kernels that serve this model, which may have none for the back end."""
 
@@ -272,7 +251,9 @@ class Wavefunction(struct.PyTreeNode):
         return answers[0] if answers else None
 
     def _fast_updates(self, allows_kernels: bool = True) -> Updates | None:
-        build = offer(self.ansatz.model, _UPDATES_BY_SITES.get(self.ansatz.sites, ""))
+        build = {"spins": self.ansatz.paths.flips, "occupations": self.ansatz.paths.hops}.get(
+            self.ansatz.sites
+        )
         if build is None or self.ansatz.kernels == "general":
             return None
         fast: FastUpdates = build(self._working_variables)
@@ -287,11 +268,12 @@ class Wavefunction(struct.PyTreeNode):
     def has_gram_factors(self) -> bool:
         """Whether `gram_factors` serves this model in this mode."""
         allowed = self.ansatz.kernels != "general" and self.ansatz.mode != "complex"
-        return allowed and offer(self.ansatz.model, "gram_factors") is not None
+        return allowed and self.ansatz.paths.gram_factors is not None
 
     def gram_factors(self, x: Array) -> list[GramFactor]:
         """Return the log-derivatives at x, up to a constant, as a sum of structured terms."""
-        return self.ansatz.model.gram_factors(self.variables, x)
+        assert self.ansatz.paths.gram_factors is not None
+        return self.ansatz.paths.gram_factors(self.variables, x)
 
     def _sign_ratios(self, x: Array, sites: np.ndarray) -> Array | np.ndarray | float:
         if self.ansatz.sign_rule is None:

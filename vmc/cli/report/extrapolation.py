@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vmc.cli.report.runs import Run
+from vmc.cli.report.runs import StoredRun
 from vmc.cli.report.targets import what_differs
 
 _LEAST_RATIO_OF_VARIANCES = 1.2
@@ -63,7 +63,7 @@ def _span_a_line(variances: np.ndarray, errors: np.ndarray) -> bool:
     return bool(is_resolved and variances[high] > _LEAST_RATIO_OF_VARIANCES * variances[low])
 
 
-def zero_variance(runs: list[Run]) -> Extrapolation:
+def zero_variance(runs: list[StoredRun]) -> Extrapolation:
     """Return the line through the finished runs, if they all approach one state."""
     done = [run for run in runs if run.result and "cost" not in run.result]
     if len(done) < 2:
@@ -93,7 +93,7 @@ def _no_line(reason: str) -> str:
     return f"No line of energy against variance is fitted: {reason}."
 
 
-def _has_sound_samples(run: Run) -> bool:
+def _has_sound_samples(run: StoredRun) -> bool:
     """Stuck chains miss much of the variance, so their point would pull the line's end to it."""
     result, sweep_size = run.result, run.config.get("sampler", {}).get("sweep_size")
     is_finite = all(result["energy"][key] is not None for key in ("variance", "mean", "error"))

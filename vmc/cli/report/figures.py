@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from vmc.cli.report.extrapolation import Line
-from vmc.cli.report.runs import Run
+from vmc.cli.report.runs import StoredRun
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -52,7 +52,7 @@ def _thinned(values: np.ndarray) -> np.ndarray:
         return sums / np.add.reduceat(is_known.astype(int), starts)
 
 
-def _curves(runs: list[Run], key: str, label: str, start: float = 0) -> Any:
+def _curves(runs: list[StoredRun], key: str, label: str, start: float = 0) -> Any:
     axes = _axes("Step", label)
     for index, run in enumerate(runs):
         if key in run.history:
@@ -69,7 +69,7 @@ def _curves(runs: list[Run], key: str, label: str, start: float = 0) -> Any:
     return axes
 
 
-def training_plots(runs: list[Run]) -> Iterator[Plot]:
+def training_plots(runs: list[StoredRun]) -> Iterator[Plot]:
     """Yield the plots over the steps."""
     if not any(run.history for run in runs):
         return
@@ -96,7 +96,7 @@ def training_plots(runs: list[Run]) -> Iterator[Plot]:
     yield _plot("Time by phase", _phases(runs))
 
 
-def _phases(runs: list[Run]) -> Any:
+def _phases(runs: list[StoredRun]) -> Any:
     axes, left = _axes("Milliseconds in a step (median)", "Run"), np.zeros(len(runs))
     numbers = np.arange(1, len(runs) + 1)
     for phase, shade in _PHASES.items():
@@ -118,7 +118,7 @@ def extrapolation_plot(line: Line) -> Plot:
     return _plot("Extrapolation to zero variance", axes)
 
 
-def observable_plots(run: Run) -> Iterator[Plot]:
+def observable_plots(run: StoredRun) -> Iterator[Plot]:
     """Yield one run's energy curve, correlations and structure factor, if it has them."""
     if systems := run.result.get("systems"):
         yield _plot("Energy curve", _energy_curve(systems, run.result["members"]))

@@ -1,15 +1,14 @@
 """The report's HTML. All text passes through `escape`, and the page can run no script."""
 
 import base64
-import math
 from collections.abc import Iterable, Iterator
 from html import escape
-from typing import Any
 
 from vmc import __version__
 from vmc.cli.report import figures
 from vmc.cli.report.extrapolation import Extrapolation
-from vmc.cli.report.runs import Run
+from vmc.cli.report.runs import StoredRun
+from vmc.job.output.announcement import number, quantities
 from vmc.stats import format_with_error
 
 _HEAD = """<!DOCTYPE html>
@@ -37,14 +36,11 @@ footer { margin-top: 2rem; color: #718096 }
 </style>"""
 
 
-def _number(entry: dict[str, Any]) -> str:
-    if entry["mean"] is None:
-        return "not resolved"
-    error = math.nan if entry["error"] is None else entry["error"]
-    return format_with_error(entry["mean"], error).replace("+-", "\N{PLUS-MINUS SIGN}")
+def _text(text: object) -> str:
+    return escape(str(text)).replace("+-", "\N{PLUS-MINUS SIGN}")
 
 
-def _label(index: int, run: Run) -> str:
+def _label(index: int, run: StoredRun) -> str:
     key = f'<span class="key" style="background: {figures.colour(index)}"></span>'
     return f"{key}{index + 1}. {escape(run.name)}"
 
@@ -65,65 +61,29 @@ def _plots(plots: Iterable[figures.Plot]) -> str:
     return f'<div class="plots">{"".join(parts)}</div>'
 
 
-def _summary(run: Run) -> list[str]:
+def _summary(run: StoredRun) -> list[str]:
     history, found = run.history, run.result
     steps, energy, variance = len(history.get("step", ())), "", ""
     if found:
-        steps, energy = found["steps"], _number(found["energy"])
+        steps, energy = found["steps"], number(**found["energy"])
         variance = f"{found['energy']['variance']:.3g}"
     elif "energy" in history:
-        last = {"mean": history["energy"][-1], "error": history["energy_error"][-1]}
-        energy, variance = f"{_number(last)} (last step)", f"{history['energy_variance'][-1]:.3g}"
+        last = number(history["energy"][-1], history["energy_error"][-1])
+        energy, variance = f"{last} (last step)", f"{history['energy_variance'][-1]:.3g}"
     minutes = f"{history['wall_seconds'][-1] / 60:.1f}" if history else ""
     kinds = (
         run.config.get(table, {}).get("kind", "") for table in ("system", "model", "optimizer")
     )
     cells = found.get("status", "running or stopped"), ", ".join(kinds), energy, variance
-    return [escape(str(cell)) for cell in (*cells, steps, minutes, found.get("n_ranks", ""))]
+    return [_text(cell) for cell in (*cells, steps, minutes, found.get("n_ranks", ""))]
 
 
-def _verdict(index: int, run: Run) -> Iterator[str]:
+def _verdict(index: int, run: StoredRun) -> Iterator[str]:
     lines = [("bad", warning) for warning in run.result.get("warnings", ())]
     if not run.result:
         lines = [("open", "No verdict yet: the run has not reached its measurement.")]
     for kind, text in lines or [("good", "No warning.")]:
         yield f'<p class="{kind}"><b>{_label(index, run)}</b>: {escape(text)}</p>'
-
-
-def _scalars(run: Run) -> Iterator[tuple[str, str]]:
-    for quantity, unit in run.result.get("units", {}).items():
-        yield f"unit of the {quantity}", unit
-    members = run.result.get("members", ())
-    for member in members if members[1:] else ():
-        where = f", system {member['system']}" * ("systems" in run.result)
-        yield f"energy of state {member['state']}{where}", _number(member["energy"])
-    for split, scores in run.result.get("fit", {}).items():
-        yield f"fit, {split}", ", ".join(f"{key} {value:.6g}" for key, value in scores.items())
-    for name, entry in run.result.get("spread", {}).items():
-        if isinstance(entry["mean"], float):
-            yield (
-                f"{name}, mean and spread",
-                _number({"mean": entry["mean"], "error": entry["std"]}),
-            )
-    for point in run.result.get("scan", ()):
-        yield f"energy at {run.config['scan']['key']} = {point['value']}", _number(point["energy"])
-    if "cost" in run.result:
-        yield "cost", _number(run.result["cost"])
-    for name, entry in run.observables.items():
-        if not isinstance(entry["mean"], list):
-            yield name, _number(entry)
-        elif name == "dipole":
-            pairs = zip(entry["mean"], entry["error"], strict=True)
-            yield name, ", ".join(_number({"mean": mean, "error": error}) for mean, error in pairs)
-        elif name == "gaps":
-            for state, (mean, error) in enumerate(
-                zip(entry["mean"], entry["error"], strict=True), 1
-            ):
-                yield f"gap to state {state}", _number({"mean": mean, "error": error})
-        if "imaginary" in entry:
-            yield f"{name}, imaginary part", _number(entry["imaginary"])
-        if "zero_variance" in entry:
-            yield f"{name} at zero variance (not variational)", _number(entry["zero_variance"])
 
 
 def extrapolation_text(found: Extrapolation) -> Iterator[str]:
@@ -134,19 +94,11 @@ def extrapolation_text(found: Extrapolation) -> Iterator[str]:
     yield from found.notes
 
 
-def render(runs: list[Run], extrapolation: Extrapolation) -> str:
+def render(runs: list[StoredRun], extrapolation: Extrapolation) -> str:
     """Return the page."""
-    title = escape(runs[0].name) + (f" and {len(runs) - 1} more" if runs[1:] else "")
-    heads = (
-        "Run",
-        "Status",
-        "System, model, optimiser",
-        "Energy",
-        "Variance",
-        "Steps",
-        "Minutes",
-        "Ranks",
-    )
+    title = escape(runs[0].name) + (f" and {len(runs) - 1} more" if len(runs) > 1 else "")
+    heads = ["Run", "Status", "System, model, optimiser", "Energy", "Variance"]
+    heads += ["Steps", "Minutes", "Ranks"]
     parts = [
         f"{_HEAD}<title>{title}: vmc report</title></head><body><h1>{title}</h1>",
         _table(heads, ([_label(i, run), *_summary(run)] for i, run in enumerate(runs))),
@@ -161,18 +113,15 @@ def render(runs: list[Run], extrapolation: Extrapolation) -> str:
             _plots([figures.extrapolation_plot(extrapolation.line)]),
         ]
     for text in extrapolation_text(extrapolation):
-        parts.append("<p>" + escape(text).replace("+-", "\N{PLUS-MINUS SIGN}") + "</p>")
+        parts.append(f"<p>{_text(text)}</p>")
     for index, run in enumerate(runs):
         parts.append(f"<h2>{_label(index, run)}</h2>")
-        if rows := [[escape(cell) for cell in row] for row in _scalars(run)]:
+        if rows := [map(_text, row) for row in quantities(run.result)]:
             parts.append(_table(("Result", "Value"), rows))
         parts.append(_plots(figures.observable_plots(run)))
-        has_spins = run.config["system"]["kind"] in ("heisenberg", "ising", "couplings")
-        if (
-            has_spins
-            and run.result
-            and not {"correlations", "structure_factor"} & {*run.observables}
-        ):
+        has_spins = run.config.get("system", {}).get("kind") in ("heisenberg", "ising", "couplings")
+        has_pairs = {"correlations", "structure_factor"} & {*run.observables}
+        if has_spins and run.result and not has_pairs:
             parts.append(
                 "<p>For correlations, list them in measure.observables and add --evaluate.</p>"
             )

@@ -1,46 +1,71 @@
-"""A result in words."""
+"""A result in words, for the log and for the report."""
 
 import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from vmc.job.output.result import Member, Result
+from vmc.io.text import Json
+from vmc.job.output.result import Result
 from vmc.stats import format_with_error
 
 
-def _name(member: Member, result: Result) -> str:
-    names = [f"system {member.system}"] * (result.members[-1].system > 0)
-    return ", ".join(
-        names + [f"state {member.state}"] * (result.members[-1].state > 0)
-    ).capitalize()
+class Quantity(NamedTuple):
+    """One line of a result."""
+
+    label: str
+    text: str
 
 
-def _good_verdict(result: Result) -> str:
-    if result.convergence is None:
-        return "Verdict: no warning."
-    return (
-        f"Verdict: converged. The energy is likely about {result.convergence['distance']:.1g} "
-        "above the exact one, beside its error."
-    )
+def number(mean: float | None, error: float | None, **_: object) -> str:
+    """Return an entry of result.json, which has None for a number that is not finite."""
+    if mean is None:
+        return "not resolved"
+    return format_with_error(mean, math.nan if error is None else error)
+
+
+def quantities(result: Mapping[str, Json]) -> Iterator[Quantity]:
+    """Yield all of result.json that fits on a line, but the lowest energy."""
+    for name, unit in result.get("units", {}).items():
+        yield Quantity(f"Unit of {name}", unit)
+    members = result.get("members", ())
+    for member in members if len(members) > 1 else ():
+        names = (f"{key} {member[key]}" for key in ("system", "state") if members[-1][key])
+        yield Quantity(", ".join(names).capitalize(), number(**member["energy"]))
+    for point in result.get("scan", ()):
+        yield Quantity(f"Energy at {point['value']}", number(**point["energy"]))
+    if "cost" in result:
+        yield Quantity("Cost", number(**result["cost"]))
+    for split, scores in result.get("fit", {}).items():
+        yield Quantity(f"Fit, {split}", ", ".join(f"{k} {v:.6g}" for k, v in scores.items()))
+    for name, entry in result.get("spread", {}).items():
+        if isinstance(entry["mean"], float):
+            yield Quantity(f"{name}, mean and spread", number(entry["mean"], entry["std"]))
+    for name, entry in result.get("observables", {}).items():
+        if not isinstance(entry["mean"], list):
+            yield Quantity(name, number(**entry))
+        elif name in ("dipole", "gaps"):
+            yield Quantity(name, ", ".join(map(number, entry["mean"], entry["error"])))
+        if "imaginary" in entry:
+            yield Quantity(f"{name}, imaginary part", number(**entry["imaginary"]))
+        if "zero_variance" in entry:
+            label = f"{name} at zero variance (not variational)"
+            yield Quantity(label, number(**entry["zero_variance"]))
 
 
 def announcement(result: Result) -> list[str]:
     """Return the lines that end a run."""
-    energy = result.energy
+    energy, verdict = result.energy, "Verdict: no warning."
     sampling = f"tau {energy.tau:.2f}, R-hat {energy.r_hat:.3f}, acceptance {result.acceptance:.2f}"
     if result.is_exact_sum:
         sampling = "summed over all states, without sampling error"
-    lines = [
-        f"Energy: {energy}  (variance {energy.variance:.3g}, {sampling})",
-        *([f"Unit of energy: {result.units['energy']}."] if result.units else []),
-        *(f"{_name(m, result)}: {m.energy}" for m in result.members if result.members[1:]),
-        *([f"Cost: {result.cost}"] if result.cost else []),
-    ]
+    lines = [f"Energy: {energy}  (variance {energy.variance:.3g}, {sampling})"]
+    lines += [f"{label}: {text}" for label, text in quantities(result.as_dict())]
     if result.stopped_by:
         lines.append(f"Stopped early, after {result.steps} steps: {result.stopped_by}.")
-    for split, scores in (result.fit or {}).items():
-        lines.append(f"Fit, {split}: " + ", ".join(f"{k} {v:.6g}" for k, v in scores.items()))
-    for name, entry in result.observables.items():
-        mean, error = entry["mean"], entry["error"]
-        if isinstance(mean, float) and math.isfinite(mean):
-            lines.append(f"{name}: {format_with_error(mean, math.nan if error is None else error)}")
-    lines += [f"Warning: {warning}" for warning in result.warnings] or [_good_verdict(result)]
+    if result.convergence is not None:
+        verdict = (
+            f"Verdict: converged. The energy is likely about {result.convergence['distance']:.1g} "
+            "above the exact one, beside its error."
+        )
+    lines += [f"Warning: {warning}" for warning in result.warnings] or [verdict]
     return [*lines, f"Output: {result.output}"]

@@ -5,29 +5,21 @@ import math
 import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import numpy as np
-
-from vmc.algorithms.descent import Metrics, Outcome, TrainState, loss_name, total_loss
+from vmc.algorithms.base import Outcome, TrainState, loss_name, total_loss
 from vmc.algorithms.driver import Observer
-from vmc.algorithms.snapshot import whole_state
+from vmc.algorithms.snapshot import state_arrays, whole_state
+from vmc.config.run_table import Run
 from vmc.io import checkpoint, files
 from vmc.io.checkpoint import Checkpoint
 from vmc.io.parameters import write_parameters
-from vmc.io.trees import named_arrays
+from vmc.io.text import Json
+from vmc.io.trees import Arrays, named_arrays
 from vmc.samplers.chains import Chains
+from vmc.stats import Metrics
 
 _OWN_NAME = "checkpoints"
 _STEPS_IN_SCORE = 20
-
-
-class Policy(NamedTuple):
-    """A checkpoint is due after either interval. `keep` counts the newest."""
-
-    steps: int
-    seconds: float
-    keep: int
 
 
 class Checkpointer(Observer):
@@ -42,13 +34,13 @@ class Checkpointer(Observer):
     def __init__(
         self,
         folder: Path,
-        policy: Policy,
+        run: Run,
         chains: Chains,
         describe: Callable[[TrainState], Checkpoint],
         companions: Mapping[str, Observer],
     ) -> None:
         self._folder, self._dump = folder / files.CHECKPOINTS, folder / files.DUMP
-        self._policy, self._chains, self._describe = policy, chains, describe
+        self._run, self._chains, self._describe = run, chains, describe
         self._savers = {**companions, _OWN_NAME: self}
         self._saved_step, self._saved_seconds = -1, 0.0
         self._recent: list[float] = []
@@ -67,7 +59,10 @@ class Checkpointer(Observer):
         bound = total_loss(metrics) + 2 * metrics[f"{loss_name(metrics)}_error"]
         self._recent = [*self._recent, bound][-_STEPS_IN_SCORE:]
         waited = state.seconds - self._saved_seconds
-        if state.step % self._policy.steps == 0 or waited >= self._policy.seconds:
+        if (
+            state.step % self._run.checkpoint_every == 0
+            or waited >= 60 * self._run.checkpoint_minutes
+        ):
             self.write(state)
 
     def write(self, state: TrainState, again: bool = False) -> None:
@@ -83,17 +78,19 @@ class Checkpointer(Observer):
 
         def dump() -> None:
             stored = self._describe(good)
-            extra = named_arrays({"state": bad, "metrics": failed.metrics}, "failed")
+            extra = state_arrays(bad, "failed/state") | named_arrays(
+                failed.metrics, "failed/metrics"
+            )
             whole = dataclasses.replace(stored, arrays=stored.arrays | extra)
             files.write_atomically(self._dump, checkpoint.encode(whole))
 
         self._chains.comm.world.from_root(dump)
 
-    def save(self) -> Any:
+    def save(self) -> Json:
         """Return what the choice of the best checkpoint rests on."""
         return {"recent": self._recent, "best": self._best}
 
-    def restore(self, saved: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    def restore(self, saved: Json, arrays: Arrays) -> None:
         """Invert `save`."""
         self._recent, self._best = saved["recent"], saved["best"]
 
@@ -112,5 +109,5 @@ class Checkpointer(Observer):
             self._folder.mkdir(exist_ok=True)
             if is_best:
                 files.write_atomically(self._folder / checkpoint.BEST, data)
-        checkpoint.store(data, self._folder, state.step, self._policy.keep)
+        checkpoint.store(data, self._folder, state.step, self._run.keep_checkpoints)
         write_parameters(self._folder.parent / files.PARAMETERS, stored)

@@ -4,10 +4,10 @@ import hashlib
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
+from vmc.config.run_table import Run
 from vmc.io import checkpoint, files
 from vmc.io.journal import Journal, Page
 from vmc.job.output.supervision import Supervisor
@@ -26,7 +26,7 @@ class JournalFile(Journal):
         run: The `[run]` table, whose intervals between checkpoints hold here too.
     """
 
-    def __init__(self, supervisor: Supervisor, subject: object, run: Any) -> None:
+    def __init__(self, supervisor: Supervisor, subject: object, run: Run) -> None:
         self._supervisor, self._ranks = supervisor, supervisor.ranks
         self._path = supervisor.folder / files.CHECKPOINTS / NAME
         self._subject, self._run = hashlib.sha256(repr(subject).encode()).hexdigest(), run

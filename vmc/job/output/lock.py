@@ -1,85 +1,59 @@
-"""Keeps a second job out of a run's folder, for as long as the first one lives."""
+"""Keeps a second job out of a run's folder, for as long as the first one lives.
 
-import fcntl
-import itertools
-import os
-import socket
-import threading
+Cluster file systems are often mounted with locks that are off, or local to each host. So the lock
+is a lease: a file that its owner keeps touching.
+"""
+
+import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from vmc.errors import InputError
+import filelock
 
-NAME = ".lock"
-_BEAT_SECONDS = 3.0
+from vmc.errors import InputError
+from vmc.parallel.world import world
+
+NAME = ".lease"
+_BEAT_SECONDS, _LEASE_SECONDS = 1.0, 15.0
+# The ranks of a job that was just killed take a moment to go.
 _DYING_SECONDS = 3.0
 
 
-class FolderLock:
-    """The kernel's lock, which dies with its process, and a heartbeat in the locked file.
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Hold the folder within the block. If another job takes it, this one ends at once."""
 
-    Cluster file systems are often mounted with locks that are off, or local to each host.
-    There only the heartbeat tells a live owner from a dead one.
-    """
+    def end_the_job(loss: object) -> None:
+        print(f"vmc: error: {folder} was moved, or taken by another job.", file=sys.stderr)
+        world().abort()
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / NAME
-        self._owner = f"process {os.getpid()} on {socket.gethostname()}"
-        self._released = threading.Event()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
-        except OSError as error:
-            raise InputError(f"output: cannot write {error.filename}: {error.strerror}.") from None
-        if not self._is_free():
-            os.close(self._descriptor)
-            raise InputError(
-                f"output: another job is writing to {folder} ({self._last_owner() or 'starting'}). "
-                "Wait for it or end it, or choose another folder."
-            )
-        self._heart = threading.Thread(target=self._beat, name="vmc lock", daemon=True)
-        self._heart.start()
+    path, patience = folder / NAME, time.time() + _DYING_SECONDS
+    beats: set[int] = set()
 
-    def close(self) -> None:
-        """Release the lock. The file stays: a job that has it open must not lock an orphan."""
-        self._released.set()
-        self._heart.join()
+    def is_held_by_a_live_job() -> bool:
         with suppress(OSError):
-            os.ftruncate(self._descriptor, 0)
-        os.close(self._descriptor)
+            beats.update([path.stat().st_mtime_ns] if time.time() > patience else [])
+        return len(beats) > 1
 
-    def _is_free(self) -> bool:
-        # The ranks of a job that was just killed take a moment to go.
-        give_up = time.monotonic() + _DYING_SECONDS
-        while True:
-            try:
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                if time.monotonic() > give_up:
-                    return False
-                time.sleep(0.1)
-            except OSError:
-                return self._is_silent()
-            else:
-                was_here = self._last_owner().endswith(f" on {socket.gethostname()}")
-                return was_here or self._is_silent()
-
-    def _last_owner(self) -> str:
-        return self._path.read_text(errors="replace").partition("\n")[0]
-
-    def _is_silent(self) -> bool:
-        before = self._path.read_bytes()
-        for _ in range(5 * bool(before)):
-            time.sleep(_BEAT_SECONDS)
-            if (now := self._path.read_bytes()) != before:
-                return not now
-        return True
-
-    def _beat(self) -> None:
-        for count in itertools.count():
-            with suppress(OSError):  # A full disk is reported by those who write the output.
-                os.pwrite(self._descriptor, f"{self._owner}\n{count}\n".encode(), 0)
-                os.fsync(self._descriptor)
-            if self._released.wait(_BEAT_SECONDS):
-                return
+    lease = filelock.SoftFileLease(
+        path,
+        lease_duration=_LEASE_SECONDS,
+        heartbeat_interval=_BEAT_SECONDS,
+        on_compromise=end_the_job,
+    )
+    try:
+        lease.acquire(timeout=2 * _LEASE_SECONDS, cancel_check=is_held_by_a_live_job)
+    except filelock.Timeout:
+        owner = f" (process {held.pid} on {held.hostname})" if (held := lease.owner) else ""
+        raise InputError(
+            f"output: another job is writing to {folder}{owner}. Wait for it or end it, or choose "
+            "another folder."
+        ) from None
+    except OSError as error:
+        raise InputError(f"output: cannot write {error.filename}: {error.strerror}.") from None
+    try:
+        yield
+    finally:
+        lease.release()

@@ -14,10 +14,10 @@ from typing import Any
 import h5py
 import numpy as np
 
-from vmc.algorithms.descent import Metrics
 from vmc.errors import OutputError
 from vmc.io import files
 from vmc.io.history import HDF5_ERRORS, filled_rows, reading
+from vmc.stats import Metrics
 
 FORMAT = 1
 _FLUSH_SECONDS = 2.0

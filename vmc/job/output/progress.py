@@ -7,15 +7,16 @@ from contextlib import ExitStack
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from vmc.algorithms.descent import Metrics, TrainState
+from vmc.algorithms.base import TrainState
 from vmc.algorithms.driver import Budget, Observer
 from vmc.job.output.log import RunLog
 from vmc.job.output.terminal import shows_on_terminal
-from vmc.stats import format_with_error
+from vmc.stats import Metrics, format_with_error
 
 _LONGEST_SILENCE_SECONDS = 60.0
 _LINES_PER_RUN = 20
 _LOSSES = ("cost", "scaled_energy", "loss", "validation_loss")
+_DETAILS = {"energy_variance": "variance {:.3g}", "acceptance": "acceptance {:.2f}"}
 _EVENTS = {
     "solver_fallback": "the matrix is singular to rounding, so Cholesky gave way to the "
     "pseudo-inverse. A larger optimizer.diag_shift avoids that",
@@ -57,10 +58,10 @@ class Reporter(Observer):
         mark, now = int(spent * _LINES_PER_RUN), time.monotonic()
         if mark > self._last_line[0] or now > self._last_line[1] + _LONGEST_SILENCE_SECONDS:
             self._last_line = mark, now
-            details = f"epoch {metrics.get('epoch')}"
-            if "energy" in metrics:
-                details = f"variance {metrics['energy_variance']:.3g}"
-                details += f"  acceptance {metrics['acceptance']:.2f}"
+            forms = _DETAILS if "energy" in metrics else {"epoch": "epoch {}"}
+            details = "  ".join(
+                form.format(metrics[k]) for k, form in forms.items() if k in metrics
+            )
             write = self._log.write if self._on_terminal else self._log.say
             write(f"{step}  {energy}  {details}  {left}")
 

@@ -4,12 +4,13 @@ from collections.abc import Collection
 
 import numpy as np
 
-from vmc.algorithms.descent import SAMPLE_METRICS, Metrics, TrainState
+from vmc.algorithms.base import SAMPLE_METRICS, TrainState
 from vmc.algorithms.driver import Observer
 from vmc.io.trees import named_arrays
 from vmc.job.output.metrics import MetricsFile
 from vmc.job.output.tensorboard import EventFile
 from vmc.samplers.chains import Chains, all_rows
+from vmc.stats import Metrics
 
 
 class Recorder(Observer):
@@ -26,7 +27,9 @@ class Recorder(Observer):
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
         """Record the step."""
-        bulky = {name: metrics[name] for name in SAMPLE_METRICS if name in self._extras}
+        bulky = {
+            name: metrics[name] for name in metrics.keys() & {*SAMPLE_METRICS} & {*self._extras}
+        }
         if "walkers" in self._extras:
             bulky["walkers"] = all_rows(state.chains.walkers, self._chains)
         if self._table is None:

@@ -6,13 +6,20 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated
+
+from pydantic import BeforeValidator, TypeAdapter
 
 from vmc.io import files
+from vmc.io.text import Json
 from vmc.parallel.world import World
 from vmc.stats import Stats
 
 FORMAT = 1
+StoredStats = Annotated[
+    Stats,
+    BeforeValidator(lambda fields: {k: math.nan if v is None else v for k, v in fields.items()}),
+]
 
 
 @dataclass(frozen=True)
@@ -21,10 +28,10 @@ class Member:
 
     system: int
     state: int
-    energy: Stats
+    energy: StoredStats
     member: int = 0
     """Its index in the metrics, and for `vmc.load`. Only `state` follows the energy's rank."""
-    observables: dict[str, Any] = dataclasses.field(default_factory=dict)
+    observables: dict[str, Json] = dataclasses.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -37,10 +44,10 @@ class Result:
     collectives: str
     kernels: str
     n_parameters: int
-    energy: Stats
+    energy: StoredStats
     acceptance: float
     members: list[Member]
-    observables: dict[str, Any]
+    observables: dict[str, Json]
     warnings: list[str]
     output: Path
     n_samples: int = 0
@@ -51,44 +58,36 @@ class Result:
     """The error of `energy.variance`."""
     units: dict[str, str] | None = None
     """In words, those of the `energy` and of the `observables`."""
-    cost: Stats | None = None
+    cost: StoredStats | None = None
     """For a steady state, <L^H L>."""
-    systems: list[dict[str, Any]] | None = None
+    systems: list[dict[str, Json]] | None = None
     """What tells several systems apart: a `name`, and a `coordinate` to plot them along."""
     stopped_by: str | None = None
     """The rule, or "callback", that ended the optimisation before its budget."""
-    convergence: dict[str, Any] | None = None
+    convergence: dict[str, Json] | None = None
     """Whether the energy has `converged`, its likely `distance`, `tolerance` and `v_score`."""
-    fit: dict[str, Any] | None = None
+    fit: dict[str, Json] | None = None
     """For each split of the data, its `loss` and `fidelity`."""
-    spread: dict[str, Any] | None = None
+    spread: dict[str, Json] | None = None
     """Of the energy and the observables, over a posterior or over a scan of seeds."""
-    stages: list[dict[str, Any]] | None = None
-    scan: list[dict[str, Any]] | None = None
+    stages: list[dict[str, Json]] | None = None
+    scan: list[dict[str, Json]] | None = None
 
-    def as_dict(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Json]:
         """Return the contents of result.json, with None for a number that is not finite."""
-        fields = dataclasses.asdict(self).items()
-        return _strict({k: value for k, value in fields if value is not None and k != "output"})
+        return json.loads(_RESULTS.dump_json(self, exclude={"output"}, exclude_none=True))
 
     def to_json(self) -> str:
         """Return strict JSON."""
-        return json.dumps({"format": FORMAT} | self.as_dict(), indent=2, allow_nan=False) + "\n"
+        return json.dumps({"format": FORMAT} | self.as_dict(), indent=2) + "\n"
 
     @classmethod
     def from_json(cls, text: str, output: Path) -> "Result":
         """Invert `to_json`."""
+        return _RESULTS.validate_python(json.loads(text) | {"output": output})
 
-        def stats(fields: dict[str, Any]) -> Stats:
-            return Stats(**{key: math.nan if v is None else v for key, v in fields.items()})  # type: ignore[arg-type]
 
-        fields = json.loads(text)
-        del fields["format"]
-        fields |= {key: stats(fields[key]) for key in ("energy", "cost") if key in fields}
-        fields["members"] = [
-            Member(**m | {"energy": stats(m["energy"])}) for m in fields["members"]
-        ]
-        return cls(**fields, output=output)
+_RESULTS = TypeAdapter(Result)
 
 
 def read_result(folder: Path, step: int, ranks: World) -> Result | None:
@@ -100,15 +99,7 @@ def read_result(folder: Path, step: int, ranks: World) -> Result | None:
         return ""
 
     text = ranks.from_root(read)
-    with suppress(ValueError, KeyError, TypeError):
+    with suppress(ValueError, AttributeError, TypeError):
         result = Result.from_json(text, folder)
         return result if (result.status, result.steps) == ("finished", step) else None
     return None
-
-
-def _strict(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _strict(entry) for key, entry in value.items()}
-    if isinstance(value, list):
-        return [_strict(entry) for entry in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -10,7 +10,7 @@ from pathlib import Path
 from vmc.errors import InputError, StoppedError, VmcError
 from vmc.io import files, input_copies
 from vmc.io.text import read_bytes
-from vmc.job.output.lock import FolderLock
+from vmc.job.output.lock import locked
 from vmc.job.output.log import RunLog
 from vmc.parallel import interrupts
 from vmc.parallel.watchdog import Watchdog
@@ -107,7 +107,7 @@ class Supervisor:
         )
 
     def _lock(self) -> None:
-        self._held.enter_context(closing(FolderLock(self.folder)))
+        self._held.enter_context(locked(self.folder))
         self._is_locked = True
 
 

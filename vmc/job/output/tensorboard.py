@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from vmc.algorithms.descent import Metrics
 from vmc.io import files
+from vmc.stats import Metrics
 
 _MOST_MEMBERS = 100
 

@@ -1,43 +1,54 @@
 """From a config in one sector to a complete one, and to parts that are checked and ready to run."""
 
+import dataclasses
+import math
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
-from vmc.algorithms.descent import Loop
+from vmc.algorithms.base import Algorithm
 from vmc.algorithms.driver import Budget
-from vmc.algorithms.fitting import FitLoop
-from vmc.config.inputs import with_stated_electrons
+from vmc.config.schema import Config
 from vmc.errors import InputError
 from vmc.job.plan import budgets, measuring, memory, stopping
-from vmc.job.plan.fitting import Data
+from vmc.job.plan.algorithms import AlgorithmKind, algorithm_kind
+from vmc.job.plan.context import Context
 from vmc.kernels.backends import choose_kernels
 from vmc.measure.final import Measurements
-from vmc.objectives.fit import Amplitudes, Fit
+from vmc.models.projection import Projected
 from vmc.parallel import devices
-from vmc.parallel.communicator import Communicator
-from vmc.preconditioners import cost, gauss_newton, kfac
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.spaces.base import probe_states
-from vmc.systems import optimizers
+from vmc.systems import choosing
 from vmc.systems.base import System
-from vmc.systems.recipe import Recipe
-from vmc.systems.sectors import Sector
-from vmc.wavefunction.autodiff.coordinates import Coordinates
+from vmc.systems.kinds import BuiltModel, Setting
+from vmc.systems.optimizers import OptimizerKind, Solve
+from vmc.systems.samplers import SamplerKind
 from vmc.wavefunction.initialization import initial_wavefunction, with_more_states
-from vmc.wavefunction.inspection import Outline, outline
+from vmc.wavefunction.inspection import outline
 from vmc.wavefunction.psi import Wavefunction
+
+
+class Kinds(NamedTuple):
+    """The complete table of each part's own kind."""
+
+    model: choosing.AnyModel
+    sampler: SamplerKind
+    optimizer: OptimizerKind
+    algorithm: AlgorithmKind
 
 
 @dataclass(frozen=True)
 class Plan:
     """A run that has passed every check and has written nothing."""
 
-    config: Any
-    """A `schema.Config` with every default filled in."""
-    recipe: Recipe
+    config: Config
+    """With every default filled in."""
+    kinds: Kinds
+    setting: Setting[System]
+    context: Context
     psi: Wavefunction
     """With its initial parameters."""
-    loop: Loop
+    algorithm: Algorithm
     measurements: Measurements
     budget: Budget
     n_parameters: int
@@ -50,144 +61,122 @@ class Plan:
     @property
     def system(self) -> System:
         """What is solved."""
-        return self.recipe.system
+        return self.setting.system
+
+    @property
+    def sweep_size(self) -> int | None:
+        """If the chains have to move: their proposals between two samples."""
+        return self.config.sampler.get("sweep_size", None) if self.system.must_move else None
 
 
-def assemble(
-    given: Any, recipe: Recipe, sector: Sector | None, data: Data | None, comm: Communicator
-) -> Plan:
-    """Return the plan, which fits the `data` if there are any. It takes no collective."""
-    system, notes, n_ranks = recipe.system, list(recipe.system.notes), recipe.inputs.n_ranks
-    config = _with_parts(given, recipe, sector, notes)
-    kernels = choose_kernels(config.run.kernels)
-    model, sign_rule = recipe.model(config.model, sector)
-    if config.model.sign_rule is False:
-        if sector is not None:
-            raise InputError('model.sign_rule = false needs model.symmetry = "none".')
-        sign_rule = None
-    sampler, is_mixed = recipe.sampler(config.sampler), config.run.precision == "mixed"
-    shapes = outline(model, system.space, is_mixed)
-    notes += recipe.model_notes(shapes, sector)
-    config = budgets.with_budget(given, config, recipe, model, shapes, sampler.n_samples, data)
-    run, measurements = config.run, measuring.build(config.measure, recipe, config.sampler)
+def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
+    """Return the plan for a config whose model is chosen. It takes no collective."""
+    system, kernels = setting.system, choose_kernels(given.run.kernels)
+    config, kinds = _with_tables(given, setting)
+    module, sign_rule = _model(config, kinds, setting)
+    sampler, is_mixed = kinds.sampler.build(system), config.run.precision == "mixed"
+    shapes = outline(module, system.space, is_mixed)
+    n_samples = sampler.n_samples * min(config.sampler.get("n_systems", 1), system.n_systems)
 
-    n_samples = sampler.n_samples * min(config.sampler.n_systems or 1, system.n_systems)
-    n_samples = data.splits.batch_size if data else n_samples
-    n_differentiated = n_samples * recipe.derivatives_per_sample
-    work = memory.Workload(n_samples, n_differentiated, run.chunk_size, measurements.n_bytes)
-    needs = memory.needs_before_solve(system, shapes, sampler, work, n_ranks)
+    # The budget follows from what a step costs.
+    n_images = len(module.projector.group) if isinstance(module, Projected) else 1
+    cost = kinds.model.cost(setting, shapes, n_images)
+    n_amplitudes = n_samples * min(
+        system.n_connected, 4 * config.sampler.get("sweep_size", math.inf)
+    )
+    if listed := None if kernels == "general" else system.listed_space(n_amplitudes):
+        cost = cost._replace(ratio_seconds=2 * cost.ratio_seconds * listed.n_states / n_amplitudes)
+    seconds = setting.device.step_seconds(
+        budgets.step_seconds(system, cost, shapes, kinds.sampler, kinds.optimizer, n_samples)
+    )
+    chunk_size = config.run.chunk_size or shapes.footprint.default_chunk_size
+    steps = kinds.algorithm.steps(config.run, kinds.optimizer)
+    config = config.updated(run=config.run.filled(chunk_size=chunk_size, steps=steps))
+    config = budgets.with_steps(config, given.optimizer, kinds.optimizer, setting, seconds)
+    budget = Budget(config.run.steps, config.run.max_minutes and 60 * config.run.max_minutes)
+    n_steps = budget.steps or (budget.seconds or 0) / seconds
+    measure = measuring.with_defaults(config.measure, system, sampler.n_samples, n_steps)
+    measurements = measuring.build(measure, setting, config.sampler, context)
+
+    # Nothing large is allocated before it is known to fit.
+    n_rows = kinds.algorithm.rows_in_a_step(n_samples)
+    work = memory.Workload(n_rows, chunk_size, measurements.n_bytes)
+    needs = memory.needs_before_solve(system, shapes, sampler, work, context.n_ranks)
     memory.require_fit(needs)
-    key, kind = random_key(config.seed, Stream.PARAMETERS), config.optimizer.kind
+    key = random_key(config.seed, Stream.PARAMETERS)
     psi = initial_wavefunction(
-        model,
+        module,
         system.space,
         key,
         footprint=shapes.footprint,
-        chunk_size=run.chunk_size,
+        chunk_size=chunk_size,
         kernels=kernels,
-        mode=_unless_auto(config.optimizer.mode),
+        mode=kinds.optimizer.claimed_mode,
         sign_rule=sign_rule,
         is_single_precision=is_mixed,
-        wants_layers=kind == "kfac"
-        or (kind == "sr" and config.model.kind not in ("rbm", "jastrow", "cnn")),
+        wants_layers=kinds.optimizer.wants_layers(kinds.model.has_layers),
     )
+    room = 0.8 * devices.planned().memory - sum(needs.values())
     x = probe_states(system.space, 1)
-    notes += kfac.describe_blocks(psi, x[0]) if kind == "kfac" else []
-    optimizer = _with_solve(config.optimizer, psi, x, n_samples, shapes, needs, n_ranks)
-    config = config.model_copy(update={"optimizer": optimizer})
+    solve = Solve(psi, x, n_rows, shapes.footprint.flops, context.n_ranks, room)
+    optimizer, for_the_solve = config.optimizer.as_kind(type(kinds.optimizer)).sized(solve)
+    memory.require_fit(needs := needs | for_the_solve)
+    config = config.updated(optimizer=config.optimizer.with_only(optimizer), measure=measure)
 
-    loop = _loop(config, recipe, Chains(sampler, config.seed, comm), data)
+    chains = Chains(sampler, config.seed, context.comm)
+    rule = optimizer.update_rule(config.optimizer, system)
+    algorithm = kinds.algorithm.build(system, chains, config.optimizer, rule)
     if config.stop is not None:
-        has_callbacks = bool(recipe.inputs.callbacks or run.callbacks)
-        stop = stopping.with_defaults(config, system, loop.objective.name, has_callbacks)
-        config = config.model_copy(update={"stop": stop})
-    psi = with_more_states(recipe.prepared(psi, config), system.space, key, system.n_levels)
-    budget = Budget(run.steps, run.max_minutes and 60 * run.max_minutes)
-    n_parameters = shapes.n_parameters * system.n_levels
-    return Plan(config, recipe, psi, loop, measurements, budget, n_parameters, needs, notes)
-
-
-def _with_parts(given: Any, recipe: Recipe, sector: Sector | None, notes: list[str]) -> Any:
-    """Fill in `[model]`, `[sampler]` and `[optimizer]`, and note what differs from the given."""
-
-    def without_idle_keys(name: str, table: Any) -> Any:
-        idle = table.idle_keys()
-        notes.extend(
-            f"{name}.{key} is ignored: the kind '{table.kind}' has no use for it." for key in idle
-        )
-        return table.model_copy(update=dict.fromkeys(idle))
-
-    model = given.model if given.model.kind == "python" else recipe.model_table(given.model, sector)
-    model = without_idle_keys("model", model)
-    sampler = without_idle_keys("sampler", recipe.sampler_table(given.sampler, model, sector))
-    if sampler.n_samples and given.sampler.n_samples not in (None, sampler.n_samples):
-        notes.append(f"sampler.n_samples is rounded up to {sampler.n_samples}, to fill the chains.")
-    optimizer = given.optimizer.filled(step_ess=0.5 if sampler.reuse_ess else None)
-    if given.fit is None:
-        optimizer = recipe.optimizer_table(optimizer, model)
-    else:
-        optimizer = optimizers.for_a_fit(optimizer, given.fit)
-    optimizer = without_idle_keys("optimizer", optimizer)
-    tables = {"model": model, "sampler": sampler, "optimizer": optimizer}
-    tables["system"] = with_stated_electrons(given.system, recipe.inputs)
-    return given.model_copy(update=tables)
-
-
-def _with_solve(
-    table: Any,
-    psi: Wavefunction,
-    x: Any,
-    n_samples: int,
-    shapes: Outline,
-    needs: dict[str, float],
-    n_ranks: int,
-) -> Any:
-    """Return `[optimizer]` with the method of its solve, and add that to the `needs` of memory."""
-    if table.kind == "kfac":
-        needs["Choose narrower layers, or optimizer.kind = 'sr'"] = kfac.memory(psi)
-    if table.kind == "gauss_newton":
-        n_columns, own = Coordinates(psi.params, "complex").size, -(-n_samples // n_ranks)
-        needs["Lower sampler.n_samples or model.alpha"] = gauss_newton.memory(n_columns, own)
-    if table.kind == "sr":
-        sizes = cost.sizes_of(psi, x, n_samples, shapes.footprint.flops)
-        room = 0.8 * devices.planned().memory - sum(needs.values())
-        table, n_bytes = _with_method(table, psi, sizes, room, n_ranks)
-        needs["Lower sampler.n_samples, or set optimizer.qgt to 'auto' or 'on_the_fly'"] = n_bytes
-    memory.require_fit(needs)
-    return table
-
-
-def _loop(config: Any, recipe: Recipe, chains: Chains, data: Data | None) -> Loop:
-    table = config.optimizer
-    update = (
-        recipe.preconditioner(table),
-        optimizers.build_optimizer(table),
-        optimizers.build_schedules(table),
-        table.step_ess or None,
+        has_callbacks = bool(context.callbacks or config.run.callbacks)
+        logged = stopping.Logged(algorithm.loss_name, kinds.algorithm.validates, has_callbacks)
+        config = config.updated(stop=stopping.with_defaults(config.stop, system, logged))
+    if not kinds.model.is_built_in:
+        system.require_a_fit_model(psi, config)
+    psi = psi.replace(ansatz=dataclasses.replace(psi.ansatz, listed=listed))
+    notes = system.notes + _notes_on_keys(given, config)
+    notes += system.notes_on_model(setting, shapes.has_complex_output) + optimizer.notes(solve)
+    return Plan(
+        config,
+        kinds._replace(optimizer=optimizer),
+        dataclasses.replace(setting, run=config.run),
+        context,
+        with_more_states(psi, system.space, key, system.n_levels),
+        algorithm,
+        measurements,
+        budget,
+        shapes.n_parameters * system.n_levels,
+        needs,
+        notes,
     )
-    if data is None:
-        return Loop(chains, recipe.objective(table, config.sampler), *update)
-    fit = Fit(Amplitudes(), chains.comm, config.fit.penalty, config.fit.dropout)
-    return FitLoop(data.splits, chains, fit, *update)
 
 
-def _unless_auto(value: Any) -> Any:
-    return None if value == "auto" else value
+def _with_tables(given: Config, setting: Setting[System]) -> tuple[Config, Kinds]:
+    """Fill in `[model]`, `[sampler]` and `[optimizer]`."""
+    model, model_kind = choosing.complete_model(given.model, setting)
+    sampler, sampler_kind = choosing.complete_sampler(given.sampler, model_kind, setting)
+    optimizer = given.optimizer.filled(step_ess=0.5 if sampler.get("reuse_ess", 0) else None)
+    algorithm = algorithm_kind(given)
+    optimizer, optimizer_kind = algorithm.optimizer(optimizer, model_kind, setting)
+    config = given.updated(model=model, sampler=sampler, optimizer=optimizer)
+    return config, Kinds(model_kind, sampler_kind, optimizer_kind, algorithm)
 
 
-def _with_method(
-    table: Any, psi: Wavefunction, sizes: cost.Sizes, room: float, n_ranks: int
-) -> tuple[Any, int]:
-    """Return `[optimizer]` with the method of its solve, and the bytes that this needs."""
-    try:
-        method = cost.choose_method(
-            sizes, n_ranks, room, _unless_auto(table.qgt), _unless_auto(table.solver)
-        )
-    except InputError as error:
-        raise InputError(f"optimizer.solver: {error}") from None
-    table = table.model_copy(
-        update={"qgt": method.form, "solver": method.solver, "mode": psi.ansatz.mode}
-    )
-    if method.solver == "cg":
-        table = table.filled(tolerance=method.tolerance, max_iterations=method.max_iterations)
-    return table, cost.memory(method, sizes, n_ranks)
+def _model(config: Config, kinds: Kinds, setting: Setting[System]) -> BuiltModel:
+    built = kinds.model.build(setting)
+    if config.model.sign_rule is not False:
+        return built
+    if setting.sector is not None:
+        raise InputError('model.sign_rule = false needs model.symmetry = "none".')
+    return BuiltModel(built.module)
+
+
+def _notes_on_keys(given: Config, config: Config) -> list[str]:
+    """Say where the run does otherwise than a key asks."""
+    notes = [
+        f"{name}.{key} is ignored: the kind '{getattr(config, name).kind}' has no use for it."
+        for name in ("model", "sampler", "optimizer")
+        for key in sorted(getattr(given, name).kinds_keys - getattr(config, name).kinds_keys)
+    ]
+    if (n_samples := config.sampler.get("n_samples", 0)) > given.sampler.get("n_samples", math.inf):
+        notes.append(f"sampler.n_samples is rounded up to {n_samples}, to fill the chains.")
+    return notes

@@ -1,58 +1,71 @@
-"""How long a run trains and measures, where its config does not say."""
+"""How long a run trains, where its config does not say."""
 
-from typing import Any
-
-from flax import linen as nn
-
-from vmc.config import schema
 from vmc.config.control_tables import Stop
-from vmc.job.plan import fitting, measuring
-from vmc.job.plan.fitting import Data
-from vmc.systems.capacity import capacity
-from vmc.systems.recipe import Recipe
+from vmc.config.schema import Config, Optimizer, Ramp
+from vmc.systems.base import System
+from vmc.systems.kinds import Cost, Setting
+from vmc.systems.optimizers import OptimizerKind
+from vmc.systems.samplers import SamplerKind
 from vmc.wavefunction.inspection import Outline
 
-# A run that stops by itself may take this many times the usual steps, if it needs them.
+_USUAL_SECONDS = 50
+# A run that stops by itself may take this many times the usual steps, if it needs them. So may
+# excited states, which go at the pace of small gaps.
 _PATIENCE = 3
 # Such a run may end early, so these schedules cannot wait for the end of its budget.
 _STEPS_OF_SCHEDULES = {"diag_shift": 300, "temperature": 100}
+# Measured on one core: a ratio beyond its model, and a product in a derivative and in a matrix.
+_RATIO_SECONDS, _DERIVATIVE_SECONDS, _MATRIX_SECONDS = 1.5e-7, 4e-10, 5e-11
+_RATIOS_IN_A_GRADIENT = 12
 
 
-def with_budget(
-    given: Any,
-    config: Any,
-    recipe: Recipe,
-    model: nn.Module,
+def step_seconds(
+    system: System,
+    cost: Cost,
     shapes: Outline,
+    sampler: SamplerKind,
+    optimizer: OptimizerKind,
     n_samples: int,
-    data: Data | None,
-) -> Any:
-    """Fill in `[run]` and `[measure]`, and end a run that has no budget once it has converged."""
-    run = config.run.filled(chunk_size=shapes.footprint.default_chunk_size)
-    seconds = capacity().step_seconds(recipe.step_seconds(config, model, shapes))
-    if data and (config.fit.epochs or run.max_minutes is None):
-        run = run.filled(steps=fitting.default_steps(config, data))
-    elif run.max_minutes is None and run.steps is None:
-        patience = recipe.patience
-        if config.stop is None and recipe.can_judge_convergence:
-            usual = recipe.default_steps(config.optimizer, seconds, patience=1)
-            config, patience = _until_converged(given, config, usual), max(patience, _PATIENCE)
-        run = run.filled(steps=recipe.default_steps(config.optimizer, seconds, patience))
-    n_steps = run.steps or 60 * run.max_minutes / seconds
-    measure = measuring.with_defaults(config.measure, recipe, n_samples, n_steps)
-    return config.model_copy(update={"run": run, "measure": measure})
+) -> float:
+    """Estimate one core's time for a step with so many samples of each state."""
+    n_ratios = sampler.proposals_per_sample + system.n_connected + _RATIOS_IN_A_GRADIENT
+    seconds = n_samples * n_ratios * (cost.ratio_seconds + _RATIO_SECONDS)
+    if optimizer.builds_a_gram_matrix:
+        rows = n_samples * (2 if shapes.has_complex_output and not system.has_only_signs else 1)
+        size = min(rows, shapes.n_parameters)
+        seconds += _MATRIX_SECONDS * rows * max(cost.gram_width, size) * size
+    if system.differentiates_neighbours:
+        n_derivatives = optimizer.passes_through_neighbours * system.n_connected * n_samples
+        seconds += _DERIVATIVE_SECONDS * n_derivatives * shapes.footprint.flops
+    return seconds * system.n_levels
 
 
-def _until_converged(given: Any, config: Any, usual_steps: int) -> Any:
-    early = {}
+def with_steps(
+    config: Config, given: Optimizer, kind: OptimizerKind, setting: Setting[System], seconds: float
+) -> Config:
+    """Give a run without a budget some minutes of one rank, and end it once it has converged."""
+    if config.run.steps or config.run.max_minutes:
+        return config
+    system, (fewest, most) = setting.system, kind.usual_steps
+
+    def steps(patience: int) -> int:
+        patience *= setting.device.patience
+        rounded = 50 * round(patience * _USUAL_SECONDS / seconds / 50)
+        return min(max(rounded, fewest), patience * most)
+
+    patience = system.defaults.patience * (_PATIENCE if system.n_levels > 1 else 1)
+    if config.stop is None and system.defaults.stops_by_itself and system.n_connected:
+        stop = Stop(rule="converged", patience=steps(1))
+        config = config.updated(stop=stop, optimizer=_hurried(config.optimizer, given, steps(1)))
+        patience = max(patience, _PATIENCE)
+    return config.updated(run=config.run.updated(steps=steps(patience)))
+
+
+def _hurried(table: Optimizer, given: Optimizer, usual_steps: int) -> Optimizer:
     for key, steps in _STEPS_OF_SCHEDULES.items():
-        ramp = getattr(config.optimizer, key)
-        if getattr(given.optimizer, key) is None and isinstance(ramp, schema.Ramp):
+        if not given.has(key) and isinstance(ramp := getattr(table, key, None), Ramp):
             # Annealing that has to find a sector takes most of the usual steps.
             if ramp.share and ramp.share > 0.5:
                 steps = max(steps, round(usual_steps * ramp.share))
-            early[key] = ramp.model_copy(update={"steps": steps, "share": None})
-    stop = Stop(rule="converged", patience=usual_steps)
-    return config.model_copy(
-        update={"stop": stop, "optimizer": config.optimizer.model_copy(update=early)}
-    )
+            table = table.updated(**{key: ramp.updated(steps=steps, share=None)})
+    return table

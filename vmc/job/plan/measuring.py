@@ -2,33 +2,34 @@
 
 import dataclasses
 import math
-from typing import Any, get_args
+from typing import get_args
 
 import jax
 import numpy as np
 
-from vmc.config import schema
-from vmc.config.inputs import Inputs
 from vmc.config.measure_table import Measure, Observable
+from vmc.config.schema import Sampler
 from vmc.errors import InputError, suggest
 from vmc.io.factories import call_factory
+from vmc.job.plan.context import Context
 from vmc.measure import observables
 from vmc.measure.entanglement import Renyi2
 from vmc.measure.final import Measurements
 from vmc.measure.passes import Estimator
-from vmc.operators.connected import ConnectedOperator
-from vmc.operators.conversion import as_pauli_sum
+from vmc.operators.conversion import compilable
 from vmc.operators.lindblad import on_rows
 from vmc.operators.pauli import PauliSum
 from vmc.spaces.base import Continuum, probe_states
-from vmc.spaces.foreign import netket_hilbert
+from vmc.spaces.foreign import has_same_levels, n_fermions_in
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
+from vmc.systems.choosing import complete_sampler
+from vmc.systems.kinds import Setting
 from vmc.systems.lattices import Lattice
-from vmc.systems.recipe import Recipe, on_request
 from vmc.systems.steady_states.system import OpenSystem
 from vmc.wavefunction.amplitudes import spin_state
+from vmc.wavefunction.psi import Wavefunction
 
 MAX_SITES_FOR_PAIRS = 2048
 _MOST_SAMPLES_FOR_A_TARGET = 2**26
@@ -51,35 +52,38 @@ _RESERVED = {
 } | {f"magnetization_{a}" for a in "xyz"}
 
 
-def with_defaults(given: Measure, recipe: Recipe, batch_size: int, n_steps: float) -> Measure:
+def with_defaults(given: Measure, system: System, batch_size: int, n_steps: float) -> Measure:
     """Return a complete table. By default, it takes about a tenth of the run's samples."""
-    system, batches = recipe.system, min(max(math.ceil(n_steps / 10), 16), 128)
-    usual_names, usual = recipe.usual_measurement(batch_size * batches)
-    names = usual_names if given.observables is None else given.observables
-    implied = ["renyi2"] * (given.region is not None) + ["fidelity"] * bool(given.fidelity_with)
-    table: Any = given.model_copy(update={"observables": list(dict.fromkeys([*names, *implied]))})
-    if "lanczos" in table.observables:
+    n_batches = min(max(math.ceil(n_steps / 10), 16), 128)
+    usual = system.defaults.measured_samples(system, batch_size * n_batches)
+    names = system.defaults.observables(system) if given.observables is None else given.observables
+    implied = {"renyi2": given.region, "fidelity": given.fidelity_with}
+    wanted = dict.fromkeys([*names, *(name for name, key in implied.items() if key is not None)])
+    table = given.updated(observables=list(wanted))
+    if "lanczos" in wanted:
         # Each sample needs the local energy at all its connected configurations.
         count = 8 * (table.n_samples or usual) // max(system.n_connected, 8)
         table = table.filled(lanczos_samples=max(count, 16 * batch_size))
-    if "renyi2" in table.observables:
+    if "renyi2" in wanted:
         table = table.filled(region=list(range(system.physical_space.size // 2)))
     return table.filled(n_samples=_MOST_SAMPLES_FOR_A_TARGET if table.target_error else usual)
 
 
-def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
+def build(
+    table: Measure, setting: Setting[System], sampler: Sampler, context: Context
+) -> Measurements:
     """Return what a complete table asks for."""
-    system, inputs, special = recipe.system, recipe.inputs, recipe.estimators()
-    names, space = table.observables, system.physical_space
-    if (basis := recipe.in_basis()) is not None and ({*names} - {*special} or table.operators):
-        return _split_between(table, recipe, basis, sampler)
+    system, special = setting.system, setting.system.estimators()
+    names, space = list[str](table.observables or ()), system.physical_space
+    if (basis := system.in_basis()) is not None and ({*names} - {*special} or table.operators):
+        return _split_between(table, setting, basis, sampler, context)
     possible = [*special, *_general_observables(system)]
-    for name in (name for name in names if name not in possible):
-        purpose = "spins one half" if name in _FOR_SPINS else "other systems"
+    if impossible := [name for name in names if name not in possible]:
+        purpose = "spins one half" if impossible[0] in _FOR_SPINS else "other systems"
         purpose = "wave functions" if isinstance(system, OpenSystem) else purpose
         raise InputError(
-            f"measure.observables: {name} is for {purpose}. Choose from {', '.join(possible)}, "
-            "or use measure.operators."
+            f"measure.observables: {impossible[0]} is for {purpose}. Choose from "
+            f"{', '.join(possible)}, or use measure.operators."
         )
     estimators: list[Estimator] = [special[name] for name in names if name in special]
     names = [name for name in names if name not in special]
@@ -88,50 +92,47 @@ def build(table: Any, recipe: Recipe, sampler: Any) -> Measurements:
     if {"correlations", "structure_factor"} & {*names}:
         estimators.append(_correlations(names, system))
     if "renyi2" in names:
-        estimators.append(_renyi2(table.region, space.size, sampler))
+        estimators.append(_renyi2(table.region or [], space.size, sampler))
     if "v_score" in names:
         estimators.append(v_score(system))
     for name, factory in (table.operators or {}).items():
-        estimators.append(_expectation(name, factory, system, inputs))
+        estimators.append(_expectation(name, factory, setting))
     known = {"energy", *(name for estimator in estimators for name in estimator.names)}
-    for name in (table.target_error or {}).keys() - known:
-        raise InputError(f"measure.target_error: '{name}' is not measured. {suggest(name, known)}")
+    if unknown := min((table.target_error or {}).keys() - known, default=None):
+        cure = suggest(unknown, known)
+        raise InputError(f"measure.target_error: '{unknown}' is not measured. {cure}")
     is_checkable = "lanczos" in possible and 0 < system.n_connected <= _MOST_CONNECTED_TO_CHECK
     return Measurements(
         system.hamiltonian,
         system.space,
         tuple(estimators),
-        table.n_samples,
+        table.n_samples or 0,
         table.target_error or {},
         table.lanczos_samples if "lanczos" in names else None,
-        _reference(inputs.reference, system) if "fidelity" in names else None,
-        _SUSPECT_VARIANCE * system.space.size * system.energy_scale**2 * is_checkable,
+        _reference(table.fidelity_with, system, context) if "fidelity" in names else None,
+        _SUSPECT_VARIANCE * system.space.size * system.energy_scale**2 if is_checkable else 0.0,
         max(1, _LOCAL_ENERGIES_IN_A_CHECK // max(system.n_connected, 1)),
     )
 
 
-def _split_between(table: Any, recipe: Recipe, basis: Recipe, sampler: Any) -> Measurements:
-    """Measure the recipe's own observables on its walkers, and the rest on basis states."""
-    own = [name for name in table.observables if name in recipe.estimators()]
-    rest = [name for name in table.observables if name not in own]
-    known = {"energy", *(n for name in own for n in recipe.estimators()[name].names)}
-    targets = [
-        {k: v for k, v in (table.target_error or {}).items() if (k in known) == side}
-        for side in (True, False)
-    ]
-    given = schema.Sampler(
-        n_samples=sampler.n_samples, n_chains=sampler.n_chains, n_replicas=sampler.n_replicas
+def _split_between(
+    table: Measure, setting: Setting[System], basis: System, sampler: Sampler, context: Context
+) -> Measurements:
+    """Measure the system's special observables on its walkers, and the rest on basis states."""
+    special, names = setting.system.estimators(), table.observables or []
+    here = [name for name in names if name in special]
+    known = {"energy", *(result for name in here for result in special[name].names)}
+    targets = {k: v for k, v in (table.target_error or {}).items() if k in known}
+    outer = table.updated(observables=here, target_error=targets, operators=None)
+    rest = table.updated(
+        observables=[name for name in names if name not in here],
+        target_error={k: v for k, v in (table.target_error or {}).items() if k not in known},
     )
-    chains = basis.sampler_table(given, schema.Model(), None)
-    inner = build(
-        table.model_copy(update={"observables": rest, "target_error": targets[1]}), basis, chains
-    )
-    outer = table.model_copy(
-        update={"observables": own, "target_error": targets[0], "operators": None}
-    )
-    return dataclasses.replace(
-        build(outer, recipe, sampler), in_basis=(inner, basis.sampler(chains))
-    )
+    counts = {key: sampler.get(key, None) for key in ("n_samples", "n_chains", "n_replicas")}
+    on_basis = dataclasses.replace(setting, system=basis)
+    chains, kind = complete_sampler(Sampler().filled(**counts), None, on_basis)
+    in_basis = build(rest, on_basis, chains, context), kind.build(basis)
+    return dataclasses.replace(build(outer, setting, sampler, context), in_basis=in_basis)
 
 
 def _general_observables(system: System) -> list[str]:
@@ -139,16 +140,12 @@ def _general_observables(system: System) -> list[str]:
     names = [*_FOR_SPINS] if isinstance(space, SpinSpace) else []
     if isinstance(system, OpenSystem):
         return names
-    names += ["fidelity"] * (system.n_systems == 1)
+    if system.n_systems == 1:
+        names.append("fidelity")
     if isinstance(space, Continuum):
         return names
     # Exchanging a region of fermions would need signs that the estimator lacks.
-    return [*names, "v_score", "lanczos", *["renyi2"] * (_n_fermions(space) is None)]
-
-
-def _n_fermions(space: Any) -> int | None:
-    space = getattr(space, "hilbert", space)
-    return (space.n_fermions or 0) if hasattr(space, "n_fermions") else None
+    return [*names, "v_score", "lanczos", *(["renyi2"] if n_fermions_in(space) is None else [])]
 
 
 def _correlations(names: list[str], system: System) -> Estimator:
@@ -167,7 +164,7 @@ def _correlations(names: list[str], system: System) -> Estimator:
     return observables.Correlations(n_sites, wanted, lattice.positions, lattice.momenta)
 
 
-def _renyi2(region: list[int], n_sites: int, sampler: Any) -> Estimator:
+def _renyi2(region: list[int], n_sites: int, sampler: Sampler) -> Estimator:
     for site in region:
         if not 0 <= site < n_sites:
             raise InputError(
@@ -175,7 +172,7 @@ def _renyi2(region: list[int], n_sites: int, sampler: Any) -> Estimator:
             )
     if not region or len(set(region)) < len(region):
         raise InputError("measure.region must list at least one site, and none twice.")
-    if (sampler.n_chains or 0) < 2:
+    if sampler.get("n_chains", 0) < 2:
         raise InputError(
             "measure.observables: renyi2 needs a metropolis sampler with 2 chains or more."
         )
@@ -184,7 +181,9 @@ def _renyi2(region: list[int], n_sites: int, sampler: Any) -> Estimator:
 
 def v_score(system: System) -> observables.VScore:
     """Return the estimator, which counts fermions where there are any, and otherwise sites."""
-    return observables.VScore(_n_fermions(system.space) or system.space.size, _mean_energy(system))
+    return observables.VScore(
+        n_fermions_in(system.space) or system.space.size, _mean_energy(system)
+    )
 
 
 def _mean_energy(system: System) -> float:
@@ -202,12 +201,12 @@ def _mean_energy(system: System) -> float:
     return float(total / len(states))
 
 
-def _expectation(name: str, factory: str, system: System, inputs: Inputs) -> Estimator:
-    key, space = f"measure.operators.{name}", system.physical_space
+def _expectation(name: str, factory: str, setting: Setting[System]) -> Estimator:
+    key, system, space = f"measure.operators.{name}", setting.system, setting.system.physical_space
     if name in _RESERVED:
         raise InputError(f"{key}: that name belongs to a built-in result. Choose another.")
     try:
-        operator = call_factory(factory, inputs.sources[factory], {}, on_request(system))
+        operator = call_factory(factory, setting.sources[factory], {}, system.on_request())
         is_hermitian = bool(getattr(operator, "is_hermitian", False))
         if isinstance(system, OpenSystem):
             return observables.Expectation((name,), on_rows(operator, space.size), is_hermitian)
@@ -218,10 +217,8 @@ def _expectation(name: str, factory: str, system: System, inputs: Inputs) -> Est
     elif hasattr(operator, "local_values") or isinstance(space, Continuum):
         fits = hasattr(operator, "local_values")
     else:
-        fits = hasattr(operator, "get_conn_padded") and _levels(operator.hilbert) == _levels(
-            netket_hilbert(space)
-        )
-        operator = fits and (as_pauli_sum(operator) or ConnectedOperator(operator))
+        fits = hasattr(operator, "get_conn_padded") and has_same_levels(operator.hilbert, space)
+        operator = fits and compilable(operator)
     if not fits:
         raise InputError(
             f"{key} must return an object with `local_values`, or a vmc.PauliSum or a discrete "
@@ -231,13 +228,10 @@ def _expectation(name: str, factory: str, system: System, inputs: Inputs) -> Est
     return observables.Expectation((name,), operator, is_hermitian)
 
 
-def _levels(hilbert: Any) -> list[list[float]]:
-    return [list(hilbert.states_at_index(site)) for site in range(hilbert.size)]
-
-
-def _reference(state: Any, system: System) -> Any:
-    if state is None:
+def _reference(path: str | None, system: System, context: Context) -> Wavefunction:
+    if path is None:
         raise InputError("measure.observables: fidelity needs measure.fidelity_with, another run.")
+    state = context.other_run("measure.fidelity_with", path)
     space, psi = state._chains.sampler.space, state._psi
     if isinstance(space, QuaternionSpace):
         space, psi = spin_state(psi, space, state.sample()[0])

@@ -34,8 +34,6 @@ class Workload(NamedTuple):
     """The sizes of a step over all ranks."""
 
     n_samples: int
-    n_differentiated: int
-    """The configurations at which the model is differentiated."""
     chunk_size: int
     measuring_bytes: float
 
@@ -54,10 +52,10 @@ def needs_before_solve(
     parameter_bytes = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(model.variables))
     # With each chunk of walkers come its matrix elements, or its random numbers.
     walker_bytes = 100 * system.n_connected + 48 * getattr(sampler, "sweep_size", 0)
-    n_differentiated = math.ceil(work.n_differentiated / n_ranks)
+    n_differentiated = math.ceil(work.n_samples * system.derivatives_per_sample / n_ranks)
     chunk_bytes = model.footprint.bytes_of_a_chunk(chunk_size, n_differentiated)
     compiling_bytes = _COMPILING_BYTES_PER_OPERATION * model.footprint.n_operations
-    if work.n_differentiated > work.n_samples:
+    if system.derivatives_per_sample > 1:
         compiling_bytes *= _FACTOR_FOR_HIGHER_DERIVATIVES
     is_gpu = devices.planned().is_gpu
     return {

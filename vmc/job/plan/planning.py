@@ -3,111 +3,107 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 
-from vmc.algorithms.driver import Budget
-from vmc.algorithms.tournament import Effort, Outcome
-from vmc.config import schema
-from vmc.config.inputs import Inputs
+from vmc.algorithms.tournament import Effort, Label, Winner
+from vmc.config.measure_table import Measure
 from vmc.config.reading import to_toml
+from vmc.config.schema import Config, Model, Optimizer, Sampler
 from vmc.errors import InputError
-from vmc.job.plan import fitting
+from vmc.job.plan.algorithms import algorithm_kind
 from vmc.job.plan.assembly import Plan, assemble
+from vmc.job.plan.context import Context
 from vmc.models.verification.trust import with_trusted_kernels
-from vmc.parallel.communicator import Communicator
-from vmc.systems.building import recipe_for
+from vmc.systems.base import System
+from vmc.systems.building import build_system, system_kind
+from vmc.systems.choosing import is_worth_a_search, model_choice
+from vmc.systems.kinds import Setting
 from vmc.systems.sectors import Sector
 from vmc.systems.spins.magnetization_search import lowest_magnetization
 from vmc.systems.spins.sector_search import SectorSearch
+from vmc.systems.symmetry import sector_choices
 
 # A step of the search costs a small part of one of the run.
 _SEARCH_STEPS_PER_STEP, _SEARCH_SHARE = 4, 0.25
 
 
-def make_plan(
-    given: schema.Config, inputs: Inputs, comm: Communicator, search: bool = True
-) -> Plan:
+def make_plan(given: Config, context: Context) -> Plan:
     """Return the plan, or raise the same InputError on every rank.
 
-    Where the sector is open, all checks pass before the search for it. Without `search`, the
-    plan stands for any of the candidates, and its config leaves the sector open.
+    Where the sector is open, all checks pass before the search for it.
     """
-    with comm.world.agreeing():
-        recipe = recipe_for(given.system, inputs)
-    if sectors := recipe.magnetizations(given):
-        return _in_lowest_magnetization(given, inputs, sectors, comm, search)
-    data = None
-    if given.fit is not None:
-        fit, data = fitting.open_data(given.fit, recipe, given.seed, comm.world)
-        given = given.model_copy(update={"fit": fit})
-    with comm.world.agreeing():
-        table = recipe.model_choice(given.model, given.run)
-        choices = recipe.sector_choices(table)
-        derived = choices.derived() if choices else None
+    ranks, inputs = context.comm.world, context.inputs
+    with ranks.agreeing():
+        system = build_system(given, inputs)
+    if system.magnetizations and _leaves_total_sz_to_a_search(given):
+        return _in_lowest_magnetization(given, list(system.magnetizations), context)
+    opened = algorithm_kind(given).opened(system, given.seed, context)
+    given = given.updated(**dict.fromkeys(given.algorithms, opened))
+    setting = Setting(system, given.run, sources=inputs.sources)
+    with ranks.agreeing():
+        model = model_choice(given.model, setting)
+        derived = system.derived_sector(model)
+        choices = None if derived else sector_choices(model, system, inputs.sources)
+        derived = derived or (choices.derived() if choices else None)
         candidates: Sequence[Sector | None] = (
-            [derived] if choices is None or derived else choices.require_some()
+            choices.require_some() if choices and not derived else [derived]
         )
-        plan = assemble(
-            _with_sector(given, table, candidates[0]), recipe, candidates[0], data, comm
-        )
-    plan = _agreed(plan, comm)
+    given = given.updated(model=model, system=system_kind(given).completed(inputs.contents))
+    plan = _in_sector(given, candidates[0], setting, context)
     if choices is None or len(candidates) == 1:
         return plan
-    if not search:
+    if not context.searches:
         note = f"Sector: the run will try {len(candidates)}; the figures here are for the first."
         notes = [line for line in plan.notes if not line.startswith("Symmetry")] + [note]
-        return dataclasses.replace(
-            plan, config=plan.config.model_copy(update={"model": table}), notes=notes
-        )
+        return dataclasses.replace(plan, config=plan.config.updated(model=model), notes=notes)
 
-    _announce_search(len(candidates), inputs)
-    kernels = plan.psi.ansatz.kernels
-    found = SectorSearch(recipe, choices, given.seed, kernels, comm).run(_effort(plan))
-    sector = found.label
-    with comm.world.agreeing():
-        plan = assemble(_with_sector(given, table, sector), recipe, sector, data, comm)
-    return _after_search(_agreed(plan, comm), found, len(candidates))
+    _announce_search(len(candidates), context)
+    parts = given.seed, plan.psi.ansatz.kernels, context.comm, context.journal
+    found = SectorSearch(choices, *parts).run(_effort(plan))
+    return _after_search(_in_sector(given, found.label, setting, context), found, len(candidates))
 
 
-def _in_lowest_magnetization(
-    given: schema.Config, inputs: Inputs, candidates: list[float], comm: Communicator, search: bool
-) -> Plan:
-    def plan_at(total_sz: float, **tables: Any) -> Plan:
-        system = given.system.model_copy(update={"total_sz": total_sz})
-        return make_plan(given.model_copy(update=tables | {"system": system}), inputs, comm, search)
+def _leaves_total_sz_to_a_search(given: Config) -> bool:
+    """A run that is too short for a search fixes no sector, and anneals instead."""
+    is_free = not given.sampler.has("rule") and given.sampler.kind != "exact"
+    return is_free and is_worth_a_search(given.run)
+
+
+def _in_lowest_magnetization(given: Config, candidates: list[float], context: Context) -> Plan:
+    def plan_at(total_sz: float, config: Config) -> Plan:
+        return make_plan(config.updated(system=given.system.updated(total_sz=total_sz)), context)
 
     # Data, and a state to compare with, lie in the one sector that is not yet known.
     names = [name for name in given.measure.observables or () if name != "fidelity"]
-    measure = given.measure.model_copy(update={"fidelity_with": None, "observables": names})
-    plan = plan_at(min(candidates, key=abs), measure=measure, fit=None, stop=None)
-    if not search:
+    measure = given.measure.updated(fidelity_with=None, observables=names)
+    alone, middle = (
+        given.only_minimising().updated(measure=measure, stop=None),
+        min(candidates, key=abs),
+    )
+    plan = plan_at(middle, alone)
+    if not context.searches:
         plan.notes.append(f"Sector: the run will try {len(candidates)} values of total_sz.")
-        return dataclasses.replace(
-            plan, config=plan.config.model_copy(update={"system": given.system})
-        )
-    _announce_search(len(candidates), inputs)
-    brief = {
-        "model": schema.Model(),
-        "sampler": schema.Sampler(n_samples=256),
-        "optimizer": schema.Optimizer(),
-        "run": given.run.filled(steps=plan.budget.steps),
-    }
-    trial = plan_at(
-        plan.config.system.total_sz, measure=schema.Measure(), fit=None, stop=None, **brief
+        return dataclasses.replace(plan, config=plan.config.updated(system=given.system))
+    _announce_search(len(candidates), context)
+    brief = alone.updated(
+        model=Model(),
+        sampler=Sampler().updated(n_samples=256),
+        optimizer=Optimizer(),
+        measure=Measure(),
+        run=given.run.filled(steps=plan.budget.steps),
     )
-    effort, yardstick = _effort(plan), plan.recipe.yardstick
+    trial, yardstick = plan_at(middle, brief), plan.system.yardstick
     found = lowest_magnetization(
-        trial.loop, trial.psi, candidates, effort, yardstick, inputs.journal
+        trial.algorithm, trial.psi, candidates, _effort(plan), yardstick, context.journal
     )
-    plan = plan_at(float(found.label))
+    plan = plan_at(float(found.label), given)
     plan.notes.append(f"Sector: {found.label}.")
     return _after_search(plan, found, len(candidates))
 
 
-def _announce_search(n_candidates: int, inputs: Inputs) -> None:
-    inputs.journal.say(
+def _announce_search(n_candidates: int, context: Context) -> None:
+    context.journal.say(
         f"Sector search: the ground state is in one of {n_candidates} symmetry sectors."
     )
 
@@ -117,35 +113,33 @@ def _effort(plan: Plan) -> Effort:
     return Effort(_SEARCH_STEPS_PER_STEP * steps, _SEARCH_SHARE * seconds)
 
 
-def _after_search(plan: Plan, found: Outcome, n_candidates: int) -> Plan:
+def _after_search(plan: Plan, found: Winner[Label], n_candidates: int) -> Plan:
     """Return the plan with the search's time taken from its budget."""
-    seconds = found.seconds
-    granted = plan.budget.seconds
     plan.notes.append(
-        f"That sector was the lowest of {n_candidates} in a search of {seconds:.0f} s."
+        f"That sector was the lowest of {n_candidates} in a search of {found.seconds:.0f} s."
     )
-    budget = Budget(plan.budget.steps, granted and max(granted - seconds, granted / 2))
-    return dataclasses.replace(plan, budget=budget, rival=found.rival)
+    return dataclasses.replace(plan, budget=plan.budget.less(found.seconds), rival=found.rival)
 
 
-def _with_sector(given: schema.Config, table: schema.Model, sector: Sector | None) -> schema.Config:
-    if sector is not None:
-        dropped = {} if sector.symmetry == "full" else {"group": None}
-        table = table.model_copy(update=sector.labels | dropped)
-    return given.model_copy(update={"model": table})
-
-
-def _agreed(plan: Plan, comm: Communicator) -> Plan:
+def _in_sector(
+    given: Config, sector: Sector | None, setting: Setting[System], context: Context
+) -> Plan:
     """Return the plan with rank 0's parameters, if all ranks have the same one otherwise."""
-    if len(set(comm.world.gather(plan.system.digest))) > 1:
+    comm, ranks = context.comm, context.comm.world
+    if sector is not None:
+        group = given.model.group if sector.symmetry == "full" else None
+        given = given.updated(model=given.model.updated(**sector.labels, group=group))
+    with ranks.agreeing():
+        plan = assemble(given, dataclasses.replace(setting, sector=sector), context)
+    if len(set(ranks.gather(plan.system.digest))) > 1:
         raise InputError(
             "The ranks built different Hamiltonians. Seed any random numbers in "
             "system.factory, and give all hosts the same files."
         )
-    if len(set(comm.world.gather(to_toml(plan.config)))) > 1:
+    if len(set(ranks.gather(to_toml(plan.config)))) > 1:
         raise InputError(
             "The ranks chose different defaults, because their software differs. Install alike "
             "on all hosts: `vmc doctor` compares them."
         )
-    psi, notes = with_trusted_kernels(jax.jit(comm.broadcast)(plan.psi), comm.world)
+    psi, notes = with_trusted_kernels(jax.jit(comm.broadcast)(plan.psi), ranks)
     return dataclasses.replace(plan, psi=psi, notes=plan.notes + notes)

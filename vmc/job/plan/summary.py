@@ -22,26 +22,23 @@ def kernels_in_use(plan: Plan) -> str:
     """Return the path that sampling and local energies take."""
     if plan.psi.ansatz.listed is not None:
         return "tabulated"
-    has_flips = plan.config.sampler.rule in (None, "flip", "exchange", "hop")
+    has_flips = plan.config.sampler.get("rule", "flip") in ("flip", "exchange", "hop")
     return plan.psi.kernels_for_flips if has_flips else "general"
 
 
 def summary(plan: Plan) -> list[str]:
     """Return the lines."""
-    config, comm, sampler = plan.config, plan.loop.chains.comm, plan.loop.chains.sampler
-    optimizer, model, n_ranks = config.optimizer, config.model, plan.recipe.inputs.n_ranks
-    drawn = f"exact sum over {sampler.n_samples:,} states"
-    if config.sampler.kind == "metropolis":
-        drawn = f"{sampler.n_samples:,} samples from {sampler.n_chains:,} chains"
-        drawn += f", {config.sampler.rule} rule"
-    solve = f", {optimizer.qgt} by {optimizer.solver}" if optimizer.qgt else ""
+    n_ranks, model, optimizer = plan.context.n_ranks, plan.config.model, plan.config.optimizer
+    solve = ""
+    if form := optimizer.get("qgt", ""):
+        solve = f", {form} by {optimizer.get('solver', '')}"
     return [
         f"vmc {__version__}, jax {version('jax')}, {n_ranks} {'rank' if n_ranks == 1 else 'ranks'}",
-        *_machine(comm),
+        *_machine(plan.context.comm),
         f"System: {plan.system.description}",
         f"Model: {model.kind}, {plan.n_parameters:,} parameters, {plan.psi.ansatz.mode} mode, "
         f"{kernels_in_use(plan)} kernels",
-        f"Sampler: {drawn}",
+        f"Sampler: {plan.kinds.sampler.describe(plan.algorithm.chains.sampler)}",
         f"Optimizer: {optimizer.kind}{solve}",
         *_memory(plan),
         *plan.notes,

@@ -1,10 +1,9 @@
-"""Where a run starts: anew, from its own checkpoint, or from another run's. It needs no JAX."""
+"""Where a run starts: anew, from its own checkpoint, or from another run's."""
 
 import os
 import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from vmc.config import paths
 from vmc.config.reading import from_toml, to_toml, validated
@@ -14,12 +13,13 @@ from vmc.io import files
 from vmc.io.checkpoint import Found, read_newest, steps_in
 from vmc.io.mpack import read_mpack
 from vmc.io.parameters import read_parameters
+from vmc.io.text import Json
 from vmc.parallel.world import World
 
-Settings = dict[str, Any]
+Settings = dict[str, Json]
 """Values by dotted key, such as "run.steps". A schedule is one value."""
 
-_FIXED = ("seed", "system.", "model.", "run.init_from", "fit.validation", "fit.test")
+_FIXED = ("seed", "system.", "model.", "run.init_from")
 # A run's files may move. What they hold is checked by its effect, once the run is built.
 _PLACES = ("output", ".file", ".factory", ".group", ".data")
 # Leaving out one of these is a change too.
@@ -36,7 +36,6 @@ _DEPENDANTS = {
     "optimizer.kind": ("optimizer.",),
     "optimizer.qgt": ("optimizer.solver",),
     "stop.rule": ("stop.",),
-    "fit.epochs": ("run.steps",),
     "run.steps": ("stop.",),
     "run.max_minutes": ("stop.",),
     "sampler.reuse_ess": ("optimizer.step_ess",),
@@ -67,14 +66,14 @@ class Origin:
         """Forget a stored chunk size that suited another device. No result depends on it."""
         if not (self.resumes and self.source) or self.source.checkpoint.device == name:
             return self
-        run = self.config.run.model_copy(update={"chunk_size": self.given.run.chunk_size})
-        return replace(self, config=self.config.model_copy(update={"run": run}))
+        run = self.config.run.updated(chunk_size=self.given.run.chunk_size)
+        return replace(self, config=self.config.updated(run=run))
 
 
 def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
     """Return the same origin on every rank, or raise the same error."""
-    folder = Path(str(given.output))
-    if not fresh and ranks.from_root(lambda: _can_resume(folder)):
+    folder = given.folder
+    if not fresh and ranks.from_root(lambda: can_resume(folder)):
         return _resumed(given, read_newest(folder, ranks), ranks)
     if given.run.init_from is None:
         return Origin(given, given)
@@ -117,15 +116,15 @@ def _with_open_sector(merged: Settings, set_by_users: Settings) -> Settings | No
 def stored_origin(path: Path, ranks: World) -> Origin:
     """Return the origin that goes on from a run or a checkpoint, just as it is stored."""
     source = read_newest(path, ranks)
-    if source.checkpoint.is_from_netket:
-        raise InputError(f"{source.path} is from a NetKet script, so it holds no model to load.")
+    if source.checkpoint.is_from_a_script:
+        raise InputError(f"{source.path} is from a script, so it holds no model to load.")
     stored, folder = tomllib.loads(source.checkpoint.config), source.path.resolve().parent
     folder = folder.parent if folder.name == files.CHECKPOINTS else folder
     config = validated(ranks.from_root(lambda: paths.in_folder(stored, folder)), str(source.path))
     # What the run asked of its machine need not hold for the one that loads it.
     kernels = config.run.kernels if config.run.kernels in ("jax", "general") else "auto"
-    run = config.run.model_copy(update={"device": "auto", "kernels": kernels})
-    config = config.model_copy(update={"run": run})
+    run = config.run.updated(device="auto", kernels=kernels)
+    config = config.updated(run=run)
     given = config.model_copy(update={"run": run.model_copy(update={"chunk_size": None})})
     return Origin(config, given, source, resumes=True)
 
@@ -153,9 +152,10 @@ def require_no_new_keys(origin: Origin, resolved: Config) -> None:
             raise refusal(key, f"is {value!r}, but was not set", resolved.output)
 
 
-def _can_resume(folder: Path) -> bool:
-    for name in (name for name in (files.STAGES, files.SCAN) if (folder / name).exists()):
-        raise refusal(name, "is gone from the config", str(folder))
+def can_resume(folder: Path) -> bool:
+    """Return whether a folder has checkpoints. Refuse one that holds another kind of run."""
+    if parts := [name for name in (files.STAGES, files.SCAN) if (folder / name).exists()]:
+        raise refusal(parts[0], "is gone from the config", str(folder))
     if steps_in(folder / files.CHECKPOINTS):
         return True
     if (folder / files.RESULT).exists() or (folder / files.METRICS).exists():
@@ -167,15 +167,18 @@ def _can_resume(folder: Path) -> bool:
 
 
 def _resumed(given: Config, source: Found, ranks: World) -> Origin:
-    if source.checkpoint.is_from_netket:
-        raise InputError(f"output: {given.output} belongs to a NetKet script. Choose another.")
-    stored = _settings(to_toml(from_toml(source.checkpoint.config, str(source.path))))
+    if source.checkpoint.is_from_a_script:
+        raise InputError(f"output: {given.output} belongs to a script. Choose another.")
+    stored = _settings(to_toml(earlier := from_toml(source.checkpoint.config, str(source.path))))
     own = _settings(to_toml(given, given_only=True)) | _within(_settings(to_toml(given)), "system.")
     changes = _changes(own, source)
     asked = _settings(source.checkpoint.given)
     changes |= {key: None for key in asked if key.startswith(_NOT_KEPT) and key not in own}
-    if ("fit.data" in stored) != (given.fit is not None):
-        raise refusal("fit", "has been added or removed", given.output)
+    if tables := earlier.algorithms.keys() ^ given.algorithms.keys():
+        raise refusal(min(tables), "has been added or removed", given.output)
+    fixed = _FIXED + given.keys_of_the_algorithm("fixed_keys")
+    if not changes.keys().isdisjoint(given.keys_of_the_algorithm("budget_keys")):
+        stored["run.steps"] = given.run.steps
     earlier_start = stored.get("run.init_from") or asked.get("run.init_from")
     if earlier_start and (
         _is_in_the_same_place(given, earlier_start, stored["output"])
@@ -184,11 +187,7 @@ def _resumed(given: Config, source: Found, ranks: World) -> Origin:
         changes.pop("run.init_from", None)  # It has been moved or copied, with this run.
     for key, value in changes.items():
         may_be_idle = key.startswith("model.") and key not in stored
-        if (
-            key.startswith(_FIXED)
-            and not key.endswith((*_PLACES, ".laplacian"))
-            and not may_be_idle
-        ):
+        if key.startswith(fixed) and not key.endswith((*_PLACES, ".laplacian")) and not may_be_idle:
             now, then = ("not set" if v is None else repr(v) for v in (value, stored.get(key)))
             raise refusal(key, f"is {now}, but was {then}", given.output)
     places = {key: value for key, value in own.items() if key.endswith(_PLACES)}
@@ -221,7 +220,7 @@ def _within(settings: Settings, prefix: str) -> Settings:
 
 
 def _settings(text: str) -> Settings:
-    def flat(table: dict[str, Any], prefix: str) -> Settings:
+    def flat(table: dict[str, Json], prefix: str) -> Settings:
         settings: Settings = {}
         for key, value in table.items():
             opens = isinstance(value, dict) and prefix in ("", "system.") and key != "args"
@@ -232,7 +231,7 @@ def _settings(text: str) -> Settings:
 
 
 def _config(settings: Settings, source: Found) -> Config:
-    data: dict[str, Any] = {}
+    data: dict[str, Json] = {}
     for dotted, value in settings.items():
         *names, key = dotted.split(".")
         table = data

@@ -2,41 +2,35 @@
 
 import dataclasses
 import re
-from typing import Any
 
 import jax
 import numpy as np
 
-from vmc.algorithms.descent import TrainState
-from vmc.algorithms.driver import Budget
-from vmc.algorithms.fitting import FitLoop
-from vmc.config.inputs import Inputs
+from vmc.algorithms.base import TrainState
+from vmc.algorithms.snapshot import HISTORY, state_arrays, with_stored
+from vmc.config import paths
 from vmc.config.reading import from_toml, to_toml
+from vmc.config.schema import Config
 from vmc.errors import InputError
 from vmc.io.checkpoint import Checkpoint
 from vmc.io.trees import Arrays, filled_from, named_arrays
 from vmc.job.plan.assembly import Plan
 from vmc.job.resume.origin import Origin, refusal, require_no_new_keys
-from vmc.objectives.examples import Examples
+from vmc.job.resume.probes import TOLERANCES, Probe
 from vmc.parallel import devices
 from vmc.samplers.base import SamplerState
 from vmc.samplers.chains import Stream, own_chains
+from vmc.systems.kinds import Start
 from vmc.wavefunction.psi import Wavefunction
 
-_N_PROBES, _BATCHES_FOR_A_CANDIDATE = 32, 8
-_TOLERANCES = {"double": 1e-8, "mixed": 1e-3}
+_BATCHES_FOR_A_CANDIDATE = 8
 _OTHER_SIGNS = "Warning: that run had another sign rule, so psi's signs change."
 
 
-def _source_of(system: Any) -> str:
+def _source_of(config: Config) -> str:
     """Return the keys whose files define a system."""
-    files = {
-        "system.factory": getattr(system, "factory", None),
-        "system.file": getattr(system, "file", None),
-        "system.lattice.file": getattr(getattr(system, "lattice", None), "file", None),
-        "system.dissipation.factory": system.dissipation and system.dissipation.factory,
-    }
-    return " or ".join(key for key, file in files.items() if file) or "system"
+    named = paths.named_paths({"system": config.system.model_dump()})
+    return " or ".join(key for key, _ in named) or "system"
 
 
 def _in_place_of(psi: Wavefunction, arrays: Arrays) -> dict[str, np.ndarray]:
@@ -57,64 +51,51 @@ class Restorer:
     checkpoints also hold a digest of the system's file, and psi and H psi at a few walkers.
     """
 
-    def __init__(self, plan: Plan, origin: Origin, inputs: Inputs) -> None:
-        if origin.source and origin.resumes and plan.budget.seconds:
+    def __init__(self, plan: Plan, origin: Origin) -> None:
+        if origin.source and origin.resumes:
+            arrays = origin.source.checkpoint.arrays
             # What the search for a sector took of `max_minutes` stays spent.
-            searched = float(origin.source.checkpoint.arrays["search_seconds"])
-            seconds = max(plan.budget.seconds - searched, plan.budget.seconds / 2)
-            plan = dataclasses.replace(plan, budget=Budget(plan.budget.steps, seconds))
-        if origin.source and origin.resumes and "rival" in origin.source.checkpoint.arrays:
-            rival = origin.source.checkpoint.arrays["rival"].tobytes().decode()
-            plan = dataclasses.replace(plan, rival=rival)
-        self.plan, self.origin, self._runs_code = plan, origin, bool(inputs.sources)
-        self._digest = np.frombuffer(inputs.digest, np.uint8)
+            budget = plan.budget.less(float(arrays["search_seconds"]))
+            rival = arrays["rival"].tobytes().decode() if "rival" in arrays else plan.rival
+            plan = dataclasses.replace(plan, budget=budget, rival=rival)
+        self.plan, self.origin, self._probe = plan, origin, Probe(plan.system.operator)
+        self._chains, self._ranks = plan.algorithm.chains, plan.context.comm.world
+        self._digest = np.frombuffer(plan.context.inputs.digest, np.uint8)
         self.notes: list[str] = []
         """What `first_state` has to tell."""
-        operator = plan.system.operator
-
-        def probe(psi: Wavefunction, x: Any) -> tuple[Any, Any]:
-            # Without kernels, so that a host can check a run for a card that it lacks.
-            return psi.log_model(x), operator.local_values(psi.with_kernels("general"), x)
-
-        self._probe = jax.jit(probe)
 
     def describe(self, whole: TrainState) -> Checkpoint:
         """Return the checkpoint of a state that has the chains of all ranks."""
-        arrays = named_arrays(whole) | named_arrays(whole.psi.ansatz.sign_rule, "sign_rule")
-        granted = 60 * (self.plan.config.run.max_minutes or 0)
-        arrays["search_seconds"] = np.asarray(granted - (self.plan.budget.seconds or 0.0))
-        arrays["file_digest"] = self._digest
-        if rival := self.plan.rival:
-            arrays["rival"] = np.frombuffer(rival.encode(), np.uint8)
-        if digest := self.plan.system.digest:
-            arrays["operator_digest"] = np.frombuffer(digest.encode(), np.uint8)
-        if isinstance(loop := self.plan.loop, FitLoop):
-            arrays |= named_arrays(loop.splits.first_rows._asdict(), "data")
-        if self._runs_code:
-            walkers = whole.chains.walkers.reshape(-1, self.plan.system.space.size)
+        plan, system = self.plan, self.plan.system
+        arrays = state_arrays(whole) | named_arrays(whole.psi.ansatz.sign_rule, "sign_rule")
+        granted = 60 * (plan.config.run.max_minutes or 0)
+        arrays["search_seconds"] = np.asarray(granted - (plan.budget.seconds or 0.0))
+        arrays |= {"file_digest": self._digest, **plan.kinds.algorithm.fingerprint()}
+        texts = {"rival": plan.rival, "operator_digest": system.digest}
+        arrays |= {k: np.frombuffer(text.encode(), np.uint8) for k, text in texts.items() if text}
+        if plan.setting.sources:
+            walkers = np.reshape(whole.chains.walkers, (-1, system.space.size))
             # An operator takes the walkers of one system at a time.
-            walkers = walkers[:: self.plan.system.n_systems]
-            x = walkers[np.arange(_N_PROBES) * len(walkers) // _N_PROBES]
-            arrays |= named_arrays({"walkers": x, **self._values_at(whole.psi, x)}, "probe")
+            arrays |= self._probe.arrays(whole.psi, walkers[:: system.n_systems])
         given = to_toml(self.origin.given, given_only=True)
-        return Checkpoint(arrays, to_toml(self.plan.config), given, device=devices.planned().name)
+        return Checkpoint(arrays, to_toml(plan.config), given, device=devices.planned().name)
 
     def check(self) -> list[Wavefunction]:
         """Return the ways to start, if the source fits the run. All ranks must call it."""
         plan, source = self.plan, self.origin.source
         if not self.origin.resumes:
-            with plan.loop.chains.comm.world.agreeing():
-                plan.recipe.require_one_answer()
+            with self._ranks.agreeing():
+                plan.system.require_one_answer()
         if source is None:
             return [plan.psi]
         arrays = source.checkpoint.arrays
         self.notes += source.notes
-        with plan.loop.chains.comm.world.agreeing():
-            if source.checkpoint.is_from_netket:
+        with self._ranks.agreeing():
+            if source.checkpoint.is_from_a_script:
                 arrays = _in_place_of(plan.psi, arrays)
-            found = (
-                [] if self.origin.resumes else plan.recipe.adopted(plan.psi, arrays, plan.config)
-            )
+            found = []
+            if not self.origin.resumes:
+                found = plan.kinds.model.adopted(plan.psi, arrays, plan.setting, plan.config.seed)
             found = found or [self._stored_psi(arrays, source.path)]
             if self.origin.resumes:
                 require_no_new_keys(self.origin, plan.config)
@@ -128,7 +109,7 @@ class Restorer:
             ]
         else:
             self.notes.append(f"Starting from the parameters in {source.path}.")
-            if not (source.checkpoint.is_from_netket or self._has_same_signs(arrays)):
+            if not (source.checkpoint.is_from_a_script or self._has_same_signs(arrays)):
                 self.notes.append(_OTHER_SIGNS)
         return found
 
@@ -136,21 +117,22 @@ class Restorer:
         """Return the state to go on from. All ranks must call it."""
         plan, source, psi = self.plan, self.origin.source, self._lowest(self.check(), "Routes")
         if source is None:
-            return plan.recipe.first_state(plan.loop, psi, plan.config)
-        if source.checkpoint.is_from_netket:
-            return plan.loop.init(self._in_netkets_basis(psi))
+            start = Start(plan.algorithm, plan.config.seed, plan.context.journal, psi)
+            for starter in (plan.kinds.model.started, plan.system.defaults.started):
+                start = starter(start, plan.setting)
+            return plan.algorithm.init(start.psi, start.walkers).replace(seconds=start.seconds)
+        if source.checkpoint.is_from_a_script:
+            return plan.algorithm.init(self._in_netkets_basis(psi))
         arrays, stored = source.checkpoint.arrays, from_toml(source.checkpoint.config)
         # The rows of an exact sum are the basis, not samples.
-        reuses = (
-            stored.sampler.kind == plan.config.sampler.kind != "exact"
-            and "chains/walkers" in arrays
-        )
+        reuses = stored.sampler.kind == plan.config.sampler.kind and "chains/walkers" in arrays
+        reuses = reuses and not self._chains.sampler.is_exact
         if not self.origin.resumes:
             # The chains of a fit have not followed its psi.
-            reuses = reuses and plan.config.run.reuse_walkers and stored.fit is None
+            reuses = reuses and plan.config.run.reuse_walkers and not stored.algorithms
             reuses = reuses and self._suit_this_run(arrays)
             self.notes.append(f"Its walkers are {'reused' if reuses else 'not reused'}.")
-        state = plan.loop.init(psi, self._stored_chains(psi, arrays) if reuses else None)
+        state = plan.algorithm.init(psi, self._stored_chains(psi, arrays) if reuses else None)
         return self._with_history(state, arrays) if self.origin.resumes else state
 
     def _in_netkets_basis(self, psi: Wavefunction) -> Wavefunction:
@@ -162,7 +144,7 @@ class Restorer:
         unsigned = psi.replace(ansatz=dataclasses.replace(psi.ansatz, sign_rule=None))
         psi = self._lowest([psi, unsigned], "With the sign rule and without it")
         model = config.model.filled(sign_rule=psi is not unsigned)
-        config = config.model_copy(update={"model": model})
+        config = config.updated(model=model)
         self.plan = dataclasses.replace(self.plan, config=config, psi=psi)
         return psi
 
@@ -170,18 +152,17 @@ class Restorer:
         """Return the one whose measured energy is the lowest."""
         if len(candidates) == 1:
             return candidates[0]
-        loop, energies = self.plan.loop, []
+        chains, energies = self._chains, []
         for psi in candidates:
-            walkers = loop.chains.burn_in(psi, loop.chains.scatter())
-            total = 0.0
+            walkers, total = chains.burn_in(psi, chains.scatter()), 0.0
             for index in range(_BATCHES_FOR_A_CANDIDATE):
-                walkers, batch = loop.chains.sample(psi, walkers, Stream.CANDIDATES, index)
-                values = loop.chains.gather(loop.local_values(psi, batch), batch)
-                total += loop.chains.real_statistics(*values)[0].mean.real
+                walkers, batch = chains.sample(psi, walkers, Stream.CANDIDATES, index)
+                values = chains.gather(self.plan.measurements.energies(psi, batch), batch)
+                total += chains.real_statistics(*values)[0].mean.real
             energies.append(total / _BATCHES_FOR_A_CANDIDATE)
         listed = ", ".join(f"{energy:.5g}" for energy in energies)
         self.notes.append(f"{title}: the lowest of the energies {listed} is kept.")
-        return candidates[int(np.argmin(loop.chains.comm.world.largest(*energies)))]
+        return candidates[int(np.argmin(self._ranks.largest(*energies)))]
 
     def _stored_psi(self, arrays: Arrays, path: object) -> Wavefunction:
         if not self.origin.resumes:
@@ -199,9 +180,9 @@ class Restorer:
             ) from None
 
     def _stored_chains(self, psi: Wavefunction, arrays: Arrays) -> SamplerState:
-        chains = self.plan.loop.chains
+        chains = self._chains
         before, now = len(arrays["chains/walkers"]), chains.sampler.n_chains
-        own, is_whole = own_chains(arrays, chains)
+        stored, is_whole = own_chains(arrays, chains)
         if now < before:
             self.notes.append(f"{now} of the {before} stored chains go on.")
         if now > before:
@@ -209,20 +190,15 @@ class Restorer:
                 f"The {before} stored chains are copied to make {now}, and thermalised."
             )
         if now <= before and is_whole:
-            return own if self.origin.resumes and now == before else own.worn_out()
-        return chains.burn_in(psi, own, 1 + int(arrays["step"]))
+            return stored if self.origin.resumes and now == before else stored.worn_out()
+        return chains.burn_in(psi, stored, 1 + int(arrays["step"]))
 
     def _with_history(self, state: TrainState, arrays: Arrays) -> TrainState:
-        def stored(*names: str) -> dict[str, object]:
-            return {name: filled_from(arrays, getattr(state, name), name) for name in names}
-
-        state = state.replace(
-            **stored("step", "seconds", "recovery", *["cursor"] * bool(state.cursor))
-        )
+        state = with_stored(state, arrays, (n for n in HISTORY if getattr(state, n) is not None))
         reason = "its kind has changed"
         if "optimizer.kind" not in self.origin.changes:
             try:
-                return state.replace(**stored("preconditioner", "optimizer"))
+                return with_stored(state, arrays, state.memory)
             except InputError as error:
                 reason = str(error)
         self.notes.append(f"The optimiser starts without its stored memory: {reason}.")
@@ -231,7 +207,7 @@ class Restorer:
     def _suit_this_run(self, arrays: Arrays) -> bool:
         """Return whether another run's walkers are samples of this psi, in this space."""
         walkers, space = arrays["chains/walkers"], self.plan.system.space
-        shape = jax.eval_shape(self.plan.loop.chains.scatter).walkers.shape
+        shape = jax.eval_shape(self._chains.scatter).walkers.shape
         is_other_family = self.plan.system.n_systems > 1 and not self._has_same_file(arrays)
         if self.origin.changes or is_other_family or walkers.shape[1:] != shape[1:]:
             return False
@@ -241,38 +217,19 @@ class Restorer:
         return np.array_equal(arrays.get("file_digest", self._digest), self._digest)
 
     def _has_same_signs(self, arrays: Arrays) -> bool:
-        own = self.plan.psi.ansatz.sign_rule
-        return bool(np.allclose(arrays.get("sign_rule", 1), 1 if own is None else own))
+        signs = self.plan.psi.ansatz.sign_rule
+        return bool(np.allclose(arrays.get("sign_rule", 1), 1 if signs is None else signs))
 
     def _require_same_physics(self, psi: Wavefunction, arrays: Arrays, precision: str) -> None:
         config = self.plan.config
         if not self._has_same_signs(arrays):
             raise refusal("system", "has another sign rule than it had", config.output)
         if not self._has_same_file(arrays):
-            raise refusal(
-                _source_of(config.system), "gives other values than it did", config.output
-            )
-        if isinstance(loop := self.plan.loop, FitLoop):
-            now = loop.splits.first_rows
-            then = Examples(*(arrays[f"data/{name}"] for name in now._fields))
-            if not now.starts_like(then):
-                raise refusal("fit.data", "holds other rows than it did", config.output)
-        if "probe/walkers" not in arrays:
-            return
-        tolerance = max(_TOLERANCES[precision], _TOLERANCES[config.run.precision])
-        keys = {
-            "psi": "model.factory" if config.model.factory else "model",
-            "h_psi": _source_of(config.system),
-        }
-        for name, values in self._values_at(psi, arrays["probe/walkers"]).items():
-            stored = arrays[f"probe/{name}"]
-            if np.abs(values - stored).max() > tolerance * np.abs(stored).max():
-                raise refusal(keys[name], "gives other values than it did", config.output)
-
-    def _values_at(self, psi: Wavefunction, x: Any) -> dict[str, np.ndarray]:
-        # Unlike logarithms and ratios, these are not ruled by rounding near a node.
-        log_psi, local_energies = jax.device_get(self._probe(psi.state(0), x))
-        with np.errstate(all="ignore"):
-            amplitudes = np.exp(log_psi - log_psi.real.max())
-            values = {"psi": amplitudes, "h_psi": amplitudes * local_energies}
-        return {name: np.where(np.isfinite(each), each, 0) for name, each in values.items()}
+            raise refusal(_source_of(config), "gives other values than it did", config.output)
+        if key := self.plan.kinds.algorithm.changed_key(arrays):
+            raise refusal(key, "holds other rows than it did", config.output)
+        tolerance = max(TOLERANCES[precision], TOLERANCES[config.run.precision])
+        if changed := self._probe.changed(psi, arrays, tolerance):
+            model = "model.factory" if config.model.has("factory") else "model"
+            key = model if changed == "psi" else _source_of(config)
+            raise refusal(key, "gives other values than it did", config.output)

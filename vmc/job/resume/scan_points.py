@@ -29,7 +29,7 @@ class Begun(NamedTuple):
 
 def begun_points(given: Config, scan: Scan) -> list[Begun]:
     """Return the points in the scan's folder. Only rank 0 may call it."""
-    folder, found = Path(str(given.output)), []
+    folder, found = given.folder, []
     if (folder / files.SCAN).exists() and (folder / files.CONFIG).exists():
         earlier = tomllib.loads((folder / files.CONFIG).read_text()).get("scan", {}).get("key")
         if earlier not in (None, scan.key):

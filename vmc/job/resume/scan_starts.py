@@ -6,21 +6,22 @@ an excited state, and nothing in its energy or its variance would show that.
 
 from vmc.config.schema import Config
 from vmc.systems.base import System
+from vmc.systems.choosing import model_choice
+from vmc.systems.kinds import Setting
 from vmc.systems.molecules.system import Molecule
-from vmc.systems.recipe import Recipe
-from vmc.systems.spins.couplings import CouplingsSystem
+from vmc.systems.spins.system import SpinSystem
 from vmc.systems.steady_states.system import OpenSystem
 
 
-def safe_warm_starts(configs: list[Config], recipes: list[Recipe]) -> list[bool]:
+def safe_warm_starts(configs: list[Config], systems: list[System]) -> list[bool]:
     """Return for each point of a scan of the system whether it may start from the one before."""
     follows, before, is_projected = [], None, False
-    for config, recipe in zip(configs, recipes, strict=True):
-        follows.append(before is not None and _is_safe(before, recipe.system, is_projected))
+    for config, system in zip(configs, systems, strict=True):
+        follows.append(before is not None and _is_safe(before, system, is_projected))
         if not follows[-1]:
-            model = recipe.model_choice(config.model, config.run)
+            model = model_choice(config.model, Setting(system, config.run))
             is_projected = model.symmetry != "none"
-        before = recipe.system
+        before = system
     return follows
 
 
@@ -32,7 +33,7 @@ def _is_safe(before: System, system: System, is_projected: bool) -> bool:
         return isinstance(before, Molecule) and before.space.counts == system.space.counts
     if is_projected:
         return True  # The point finds its own sector, and starts anew if that is another.
-    if system.n_levels > 1 or (isinstance(system, CouplingsSystem) and system.has_many_sectors):
+    if system.n_levels > 1 or (isinstance(system, SpinSystem) and system.has_many_sectors):
         return False
     # Two positive states always overlap.
     return before.is_positive and system.is_positive and before.space == system.space

@@ -7,64 +7,58 @@ both are therefore found again, and the parameters are taken only if they come o
 import dataclasses
 import tomllib
 
-from vmc.config.inputs import Inputs, with_stated_electrons
 from vmc.config.schema import Config, Model
 from vmc.config.sequences import starting_from
 from vmc.io.journal import Page
 from vmc.job.plan.assembly import Plan
+from vmc.job.plan.context import Context
 from vmc.job.plan.planning import make_plan
 from vmc.job.resume.origin import Origin
-from vmc.parallel.communicator import Communicator
-from vmc.systems.building import recipe_for
+from vmc.systems.building import build_system, system_kind
 from vmc.systems.molecules import hartree_fock, spin_states
-from vmc.systems.molecules.system import Molecule
+from vmc.systems.molecules.system import Molecule, MoleculeKind
 
 
-def plan_from(
-    origin: Origin, inputs: Inputs, comm: Communicator, search: bool
-) -> tuple[Plan, Origin]:
+def plan_from(origin: Origin, context: Context) -> tuple[Plan, Origin]:
     """Return the plan, and the origin that it starts from. All ranks must call it."""
-    system = with_stated_electrons(origin.config.system, inputs)
-    if not origin.resumes and system.kind == "molecule" and system.spin is None:
-        return _with_lowest_spin(origin, inputs, comm, search)
-    if origin.with_open_sector is not None and _asks_anew(origin, inputs, comm):
-        return _in_its_own_sector(origin, origin.with_open_sector, inputs, comm, search)
-    return make_plan(origin.config, inputs, comm, search), origin
+    system = system_kind(origin.config).completed(context.inputs.contents)
+    if not origin.resumes and isinstance(system, MoleculeKind) and system.spin is None:
+        return _with_lowest_spin(origin, context)
+    if origin.with_open_sector is not None and _asks_anew(origin, context):
+        return _in_its_own_sector(origin, origin.with_open_sector, context)
+    return make_plan(origin.config, context), origin
 
 
-def _in_its_own_sector(
-    origin: Origin, opened: Config, inputs: Inputs, comm: Communicator, search: bool
-) -> tuple[Plan, Origin]:
-    anew = make_plan(opened, inputs._replace(is_warm=False), comm, search)
+def _in_its_own_sector(origin: Origin, opened: Config, context: Context) -> tuple[Plan, Origin]:
+    anew = make_plan(opened, context)
     before, found = _labels(origin.config.model), _labels(anew.config.model)
     # Without the search, a plan leaves open the labels that it cannot derive.
-    is_same = found == before if search else found.items() <= before.items()
+    is_same = found == before if context.searches else found.items() <= before.items()
     if not is_same:
         spelled = ", ".join(f"{key} = {value}" for key, value in before.items())
         anew.notes.append(_not_used(origin, f"the sector {spelled}", "its labels in [model]"))
         return anew, Origin(opened, origin.given)
     # Any search for total_sz has been made too.
-    config = origin.config.model_copy(update={"system": anew.config.system})
-    plan = make_plan(config, inputs, comm, search)
-    outcome = "was found anew. It is the same" if search else "will be found anew"
+    config = origin.config.updated(system=anew.config.system)
+    plan = make_plan(config, context)
+    outcome = "was found anew. It is the same" if context.searches else "will be found anew"
     plan.notes.append(f"The system is not that of the starting run, so its sector {outcome}.")
     # The search has taken its time from the other plan's budget.
     budget = dataclasses.replace(plan.budget, seconds=anew.budget.seconds)
     return dataclasses.replace(plan, budget=budget, rival=anew.rival), origin
 
 
-def _with_lowest_spin(
-    origin: Origin, inputs: Inputs, comm: Communicator, search: bool
-) -> tuple[Plan, Origin]:
-    with comm.world.agreeing():
-        molecule: Molecule = recipe_for(origin.config.system, inputs).system
+def _with_lowest_spin(origin: Origin, context: Context) -> tuple[Plan, Origin]:
+    with context.comm.world.agreeing():
+        molecule = build_system(origin.config, context.inputs)
+    assert isinstance(molecule, Molecule)
     stored = tomllib.loads(origin.source.checkpoint.config) if origin.source else {}
     before, notes = stored.get("system", {}).get("spin"), []
     spin = before
-    if origin.source is None or _asks_anew(origin, inputs, comm):
-        page = inputs.journal.stored("spin")
-        page = page or Page(comm.world.from_root(lambda: _compared_spin(molecule)))
-        inputs.journal.keep("spin", lambda: page)
+    if origin.source is None or _asks_anew(origin, context):
+        page = context.journal.stored("spin")
+        page = page or Page(context.comm.world.from_root(lambda: _compared_spin(molecule)))
+        context.journal.keep("spin", lambda: page)
         spin = page.notes
         if spin is not None:
             notes.append(f"Spin: N_up - N_down = {spin}, which has the lowest energy in B3LYP.")
@@ -72,8 +66,8 @@ def _with_lowest_spin(
     if origin.source and molecule.has_open_spin and (spin or usual) != (before or usual):
         notes.append(_not_used(origin, f"the spin {before or usual}", "system.spin"))
         origin = Origin(starting_from(origin.config, None), origin.given)
-    config = origin.config.model_copy(update={"system": origin.config.system.filled(spin=spin)})
-    plan = make_plan(config, inputs, comm, search)
+    config = origin.config.updated(system=origin.config.system.filled(spin=spin))
+    plan = make_plan(config, context)
     plan.notes.extend(notes)
     return plan, origin
 
@@ -84,17 +78,17 @@ def _compared_spin(molecule: Molecule) -> int | None:
     return spin_states.lowest_spin(molecule.space)
 
 
-def _asks_anew(origin: Origin, inputs: Inputs, comm: Communicator) -> bool:
+def _asks_anew(origin: Origin, context: Context) -> bool:
     """Return whether the starting run's parameters are to be trained for another system."""
     assert origin.source is not None
     if origin.is_only_measured:
         return False
     # The table may be the same while the file or the function that it names has been edited.
-    stored, digests = origin.source.checkpoint.arrays, {"file_digest": inputs.digest}
+    stored, digests = origin.source.checkpoint.arrays, {"file_digest": context.inputs.digest}
     if "operator_digest" in stored:
-        with comm.world.agreeing():
-            system = recipe_for(origin.config.system, inputs).system
-        digests["operator_digest"] = comm.world.broadcast(system.digest.encode())
+        with context.comm.world.agreeing():
+            system = build_system(origin.config, context.inputs)
+        digests["operator_digest"] = context.comm.world.broadcast(system.digest.encode())
     return not origin.has_same_system_table or any(
         stored[name].tobytes() != digest for name, digest in digests.items() if name in stored
     )

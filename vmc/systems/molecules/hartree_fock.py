@@ -1,5 +1,6 @@
 """Hartree-Fock orbitals in real space, from PySCF, as a target for pre-training."""
 
+import dataclasses
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +43,10 @@ class GaussianOrbitals:
         primitives = (d**self.powers).prod(axis=3) * jnp.exp(-self.exponents * (d**2).sum(axis=3))
         is_up = np.arange(space.n_fermions) < space.n_up
         return (is_up[:, None] == is_up) * (primitives @ jnp.asarray(self.coefficients)[geometry])
+
+    def with_coefficients(self, coefficients: np.ndarray) -> "GaussianOrbitals":
+        """Return other orbitals in the same basis."""
+        return dataclasses.replace(self, coefficients=coefficients)
 
     def deviations(self, psi: Wavefunction, x: Array, labels: None) -> Array:
         """Return the model's orbitals less these, [n, determinants, electrons, orbitals]."""

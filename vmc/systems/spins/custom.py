@@ -1,23 +1,39 @@
 """A system from a user's NetKet operator. Its properties are read off random configurations."""
 
 import hashlib
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
+from vmc.config.fields import Factory
 from vmc.errors import InputError
+from vmc.io.factories import call_factory
 from vmc.operators.connected import ConnectedOperator
 from vmc.operators.conversion import as_pauli_sum
 from vmc.spaces.base import probe_states
 from vmc.spaces.foreign import as_space
 from vmc.spaces.spins import SpinSpace
-from vmc.systems.base import System
+from vmc.systems.kinds import Contents, Sources, SystemKind
+from vmc.systems.spins.system import SpinSystem
 
 _PROBE_ENTRIES = 2**24
 
 
-def from_netket(operator: Any) -> System:
+class PythonSystemKind(SystemKind):
+    """Any discrete NetKet operator."""
+
+    energy_unit: ClassVar = "that of the operator"
+
+    factory: Factory
+    args: dict[str, Any] | None = None
+
+    def build(self, contents: Contents | None, sources: Sources) -> SpinSystem:
+        """Call the factory."""
+        return from_netket(call_factory(self.factory, sources[self.factory], self.args or {}, {}))
+
+
+def from_netket(operator: Any) -> SpinSystem:
     """Return the system whose Hamiltonian is a discrete NetKet operator."""
     if not (hasattr(operator, "get_conn_padded") and hasattr(operator.hilbert, "states_at_index")):
         raise InputError(
@@ -50,7 +66,7 @@ def from_netket(operator: Any) -> System:
     pairs = np.unique(np.nonzero(changed[is_exchange])[1].reshape(-1, 2), axis=0)
     hopping = (np.abs(elements * off_diagonal)[..., None] * changed).sum(axis=1).mean(axis=0).max()
     diagonal = (elements * ~changed.any(axis=2)).sum(axis=1).real
-    return System(
+    return SpinSystem(
         description=f"NetKet operator on {operator.hilbert}",
         space=space,
         hamiltonian=as_pauli_sum(operator) or hamiltonian,

@@ -4,12 +4,11 @@ One state over all sectors would drain into the lowest only at the pace of their
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 
-from vmc.algorithms.descent import Loop, TrainState
-from vmc.algorithms.tournament import Effort, Outcome, Tournament
+from vmc.algorithms.base import Algorithm, TrainState
+from vmc.algorithms.tournament import Effort, Tournament, Winner
 from vmc.io.journal import Journal
 from vmc.measure.convergence import Yardstick
 from vmc.wavefunction.psi import Wavefunction
@@ -26,24 +25,24 @@ class TotalSz(float):
 
 
 def lowest_magnetization(
-    loop: Loop,
+    descent: Algorithm,
     psi: Wavefunction,
     candidates: list[float],
     effort: Effort,
     yardstick: Yardstick,
     journal: Journal,
-) -> Outcome:
-    """Exchanges keep each walker's own total_sz, so one compiled loop serves all."""
-    chains: Any = loop.chains.scatter()
+) -> Winner[TotalSz]:
+    """Exchanges keep each walker's own total_sz, so one compiled step serves all."""
+    chains = descent.chains.scatter()
     n_sites = chains.walkers.shape[1]
     places = jnp.argsort(jnp.argsort(-chains.walkers))
 
     def start(total_sz: float) -> TrainState:
         walkers = jnp.where(places < n_sites / 2 + total_sz, 1, -1).astype(jnp.int8)
-        return loop.init(psi, loop.chains.burn_in(psi, chains.replace(walkers=walkers)))
+        return descent.init(psi, descent.chains.burn_in(psi, chains.replace(walkers=walkers)))
 
-    def among(values: list[float], share: float, task: str) -> Outcome:
-        tournament = Tournament(loop, psi, [*map(TotalSz, values)], start, yardstick)
+    def among(values: list[float], share: float, task: str) -> Winner[TotalSz]:
+        tournament = Tournament(descent, psi, [*map(TotalSz, values)], start, yardstick)
         return tournament.run(Effort(*(share * limit for limit in effort)), journal, task)
 
     if len(candidates) <= _MOST_AT_ONCE:

@@ -8,29 +8,27 @@ irrep of higher dimension, and the point group is left out.
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from vmc.algorithms.descent import Loop, TrainState
-from vmc.algorithms.tournament import Effort, Outcome, Tournament
+from vmc.algorithms.base import TrainState
+from vmc.algorithms.descent import Descent
+from vmc.algorithms.tournament import Effort, Tournament, Winner
 from vmc.config import schema
+from vmc.io.journal import Journal
 from vmc.kernels.backends import Kernels
 from vmc.models.projection import Projected
 from vmc.models.rbm import RBM
 from vmc.models.verification.trust import with_trusted_kernels
-from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners.qgt import Method
-from vmc.preconditioners.sr import SR
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.samplers.metropolis import flattened_power
-from vmc.systems import optimizers, sectors
-from vmc.systems.recipe import Recipe
-from vmc.systems.sectors import Sector
-from vmc.systems.spins.defaults import Spins, projected_init_scale, starts_on_a_ferromagnet
-from vmc.systems.spins.models import projected
+from vmc.systems import choosing, sectors
+from vmc.systems.kinds import Setting
+from vmc.systems.sectors import Level, Sector
+from vmc.systems.spins.shallow_models import projected_init_scale
+from vmc.systems.spins.system import SpinSystem
 from vmc.systems.symmetry import SectorChoices
 from vmc.wavefunction.initialization import initial_wavefunction
 from vmc.wavefunction.inspection import outline
@@ -43,28 +41,33 @@ _N_SAMPLES = 256
 class SectorSearch:
     """The search. All ranks run it together."""
 
-    recipe: Recipe
     choices: SectorChoices
     seed: int
     kernels: Kernels
     comm: Communicator
+    journal: Journal
 
-    def run(self, effort: Effort) -> Outcome:
+    @property
+    def system(self) -> SpinSystem:
+        """Only spins have sectors to choose from."""
+        assert isinstance(self.choices.system, SpinSystem)
+        return self.choices.system
+
+    def run(self, effort: Effort) -> Winner[Sector]:
         """Return the trial in the sector with the lowest energy found, and any rival."""
         found = self._lowest(effort)
         return found._replace(rival=found.rival or self._unexplored(found.label))
 
     def _unexplored(self, winner: Sector) -> str | None:
         """The trial in the ferromagnet's sector may have fallen into it, past lower states."""
-        system = self.choices.system
-        if not starts_on_a_ferromagnet(system) or np.allclose(winner.characters, 1):
+        if self.system.ferromagnets_energy is None or np.allclose(winner.characters, 1):
             return None
         allowed = self.choices.at(winner.symmetry)
         return next((str(each) for each in allowed if np.allclose(each.characters, 1)), None)
 
-    def _lowest(self, effort: Effort) -> Outcome:
-        choices, level = self.choices, self.choices.table.symmetry
-        coarse_level: Any = (
+    def _lowest(self, effort: Effort) -> Winner[Sector]:
+        choices, level = self.choices, self.choices.level
+        coarse_level: Level = (
             "translation" if level != "none" and len(choices.symmetry.shifts) > 1 else "none"
         )
         coarse = choices.at(coarse_level)
@@ -80,45 +83,34 @@ class SectorSearch:
             return first._replace(label=fine[0])
         rest = Effort(effort.steps * 0.2, effort.seconds * 0.4)
         second = self._tournament(fine, first.state.psi.params, rest)
-        best, mixture, seconds = second.winner, first.winner, first.seconds + second.seconds
+        best, mixture, seconds = second.trial, first.trial, first.seconds + second.seconds
         is_as_good = best.likely_energy < mixture.energy + 3 * math.hypot(best.error, mixture.error)
         if not (is_as_good or choices.table.irrep is not None):
             return first._replace(seconds=seconds)
         return second._replace(rival=first.rival or second.rival, seconds=seconds)
 
-    def _tournament(self, candidates: list[Sector], params: Params, effort: Effort) -> Outcome:
-        """One compiled loop serves all candidates, which differ in their weights alone."""
-        system = dataclasses.replace(self.choices.system, n_levels=1)
-        recipe, n_sites = Spins(system, self.recipe.inputs), system.space.size
+    def _tournament(
+        self, candidates: list[Sector], params: Params, effort: Effort
+    ) -> Winner[Sector]:
+        """One compiled step serves all candidates, which differ in their weights alone."""
+        system, n_sites = dataclasses.replace(self.system, n_levels=1), self.system.space.size
         # The fewest whole SIMD vectors that give each site a hidden unit.
         alpha = 8 * math.ceil(n_sites / 8) / n_sites + 1e-9
         model = RBM(alpha, jnp.complex128, init_scale=projected_init_scale(system))
         projector = sectors.projector(candidates[0], system)
-        module, sign_rule = (
-            Projected(model, projector),
-            projected(model, system, candidates[0]).sign_rule,
-        )
+        module = Projected(model, projector)
         psi = initial_wavefunction(
             module,
             system.space,
             random_key(self.seed, Stream.PARAMETERS),
             footprint=outline(module, system.space).footprint,
             kernels=self.kernels,
-            sign_rule=sign_rule,
+            sign_rule=system.sign_rule if projector.sign_rule is None else None,
         )
         psi, notes = with_trusted_kernels(psi, self.comm.world)
         for note in notes:
-            self.recipe.inputs.journal.say(note)
-        given = schema.Sampler(n_samples=_N_SAMPLES, n_burn_in=4, power=flattened_power(n_sites))
-        table = recipe.sampler_table(given, schema.Model(), None)
-        optimizer = recipe.optimizer_table(schema.Optimizer(), schema.Model())
-        loop = Loop(
-            Chains(recipe.sampler(table), self.seed, self.comm),
-            Energy(system.hamiltonian),
-            SR(Method("sample_space", "cholesky"), optimizer.momentum, optimizer.max_step),
-            optimizers.build_optimizer(optimizer),
-            optimizers.build_schedules(optimizer),
-        )
+            self.journal.say(note)
+        descent = self._descent(system)
 
         def projected_on(sector: Sector) -> Wavefunction:
             weights = jnp.asarray(sectors.projector(sector, system).weights, complex)
@@ -127,9 +119,19 @@ class SectorSearch:
             )
 
         def start(sector: Sector) -> TrainState:
-            return loop.init(projected_on(sector))
+            return descent.init(projected_on(sector))
 
-        like, yardstick = projected_on(candidates[0]), self.recipe.yardstick
+        like, yardstick = projected_on(candidates[0]), self.system.yardstick
         task = f"{candidates[0].symmetry} sectors of {system.space}"
-        tournament = Tournament(loop, like, candidates, start, yardstick)
-        return tournament.run(effort, self.recipe.inputs.journal, task)
+        tournament = Tournament(descent, like, candidates, start, yardstick)
+        return tournament.run(effort, self.journal, task)
+
+    def _descent(self, system: SpinSystem) -> Descent:
+        """Return SR with its usual settings, on few samples of a flattened psi."""
+        power = flattened_power(system.space.size)
+        brief = schema.Sampler().updated(n_samples=_N_SAMPLES, n_burn_in=4, power=power)
+        _, sampler = choosing.complete_sampler(brief, None, Setting(system))
+        given = schema.Optimizer().updated(qgt="sample_space", solver="cholesky")
+        table, sr = choosing.complete_optimizer(given, system, system.energy_scale)
+        chains = Chains(sampler.build(system), self.seed, self.comm)
+        return Descent(chains, system.energy(table), sr.update_rule(table, system))

@@ -1,63 +1,136 @@
-"""Trees for couplings: new ones, and those that start from a stored tree or foundation model."""
+"""The kind of model for couplings: a tree, or for a family a network that emits trees."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import linen as nn
 from flax.traverse_util import unflatten_dict
+from pydantic import Field
 
+from vmc.config.fields import Count, Depth, Integer, Width
+from vmc.config.schema import Model, Optimizer
 from vmc.errors import InputError
 from vmc.io.couplings import Couplings
+from vmc.io.trees import Arrays
 from vmc.models import tree
-from vmc.models.foundation import Emitter, along
+from vmc.models.foundation import Emitter, Family, Foundation, along
 from vmc.samplers.chains import Stream, random_key
+from vmc.systems.base import System
+from vmc.systems.kinds import BuiltModel, ModelKind, Setting
 from vmc.systems.spins import routes
+from vmc.systems.spins.quaternions import QuaternionSystem
+from vmc.systems.spins.system import SpinSystem
 from vmc.wavefunction.psi import Wavefunction
 
+WithRecords = SpinSystem | QuaternionSystem
+
 _N_CANDIDATES = 6
+# Up to here each merge is a layer, which KFAC can use.
+_FEW_SITES = 32
 
 
-def with_ranks(model: Any, n_sites: int) -> Any:
-    """Return a complete table. A merge costs its rank cubed, so larger trees get lower ones."""
-    usual = 16 if n_sites <= 32 else 8 if n_sites <= 128 else 4
-    return model.filled(leaf_rank=2, merge_rank=max(usual, model.emitted_rank or 0))
+class TreeKind(ModelKind[WithRecords]):
+    """A binary tree of merges. The last three keys are those of a foundation model."""
 
+    leaf_rank: Annotated[Count, Field(ge=2, le=64)] | None = None
+    merge_rank: Annotated[Count, Field(le=256)] | None = None
+    route: list[Integer] | None = None
+    emitted_rank: Annotated[Count, Field(ge=4, le=16)] | None = None
+    width: Width | None = None
+    depth: Depth | None = None
 
-def new_tree(table: Any, record: Couplings) -> tree.Tree:
-    """Return the model of a complete table."""
-    length = routes.n_leaves(record.n_sites)
-    sites = routes.route(record, length)
-    if table.route is not None:
-        if (
-            sorted(site for site in table.route if site != -1) != list(range(record.n_sites))
-            or len(table.route) > length
-        ):
+    @classmethod
+    def suits(cls, system: System) -> bool:
+        """Return whether the system has couplings, from which a route follows."""
+        return isinstance(system, WithRecords) and bool(system.records)
+
+    @classmethod
+    def defaults(cls, given: Model, setting: Setting[WithRecords]) -> Model:
+        """A merge costs its rank cubed, so larger trees get lower ones."""
+        if setting.system.n_systems == 1:
+            n_sites = setting.system.physical_space.size
+            usual = 16 if n_sites <= _FEW_SITES else 8 if n_sites <= 128 else 4
+            return given.filled(leaf_rank=2, merge_rank=max(usual, given.get("emitted_rank", 0)))
+        if given.kinds_keys & {"leaf_rank", "merge_rank", "route"}:
             raise InputError(
-                f"model.route must list each of the {record.n_sites} sites once, in at most "
-                f"{length} places. A place without a site is -1."
+                "model: leaf_rank, merge_rank and route are for one system. A family takes "
+                "emitted_rank."
             )
-        sites = np.array(table.route + [-1] * (length - len(table.route)))
-    return tree.Tree(tree.Route(sites), record.n_sites, table.leaf_rank, table.merge_rank)
+        return given.filled(width=32 * setting.device.width, depth=2, emitted_rank=8)
+
+    @property
+    def ranks(self) -> tuple[int, int]:
+        """Those of the leaves and the merges of a single tree."""
+        assert self.leaf_rank is not None
+        assert self.merge_rank is not None
+        return self.leaf_rank, self.merge_rank
+
+    @property
+    def emitter(self) -> Emitter:
+        """The network of a foundation model."""
+        sizes = self.model_dump(include={"width", "depth", "emitted_rank"})
+        return Emitter(sizes["width"], sizes["depth"], sizes["emitted_rank"])
+
+    def module(self, setting: Setting[WithRecords]) -> nn.Module:
+        """Return the tree along its route, or the foundation model."""
+        system, n_sites = setting.system, setting.system.physical_space.size
+        length = routes.n_leaves(n_sites)
+        if isinstance(system, QuaternionSystem) and system.n_systems > 1:
+            each = np.array([routes.route(record, length) for record in system.records])
+            family = Family(
+                system.space, system.hamiltonian.exchange, system.hamiltonian.field, each
+            )
+            return Foundation(family, self.emitter)
+        if self.route is None:
+            sites = routes.route(system.records[0], length)
+        elif (
+            sorted(k for k in self.route if k != -1) == [*range(n_sites)]
+            and len(self.route) <= length
+        ):
+            sites = np.pad(self.route, (0, length - len(self.route)), constant_values=-1)
+        else:
+            raise InputError(
+                f"model.route must list each of the {n_sites} sites once, in at most {length} "
+                "places. A place without a site is -1."
+            )
+        return tree.Tree(tree.Route(sites), n_sites, *self.ranks)
+
+    def build(self, setting: Setting[WithRecords]) -> BuiltModel:
+        """A tree learns its signs as easily as its amplitudes, so it gets no sign rule."""
+        if setting.sector is not None:
+            raise InputError("model.symmetry: a tree has no projection. Remove its keys.")
+        return BuiltModel(self.module(setting))
+
+    def optimizer_defaults(self, given: Optimizer, setting: Setting[WithRecords]) -> Optimizer:
+        """A small tree has a layer for each merge."""
+        system = setting.system
+        is_small = system.n_systems == 1 and system.physical_space.size <= _FEW_SITES
+        asks_for_sr = given.kinds_keys & {"qgt", "solver"}
+        return given.filled(clip=5.0, kind="kfac" if is_small and not asks_for_sr else None)
+
+    def adopted(
+        self, psi: Wavefunction, arrays: Arrays, setting: Setting[WithRecords], seed: int
+    ) -> list[Wavefunction]:
+        """Compile a foundation model for this system, or widen a tree."""
+        system = setting.system
+        return _adopted(self, psi, arrays, system.records[0], seed) if system.n_members == 1 else []
 
 
-def adopted(
-    psi: Wavefunction, arrays: Mapping[str, np.ndarray], config: Any, record: Couplings
+def _adopted(
+    table: TreeKind, psi: Wavefunction, arrays: Arrays, record: Couplings, seed: int
 ) -> list[Wavefunction]:
     """Return psi with the stored state, widened to its ranks: one for each route worth trying."""
-    prefix, table = "psi/params/", config.model
-    own = {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-    stored, first = unflatten_dict(own, "/"), np.asarray(psi.model_state["route"]["sites"])
+    prefix = "psi/params/"
+    mine = {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
+    stored, first = unflatten_dict(mine, "/"), np.asarray(psi.model_state["route"]["sites"])
     if "emitter" in stored:
         others = () if table.route else range(1, _N_CANDIDATES)
         found = {
             r.tobytes(): r for r in (first, *(routes.route(record, len(first), k) for k in others))
         }
-        emitter, dense = (
-            Emitter(table.width, table.depth, table.emitted_rank),
-            record.dense(record.n_sites),
-        )
+        emitter, dense = table.emitter, record.dense(record.n_sites)
 
         inputs = along(first, *dense)  # type: ignore[arg-type]
         shapes = jax.eval_shape(emitter.init, jax.random.key(0), *inputs)["params"]
@@ -84,11 +157,11 @@ def adopted(
                 "run.init_from: that run has no single tree of these sites and this route."
             )
         candidates = [(route, tree.unpacked(stored))]
-    wider = tree.ranks(len(first), table.leaf_rank, table.merge_rank)
+    wider = tree.ranks(len(first), *table.ranks)
     leaves, merges = candidates[0][1]
     if any(tensor.shape[-1] > rank for tensor, rank in zip([leaves, *merges], wider, strict=True)):
         raise InputError("run.init_from: model.leaf_rank and model.merge_rank can only grow.")
-    key = random_key(config.seed, Stream.PARAMETERS)
+    key = random_key(seed, Stream.PARAMETERS)
     widen = jax.jit(lambda tensors: tree.packed(tree.widened(tensors, wider, key)))
     return [
         psi.replace(params=widen(tensors), model_state={"route": {"sites": jnp.asarray(route)}})

@@ -5,19 +5,31 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from vmc.config.schema import Config, Model, Optimizer
 from vmc.errors import InputError
+from vmc.measure import steady_bias, verdict
+from vmc.measure.final import Findings, Measurements
+from vmc.measure.observables import Expectation
+from vmc.objectives.base import Objective
+from vmc.objectives.squared import SteadyState
 from vmc.operators.lindblad import lindbladian, on_rows, terms_of
 from vmc.operators.pauli import PauliSum, Term
+from vmc.samplers.base import Sampler
+from vmc.samplers.composed import WithDiagonal, density_moves
+from vmc.samplers.exact import ExactSum
+from vmc.samplers.metropolis import Metropolis
 from vmc.spaces.groups import Group
 from vmc.spaces.spins import SpinSpace
-from vmc.systems.base import System
+from vmc.systems.base import Rules, System
 from vmc.systems.lattices import EdgeGraph, Lattice
+from vmc.systems.sectors import Sector
 from vmc.systems.space_group import group_of
 from vmc.systems.steady_states import uniqueness
+from vmc.systems.steady_states.defaults import DEFAULTS
 
 SEVERAL_STEADY_STATES = (
     "system.dissipation leaves more than one steady state, so the result would depend on the "
@@ -33,6 +45,9 @@ _JUMPS: dict[str, list[tuple[complex, str]]] = {
 @dataclass(frozen=True, kw_only=True)
 class OpenSystem(System):
     """The space is that of a density matrix's row and column. The Hamiltonian acts on the row."""
+
+    defaults: ClassVar = DEFAULTS
+    differentiates_neighbours: ClassVar = True
 
     lindbladian: PauliSum
     relaxation_rate: float
@@ -57,6 +72,65 @@ class OpenSystem(System):
     def must_move(self) -> bool:
         """False, as the diagonal of a pure steady state may have one entry."""
         return False
+
+    def group(self, level: str) -> Group:
+        """Return permutations of row and column alike, which keep a unique steady state."""
+        graph = self.graph if self.has_graphs_symmetry else None
+        if not isinstance(graph, Lattice | EdgeGraph):
+            raise InputError(
+                'model.symmetry must be "none": a user\'s operators have no known symmetry.'
+            )
+        rows = group_of(graph, with_point_group=level == "full").group.permutations
+        if isinstance(graph, EdgeGraph) and level != "full":
+            rows = rows[:1]
+        return Group.of_sites(np.hstack([rows, rows + graph.n_sites]))
+
+    def derived_sector(self, table: Model) -> Sector | None:
+        """Return the mixture of the model's images: a sum of positive matrices is positive."""
+        if table.symmetry in (None, "none"):
+            return None
+        group = self.group(table.symmetry)
+        return Sector(table.symmetry, None, None, None, group, np.ones(len(group)), "")
+
+    def rules(self) -> Rules:
+        """Return flips in the row, the column or both."""
+        return {"flip": lambda: density_moves(self.space, self.exchange_bonds)}
+
+    def with_all_members(self, of_one: Sampler, n_active: int | None) -> Sampler:
+        """Return the sampler with chains on the diagonal beside it."""
+        if not isinstance(of_one, Metropolis | ExactSum):
+            raise InputError("sampler.reuse_ess is for wave functions, not for a steady state.")
+        return WithDiagonal(of_one)
+
+    def objective(self, optimizer: Optimizer, is_sampled: bool) -> Objective:
+        """Return <L^H L>."""
+        optimizer.refuse_keys_of_an_energy("a steady state")
+        return SteadyState(self.lindbladian, self.hamiltonian, is_sampled)
+
+    def require_one_answer(self) -> None:
+        """Refuse a system that is known to have several steady states."""
+        if self.is_unique() is False:
+            raise InputError(SEVERAL_STEADY_STATES)
+
+    def with_systematic_errors(self, findings: Findings, measurements: Measurements) -> Findings:
+        """Add the bias that the remaining cost implies."""
+        sizes = steady_bias.sizes_of_observables(self.physical_space.size)
+        sizes["energy"] = steady_bias.size_of(self.hamiltonian)
+        for estimator in measurements.estimators:
+            if isinstance(estimator, Expectation) and isinstance(estimator.operator, PauliSum):
+                sizes[estimator.names[0]] = steady_bias.size_of(estimator.operator)
+        return steady_bias.with_bias(findings, self.slowest_rate, sizes)
+
+    def caveats(self, config: Config, findings: Findings) -> list[str]:
+        """Warn of a high cost, and unless the steady state is known to be unique."""
+        cost = findings.cost.mean.real if findings.cost else 0.0
+        found = list(verdict.cost_warnings(cost, self.relaxation_rate))
+        if (is_unique := self.is_unique()) is None:
+            found.append(
+                "It is not known whether these jumps leave only one steady state. If they do not, "
+                "the result depends on the seed: compare several."
+            )
+        return [*found, SEVERAL_STEADY_STATES] if is_unique is False else found
 
 
 def open_system(closed: System, decay: float, pump: float, dephasing: float, own: Any) -> System:
@@ -112,15 +186,3 @@ def _slowest_rate(jumps: list[list[Term]], n_sites: int, energy_scale: float) ->
     # A spin's coherence decays at half the rate of its jumps.
     rate = float(_rates_on_sites(flipping or jumps, n_sites).mean()) / 2
     return rate if flipping or not rate else min(rate, energy_scale**2 / rate)
-
-
-def density_group(system: OpenSystem, level: str) -> Group:
-    """Return permutations of row and column alike. They leave a unique steady state unchanged."""
-    graph = system.graph if system.has_graphs_symmetry else None
-    if not isinstance(graph, Lattice | EdgeGraph):
-        raise InputError(
-            'model.symmetry must be "none": a user\'s operators have no known symmetry.'
-        )
-    symmetry = group_of(graph)
-    rows = symmetry.group.permutations[: len(symmetry.shifts) if level == "translation" else None]
-    return Group.of_sites(np.hstack([rows, rows + graph.n_sites]))

@@ -170,21 +170,15 @@ class Jacobian:
 
 
 class StoredJacobian:
-    """Holds this rank's rows of X, as one matrix or as one for each leaf of the parameters."""
+    """Holds this rank's rows of X, as a `matrix` [groups, samples, coordinates]."""
 
-    def __init__(self, jacobian: Jacobian, by_leaf: bool) -> None:
-        coordinates = jacobian.coordinates
-        matrix = jacobian.centred(jacobian.raw_matrix)
-        self.blocks = coordinates.split(matrix) if by_leaf else [matrix]
-        self._split = coordinates.split if by_leaf else lambda vector: [vector]
-        self._comm = jacobian.comm
+    def __init__(self, jacobian: Jacobian) -> None:
+        self.matrix, self._comm = jacobian.centred(jacobian.raw_matrix), jacobian.comm
 
     def times(self, vector: Array) -> Array:
         """Return this rank's rows of X v."""
-        products = [b @ piece for b, piece in zip(self.blocks, self._split(vector), strict=True)]
-        return sum(products[1:], start=products[0])
+        return self.matrix @ vector
 
     def adjoint(self, rows: Array) -> Array:
         """Return X^H y, summed over the ranks."""
-        pieces = [jnp.einsum("gn,gnp->p", rows.conj(), block) for block in self.blocks]
-        return self._comm.sum(jnp.concatenate(pieces).conj())
+        return self._comm.sum(jnp.einsum("gn,gnp->p", rows.conj(), self.matrix).conj())

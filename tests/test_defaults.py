@@ -1,0 +1,67 @@
+"""Defaults follow from the operator, and a key changes only itself."""
+
+import pytest
+
+import vmc
+from vmc.config.reading import read_config
+from vmc.systems import choosing
+from vmc.systems.building import build_system, read_inputs
+from vmc.systems.kinds import Setting
+from vmc.systems.lattices import Lattice, couplings
+from vmc.systems.symmetry import sector_choices
+
+
+def chosen(system, **model):
+    """Return the model and the sampler, in the first sector that a run would try."""
+    given = read_config({"system": system, "model": model})
+    built = build_system(given, read_inputs(given, vmc.start().world))
+    table = choosing.model_choice(given.model, Setting(built))
+    choices = sector_choices(table, built, {})
+    setting = Setting(built, sector=choices and (choices.derived() or choices.require_some()[0]))
+    table, kind = choosing.complete_model(table, setting)
+    sampler, _ = choosing.complete_sampler(given.sampler, kind, setting)
+    return table.model_dump(exclude_none=True), sampler, built.energy_scale
+
+
+def square(size):
+    return {"kind": "heisenberg", "lattice": {"kind": "square", "size": size}}
+
+
+HUBBARD = square(2) | {"kind": "hubbard", "u": 4, "n_up": 1, "n_down": 1}
+
+
+@pytest.mark.parametrize(
+    ("system", "key", "value"),
+    [
+        (square(6), "width", 16),
+        (square(6), "depth", 3),
+        (square(6), "dtype", "complex"),
+        (square(4), "alpha", 3.0),
+        (square(4), "init_scale", 0.02),
+        (HUBBARD, "width", 24),
+        (HUBBARD, "determinants", 3),
+    ],
+)
+def test_one_key_of_the_model_changes_that_key_alone(system, key, value):
+    assert chosen(system, **{key: value})[0] == chosen(system)[0] | {key: value}
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "periodic", "j", "h"),
+    [
+        ("chain", [12], [True], [1], None),
+        ("square", [6, 6], [True, True], [1], None),
+        ("square", [4, 4], [True, True], [1, 0.5], None),
+        ("honeycomb", [3, 2], [True, False], [1], None),
+        ("triangular", [3, 4], [True, True], [1], None),
+        ("square", [4, 3], [True, True], [-1], 2.0),
+    ],
+)
+def test_a_lattice_model_gets_its_defaults_as_couplings_too(kind, size, periodic, j, h):
+    lattice = Lattice(kind, size, periodic)
+    typed = {"kind": "heisenberg"} if h is None else {"kind": "ising", "h": h}
+    typed |= {"lattice": {"kind": kind, "size": size, "periodic": periodic}, "j": j}
+    bonds = zip(*(part.tolist() for part in couplings(lattice, j)), strict=True)
+    exchange = [[*sorted(pair), 4 * w if h is None else [0, 0, 4 * w]] for pair, w in bonds]
+    listed = {"kind": "couplings", "n_sites": lattice.n_sites, "exchange": exchange}
+    assert chosen(listed | ({} if h is None else {"field": [-2 * h, 0, 0]})) == chosen(typed)

@@ -1,0 +1,64 @@
+"""A new system, model or algorithm is one file, and one line that registers it."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from launch import ROOT, environment, metrics_of, python, result_of, succeed, write_config
+
+LINES = {
+    "SYSTEMS": "dimers vmc.dimers:DimersKind",
+    "MODELS": "pairs vmc.pairs:PairsKind",
+    "ALGORITHMS": "heavy_ball vmc.heavy_ball:HeavyBallKind",
+}
+SYSTEM = {"kind": "dimers", "n_pairs": 3, "h": 0.7}
+EXACT = -3 * np.hypot(1, 2 * 0.7)
+
+
+@pytest.fixture(scope="module")
+def extended(tmp_path_factory):
+    """The options of a process that imports a copy of the package with the three toys in it."""
+    place = tmp_path_factory.mktemp("extended")
+    package = shutil.copytree(ROOT / "vmc", place / "vmc")
+    shutil.copytree(ROOT / "tests" / "toys", package, dirs_exist_ok=True)
+    text = (package / "config" / "kinds.py").read_text()
+    for name, line in LINES.items():
+        text = text.replace(f"{name} = Registry(\n", f'{name} = Registry(\n    "{line}",\n')
+    (package / "config" / "kinds.py").write_text(text)
+    return {"cwd": place, "env": {"PYTHONPATH": f"{place}:{environment()['PYTHONPATH']}"}}
+
+
+@pytest.mark.mpi
+@pytest.mark.one_mpi
+def test_the_toys_run_from_a_config_on_three_ranks_and_across_a_resume(extended, tmp_path):
+    tables = {"system": SYSTEM, "model": {"kind": "pairs"}, "heavy_ball": {"inertia": 0.6}}
+    config = write_config(tmp_path / "c.toml", tables)
+
+    def run(name, steps, ranks):
+        settings = f"--set=output={tmp_path / name}", f"--set=run.steps={steps}"
+        succeed("-m", "vmc.run", config, *settings, ranks=ranks, **extended)
+        return metrics_of(tmp_path / name)
+
+    whole, _ = run("whole", 60, ranks=1), run("parts", 7, ranks=3)
+    parts = run("parts", 60, ranks=3)
+    for name in ("energy", "speed"):
+        np.testing.assert_allclose(parts[name], whole[name], atol=1e-10)
+    assert "Resuming from step 7" in (tmp_path / "parts" / "run.log").read_text()
+    assert result_of(tmp_path / "parts")["energy"]["mean"] == pytest.approx(EXACT, abs=1e-5)
+
+
+def test_the_toy_system_alone_gets_defaults_that_solve_it(extended, tmp_path):
+    config = write_config(tmp_path / "c.toml", {"system": SYSTEM, "output": "out"})
+    succeed("-m", "vmc.run", config, **extended)
+    assert result_of(tmp_path / "out")["energy"]["mean"] == pytest.approx(EXACT, rel=1e-3)
+
+
+def test_a_toys_keys_are_checked_and_listed(extended, tmp_path):
+    config = write_config(tmp_path / "c.toml", {"system": SYSTEM, "heavy_ball": {"inertai": 0.5}})
+    refused = python("-m", "vmc.run", config, **extended)
+    assert refused.returncode == 2
+    assert "heavy_ball.inertai is not a known key. Did you mean 'inertia'?" in refused.stderr
+    page = succeed(ROOT / "scripts" / "list_keys.py", **extended).stdout
+    for part in ("System `dimers`", "`n_pairs`", "Model `pairs`", "`spread`", "`inertia`"):
+        assert part in page

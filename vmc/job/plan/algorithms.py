@@ -1,0 +1,95 @@
+"""The contract of a kind of algorithm, and the one that a config gets unless it names another."""
+
+import abc
+from collections.abc import Callable
+from typing import Self
+
+from vmc.algorithms.base import Algorithm, TrainState
+from vmc.algorithms.descent import Descent, UpdateRule
+from vmc.algorithms.driver import Observer
+from vmc.config.control_tables import AlgorithmTable
+from vmc.config.run_table import Run
+from vmc.config.schema import Config, Optimizer
+from vmc.io.journal import Journal
+from vmc.io.text import Json
+from vmc.io.trees import Arrays
+from vmc.job.plan.context import Context
+from vmc.measure.final import Findings
+from vmc.samplers.chains import Chains
+from vmc.systems.base import System
+from vmc.systems.choosing import AnyModel, complete_optimizer
+from vmc.systems.kinds import Setting
+from vmc.systems.optimizers import OptimizerKind
+
+Measure = Callable[[TrainState, str], Findings]
+"""Takes the run's final measurement of a state, under a title for the log."""
+
+
+class AlgorithmKind(AlgorithmTable, abc.ABC):
+    """A table that says what a run does with its model. It needs `build`."""
+
+    @abc.abstractmethod
+    def build(
+        self, system: System, chains: Chains, table: Optimizer, rule: UpdateRule
+    ) -> Algorithm:
+        """Return the algorithm. `rule` has the parts that the complete `[optimizer]` describes."""
+
+    def opened(self, system: System, seed: int, context: Context) -> Self:
+        """Return the complete table, with any data that it names. All ranks call it."""
+        return self
+
+    def optimizer(
+        self, given: Optimizer, model: AnyModel, setting: Setting[System]
+    ) -> tuple[Optimizer, OptimizerKind]:
+        """Return `[optimizer]` with its defaults, and its kind's own table."""
+        system = setting.system
+        table = system.defaults.optimizer(model.optimizer_defaults(given, setting), setting)
+        return complete_optimizer(table, system, system.energy_scale / model.pace)
+
+    def rows_in_a_step(self, n_samples: int) -> int:
+        """Return the size of a step's batch, if the sampler draws so many."""
+        return n_samples
+
+    def steps(self, run: Run, optimizer: OptimizerKind) -> int | None:
+        """Return the steps of a run that sets none, if this table decides on them."""
+        return None
+
+    @property
+    def validates(self) -> bool:
+        """Whether a run logs a `validation_loss`."""
+        return False
+
+    def observers(self, algorithm: Algorithm) -> dict[str, Observer]:
+        """Return what adds metrics to its steps, by their names in a checkpoint."""
+        return {}
+
+    def fingerprint(self) -> Arrays:
+        """Return what a checkpoint should keep, to know the run's data again."""
+        return {}
+
+    def changed_key(self, stored: Arrays) -> str | None:
+        """Return the key of any data that no longer fit a stored `fingerprint`."""
+        return None
+
+    def results(
+        self, algorithm: Algorithm, state: TrainState, measure: Measure, journal: Journal
+    ) -> dict[str, Json]:
+        """Return further fields of the result. All ranks call it."""
+        return {}
+
+
+class Minimising(AlgorithmKind):
+    """Lowers the system's own loss."""
+
+    def build(
+        self, system: System, chains: Chains, table: Optimizer, rule: UpdateRule
+    ) -> Algorithm:
+        """Return the descent."""
+        return Descent(chains, system.objective(table, not chains.sampler.is_exact), rule)
+
+
+def algorithm_kind(config: Config) -> AlgorithmKind:
+    """Return the config's own table, or else the usual one."""
+    table = next(iter(config.algorithms.values()), Minimising())
+    assert isinstance(table, AlgorithmKind)
+    return table

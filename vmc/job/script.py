@@ -1,0 +1,195 @@
+"""The driver for scripts: a run with its checkpoints and logs, but without a config."""
+
+import functools
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import optax
+from jax import Array
+
+from vmc.algorithms import schedules
+from vmc.algorithms.base import TrainState
+from vmc.algorithms.callbacks import Callback, UserCallbacks
+from vmc.algorithms.descent import Descent, UpdateRule
+from vmc.algorithms.driver import Budget, train
+from vmc.algorithms.preconditioning import Preconditioning, Scheduled
+from vmc.algorithms.snapshot import state_arrays, stored_state
+from vmc.algorithms.stopping import Ending
+from vmc.config.run_table import Run
+from vmc.errors import InputError
+from vmc.io import checkpoint, files
+from vmc.io.checkpoint import Checkpoint
+from vmc.io.trees import named_arrays
+from vmc.job.output.session import Session
+from vmc.job.output.supervision import Supervisor, supervising
+from vmc.job.resume.origin import can_resume
+from vmc.job.resume.probes import TOLERANCES, Probe
+from vmc.objectives.energy import Energy
+from vmc.operators.base import Operator
+from vmc.operators.conversion import UsersOperator, compilable
+from vmc.parallel.interrupts import catching_signals
+from vmc.preconditioners.base import Preconditioner
+from vmc.spaces.base import Space
+from vmc.state import VariationalState
+from vmc.wavefunction.psi import Wavefunction
+
+
+class _Within(NamedTuple):
+    """An operator for which psi counts as zero outside a space."""
+
+    operator: Operator
+    space: Space
+
+    def local_values(self, psi: Wavefunction, x: Array) -> Array:
+        return self.operator.local_values(psi.confined(self.space), x)
+
+
+class VMC:
+    """Lowers the energy of a state. Every rank must make the same calls.
+
+    Args:
+        hamiltonian: A Hermitian operator, as for `VariationalState.expect`.
+        optimizer: A learning rate, which may be a function of the step, or an optimiser of optax.
+        variational_state: It holds the trained parameters after each `run`, as does `state`.
+        preconditioner: An `SR` or a `KFAC`. Without one, steps follow the plain gradient.
+    """
+
+    def __init__(
+        self,
+        hamiltonian: UsersOperator,
+        optimizer: Scheduled | optax.GradientTransformation,
+        *,
+        variational_state: VariationalState,
+        preconditioner: Preconditioning | None = None,
+    ) -> None:
+        if not getattr(hamiltonian, "is_hermitian", True):
+            raise InputError("VMC needs a Hermitian operator.")
+        self.state = state = variational_state
+        state._require_pure("VMC")
+        operator, space = state._checked(hamiltonian)
+        self._operator = _Within(compilable(operator), space)
+        rule = _update_rule(optimizer, preconditioner, state)
+        self._descent = Descent(state._chains, Energy(self._operator), rule)
+        self._last = self._descent.init(state._psi, state._chains.scatter())
+
+    @property
+    def step_count(self) -> int:
+        """The steps finished."""
+        return self._last.step
+
+    def run(
+        self,
+        n_iter: int,
+        out: str | os.PathLike[str] | None = None,
+        *,
+        callbacks: Sequence[Callback] = (),
+        checkpoint_every: int = 100,
+    ) -> None:
+        """Take so many steps more.
+
+        Args:
+            out: A folder for checkpoints, metrics and the log. A script that is run again goes on
+                from the newest checkpoint there. Without one, nothing is written or printed.
+
+        Raises:
+            StoppedError: A signal stopped the run, after a checkpoint.
+        """
+        state, ranks, run = (
+            self.state,
+            self.state._comm.world,
+            Run(checkpoint_every=checkpoint_every),
+        )
+        state._current_batch()
+        first = self._last.replace(psi=state._psi, chains=state._walkers)
+        budget, ending = Budget(first.step + n_iter), Ending(ranks)
+        hooks = UserCallbacks(callbacks, self._descent, run.epoch_steps, ending)
+        if n_iter < 1:
+            return
+        with ranks.aborting():
+            if out is None:
+                hooks.call("before_run", first)
+                self._keep(train(self._descent, first, budget, [hooks]))
+                return
+            folder = files.folder_of_a_call(Path(out).expanduser().absolute(), first.step)
+            with catching_signals(), supervising(ranks, folder, None) as supervisor:
+                first, stored = self._resumed(first, supervisor)
+                ending.reason = stored.callbacks.get("ending") if stored else None
+                controllers = {"callbacks": hooks, "ending": ending}
+                session = Session(
+                    supervisor, self._descent, budget, run, controllers, self._describe
+                )
+                supervisor.watch(run.watchdog_minutes)
+                with session.writing(first, stored, {"n_parameters": state.n_parameters}) as saver:
+                    saver.write(first)
+                    hooks.call("before_run", first)
+                    self._keep(first if ending.reason else session.train(first))
+                    saver.write(self._last, again=bool(ending.reason))
+                if not (ending.reason or budget.is_spent(self._last)):
+                    raise supervisor.stopped(f"at step {self.step_count}")
+
+    def _keep(self, last: TrainState) -> None:
+        state, self._last = self.state, last
+        state._psi, state._walkers, state._batch = last.psi, last.chains, None
+        state._n_batches = max(state._n_batches, last.n_batches)
+
+    @functools.cached_property
+    def _probe(self) -> Probe:
+        return Probe(self._operator)
+
+    def _describe(self, whole: TrainState) -> Checkpoint:
+        facts = {"seed": self._descent.chains.seed, "sign_rule": whole.psi.ansatz.sign_rule}
+        probes = self._probe.arrays(whole.psi, np.asarray(whole.chains.walkers))
+        return Checkpoint(state_arrays(whole) | named_arrays(facts) | probes, "", "")
+
+    def _resumed(
+        self, first: TrainState, supervisor: Supervisor
+    ) -> tuple[TrainState, Checkpoint | None]:
+        """Open the folder, and return the state in it if there is one that fits this driver."""
+        folder, ranks = supervisor.folder, supervisor.ranks
+        supervisor.reserve_folder(None, False, [])
+        if not ranks.from_root(lambda: can_resume(folder)):
+            supervisor.open_folder()
+            return first, None
+        found = checkpoint.read_newest(folder, ranks)
+        arrays, is_mixed = found.checkpoint.arrays, first.psi.ansatz.is_single_precision
+        tolerance = TOLERANCES["mixed" if is_mixed else "double"]
+        try:
+            with ranks.agreeing():
+                if arrays.get("seed") != self._descent.chains.seed:
+                    raise InputError("it has another seed, or is not from this driver")
+                state = stored_state(arrays, self._descent, first.psi)
+                if self._probe.changed(state.psi, arrays, tolerance):
+                    raise InputError("it has another Hamiltonian or model")
+        except InputError as error:
+            raise InputError(
+                f"The run in {folder} cannot go on: {error}. Undo the change, or choose another "
+                "folder."
+            ) from None
+        supervisor.open_folder()
+        ranks.from_root(found.set_damaged_aside)
+        supervisor.say(*found.notes, f"Resuming from step {state.step}, in {found.path}.")
+        return state, found.checkpoint
+
+
+def _update_rule(
+    optimizer: Scheduled | optax.GradientTransformation,
+    preconditioner: Preconditioning | None,
+    state: VariationalState,
+) -> UpdateRule:
+    method, settings = Preconditioner(), dict[str, Scheduled]()
+    if preconditioner is not None:
+        method = preconditioner._method(preconditioner._view(state))
+        settings = preconditioner._settings()
+    if not isinstance(optimizer, optax.GradientTransformation):
+        transformation, settings["learning_rate"] = optax.identity(), optimizer
+    elif preconditioner is not None and preconditioner.max_step is not None:
+        raise InputError("max_step needs a learning rate as the optimiser, and none of optax.")
+    else:
+        # Such an optimiser holds its own rate, and returns a step that points downhill.
+        transformation, settings["learning_rate"] = optax.chain(optimizer, optax.scale(-1)), 1.0
+    return UpdateRule(
+        method, transformation, {k: schedules.by_step(v) for k, v in settings.items()}
+    )

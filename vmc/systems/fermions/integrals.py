@@ -1,0 +1,97 @@
+"""Electrons in the orbitals of an FCIDUMP file."""
+
+import functools
+import math
+from pathlib import Path
+from typing import ClassVar
+
+import jax
+import numpy as np
+
+from vmc.config.fields import FilePath
+from vmc.errors import InputError
+from vmc.io.fcidump import Fcidump, read_fcidump
+from vmc.io.text import read_text
+from vmc.operators.integrals import Integrals
+from vmc.parallel.world import World
+from vmc.spaces.fermions import FermionSpace
+from vmc.systems.fermions import mean_field
+from vmc.systems.fermions.polarisation import Polarised, lower_multiplets
+from vmc.systems.fermions.system import FermionSystem, OrbitalSystem
+from vmc.systems.kinds import Contents, Sources, SystemKind
+
+MAX_EXCITATIONS = 500_000
+
+
+class FcidumpKind(SystemKind):
+    """One- and two-electron integrals from a file."""
+
+    energy_unit: ClassVar = "that of the integrals, usually hartree; with the core energy"
+    observables_unit: ClassVar = "numbers of particles; spin_squared is S (S + 1)"
+
+    file: FilePath
+
+    def read(self, ranks: World) -> Fcidump:
+        """Return the integrals."""
+        return read_fcidump(ranks.from_root(lambda: read_text(Path(self.file))), self.file)
+
+    def build(self, contents: Contents | None, sources: Sources) -> FermionSystem:
+        """Return the system."""
+        assert isinstance(contents, Fcidump)
+        return from_integrals(contents)
+
+
+def from_integrals(file: Fcidump) -> FermionSystem:
+    """Return a molecule in second quantisation."""
+    space, (_, core, one_body, eri) = FermionSpace(len(file.one_body), file.counts[::-1]), file
+    hamiltonian = Integrals(space, core, one_body, eri)
+    if hamiltonian.n_connected > MAX_EXCITATIONS:
+        raise InputError(
+            f"system.file: each determinant has {hamiltonian.n_connected:,} excitations, and the "
+            f"limit is {MAX_EXCITATIONS:,}. Choose a smaller active space."
+        )
+    reference = _lowest_determinant(hamiltonian, np.diag(one_body))
+
+    def fock(density: np.ndarray) -> np.ndarray:
+        direct = np.einsum("pqrs,rs->pq", eri, density.sum(axis=0))
+        return one_body + direct - np.einsum("prsq,xrs->xpq", eri, density)
+
+    start = [np.eye(space.n_orbitals)[:, own > 0] for own in reference.reshape(2, -1)]
+    levels = np.linalg.eigvalsh(fock(mean_field.densities(start)))
+    orbitals = functools.cache(
+        lambda: np.stack(mean_field.hartree_fock(one_body, fock, [start]))[None]
+    )
+
+    def multiplets() -> list[Polarised]:
+        found = lower_multiplets(one_body, fock, np.hsplit(orbitals()[0, 0], [space.counts[0]]))
+        return [each._replace(energy=each.energy + core) for each in found]
+
+    return OrbitalSystem(
+        description=f"{file.counts[0]} + {file.counts[1]} electrons in {space.n_orbitals} orbitals",
+        space=space,
+        hamiltonian=hamiltonian,
+        energy_scale=float(np.ptp(levels) + np.abs(eri).max()) / 4 or 1.0,
+        n_connected=hamiltonian.n_connected,
+        orbitals=orbitals,
+        multiplets=functools.cache(multiplets),
+        reference=reference,
+        is_in_hartree=True,
+    )
+
+
+def _lowest_determinant(hamiltonian: Integrals, levels: np.ndarray) -> np.ndarray:
+    """Descend by single excitations. Not all programs list the orbitals by their energy."""
+    space, energies = hamiltonian.space, jax.jit(hamiltonian.diagonal)
+    counts, moves = np.array(space.counts)[:, None], np.triu_indices(space.n_orbitals, 1)
+    moves = np.eye(space.size, dtype=np.int8)[space.for_each_species(np.array(moves).T)].sum(axis=1)
+    found = []
+    for ranks in (np.arange(len(levels)), levels.argsort(kind="stable").argsort()):
+        x, energy = (ranks < counts).astype(np.int8).ravel(), math.inf
+        while True:
+            others = np.vstack([x, np.where(moves @ x[:, None] == 1, x ^ moves, x)]).astype(np.int8)
+            values = np.asarray(energies(others)).round(9)
+            if values.min() >= energy:
+                break
+            x, energy = others[values.argmin()], values.min()
+        found.append((energy, x))
+    return min(found, key=lambda pair: pair[0])[1]

@@ -1,0 +1,203 @@
+"""The contracts of a kind of system and of model. A kind is its table, and what that builds.
+
+Its keys are its fields, with their limits. A field without a default value must get one from the
+config, or from the kind's `defaults`. `vmc/config/kinds.py` lists all kinds.
+"""
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from flax import linen as nn
+
+from vmc.algorithms.base import Algorithm
+from vmc.config.fields import Table
+from vmc.config.run_table import Run
+from vmc.config.schema import Model, Optimizer, Sampler
+from vmc.config.system_tables import SystemTable
+from vmc.io.journal import Journal
+from vmc.io.trees import Arrays
+from vmc.parallel.world import World
+from vmc.samplers.base import SamplerState
+from vmc.spaces.groups import Group
+from vmc.systems import sectors
+from vmc.systems.base import System
+from vmc.systems.capacity import Capacity, capacity
+from vmc.systems.sectors import Sector
+from vmc.wavefunction.inspection import Outline
+from vmc.wavefunction.psi import Wavefunction
+
+S = TypeVar("S", bound=System, covariant=True)
+Served = TypeVar("Served", bound=System)
+Sources = Mapping[str, str]
+"""The text of each factory's file, by the factory's name in the config."""
+
+
+@dataclass(frozen=True)
+class Setting(Generic[S]):
+    """All that a default may depend on. The rank count and the clock are not part of it."""
+
+    system: S
+    run: Run = field(default_factory=Run)
+    sector: Sector | None = None
+    """What the model is projected on, once that is known."""
+    sources: Sources = field(default_factory=dict)
+    device: Capacity = field(default_factory=capacity)
+
+    @property
+    def is_warm(self) -> bool:
+        """Whether the run starts from the parameters of another."""
+        return self.run.init_from is not None
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether all wanted states are known to have no signs to learn."""
+        holds = self.sector is None or sectors.holds_positive_state(self.sector, self.system)
+        return self.system.is_positive and holds and self.system.n_levels == 1
+
+
+class Start(NamedTuple):
+    """Where a new run stands before its first step. Each starter may change the last three."""
+
+    algorithm: Algorithm
+    seed: int
+    journal: Journal
+    psi: Wavefunction
+    walkers: SamplerState | None = None
+    """If they are burnt in already."""
+    seconds: float = 0.0
+    """What the starters have spent of the run's budget."""
+
+
+class Cost(NamedTuple):
+    """What a model costs one core."""
+
+    ratio_seconds: float
+    """For one ratio of amplitudes."""
+    gram_width: int
+    """The products in one entry of SR's Gram matrix."""
+
+
+class BuiltModel(NamedTuple):
+    """A model, and the sign rule that still has to multiply it."""
+
+    module: nn.Module
+    sign_rule: np.ndarray | None = None
+
+
+class ModelKind(Table, abc.ABC, Generic[Served]):
+    """A kind of `[model]`. It needs `suits` and `module`; all else has a plain default."""
+
+    is_built_in: ClassVar[bool] = True
+    has_layers: ClassVar[bool] = True
+    """Whether SR gains from looking for its linear layers."""
+    shares_translations: ClassVar[bool] = False
+    """Whether it can be invariant under them at no cost."""
+    pace: ClassVar[float] = 1.0
+    """A factor on the usual learning rate."""
+
+    @classmethod
+    @abc.abstractmethod
+    def suits(cls, system: System) -> bool:
+        """Return whether it can describe this system's states."""
+
+    @classmethod
+    def defaults(cls, given: Model, setting: Setting[Served]) -> Model:
+        """Fill in those of its keys that follow from the system, the sector or the device."""
+        return given
+
+    @classmethod
+    def is_even(cls, given: Model) -> bool:
+        """Return whether a flip of all spins leaves it unchanged."""
+        return False
+
+    @abc.abstractmethod
+    def module(self, setting: Setting[Served]) -> nn.Module:
+        """Return a flax module from configurations [n, sites] to log psi [n]."""
+
+    def invariances(self, setting: Setting[Served]) -> Group | None:
+        """Return the elements of the sector's group that leave the module unchanged."""
+        return None
+
+    def build(self, setting: Setting[Served]) -> BuiltModel:
+        """Return the module, projected on the sector if there is one."""
+        module, system = self.module(setting), setting.system
+        if setting.sector is None:
+            return BuiltModel(module, system.sign_rule)
+        return BuiltModel(
+            *sectors.projected(module, setting.sector, system, self.invariances(setting))
+        )
+
+    def sampler_defaults(self, given: Sampler, setting: Setting[Served]) -> Sampler:
+        """Fill in what this model needs otherwise than others do."""
+        return given
+
+    def optimizer_defaults(self, given: Optimizer, setting: Setting[Served]) -> Optimizer:
+        """Fill in what this model needs otherwise than others do."""
+        return given
+
+    def cost(self, setting: Setting[Served], shapes: Outline, n_images: int) -> Cost:
+        """Return the cost of the model as it was built, with so many images."""
+        return Cost(1.5e-10 * shapes.footprint.flops, shapes.n_parameters)
+
+    def started(self, start: Start, setting: Setting[Served]) -> Start:
+        """Improve on random parameters, as by a search or by pre-training. All ranks call it."""
+        return start
+
+    def adopted(
+        self, psi: Wavefunction, arrays: Arrays, setting: Setting[Served], seed: int
+    ) -> list[Wavefunction]:
+        """Return the ways to start from another run's arrays, if not by copying them."""
+        return []
+
+
+@dataclass(frozen=True)
+class Defaults(Generic[Served]):
+    """One physics' defaults: pure functions, which fill in what the user has left out."""
+
+    models: Callable[[Setting[Served]], Sequence[str]]
+    """The kinds, best first. The first that has all the keys that the user set is taken."""
+    sampler: Callable[[Sampler, Setting[Served]], Sampler]
+    optimizer: Callable[[Optimizer, Setting[Served]], Optimizer] = lambda given, setting: given
+    symmetry: Callable[[Model, type[ModelKind[Served]], Setting[Served]], Model] | None = None
+    """It gets `kind` only if the user has set it. None if no model can be projected."""
+    observables: Callable[[Served], list[str]] = lambda system: []
+    measured_samples: Callable[[Served, int], int] = lambda system, usual: usual
+    patience: int = 1
+    """How many times the usual steps a run needs."""
+    stops_by_itself: bool = True
+    """Whether the verdict's distance is calibrated well enough to end a run by it."""
+    started: Callable[[Start, Setting[Served]], Start] = lambda start, setting: start
+    """The last starter, after the model's own."""
+
+
+class Contents(Protocol):
+    """What a system's file holds."""
+
+    def _asdict(self) -> Mapping[str, object]: ...
+
+
+class SystemKind(SystemTable, abc.ABC):
+    """A kind of `[system]`. It needs `build`."""
+
+    energy_unit: ClassVar[str] = "that of the couplings"
+    observables_unit: ClassVar[str] = "Pauli matrices, sigma = 2 S"
+
+    def read(self, ranks: World) -> Contents | None:
+        """Return the same contents of its file on every rank, or raise the same error."""
+        return None
+
+    def completed(self, contents: Contents | None) -> Self:
+        """Return the table with what its file states."""
+        return self
+
+    @abc.abstractmethod
+    def build(self, contents: Contents | None, sources: Sources) -> System:
+        """Return the closed system. It takes no collective."""
+
+    @property
+    def one_sector(self) -> bool:
+        """Whether a state of each multiplet is enough."""
+        return self.n_states == 1 and self.dissipation is None

@@ -1,0 +1,132 @@
+"""The kinds of model for spins on a regular lattice: the CNN and the transformer."""
+
+import math
+from typing import Annotated, ClassVar
+
+import numpy as np
+from flax import linen as nn
+
+from vmc.config.fields import Count, Depth, OneOrMany, Width, require_whole_heads
+from vmc.config.schema import Model, Sampler
+from vmc.errors import InputError
+from vmc.models.cnn import CNN
+from vmc.models.grid import Grid
+from vmc.models.vit import ViT
+from vmc.samplers.metropolis import default_sweep_size
+from vmc.spaces.groups import Group
+from vmc.systems import sectors
+from vmc.systems.kinds import Cost, Setting
+from vmc.systems.lattices import Lattice
+from vmc.systems.space_group import lattice_group
+from vmc.systems.spins.shallow_models import SpinModelKind
+from vmc.systems.spins.system import SpinSystem
+from vmc.wavefunction.inspection import Outline
+
+_WIDTHS, _STEPS_TO_CONVERGE = (8, 16, 24, 32), 1500
+
+
+def _lattice(setting: Setting[SpinSystem]) -> Lattice:
+    if not isinstance(setting.system.graph, Lattice):
+        raise InputError("model.kind: that model needs a regular lattice. Use rbm, or your own.")
+    return setting.system.graph
+
+
+def _grid(setting: Setting[SpinSystem]) -> Grid:
+    return Grid(tuple(_lattice(setting).size), tuple(_lattice(setting).periodic))
+
+
+def _translations(setting: Setting[SpinSystem], stride: list[int] | int) -> Group | None:
+    """Return those by whole strides, if the sector lets a model be invariant under them."""
+    if setting.sector is None or setting.sector.momentum is None:
+        return None
+    symmetry = lattice_group(_lattice(setting), with_point_group=False)
+    strides = symmetry.group[np.flatnonzero(~(symmetry.shifts % stride).any(axis=1))]
+    return strides if sectors.admits(setting.sector, setting.system, strides) else None
+
+
+def _ratio_seconds(setting: Setting[SpinSystem], width: int, depth: int) -> float:
+    """Estimate one core's time for the cells that the device computes again after a move."""
+    size, reaches = _lattice(setting).size, range(2, 2 * depth + 2)
+    cells = sum(math.prod(min(2 * reach + 1, n) for n in size) for reach in reaches)
+    if not setting.device.has_local_convolutions:
+        cells = len(reaches) * math.prod(size)
+    return cells * width * (7e-11 * 3 ** len(size) * width + 1e-9)
+
+
+def _n_samples(setting: Setting[SpinSystem], width: int) -> int:
+    """A wider network has more directions to tell apart."""
+    return setting.device.n_samples(256 if width <= _WIDTHS[0] else 512)
+
+
+class CNNKind(SpinModelKind):
+    """A residual convolutional network."""
+
+    has_layers: ClassVar = False
+    shares_translations: ClassVar = True
+
+    width: Width
+    depth: Depth
+
+    @classmethod
+    def defaults(cls, given: Model, setting: Setting[SpinSystem]) -> Model:
+        """Fill in the widest layers that still leave one rank enough steps."""
+        system, device, size = setting.system, setting.device, _lattice(setting).size
+        # Correlations fall slowly along a chain, where depth is cheap.
+        depth = given.get("depth", min(max(size[0] // 8, 2), 8) if len(size) == 1 else 2)
+
+        def step_seconds(width: int) -> float:
+            n_ratios = _n_samples(setting, width) * (system.space.size / 2 + system.n_connected)
+            return device.step_seconds(n_ratios * _ratio_seconds(setting, width, depth))
+
+        widths = [device.width * width for width in _WIDTHS]
+        allowed = 60 * (setting.run.max_minutes or 0) / _STEPS_TO_CONVERGE
+        width = max((each for each in widths if step_seconds(each) <= allowed), default=widths[0])
+        return SpinModelKind.defaults(given, setting).filled(width=width, depth=depth)
+
+    def module(self, setting: Setting[SpinSystem]) -> nn.Module:
+        """Return the model, invariant under translations if the sector allows."""
+        is_complex, is_invariant = self.dtype == "complex", self.invariances(setting) is not None
+        return CNN(_grid(setting), self.width, self.depth, is_complex, is_invariant)
+
+    def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
+        """Return all translations."""
+        return _translations(setting, 1)
+
+    def sampler_defaults(self, given: Sampler, setting: Setting[SpinSystem]) -> Sampler:
+        """Its moves cost as much as its local energy, so a sweep takes half as many."""
+        sweep_size = default_sweep_size(setting.system.space.size // 2)
+        return given.filled(n_samples=_n_samples(setting, self.width), sweep_size=sweep_size)
+
+    def cost(self, setting: Setting[SpinSystem], shapes: Outline, n_images: int) -> Cost:
+        """Its kernels compute only the cells near a flip."""
+        return Cost(n_images * _ratio_seconds(setting, self.width, self.depth), shapes.n_parameters)
+
+
+class ViTKind(SpinModelKind):
+    """A vision transformer with factored attention."""
+
+    width: Width
+    depth: Depth = 2
+    heads: Count
+    patch: Annotated[list[Count], OneOrMany]
+
+    @classmethod
+    def defaults(cls, given: Model, setting: Setting[SpinSystem]) -> Model:
+        """Fill in patches of two cells along each axis that allows it."""
+        width = given.get("width", 32 * setting.device.width)
+        patch = [2 if length % 2 == 0 else 1 for length in _lattice(setting).size]
+        given = given.filled(width=width, heads=math.gcd(width, 4), patch=patch)
+        return SpinModelKind.defaults(given, setting)
+
+    def module(self, setting: Setting[SpinSystem]) -> nn.Module:
+        """Return the model, invariant under translations by whole patches if the sector allows."""
+        grid = _grid(setting)
+        if len(self.patch) != len(grid.size) or np.mod(grid.size, self.patch).any():
+            raise InputError(f"model.patch needs one divisor of each length in {list(grid.size)}.")
+        require_whole_heads(self.heads, self.width)
+        flags = self.dtype == "complex", self.invariances(setting) is not None
+        return ViT(grid, tuple(self.patch), self.width, self.depth, self.heads, *flags)
+
+    def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
+        """Return the translations by whole patches."""
+        return _translations(setting, self.patch)

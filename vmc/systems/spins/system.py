@@ -1,0 +1,112 @@
+"""A system of spins on basis states, or of any other discrete sites."""
+
+import collections
+import functools
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from vmc.config.schema import Config
+from vmc.errors import InputError
+from vmc.io.couplings import Couplings
+from vmc.measure.final import Findings
+from vmc.operators.pauli import PauliSum
+from vmc.samplers.rules import ExchangeRule, FlipRule, SiteRule
+from vmc.spaces.foreign import NetKetSpace, netket_hilbert
+from vmc.spaces.spins import SpinSpace
+from vmc.systems.base import Rules, System
+from vmc.systems.kinds import Setting
+from vmc.systems.spins.defaults import DEFAULTS
+
+# The squared terms that flip spins, over those that do not. It is 1 in a critical Ising chain.
+_NEARLY_CLASSICAL = 0.3
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpinSystem(System):
+    """Its Hamiltonian is a `PauliSum` wherever its sites are spins one half."""
+
+    defaults: ClassVar = DEFAULTS
+
+    paired_bonds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
+    """Pairs of equal spins that the Hamiltonian flips together."""
+    records: list[Couplings] = field(default_factory=list)
+    """If it was given by its couplings, those."""
+    ordering_temperature: float = 0.0
+    """Roughly, in the sense of the entropy of |psi|^2. It is 0 where no symmetry is broken."""
+    has_many_sectors: bool = False
+    """Whether H conserves more than the space fixes, and so cannot reach the lowest by itself."""
+
+    @property
+    def parity_of_even_models(self) -> int:
+        """What a flip of all spins does to the sign rule."""
+        return 1 if self.sign_rule is None else int(self.sign_rule.prod())
+
+    @functools.cached_property
+    def is_nearly_classical(self) -> bool:
+        """Whether a few configurations hold nearly all the weight, and freeze the chains."""
+        if not (isinstance(self.hamiltonian, PauliSum) and self.n_connected):
+            return False
+        terms = [(abs(c) ** 2, letters) for c, letters, _ in self.hamiltonian.terms if letters]
+        flipping = sum(square for square, letters in terms if letters.strip("z"))
+        return flipping < _NEARLY_CLASSICAL * (sum(square for square, _ in terms) - flipping)
+
+    @functools.cached_property
+    def ferromagnets_energy(self) -> float | None:
+        """That of equal amplitudes, if they are a low eigenstate but perhaps not the lowest."""
+        is_open = self.sign_rule is None and not self.is_positive
+        if not (is_open and isinstance(self.hamiltonian, PauliSum)):
+            return None
+        bonds = collections.defaultdict[str, dict[tuple[int, ...], complex]](dict)
+        for weight, letters, sites in self.hamiltonian.terms:
+            bonds[letters][tuple(sites)] = weight
+        if bonds.keys() != {"xx", "yy", "zz"} or not bonds["xx"] == bonds["yy"] == bonds["zz"]:
+            return None
+        energy = sum(bonds["zz"].values()).real
+        return energy if energy < 0 else None
+
+    def notes_on_model(self, setting: Setting[System], is_complex: bool) -> list[str]:
+        """Name the sector, and warn of a real model where signs may be needed."""
+        notes = []
+        if (sector := setting.sector) is not None:
+            reason = " It holds the ground state, which is positive." if setting.is_positive else ""
+            notes.append(f"Symmetry: {len(sector.group)} elements; {sector}.{reason}")
+        if not (is_complex or setting.is_positive):
+            notes.append(
+                "The model is real, so it cannot learn the signs that this ground state may have."
+            )
+        return notes
+
+    def rules(self) -> Rules:
+        """Return flips, exchanges, and for any other sites the moves that serve all."""
+        return {
+            "flip": lambda: FlipRule(self.space, self.exchange_bonds, self.paired_bonds),
+            "exchange": lambda: ExchangeRule(self.space, self.exchange_bonds),
+            "site": lambda: SiteRule(NetKetSpace(netket_hilbert(self.space))),
+        }
+
+    def caveats(self, config: Config, findings: Findings) -> list[str]:
+        """A projected model that has fallen into the ferromagnet looks converged."""
+        if config.model.symmetry == "none" or self.ferromagnets_energy is None:
+            return []
+        energy = min(each.energy.mean.real for each in findings.members)
+        if abs(energy - self.ferromagnets_energy) > self.yardstick.tolerance(energy):
+            return []
+        return [
+            "This may not be the ground state: it is the ferromagnet, and under frustration "
+            "another state can be lower. Compare other seeds, and keep the lowest energy."
+        ]
+
+
+def spin_space(
+    n_sites: int, total_sz: float | None, is_isotropic: bool, notes: list[str]
+) -> SpinSpace:
+    """Return the given sector, or else one that serves all multiplets of an isotropic system."""
+    if total_sz is None and is_isotropic:
+        total_sz = n_sites % 2 / 2
+        notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
+    try:
+        return SpinSpace(n_sites, total_sz)
+    except InputError as error:
+        raise InputError(f"system.{error}") from None

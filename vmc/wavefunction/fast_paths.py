@@ -1,0 +1,65 @@
+"""What a model can offer beyond its amplitudes. Each path gives the numbers of the plain one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.io.trees import PyTree
+from vmc.kernels.updates import FastUpdates
+from vmc.spaces.groups import Group
+
+Variables = dict[str, PyTree]
+"""What flax calls so: the parameters, and the model's other collections."""
+
+
+class Images(NamedTuple):
+    """The sum over g of weights[g] exp(slopes . gx) psi(gx)."""
+
+    group: Group | None
+    weights: Array | np.ndarray
+    slopes: np.ndarray | float
+
+
+PSI_ITSELF = Images(None, np.ones(1), 0.0)
+
+
+class GramFactor(NamedTuple):
+    """Log-derivatives of the form O = a (x) g, which add (a a^H) o (g g^H) to the Gram matrix."""
+
+    inputs: Array
+    """a, [n, A]"""
+    gradients: Array
+    """g, [n, G]"""
+    coefficient: float = 1.0
+
+
+class FastPaths(NamedTuple):
+    """What a model's method `fast_paths()` returns."""
+
+    flips: Callable[[Variables], FastUpdates] | None = None
+    """Ratios under flips of one or two spins."""
+    flips_of_images: Callable[[Variables, Images], FastUpdates] | None = None
+    """The same for a projection of the model."""
+    hops: Callable[[Variables], FastUpdates] | None = None
+    """Ratios under the hop of a fermion."""
+    gram_factors: Callable[[Variables, Array], list[GramFactor]] | None = None
+    """The log-derivatives at walkers [n, sites], up to a constant, as structured terms."""
+    spin_energies: Callable[[Variables, Array, Array, Array], tuple[Array, Array]] | None = None
+    """From SU(2) walkers, an exchange and a field to the local energy of each."""
+    for_system: Callable[[Variables, Array], tuple[nn.Module, Variables]] | None = None
+    """From one walker of a family to a cheaper model of that system alone."""
+    for_state: Callable[[int], nn.Module] | None = None
+    """The same function, with initial parameters that aim at an excited state."""
+
+
+def fast_paths(model: nn.Module) -> FastPaths:
+    """Return those that a model offers, or none if a subclass has since changed the function."""
+    for cls in type(model).__mro__:
+        if "fast_paths" in vars(cls):
+            return model.fast_paths()
+        if "__call__" in vars(cls):
+            break
+    return FastPaths()
