@@ -3,10 +3,7 @@ import os
 import tempfile
 from importlib.metadata import version
 
-import pytest
 from hypothesis import settings
-
-import tiers
 
 # The tests run side by side, and start ranks of their own.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -32,9 +29,3 @@ vmc.start()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
-
-
-def pytest_itemcollected(item):
-    for marker, names in ((pytest.mark.slow, tiers.SLOW), (pytest.mark.on_both, tiers.ON_BOTH)):
-        if item.name.startswith(names):
-            item.add_marker(marker)

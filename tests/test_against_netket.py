@@ -5,6 +5,7 @@ import pytest
 
 import vmc
 from oracles import assert_close, netket_state
+from tiers import slow
 from vmc.systems.lattices import Lattice
 from vmc.systems.spins import lattice_models as spins
 
@@ -32,9 +33,9 @@ def ising():
     ("name", "build"),
     [
         ("real rbm", heisenberg),
-        ("real rbm", ising),
-        ("complex rbm", heisenberg),
-        ("jastrow", ising),
+        slow("real rbm", ising),
+        slow("complex rbm", heisenberg),
+        slow("jastrow", ising),
     ],
 )
 def test_one_step(name, build):

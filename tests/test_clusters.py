@@ -76,6 +76,7 @@ def test_kills_on_changing_rank_counts_lose_nothing(tmp_path):
 
 
 @pytest.mark.one_mpi
+@pytest.mark.slow
 def test_kills_on_one_rank_count_change_no_bit(tmp_path):
     config = write_config(tmp_path / "c.toml", small_run(tmp_path / "killed", "kfac"))
     kill(config, 1, ("step-*.h5", 1, -0.5))
@@ -110,6 +111,7 @@ def test_all_ranks_answer_what_goes_wrong_on_one(tmp_path):
     assert succeed(PROGRAMS / "one_rank_errs.py", config, ranks=2).stdout.count("checked") == 2
 
 
+@pytest.mark.slow
 def test_the_watchdog_ends_a_job_with_a_frozen_rank(tmp_path):
     folder = tmp_path / "out"
     config = write_config(tmp_path / "c.toml", endless(folder, watchdog_minutes=0.1))
@@ -124,6 +126,7 @@ def test_the_watchdog_ends_a_job_with_a_frozen_rank(tmp_path):
     assert not psutil.wait_procs(ranks, timeout=30)[1]
 
 
+@pytest.mark.on_both
 def test_two_hosts_equal_one_and_survive_a_cut_link(tmp_path):
     folder = tmp_path / "out"
     config = write_config(tmp_path / "c.toml", endless(folder, watchdog_minutes=0.1))
@@ -166,6 +169,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.one_mpi
+@pytest.mark.slow
 def test_a_full_or_unwritable_disk_gives_one_clear_error(tmp_path, small_disk):
     disk, remount = small_disk
     folder = disk / "out"
@@ -187,6 +191,7 @@ def test_a_full_or_unwritable_disk_gives_one_clear_error(tmp_path, small_disk):
     assert "Warning: " not in (folder / "run.log").read_text().split("Energy:")[0]
 
 
+@pytest.mark.on_both
 def test_doctor_reports_each_rank():
     out = succeed("-m", "vmc", "doctor", ranks=3).stdout
     assert all(out.count(f"Rank {rank}: host") == 1 for rank in range(3))
@@ -196,6 +201,7 @@ def test_doctor_reports_each_rank():
     assert out.endswith("No problem found.\n")
 
 
+@pytest.mark.on_both
 def test_the_launcher_of_the_other_mpi_is_refused(tmp_path):
     other = shutil.which("mpiexec.hydra" if OTHER_MPI4JAX else "mpirun.openmpi")
     if not other or os.path.samefile(other, mpirun()):

@@ -38,6 +38,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_parts_work_together(name, tmp_path):
     config = CASES[name] | {"measure": {"n_samples": 64}, "output": tmp_path}
     result = vmc.solve(config, overrides=["run.steps=3"])

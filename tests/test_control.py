@@ -55,6 +55,7 @@ class Interrupt(vmc.Callback):
 
 @pytest.mark.mpi
 @pytest.mark.one_mpi
+@pytest.mark.slow
 def test_a_callback_keeps_its_state_and_stops_all_ranks(tmp_path):
     (tmp_path / "c.py").write_text(COUNTER)
     config = small_run(tmp_path / "out", callbacks="c.py:Counter", epoch_steps=5)
@@ -75,6 +76,7 @@ def test_a_callback_keeps_its_state_and_stops_all_ranks(tmp_path):
 
 @pytest.mark.mpi
 @pytest.mark.one_mpi
+@pytest.mark.slow
 def test_an_early_stop_falls_on_one_step_and_finishes_from_the_best(tmp_path):
     class Keep(vmc.Callback, list):
         def after_step(self, run, metrics):
@@ -150,6 +152,7 @@ def test_reweighting_and_step_control_against_the_exact_sum(tmp_path):
     assert 0.46 < 1 / np.sum(exact.to_array() ** 4 / before**2) < 0.56
 
 
+@pytest.mark.slow
 def test_a_member_without_weight_stays_where_it_is(tmp_path):
     optimizer = {"kind": "sgd", "member_weights": [1, 0]}
     config = {"system": ISING | {"n_states": 2}, "model": {"alpha": 1}, "optimizer": optimizer}
@@ -159,6 +162,7 @@ def test_a_member_without_weight_stays_where_it_is(tmp_path):
     assert moved == [True, False]
 
 
+@pytest.mark.slow
 def test_stages_resume_to_the_same_result(tmp_path):
     config = small_run(tmp_path / "out")
     config["stages"] = [
@@ -182,6 +186,7 @@ def test_stages_resume_to_the_same_result(tmp_path):
     assert vmc.solve(config).steps == 11
 
 
+@pytest.mark.slow
 def test_a_scan_follows_the_exact_energies_and_resumes(tmp_path):
     config = {
         "system": ISING | {"h": None},

@@ -88,6 +88,7 @@ def test_a_sector_is_fixed_only_where_it_is_given_or_derived():
         system_of(chain([1, 2, 1]), 0)
 
 
+@pytest.mark.slow
 def test_a_search_finds_the_lowest_sector(tmp_path):
     record = {"n_sites": 6, "exchange": [[i, i + 1, [1, 1, 0.6]] for i in range(5)], "field": 1.1}
     config = {"system": {"kind": "couplings"} | record, "sampler": {"n_replicas": 3}}

@@ -8,6 +8,7 @@ import pytest
 
 import vmc
 from oracles import assert_close, heisenberg_terms, ising_terms, ring
+from tiers import cases, slow
 from vmc.kernels.backends import choose_kernels
 from vmc.models.cnn import CNN
 from vmc.models.grid import Grid
@@ -75,7 +76,7 @@ CNNS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS | CNNS)
+@pytest.mark.parametrize("name", cases(MODELS | CNNS, slow_ones=["complex cnn on an open grid"]))
 def test_samples_and_local_energies_equal_the_general_path(name):
     rule = vmc.FlipRule(vmc.SpinSpace(N), ALL_PAIRS)
     if "complex" in name:
@@ -88,7 +89,7 @@ def test_samples_and_local_energies_equal_the_general_path(name):
         assert_same_run(run(wavefunction(model, kernels)), expected)
 
 
-@pytest.mark.parametrize("dtype", [float, complex])
+@pytest.mark.parametrize("dtype", [float, slow(complex)])
 def test_thousands_of_units_with_weights_of_any_size(dtype):
     model = vmc.RBM(250, dtype, init_scale=1.0)
     run = make_run(vmc.FlipRule(vmc.SpinSpace(N), ring(N)))

@@ -12,6 +12,7 @@ from pyscf.tools import fcidump
 
 import vmc
 from oracles import assert_close, matrix_of
+from tiers import slow
 from vmc.io.fcidump import read_fcidump
 from vmc.job import entry
 from vmc.models.determinants import log_determinant_sum
@@ -39,7 +40,7 @@ def radical(tmp_path_factory):
     return path.read_text(), fci.FCI(field).kernel()[0]
 
 
-@pytest.mark.parametrize("counts", [(2, 1), (2,), (3,)])
+@pytest.mark.parametrize("counts", [(2, 1), slow((2,)), slow((3,))])
 def test_the_signs_equal_netkets_across_periodic_boundaries(counts):
     size = [4] if counts[1:] else [3, 3]
     lattice = Lattice("chain" if counts[1:] else "square", size, [True] * len(size))
@@ -115,6 +116,7 @@ def test_a_hubbard_ring_reaches_its_ground_state(tmp_path):
     assert found["spin_squared"]["mean"] == pytest.approx(2, abs=0.02)
 
 
+@pytest.mark.slow
 def test_chains_agree_with_the_sum_for_a_peaked_state(radical, tmp_path):
     (path := tmp_path / "h5").write_text(radical[0])
     config = {"system": {"kind": "fcidump", "file": path}, "output": tmp_path / "out"}

@@ -9,6 +9,7 @@ import pytest
 import vmc
 from launch import PROGRAMS, metrics_of, result_of, succeed, write_config
 from oracles import assert_close, basis_index, dense_pauli, heisenberg_terms, ring
+from tiers import slow
 from vmc.objectives import datasets
 from vmc.parallel.world import World
 
@@ -31,6 +32,7 @@ def small_fit(folder, **keys):
     }
 
 
+@pytest.mark.slow
 def test_a_fit_to_the_exact_state_then_a_fit_to_that_run(tmp_path):
     config = {"system": SYSTEM, "fit": {"data": "exact", "epochs": 60}, "output": tmp_path / "a"}
     result = vmc.solve(config)
@@ -52,7 +54,7 @@ def test_a_fit_to_the_exact_state_then_a_fit_to_that_run(tmp_path):
 
 @pytest.mark.mpi
 @pytest.mark.one_mpi
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [slow(2), 3])
 def test_losses_do_not_depend_on_the_rank_count(tmp_path, ranks):
     path = write_config(tmp_path / "c.toml", small_fit(tmp_path, dropout=0.1, penalty=1e-3))
     succeed("-m", "vmc.run", path, "--set", f"output={tmp_path}/many", ranks=ranks)
@@ -96,6 +98,7 @@ def test_data_on_disk_may_grow_between_epochs(tmp_path, monkeypatch):
     assert metrics["epoch"].tolist() == [1] * 5 + [2] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ranks", [1, pytest.param(3, marks=[pytest.mark.mpi, pytest.mark.one_mpi])]
 )

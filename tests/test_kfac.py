@@ -9,6 +9,7 @@ from oracles import assert_close, flat
 from references import HAMILTONIAN, N, check_kfac_factors, sampled_state
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners import kfac
+from vmc.preconditioners.base import Step
 from vmc.wavefunction.force import Force
 
 
@@ -29,7 +30,9 @@ def test_two_steps_follow_the_formulas(dtype):
     state, _, _ = sampled_state(OneLayer(dtype))
     method = kfac.KroneckerFactored(decay=0.8, momentum=0.5, max_step=0.01, refinements=0)
     controls = {"learning_rate": 0.1, "diag_shift": 0.02}
-    update = jax.jit(lambda m, b, f: method.update(m, state._psi, b, f, controls, single_process()))
+    update = jax.jit(
+        lambda m, b, f: method.update(m, Step(state._psi, b, f, controls, single_process()))
+    )
     memory, averages, velocity = method.init(state._psi), [0, 0], 0
     for step in (1, 2):
         x = state.sample().reshape(-1, N)
@@ -80,12 +83,15 @@ def test_layers_that_cannot_be_captured_are_named_and_still_train():
         {"learning_rate": 0.1, "diag_shift": 0.01},
     )
     arguments = method.init(state._psi), state._psi, state._current_batch(), Force(gradient)
-    direction = jax.jit(lambda *a: method.update(*a, controls, single_process())[0])(*arguments)
+    direction = jax.jit(lambda m, *a: method.update(m, Step(*a, controls, single_process()))[0])(
+        *arguments
+    )
     for name in ("tied", "rematerialised", "twice", "plain"):
         assert flat(direction[name]) @ flat(gradient[name]) > 0
 
 
 @pytest.mark.mpi
+@pytest.mark.slow
 def test_a_run_does_not_depend_on_the_rank_count(tmp_path):
     config = {
         "system": {"kind": "heisenberg", "lattice": {"kind": "chain", "size": [8]}, "j": [1, 0.3]},

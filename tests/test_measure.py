@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import vmc
 from oracles import dense_pauli, heisenberg_terms, ring
+from tiers import slow
 from vmc.job import entry
 from vmc.measure import verdict
 from vmc.measure.accumulators import Series
@@ -96,8 +97,8 @@ def exact_values(psi, other, terms):
     ("name", "sampler"),
     [
         ("heisenberg", {"n_chains": 5}),
-        ("ising", {"n_chains": 128}),
-        ("heisenberg", {"kind": "exact"}),
+        slow("ising", {"n_chains": 128}),
+        slow("heisenberg", {"kind": "exact"}),
     ],
 )
 def test_every_estimator_agrees_with_dense_algebra(tmp_path, name, sampler):
@@ -130,6 +131,7 @@ def test_every_estimator_agrees_with_dense_algebra(tmp_path, name, sampler):
     assert stored["observables"]["correlations"] == result.observables["correlations"]
 
 
+@pytest.mark.slow
 def test_a_target_error_ends_the_measurement_or_gives_a_warning(tmp_path):
     settings = config(
         tmp_path, "ising", measure={"target_error": 0.01, "observables": "magnetization"}

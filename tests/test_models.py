@@ -14,6 +14,7 @@ from plain_cnn import PlainCNN, plain_parameters
 import vmc
 from oracles import Perceptron, assert_close, natural_gradient
 from references import HAMILTONIAN, N, sampled_state
+from tiers import cases
 from vmc.algorithms.schedules import Progress
 from vmc.job import entry
 from vmc.models import common
@@ -94,7 +95,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", cases(MODELS, slow_ones=["vit", "netket gcnn", "netket rbm"]))
 def test_any_model_takes_the_right_natural_gradient(name):
     build, n_layers = MODELS[name]
     model = as_linen(build())

@@ -76,6 +76,7 @@ def test_a_phase_adds_kinetic_energy():
 
 
 @pytest.mark.parametrize("network", [FermiNet, Psiformer])
+@pytest.mark.slow
 def test_exchange_laplacians_and_cusps(network):
     psi, x = wavefunction(network)
     log_psi = jax.jit(psi.log_model)
@@ -137,6 +138,7 @@ def test_helium_and_its_observables(tmp_path):
 @pytest.mark.mpi
 @pytest.mark.one_mpi
 @pytest.mark.parametrize("optimizer", ["kfac", "sr"])
+@pytest.mark.slow
 def test_states_of_some_geometries_resume_on_three_ranks(tmp_path, optimizer):
     frames = [[["H", 0, 0, 0], ["H", 0, 0, length]] for length in (1, 2, 3)]
     config = {

@@ -16,6 +16,7 @@ import vmc
 import vmc.netket
 from launch import ROOT
 from oracles import Mixed, Perceptron, assert_close, basis_index, flat
+from tiers import cases
 from vmc.job import entry
 from vmc.netket import private
 from vmc.netket.wavefunctions import wavefunction
@@ -44,6 +45,7 @@ def dense(pauli_sum):
 
 
 @given(st.permutations(range(N)), st.integers(1, 3), st.integers(0, 99))
+@pytest.mark.slow
 def test_any_local_matrix_becomes_pauli_strings(sites, n_sites, seed):
     matrix = np.random.default_rng(seed).normal(size=(2**n_sites, 2**n_sites, 2)) @ [1, 1j]
     operator = nk.operator.LocalOperator(SPINS, [matrix], [sites[:n_sites]], constant=0.3)
@@ -51,6 +53,7 @@ def test_any_local_matrix_becomes_pauli_strings(sites, n_sites, seed):
     np.testing.assert_allclose(dense(found), expected, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_known_operators_take_the_fast_path_even_after_a_change_in_place():
     strings = nk.operator.PauliStrings(SPINS, ["XYIZ", "IIII", "ZIYI"], [0.3, 1.5, -1j])
     for operator in (ISING, nk.operator.Heisenberg(SPINS, CHAIN), strings, strings + 2 * ISING):
@@ -91,7 +94,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", cases(CASES, slow_ones=["phase", "bosons", "fermions"]))
 def test_values_forces_and_natural_gradient_equal_netkets(name):
     model, operator, sampler = CASES[name]()
     state = state_of(model, sampler=sampler, chunk_size=16)
@@ -111,6 +114,7 @@ def test_values_forces_and_natural_gradient_equal_netkets(name):
     assert_close(vmc.netket.SR(diag_shift=0.01)(state, gradient), step)
 
 
+@pytest.mark.slow
 def test_non_hermitian_squared_and_composite_observables():
     state = state_of(nk.models.RBM(param_dtype=complex, kernel_init=WIDE))
     state.sample()
@@ -125,6 +129,7 @@ def test_non_hermitian_squared_and_composite_observables():
     assert state.expect(variance).mean == pytest.approx(plain.expect(variance).mean)
 
 
+@pytest.mark.slow
 def test_a_liouvillians_longest_row_may_come_first():
     jumps = [SIGMA.sigmam(SPINS, i) for i in range(N)]
     lindbladian = nk.operator.LocalLiouvillian(ISING.to_local_operator(), jumps)
@@ -164,6 +169,7 @@ def test_qgt_forms_serve_netkets_sr_and_plain_states(form):
     assert_close(step, np.linalg.solve(matrix, flat(gradient)))
 
 
+@pytest.mark.slow
 def test_kfac_trains_an_nnx_model_and_sr_a_full_sum():
     exact = np.linalg.eigvalsh(ISING.to_dense())[0]
     kfac = vmc.netket.KFAC(max_step=0.2, learning_rate=0.03)
@@ -235,6 +241,7 @@ def test_init_from_reads_netkets_three_layouts_and_a_scripts_checkpoint(tmp_path
 
 
 @pytest.mark.parametrize("model", [{}, {"kind": "cnn"}])
+@pytest.mark.slow
 def test_a_finished_run_becomes_a_plain_netket_state(tmp_path, model):
     system = {"kind": "heisenberg", "lattice": {"kind": "chain", "size": 6}}
     tables = {"model": model, "run": {"steps": 2}, "optimizer": {"kind": "adam"}}

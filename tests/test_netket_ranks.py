@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from launch import PROGRAMS, python, succeed
+from tiers import slow
 
 pytestmark = [pytest.mark.mpi, pytest.mark.one_mpi]
 
@@ -14,9 +15,9 @@ pytestmark = [pytest.mark.mpi, pytest.mark.one_mpi]
     ("ranks", "settings"),
     [
         (2, "complex:8"),
-        (2, "real:0 real:8 complex:0"),
-        (3, "real:0 complex:8"),
-        (3, "real:8 complex:0"),
+        slow(2, "real:0 real:8 complex:0"),
+        slow(3, "real:0 complex:8"),
+        slow(3, "real:8 complex:0"),
     ],
 )
 def test_each_driver_takes_netkets_step(ranks, settings):
@@ -24,10 +25,12 @@ def test_each_driver_takes_netkets_step(ranks, settings):
     assert done.stdout.count("equal: ") == 8 * len(settings.split())
 
 
+@pytest.mark.slow
 def test_samplers_spaces_and_operators():
     assert succeed(PROGRAMS / "netket_states.py", ranks=2).stdout.count("checked") == 2
 
 
+@pytest.mark.slow
 def test_stops_are_collective_and_a_lone_call_ends_the_job(tmp_path):
     done = python(PROGRAMS / "netket_run.py", "stops", ranks=3, cwd=tmp_path)
     assert done.stdout.count("stopped") == 3, done.stderr
@@ -37,6 +40,7 @@ def test_stops_are_collective_and_a_lone_call_ends_the_job(tmp_path):
     assert "All ranks must make the same calls" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_script_survives_an_exception_and_a_signal(tmp_path):
     (alone := tmp_path / "alone").mkdir()
     script = PROGRAMS / "netket_run.py"

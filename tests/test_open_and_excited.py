@@ -34,6 +34,7 @@ def test_the_lindbladian_of_any_strings(hamiltonian, jump):
     np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ranks", [1, pytest.param(3, marks=[pytest.mark.mpi, pytest.mark.one_mpi])]
 )
@@ -42,6 +43,7 @@ def test_the_costs_gradient_equals_finite_differences(ranks, tmp_path):
     assert done.stdout.count("checked") == ranks
 
 
+@pytest.mark.slow
 def test_a_steady_state_with_a_users_jump(tmp_path):
     (tmp_path / "j.py").write_text(
         "import netket as nk\n"
@@ -87,6 +89,7 @@ def test_a_steady_state_with_a_users_jump(tmp_path):
 @pytest.mark.parametrize(
     "symmetry", [{}, {"symmetry": "translation", "momentum": 0, "spin_flip": 0}]
 )
+@pytest.mark.slow
 def test_the_lowest_states(tmp_path, symmetry):
     config = {"output": tmp_path, "system": chain("heisenberg", 6, total_sz=0, n_states=3)}
     result = vmc.solve(config | {"model": symmetry | {"alpha": 3}, "run": {"steps": 200}})
@@ -122,6 +125,7 @@ def test_the_lowest_states(tmp_path, symmetry):
         },
     ],
 )
+@pytest.mark.slow
 def test_a_run_resumes_on_three_ranks_to_the_same_numbers(tmp_path, tables):
     config = tables | {"sampler": {"n_samples": 140, "n_chains": 7}, "output": "out"}
     path = write_config(tmp_path / "c.toml", config | {"run": {"steps": 6, "checkpoint_every": 3}})

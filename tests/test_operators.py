@@ -56,6 +56,7 @@ class HostOnly:
         self.max_conn_size, self.dtype = operator.max_conn_size, operator.dtype
 
 
+@pytest.mark.slow
 def test_bosons_through_jax_and_through_the_host():
     hilbert = nk.hilbert.Fock(n_max=3, N=4, n_particles=3)
     operator = nk.operator.BoseHubbard(hilbert, nk.graph.Chain(4), U=1.7, J=0.6)

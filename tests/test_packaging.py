@@ -7,6 +7,7 @@ import zipfile
 import pytest
 
 from launch import ROOT, result_of, succeed, write_config
+from tiers import slow
 
 pytestmark = [pytest.mark.mpi, pytest.mark.one_mpi]
 
@@ -31,7 +32,7 @@ def pip(*arguments):
     succeed("-m", "pip", *arguments, "--no-deps", "--no-build-isolation")
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", slow("git")])
 def test_an_installed_copy_runs_on_two_ranks(repository, tmp_path, origin):
     source = f"git+{repository.as_uri()}"
     if origin == "wheel":

@@ -9,11 +9,13 @@ import vmc
 from launch import PROGRAMS, succeed
 from oracles import Mixed, Perceptron, assert_close, flat, log_derivatives, netket_state
 from references import HAMILTONIAN, METHODS, MODES, N, check_natural_gradient, sampled_state
+from tiers import cases
 from vmc.objectives.clipping import clipped
 from vmc.objectives.energy import Energy
 from vmc.parallel import devices
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners import cost, gram
+from vmc.preconditioners.base import Step
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.solvers import Equations, conjugate_gradients
 from vmc.preconditioners.sr import NaturalGradient
@@ -30,12 +32,13 @@ def netket_step(mode, x, params, **shifts):
     return qgt.solve(nk.optimizer.solver.cholesky, gradient)[0]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("mode", cases(MODES, slow_ones=["real"]))
 def test_every_form_equals_numpy_and_netket(mode):
     x, params, step = check_natural_gradient(mode)
     assert_close(netket_step(mode, x, params), step)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["complex", "holomorphic"])
 def test_the_scale_invariant_shift_in_blocks_of_columns(mode):
     with devices.planning_for(devices.Device(block_bytes=15_000)):
@@ -45,10 +48,12 @@ def test_the_scale_invariant_shift_in_blocks_of_columns(mode):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.slow
 def test_the_same_on_several_ranks(ranks):
     assert succeed(PROGRAMS / "preconditioners.py", ranks=ranks).stdout.count("checked") == ranks
 
 
+@pytest.mark.slow
 def test_idle_parameters_do_not_break_a_purely_scaled_shift():
     class Idle(nn.Module):
         @nn.compact
@@ -76,7 +81,7 @@ def test_spring_with_two_members_and_a_bound_on_the_step(method):
         force = Energy(HAMILTONIAN).force(state._psi, batch, e_loc.reshape(2, 5, 4), comm, {})
         controls = {"diag_shift": 0.01, "learning_rate": 0.5}
         return NaturalGradient(method, 0.9, max_step).update(
-            before, state._psi, batch, force, controls, comm
+            before, Step(state._psi, batch, force, controls, comm)
         )[0]
 
     def rows(values):

@@ -17,6 +17,7 @@ from launch import (
     succeed,
     write_config,
 )
+from tiers import slow
 from vmc.parallel.launcher import detect_launch
 from vmc.parallel.resources import Offer, divide, visible_gpus
 
@@ -34,7 +35,7 @@ def config(tmp_path):
     return write_config(tmp_path / "c.toml", SMALL | {"output": "out"})
 
 
-@pytest.mark.parametrize("transport", ["mpi4jax", "mpi4py"])
+@pytest.mark.parametrize("transport", ["mpi4jax", slow("mpi4py")])
 def test_collectives_and_shared_states(transport):
     done = succeed(
         PROGRAMS / "collectives.py", transport, ranks=3, env={"VMC_COLLECTIVES": transport}
@@ -76,13 +77,17 @@ def test_the_jax_step_lowers_for_cuda_without_a_host_callback(config):
     assert "vmc_" not in calls
 
 
+@pytest.mark.slow
 def test_a_stop_on_one_rank_stops_all_at_that_step(config):
     assert (
         succeed(PROGRAMS / "faults.py", config, "stop", ranks=3).stdout.count("stopped at 3") == 3
     )
 
 
-@pytest.mark.parametrize(("fault", "message"), [("raise", "on fire"), ("exit", "SystemExit")])
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [pytest.param("raise", "on fire", marks=pytest.mark.on_both), slow("exit", "SystemExit")],
+)
 def test_an_exception_on_one_rank_ends_the_job(config, fault, message):
     done = python(PROGRAMS / "faults.py", config, fault, ranks=2)
     assert done.returncode not in (0, 2)
@@ -112,6 +117,7 @@ def test_bad_input_gives_one_message_from_three_ranks(config, arguments, message
 
 
 @pytest.mark.one_mpi
+@pytest.mark.slow
 def test_ranks_that_build_different_hamiltonians_are_refused(config):
     factory = config.with_name("h.py")
     factory.write_text(
@@ -134,6 +140,7 @@ def test_a_launcher_that_does_not_belong_to_the_library_is_refused(config):
     assert_refused(done, "Wrong launcher", config.parent, [config])
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_under_mpirun(config):
     ours, theirs = pty.openpty()
     arguments = command("-m", "vmc", "run", config, ranks=2)

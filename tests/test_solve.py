@@ -65,11 +65,13 @@ def test_a_run_finds_the_ground_state_and_writes_its_files(tmp_path, capsys):
         ({"model": {"dtype": "complex", "alpha": 1}, "sampler": {"kind": "exact"}}, 1e-4),
     ],
 )
+@pytest.mark.slow
 def test_other_parts_converge_too(tmp_path, tables, tolerance):
     energy = solve(tmp_path, run={"steps": 300}, **tables).energy
     assert -4 * energy.error <= energy.mean - ISING_ENERGY < tolerance * -ISING_ENERGY
 
 
+@pytest.mark.slow
 def test_a_python_system_with_a_python_model(tmp_path):
     settings = [f"output={tmp_path}", "system.args.length=4", "run.steps=150", "model.args.width=8"]
     result = vmc.solve(ROOT / "drivers" / "spin_one_chain.toml", overrides=settings)
@@ -77,6 +79,7 @@ def test_a_python_system_with_a_python_model(tmp_path):
     assert result.energy.mean == pytest.approx(-6, rel=2e-3)
 
 
+@pytest.mark.slow
 def test_without_a_sector_a_python_system_finds_the_lowest_of_all(tmp_path):
     source = (
         "import netket as nk\n"
@@ -144,6 +147,7 @@ def test_a_singular_matrix_gives_a_finite_step_and_a_log_line(tmp_path, qgt):
     assert "Cholesky gave way" in (tmp_path / "run.log").read_text()
 
 
+@pytest.mark.slow
 def test_frozen_chains_get_a_warning_and_an_eigenstate_does_not(tmp_path):
     reckless = {"kind": "sgd", "learning_rate": 0}
     frozen = solve(tmp_path / "a", model={"init_scale": 3.0}, optimizer=reckless, run={"steps": 1})

@@ -7,6 +7,7 @@ from scipy.signal import lfilter
 
 import vmc
 from oracles import ising_terms
+from tiers import slow
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import single_process
 from vmc.samplers.chains import Chains, Stream
@@ -55,7 +56,7 @@ def test_padding_changes_nothing(n_chains, length, n_padded):
 
 @pytest.mark.parametrize(
     ("n_chains", "length", "sweep_size", "least_tau"),
-    [(256, 4, 9, 0), (128, 16, 1, 2), (16, 256, 1, 3), (2, 4096, 1, 3)],
+    [slow(256, 4, 9, 0), (128, 16, 1, 2), (16, 256, 1, 3), (2, 4096, 1, 3)],
 )
 def test_two_sigma_holds_the_exact_energy_over_200_seeds(n_chains, length, sweep_size, least_tau):
     space, model = vmc.SpinSpace(8), vmc.RBM(1, init_scale=0.25)

@@ -135,6 +135,7 @@ def test_a_route_follows_the_couplings_and_not_the_labels(n_sites, seed):
     np.testing.assert_array_equal(np.where(one < 0, -1, labels[one]), other)
 
 
+@pytest.mark.slow
 def test_pretraining_evaluating_and_fine_tuning(tmp_path):
     records, labels = [random_couplings(n, n) for n in (3, 5, 4)], np.array([3, 0, 4, 1, 2])
     (tmp_path / "f.jsonl").write_text("\n".join(map(json.dumps, records)))
@@ -179,6 +180,7 @@ def test_pretraining_evaluating_and_fine_tuning(tmp_path):
 
 @pytest.mark.mpi
 @pytest.mark.one_mpi
+@pytest.mark.slow
 def test_ladders_of_su2_walkers_do_not_depend_on_the_rank_count(tmp_path):
     config = {
         "system": {"kind": "couplings", "walkers": "su2"} | random_couplings(3, 0),

@@ -126,6 +126,7 @@ def test_the_derived_sector_holds_the_exact_ground_state(tmp_path, n_sites):
     )
 
 
+@pytest.mark.slow
 def test_the_search_finds_a_ground_state_away_from_zero_momentum(tmp_path):
     system = {"kind": "heisenberg", "lattice": {"kind": "chain", "size": [7]}, "j": [1.0, 0.2]}
     terms = heisenberg_terms(ring(7)) + heisenberg_terms(ring(7, 2), 0.2)
@@ -175,6 +176,7 @@ def test_a_symmetry_that_the_hamiltonian_lacks_is_named(
         plan_of(tmp_path / "out", system, **model)
 
 
+@pytest.mark.slow
 def test_a_run_that_starts_from_another_sector_is_in_its_own(tmp_path):
     def config(momentum, **run):
         return {

@@ -1,85 +1,15 @@
-"""Which tests `make test` leaves to `make test-all`, and which CI repeats on Open MPI.
+"""Marks for the cases that `make test` leaves to `make test-all`.
 
-Each entry is the start of a test's name. Nearly all of a test's time is compilation, so the slow
-ones are mostly further cases of a test that stays.
+Nearly all of a test's time is compilation, so these are mostly further cases of a test that stays.
 """
 
-SLOW = (
-    "test_each_driver_takes_netkets_step[3",
-    "test_each_driver_takes_netkets_step[2-real",
-    "test_the_same_on_several_ranks",
-    "test_collectives_and_shared_states[mpi4py]",
-    "test_an_installed_copy_runs_on_two_ranks[git]",
-    "test_an_exception_on_one_rank_ends_the_job[exit",
-    "test_a_terminal_gets_a_bar_under_mpirun",
-    "test_a_run_does_not_depend_on_the_rank_count",
-    "test_the_search_finds_a_ground_state_away_from_zero_momentum",
-    "test_other_parts_converge_too",
-    "test_without_a_sector_a_python_system_finds_the_lowest_of_all",
-    "test_one_step[real rbm-ising",
-    "test_one_step[complex rbm",
-    "test_two_sigma_holds_the_exact_energy_over_200_seeds[256",
-    "test_the_scale_invariant_shift_in_blocks_of_columns[holomorphic",
-    "test_the_scale_invariant_shift_in_blocks_of_columns[complex",
-    "test_any_model_takes_the_right_natural_gradient[vit",
-    "test_any_model_takes_the_right_natural_gradient[netket",
-    "test_values_forces_and_natural_gradient_equal_netkets[bosons",
-    "test_values_forces_and_natural_gradient_equal_netkets[fermions",
-    "test_values_forces_and_natural_gradient_equal_netkets[phase",
-    "test_a_finished_run_becomes_a_plain_netket_state",
-    "test_kfac_trains_an_nnx_model_and_sr_a_full_sum",
-    "test_every_estimator_agrees_with_dense_algebra[heisenberg-sampler2",
-    "test_a_run_resumes_on_three_ranks_to_the_same_numbers",
-    "test_the_costs_gradient_equals_finite_differences[3",
-    "test_stops_are_collective_and_a_lone_call_ends_the_job",
-    "test_idle_parameters_do_not_break_a_purely_scaled_shift",
-    "test_every_estimator_agrees_with_dense_algebra[ising",
-    "test_one_step[jastrow",
-    "test_bosons_through_jax_and_through_the_host",
-    "test_a_python_system_with_a_python_model",
-    "test_the_signs_equal_netkets_across_periodic_boundaries[counts1",
-    "test_states_of_some_geometries_resume_on_three_ranks",
-    "test_pretraining_evaluating_and_fine_tuning",
-    "test_ladders_of_su2_walkers_do_not_depend_on_the_rank_count",
-    "test_a_search_finds_the_lowest_sector",
-    "test_a_fit_to_the_exact_state_then_a_fit_to_that_run",
-    "test_losses_do_not_depend_on_the_rank_count[2",
-    "test_the_posterior_of_a_linear_gaussian_model[3",
-    "test_an_early_stop_falls_on_one_step_and_finishes_from_the_best",
-    "test_stages_resume_to_the_same_result",
-    "test_a_member_without_weight_stays_where_it_is",
-    "test_parts_work_together",
-    "test_a_callback_keeps_its_state_and_stops_all_ranks",
-    "test_kills_on_one_rank_count_change_no_bit",
-    "test_a_liouvillians_longest_row_may_come_first",
-    "test_the_signs_equal_netkets_across_periodic_boundaries[counts2",
-    "test_any_local_matrix_becomes_pauli_strings",
-    "test_known_operators_take_the_fast_path_even_after_a_change_in_place",
-    "test_non_hermitian_squared_and_composite_observables",
-    "test_the_posterior_of_a_linear_gaussian_model[1",
-    "test_samplers_spaces_and_operators",
-    "test_thousands_of_units_with_weights_of_any_size[complex",
-    "test_ranks_that_build_different_hamiltonians_are_refused",
-    "test_a_stop_on_one_rank_stops_all_at_that_step",
-    "test_a_target_error_ends_the_measurement_or_gives_a_warning",
-    "test_a_script_survives_an_exception_and_a_signal",
-    "test_the_costs_gradient_equals_finite_differences[1",
-    "test_chains_agree_with_the_sum_for_a_peaked_state",
-    "test_a_full_or_unwritable_disk_gives_one_clear_error",
-    "test_the_watchdog_ends_a_job_with_a_frozen_rank",
-    "test_the_lowest_states[",
-    "test_a_scan_follows_the_exact_energies_and_resumes",
-    "test_exchange_laplacians_and_cusps[",
-    "test_a_steady_state_with_a_users_jump",
-    "test_samples_and_local_energies_equal_the_general_path[complex cnn on an open grid",
-    "test_a_run_that_starts_from_another_sector_is_in_its_own",
-    "test_every_form_equals_numpy_and_netket[real",
-    "test_frozen_chains_get_a_warning_and_an_eigenstate_does_not",
-)
+import pytest
 
-ON_BOTH = (
-    "test_two_hosts_equal_one_and_survive_a_cut_link",
-    "test_an_exception_on_one_rank_ends_the_job[raise",
-    "test_doctor_reports_each_rank",
-    "test_the_launcher_of_the_other_mpi_is_refused",
-)
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def cases(names, *, slow_ones):
+    assert {*slow_ones} <= {*names}
+    return [slow(name) if name in slow_ones else name for name in names]

@@ -104,7 +104,7 @@ class VariationalState:
     def _of_run(cls, run: Subject, n_batches: int, member: int) -> "VariationalState":
         """Return a state that goes on from a run's chains, after so many batches."""
         n_systems = getattr(run.chains.sampler.space, "n_systems", 1)
-        if not 0 <= member < (n_members := run.psi.ansatz.n_states * n_systems):
+        if not 0 <= member < (n_members := run.psi.ansatz.n_levels * n_systems):
             raise InputError(f"member must be from 0 to {n_members - 1}.")
         state, psi = cls.__new__(cls), run.psi.state(member // n_systems)
         chains, walkers = run.chains.of_member(run.walkers, member)
@@ -228,8 +228,8 @@ class VariationalState:
         states = (SpinSpace(space.size) if is_mixed else space).all_states()
         if root is not None and not 0 <= root < comm.size:
             raise InputError(f"root is {root}, but the ranks are 0 to {comm.size - 1}.")
-        own = states[Shard(len(states), comm.rank, comm.size).indices]
-        log_psi = comm.concatenate(jax.jit(Wavefunction.log_amplitudes)(psi, own))
+        mine = states[Shard(len(states), comm.rank, comm.size).indices]
+        log_psi = comm.concatenate(jax.jit(Wavefunction.log_amplitudes)(psi, mine))
         log_psi = np.asarray(log_psi[: len(states)])
         if root not in (None, comm.rank):
             return None

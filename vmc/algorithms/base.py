@@ -11,8 +11,8 @@ import numpy as np
 from flax import struct
 
 from vmc.algorithms.schedules import Progress, Schedule
-from vmc.io.trees import PyTree
 from vmc.measure.final import Subject
+from vmc.parallel.communicator import PyTree
 from vmc.samplers.base import SamplerState
 from vmc.samplers.chains import Chains
 from vmc.stats import Metrics, Stats
@@ -127,9 +127,9 @@ class Algorithm(abc.ABC):
         metrics["step_seconds"] = time.perf_counter() - started
         return Outcome(new.replace(step=step, recovery=recovery), metrics, is_finite)
 
-    def losses(self, members: list[Stats], batch: Batch, n_states: int = 1) -> Metrics:
+    def losses(self, members: list[Stats], batch: Batch, n_levels: int = 1) -> Metrics:
         """Return each member's loss, and the first state's as the mean over the batch's systems."""
-        name, first = self.loss_name, members[: len(members) // n_states]
+        name, first = self.loss_name, members[: len(members) // n_levels]
         losses: Metrics = {
             name: sum(m.mean for m in first) / len(first),
             f"{name}_error": math.hypot(*(m.error for m in first)) / len(first),
@@ -138,7 +138,7 @@ class Algorithm(abc.ABC):
         if len(members) > 1 or batch.has_system is not None:
             for suffix, figure in (("", "mean"), ("_variance", "variance")):
                 each = jax.device_put(
-                    np.reshape([getattr(m, figure) for m in members], (n_states, -1))
+                    np.reshape([getattr(m, figure) for m in members], (n_levels, -1))
                 )
                 losses[f"member_{name}{suffix}"] = np.ravel(batch.over_all_systems(each))
         return losses

@@ -146,7 +146,6 @@ class UserCallbacks(Observer):
         )
 
     def restore(self, saved: Json, arrays: Arrays) -> None:
-        """Invert `save`."""
         for name, callback in self._named().items():
             if saved.get(name) is not None:
                 callback.restore(saved[name])

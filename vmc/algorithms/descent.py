@@ -14,12 +14,12 @@ from jax import Array
 
 from vmc.algorithms.base import Algorithm, Outcome, TrainState
 from vmc.algorithms.schedules import Schedule
-from vmc.io.trees import PyTree
 from vmc.measure.final import Subject
 from vmc.objectives.base import Objective
 from vmc.objectives.lowest_states import LowestStates
+from vmc.parallel.communicator import PyTree
 from vmc.parallel.shard import Shard
-from vmc.preconditioners.base import Preconditioner, StateByState
+from vmc.preconditioners.base import Preconditioner, StateByState, Step
 from vmc.preconditioners.trust import halvings_needed, trusted_fraction
 from vmc.samplers.chains import Chains, Stream
 from vmc.stats import Metrics, Stats
@@ -92,7 +92,7 @@ class Descent(Algorithm):
         members = self.statistics(values, weights)
         phases = "sampling_seconds", "local_energy_seconds", "update_seconds"
         metrics = {
-            **self.losses(members, batch, psi.ansatz.n_states),
+            **self.losses(members, batch, psi.ansatz.n_levels),
             "local_energies": values[:, : self.n_rows],
             "weights": weights[:, : self.n_rows],
             **{key: value if value.ndim else value.item() for key, value in scalars.items()},
@@ -122,7 +122,7 @@ class Descent(Algorithm):
         batch = rule.preconditioner.prepared(psi, batch, comm)
         force = self.objective.force(psi, batch, values, comm, controls)
         direction, curvature, metrics = rule.preconditioner.update(
-            state.memory["preconditioner"], psi, batch, force, controls, comm
+            state.memory["preconditioner"], Step(psi, batch, force, controls, comm)
         )
         direction, moments = rule.transformation.update(
             direction, state.memory["optimizer"], psi.params

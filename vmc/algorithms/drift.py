@@ -31,11 +31,11 @@ def checksum(state: TrainState, comm: Communicator) -> int:
 def aligned(params: Params, comm: Communicator) -> Params:
     """Return rank 0's parameters, unless the ranks are further apart than rounding explains."""
     shared = comm.broadcast(params)
-    own, roots = (
+    mine, roots = (
         np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(copy)])
         for copy in (params, shared)
     )
-    gaps = comm.world.gather(float(np.linalg.norm(own - roots) / (np.linalg.norm(roots) or 1)))
+    gaps = comm.world.gather(float(np.linalg.norm(mine - roots) / (np.linalg.norm(roots) or 1)))
     if max(gaps) > _LARGEST_ROUNDING:
         raise VmcError(
             f"The parameters of rank {np.argmax(gaps)} differ from those of rank 0 by "

@@ -105,8 +105,10 @@ def train(
                 "not help. Lower optimizer.learning_rate, or raise optimizer.diag_shift."
             )
         # The ranks' clocks differ, and the schedules must not.
-        own = drift.checksum(outcome.state, comm)
-        seconds, highest, lowest = comm.world.largest(time.monotonic() - origin, own, -own)
+        checksum = drift.checksum(outcome.state, comm)
+        seconds, highest, lowest = comm.world.largest(
+            time.monotonic() - origin, checksum, -checksum
+        )
         state, has_drifted = outcome.state.replace(seconds=seconds), highest != -lowest
         if has_drifted:
             state = drift.realign(state, comm)

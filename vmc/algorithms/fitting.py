@@ -82,7 +82,6 @@ class Fitting(Descent):
         self.splits, self.n_rows = splits, splits.batch_size
 
     def init(self, psi: Wavefunction, walkers: SamplerState | None = None) -> TrainState:
-        """Return the state before the first epoch."""
         return super().init(psi, walkers).replace(cursor=Cursor())
 
     def controls(self, progress: Progress) -> dict[str, float]:
@@ -93,7 +92,6 @@ class Fitting(Descent):
         return found
 
     def draw(self, state: TrainState, index: int) -> tuple[TrainState, Batch]:
-        """Return the next rows of the epoch."""
         assert state.cursor is not None
         splits, (epoch, position, n_rows) = self.splits, state.cursor
         if not position:
@@ -116,7 +114,6 @@ class Validation(Observer):
         self._splits, self._comm = splits, comm
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
-        """Add the metrics."""
         assert state.cursor is not None
         epoch, position, n_rows = state.cursor
         metrics["epoch"] = epoch + bool(position)

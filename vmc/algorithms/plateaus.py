@@ -86,11 +86,9 @@ class Plateaus(Observer):
         return state
 
     def save(self) -> tuple[int, int]:
-        """Return the counts."""
         return self._n_stuck_steps, self._n_searches
 
     def restore(self, saved: Json, arrays: Arrays) -> None:
-        """Invert `save`."""
         self._n_stuck_steps, self._n_searches = saved
 
     def _needs_a_shake(self, state: TrainState, metrics: Metrics) -> bool:

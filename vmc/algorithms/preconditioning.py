@@ -7,10 +7,9 @@ from collections.abc import Callable
 import jax
 
 from vmc.errors import InputError
-from vmc.io.trees import PyTree
-from vmc.parallel.communicator import Communicator, communicator
+from vmc.parallel.communicator import Communicator, PyTree, communicator
 from vmc.preconditioners import kfac
-from vmc.preconditioners.base import Direction, Preconditioner
+from vmc.preconditioners.base import Direction, Preconditioner, Step
 from vmc.preconditioners.cost import Sampled, form_for
 from vmc.preconditioners.qgt import Form
 from vmc.preconditioners.solvers import SolverName
@@ -40,7 +39,7 @@ def _update(
     gradient: Params,
     controls: Controls,
 ) -> Direction:
-    return method.update(memory, view.psi, view.batch, Force(gradient), controls, comm)
+    return method.update(memory, Step(view.psi, view.batch, Force(gradient), controls, comm))
 
 
 class Preconditioning:

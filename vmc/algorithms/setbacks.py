@@ -111,7 +111,6 @@ class Setbacks(Observer):
         return step <= self._excused_until
 
     def save(self) -> Json:
-        """Return what the decisions rest on."""
         return {
             "window": self._window,
             "lowest": self._lowest,
@@ -123,11 +122,9 @@ class Setbacks(Observer):
         }
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Return the kept parameters."""
         return named_arrays(self._params, "setbacks")
 
     def restore(self, saved: Json, arrays: Arrays) -> None:
-        """Invert `save` and `arrays`."""
         self._window = [Estimate(*each) for each in saved["window"]]
         self._lowest, self._temperature = saved["lowest"], saved["temperature"]
         self._n_high_windows, self._n_undone = saved["n_high_windows"], saved["n_undone"]

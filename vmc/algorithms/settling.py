@@ -55,7 +55,6 @@ class Settling(Observer):
         """Their mean energies, and the errors of those, for each window since the last upset."""
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool:
-        """Return whether to stop."""
         if any(metrics.get(upset) for upset in ("temperature", "shaken", "undone")):
             self._steps, self._levels = [], []
             return False
@@ -86,9 +85,7 @@ class Settling(Observer):
         )
 
     def save(self) -> Json:
-        """Return what the decision rests on."""
         return self._steps, self._levels
 
     def restore(self, saved: Json, arrays: Arrays) -> None:
-        """Invert `save`."""
         self._steps, self._levels = saved

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from vmc.algorithms.base import Algorithm, TrainState
-from vmc.io.trees import Arrays, PyTree, filled_from, named_arrays
+from vmc.io.trees import Arrays, filled_from, named_arrays
+from vmc.parallel.communicator import PyTree
 from vmc.samplers.chains import Chains, all_rows, own_chains
 from vmc.wavefunction.psi import Wavefunction
 

@@ -3,7 +3,6 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -54,18 +53,17 @@ class Ending(Observer):
     def __init__(self, ranks: World, reason: str | None = None) -> None:
         self._ranks, self.reason = ranks, reason
 
-    def is_wished(self, wish: Any) -> bool:
+    def is_wished(self, wish: object) -> bool:
         """Return whether any rank has the wish. All ranks must call it."""
         return bool(self._ranks.largest(bool(wish))[0])
 
-    def vote(self, wish: Any, reason: str) -> bool:
+    def vote(self, wish: object, reason: str) -> bool:
         """End the optimisation if any rank wishes to. All ranks must call it."""
         if self.is_wished(wish):
             self.reason = self.reason or reason
         return self.reason is not None
 
     def save(self) -> str | None:
-        """Return the reason."""
         return self.reason
 
 
@@ -73,7 +71,12 @@ class EarlyStop(Observer):
     """Applies a rule to the steps that have the metric."""
 
     def __init__(
-        self, name: str, rule: Rule, read: Callable[[Metrics], Any], memory: int, ending: Ending
+        self,
+        name: str,
+        rule: Rule,
+        read: Callable[[Metrics], float | None],
+        memory: int,
+        ending: Ending,
     ) -> None:
         self._name, self._rule, self._read, self._ending = name, rule, read, ending
         self._memory = max(memory, _PQ_STRIP)
@@ -81,7 +84,6 @@ class EarlyStop(Observer):
         self._lowest = math.inf
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool:
-        """Return whether to stop."""
         # While the temperature is above 0, the energy is not what is minimised.
         value = None if metrics.get("temperature") else self._read(metrics)
         if value is not None:
@@ -91,18 +93,18 @@ class EarlyStop(Observer):
         return self._ending.vote(holds, self._name)
 
     def save(self) -> Json:
-        """Return the latest values, and the lowest."""
         return self._values, self._lowest
 
     def restore(self, saved: Json, arrays: Arrays) -> None:
-        """Invert `save`."""
         self._values, self._lowest = saved
 
 
 class BestParameters(Observer):
     """Keeps those at the lowest mean of the loss over a window: one noisy value would be biased."""
 
-    def __init__(self, read: Callable[[Metrics], Any], window: int, params: Params) -> None:
+    def __init__(
+        self, read: Callable[[Metrics], float | None], window: int, params: Params
+    ) -> None:
         self._read, self._window, self.params = read, window, params
         self._recent: list[float] = []
         self._lowest, self.step = math.inf, 0
@@ -121,14 +123,11 @@ class BestParameters(Observer):
             self._lowest, self.step, self.params = score, state.step, state.psi.params
 
     def save(self) -> Json:
-        """Return what the choice rests on."""
         return self._recent, self._lowest, self.step, self.is_taken
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """Return the parameters."""
         return named_arrays(self.params, "best")
 
     def restore(self, saved: Json, arrays: Arrays) -> None:
-        """Invert `save` and `arrays`."""
         self._recent, self._lowest, self.step, self.is_taken = saved
         self.params = filled_from(arrays, self.params, "best")

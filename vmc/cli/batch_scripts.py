@@ -105,7 +105,7 @@ def pbs(job: Job) -> str:
     chunk += f":mem={ranks * job.gib_per_rank}gb"
     directives = [
         f"-N {job.label}",
-        f"-l select={job.nodes}:{chunk}" + f":ngpus={ranks}" * job.gpus,
+        f"-l select={job.nodes}:{chunk}" + (f":ngpus={ranks}" if job.gpus else ""),
         "-l place=scatter",
         f"-l walltime={job.walltime}",
         job.account and f"-A {job.account}",

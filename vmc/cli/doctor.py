@@ -47,8 +47,8 @@ def execute(options: argparse.Namespace) -> int:
 
 
 def _software(comm: Communicator) -> Iterator[str]:
-    own = f"vmc {__version__}, jax {version('jax')}, Python {platform.python_version()}"
-    first, *others = comm.world.gather(own)
+    versions = f"vmc {__version__}, jax {version('jax')}, Python {platform.python_version()}"
+    first, *others = comm.world.gather(versions)
     yield first
     for other in sorted(set(others) - {first}):
         yield f"{_PROBLEM}rank {others.index(other) + 1} has {other}. Install alike on all hosts."
@@ -76,12 +76,12 @@ def _devices(comm: Communicator) -> Iterator[str]:
 
     shares, device = claim_resources(), jax.local_devices()[0]
     threads = os.environ["OMP_NUM_THREADS"]
-    found = comm.world.gather([device.platform, device.device_kind, threads, usable_cores()])
+    found = comm.world.gather((device.platform, device.device_kind, threads, usable_cores()))
     cores: dict[str, set[int]] = {}
-    for rank, (share, (backend, kind, n, own)) in enumerate(zip(shares, found, strict=True)):
-        cores.setdefault(share.host, set()).update(own)
+    for rank, (share, (backend, kind, n, reported)) in enumerate(zip(shares, found, strict=True)):
+        cores.setdefault(share.host, set()).update(reported)
         place = "cpu" if backend == "cpu" else f"gpu {share.gpu} ({kind})"
-        yield f"Rank {rank}: host {share.host}, device {place}, threads {n}, cores {len(own)}"
+        yield f"Rank {rank}: host {share.host}, device {place}, threads {n}, cores {len(reported)}"
         if backend == "cpu" and share.gpu is not None:
             yield f"{_WARNING}rank {rank} sees a GPU that JAX does not use. Unset JAX_PLATFORMS."
         elif share.ranks_on_gpu > 1:
@@ -103,10 +103,10 @@ def _allreduce(comm: Communicator) -> Iterator[str]:
         yield f"CUDA-aware MPI: {'in use' if is_direct else 'not in use; see docs/gpus.md'}"
     total = jax.jit(comm.sum)
     for label, length in _MESSAGES.items():
-        own, seconds = jax.device_put(np.arange(length) + float(comm.rank)), []
+        message, seconds = jax.device_put(np.arange(length) + float(comm.rank)), []
         for _ in range(_REPEATS):
             started = time.perf_counter()
-            result = total(own).block_until_ready()
+            result = total(message).block_until_ready()
             seconds.append(time.perf_counter() - started)
         expected = comm.size * (np.arange(length) + (comm.size - 1) / 2)
         slowest, is_wrong = comm.world.largest(

@@ -77,9 +77,9 @@ class Choices(Table):
 
     def as_kind(self, table: type[KindTable]) -> KindTable:
         """Return a kind's own table, once all its keys have values."""
-        own = self.kinds_keys & table.model_fields.keys()
-        return table.model_validate({key: getattr(self, key) for key in own})
+        keys = self.kinds_keys & table.model_fields.keys()
+        return table.model_validate({key: getattr(self, key) for key in keys})
 
-    def with_only(self, own: Table) -> Self:
+    def with_only(self, table: Table) -> Self:
         """Return these choices with the keys of one kind's table, and with no other kind's."""
-        return self.model_copy(update=dict.fromkeys(self.kinds_keys) | dict(own))
+        return self.model_copy(update=dict.fromkeys(self.kinds_keys) | dict(table))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -109,7 +109,7 @@ def require_whole_heads(heads: int, width: int) -> None:
         raise InputError(f"model.heads = {heads} must divide model.width = {width}.")
 
 
-def by_kind(tables: dict[str, Any], plain: Any = None) -> Any:
+def by_kind(tables: Mapping[str, object], plain: object = None) -> Any:
     """Return the type of a table that its `kind` selects, or else of a `plain` value."""
 
     def kind_of(value: object) -> str | None:
@@ -118,8 +118,9 @@ def by_kind(tables: dict[str, Any], plain: Any = None) -> Any:
         kind = value.get("kind") if isinstance(value, dict) else getattr(value, "kind", None)
         return None if kind is None else f"<{str(kind).strip().lower()}>"
 
-    choices = tables if plain is None else tables | {"plain": plain}
-    first, *rest = (Annotated[table, Tag(f"<{kind}>")] for kind, table in choices.items())
+    choices = {**tables} if plain is None else {**tables} | {"plain": plain}
+    tagged: list[Any] = [Annotated[table, Tag(f"<{kind}>")] for kind, table in choices.items()]
+    first, *rest = tagged
     for choice in rest:
         first |= choice
     return Annotated[first, Discriminator(kind_of)]

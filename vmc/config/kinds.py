@@ -53,8 +53,7 @@ MODELS = Registry(
     "python vmc.systems.users_models:PythonModelKind",
 )
 SAMPLERS = Registry(
-    "metropolis vmc.systems.samplers:MetropolisKind",
-    "exact vmc.systems.samplers:ExactKind",
+    "metropolis vmc.systems.samplers:MetropolisKind", "exact vmc.systems.samplers:ExactKind"
 )
 OPTIMIZERS = Registry(
     "sr vmc.systems.optimizers:SRKind",
@@ -63,7 +62,5 @@ OPTIMIZERS = Registry(
     "sgd vmc.systems.optimizers:SGDKind",
     "gauss_newton vmc.systems.steady_states.models:GaussNewtonKind",
 )
-ALGORITHMS = Registry(
-    "fit vmc.job.plan.fitting:FitKind",
-)
+ALGORITHMS = Registry("fit vmc.job.plan.fitting:FitKind")
 """A config picks one by a table of its name. Without any, it minimises the system's own loss."""

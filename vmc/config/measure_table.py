@@ -1,13 +1,14 @@
 """The `[measure]` table: what is measured after the optimisation, and how well."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BeforeValidator
 
 from vmc.config.fields import AnyCase, Count, Factory, FilePath, Integer, OneOrMany, Positive, Table
+from vmc.io.text import Json
 
 
-def _american(name: Any) -> Any:
+def _american(name: Json) -> Json:
     return "magnetization" if name == "magnetisation" else name
 
 
@@ -27,7 +28,7 @@ Observable = Literal[
 ]
 
 
-def _by_name(value: Any) -> Any:
+def _by_name(value: Json) -> Json:
     return value if isinstance(value, dict) else {"energy": value}
 
 

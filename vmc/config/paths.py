@@ -3,9 +3,9 @@
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from vmc.io import input_copies
+from vmc.io.text import Json
 
 _RUNS_AND_DATA = ("output", "init_from", "fidelity_with", "data")
 _FUNCTIONS = ("factory", "callbacks", "group")
@@ -21,7 +21,7 @@ def _is_function(names: Sequence[str]) -> bool:
     return names[-1] in _FUNCTIONS or list(names[-2:-1]) == ["operators"]
 
 
-def map_paths(change: Callable[[Sequence[str], str], str], value: Any, *names: str) -> Any:
+def map_paths(change: Callable[[Sequence[str], str], str], value: Json, *names: str) -> Json:
     """Return the value of a key, or a whole config, with `change(key, path)` for each path."""
     if names == ("scan",) and isinstance(value, dict) and {"key", "values"} <= value.keys():
         return value | {"values": map_paths(change, value["values"], *str(value["key"]).split("."))}
@@ -38,12 +38,12 @@ def map_paths(change: Callable[[Sequence[str], str], str], value: Any, *names: s
     return value if is_word else change(names, value)
 
 
-def from_folder(folder: Path, value: Any, *names: str) -> Any:
+def from_folder(folder: Path, value: Json, *names: str) -> Json:
     """Make the paths in the value of a key absolute."""
     return map_paths(lambda _, path: os.path.join(folder, os.path.expanduser(path)), value, *names)
 
 
-def named_paths(data: dict[str, Any]) -> list[tuple[str, str]]:
+def named_paths(data: dict[str, Json]) -> list[tuple[str, str]]:
     """Return each dotted key of a config with a path that it names."""
     found = []
 
@@ -64,12 +64,12 @@ def factories(value: object, *names: str) -> list[str]:
     return [value] if isinstance(value, str) and is_path(names) and _is_function(names) else []
 
 
-def small_inputs(data: dict[str, Any]) -> list[str]:
+def small_inputs(data: dict[str, Json]) -> list[str]:
     """Return the files that a run keeps a copy of: all but other runs and a fit's data."""
     return [path for key, path in named_paths(data) if key.split(".")[-1] not in _RUNS_AND_DATA]
 
 
-def in_folder(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+def in_folder(stored: dict[str, Json], folder: Path) -> dict[str, Json]:
     """Return a run's stored config for the folder that it is in now, which may be a copy."""
     earlier = str(stored.get("output", folder))
 
@@ -79,4 +79,4 @@ def in_folder(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
             input_copies.located(path, folder, earlier, is_fixed) if os.path.isabs(path) else path
         )
 
-    return map_paths(located, stored) | {"output": str(folder.absolute())}
+    return {**map_paths(located, stored), "output": str(folder.absolute())}

@@ -15,9 +15,9 @@ from vmc.config import paths
 from vmc.config.schema import Config
 from vmc.errors import InputError, suggest
 from vmc.io import files
-from vmc.io.text import read_text
+from vmc.io.text import Json, read_text
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
+Source = str | os.PathLike[str] | Mapping[str, Json]
 
 _EXPECTED = {
     "int_type": "a whole number",
@@ -51,7 +51,7 @@ def read_config(source: Source, overrides: Sequence[str] = ()) -> Config:
     return config.filled(output=str(Path.cwd() / "runs" / stem))
 
 
-def with_value(table: Any, names: Sequence[str], value: Any) -> Any:
+def with_value(table: Json, names: Sequence[str], value: Json) -> Json:
     """Return nested tables with one scanned key set."""
     if not names:
         return value
@@ -60,17 +60,17 @@ def with_value(table: Any, names: Sequence[str], value: Any) -> Any:
     return table | {names[0]: with_value(table.get(names[0], {}), names[1:], value)}
 
 
-def _with_first_point(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _with_first_point(data: dict[str, Json], folder: Path) -> dict[str, Json]:
     """A scanned key need not stand in its table too, and scanned paths start from `folder`."""
     match data.get("scan"):
         case {"key": str(key), "values": [_, *_] as values}:
             values = paths.from_folder(folder, values, *key.split("."))
             data = data | {"scan": data["scan"] | {"values": values}}
-            return with_value(data, key.split("."), values[0])
+            return dict(with_value(data, key.split("."), values[0]))
     return data
 
 
-def validated(data: Mapping[str, Any], name: str, folder: Path | None = None) -> Config:
+def validated(data: Mapping[str, Json], name: str, folder: Path | None = None) -> Config:
     """Return the config that `data` spells. Its relative paths start from `folder`."""
     try:
         return Config.model_validate(data, context={"folder": folder or Path.cwd()})
@@ -88,7 +88,7 @@ def from_toml(text: str, name: str = "config") -> Config:
     return validated(tomllib.loads(text), name)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Json) -> Json:
     """Copy a Python config into the types that TOML has."""
     if isinstance(value, Mapping):
         if hasattr(value.get("graph"), "adjacency"):
@@ -101,7 +101,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-def _from_networkx(graph: Any) -> dict[str, Any]:
+def _from_networkx(graph: Any) -> dict[str, Json]:
     """Return the record of a graph whose edges have `J` or `weight`, and whose nodes `field`."""
     if graph.is_directed() or graph.is_multigraph():
         raise InputError("system.graph must be an undirected NetworkX graph without double edges.")
@@ -120,7 +120,7 @@ def _from_networkx(graph: Any) -> dict[str, Any]:
     return record | ({"field": vectors} if any(fields) else {})
 
 
-def _parse(path: Path) -> dict[str, Any]:
+def _parse(path: Path) -> dict[str, Json]:
     # Text that is copied from a web page brings no-break spaces with it.
     text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")
     try:
@@ -138,7 +138,7 @@ def _parse(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _apply(data: dict[str, Any], override: str) -> None:
+def _apply(data: dict[str, Json], override: str) -> None:
     dotted, equals, text = override.partition("=")
     *tables, key = (part.strip() for part in dotted.split("."))
     if not (equals and key and all(tables)):
@@ -158,7 +158,7 @@ def _apply(data: dict[str, Any], override: str) -> None:
     data[key] = value
 
 
-def _bare_value(text: str) -> Any:
+def _bare_value(text: str) -> Json:
     """Read what TOML does not: text whose quotes the shell removed, `.5`, `True`."""
     try:
         return float(text)
@@ -174,7 +174,9 @@ def _explain(error: ErrorDetails) -> str:
         return f"{'.'.join([*parts, str(context['key'])])} {error['msg']}"
     if kind == "missing":
         return (
-            f"{key} is missing. Add it." if parts[1:] else f"the table [{key}] is missing. Add it."
+            f"{key} is missing. Add it."
+            if len(parts) > 1
+            else f"the table [{key}] is missing. Add it."
         )
     if kind == "union_tag_not_found":
         if isinstance(value, dict):

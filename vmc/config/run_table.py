@@ -19,7 +19,7 @@ from vmc.config.fields import (
 ExtraMetric = Annotated[Literal["local_energies", "weights", "walkers", "parameters"], AnyCase]
 
 
-class Run(Table):
+class RunTable(Table):
     """`[run]`"""
 
     steps: Count | None = None

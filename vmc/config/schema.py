@@ -33,7 +33,7 @@ from vmc.config.fields import (
     unknown_key,
 )
 from vmc.config.measure_table import Measure
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.config.system_tables import SystemTable
 from vmc.errors import InputError
 
@@ -141,7 +141,7 @@ class Stage(_WithAlgorithm):
 
     optimizer: Optimizer | None = None
     sampler: Sampler | None = None
-    run: Run | None = None
+    run: RunTable | None = None
     stop: Stop | None = None
 
 
@@ -163,7 +163,7 @@ class Config(_WithAlgorithm):
     model: Model = Model()
     sampler: Sampler = Sampler()
     optimizer: Optimizer = Optimizer()
-    run: Run = Run()
+    run: RunTable = RunTable()
     measure: Measure = Measure()
     stop: Stop | None = None
     scan: Scan | None = None

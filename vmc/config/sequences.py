@@ -2,11 +2,12 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vmc.config.reading import to_toml, validated, with_value
 from vmc.config.schema import Config
 from vmc.io import files
+from vmc.io.text import Json
 
 # A stage that is not the last is measured only to show how far it got.
 _BRIEF_MEASUREMENT = {"n_samples": 4096, "observables": []}
@@ -35,7 +36,7 @@ class Part(NamedTuple):
         return self._replace(config=self.config.updated(output=str(folder)))
 
 
-def given_tables(config: Config) -> dict[str, Any]:
+def given_tables(config: Config) -> dict[str, Json]:
     """Return the keys that the user set, as nested tables."""
     return tomllib.loads(to_toml(config, given_only=True))
 
@@ -62,9 +63,9 @@ def parts_of(config: Config) -> list[Part]:
         tables = [with_value(base, scan["key"].split("."), value) for value in scan["values"]]
         titles = [f"Scan, {scan['key']} = {value}" for value in scan["values"]]
     parts: list[Part] = []
-    for number, (title, own) in enumerate(zip(titles, tables, strict=True), 1):
+    for number, (title, settings) in enumerate(zip(titles, tables, strict=True), 1):
         folder = part_folder(config, number)
-        parts.append(Part(title, validated(own | {"output": str(folder)}, title)))
+        parts.append(Part(title, validated(settings | {"output": str(folder)}, title)))
     return parts
 
 
@@ -73,11 +74,11 @@ def chained(parts: list[Part], follows: list[bool]) -> list[Part]:
     return [p.after(parts[k - 1].folder) if k and follows[k] else p for k, p in enumerate(parts)]
 
 
-def _staged(base: dict[str, Any], stage: dict[str, Any]) -> dict[str, Any]:
-    def merged(name: str) -> dict[str, Any]:
+def _staged(base: dict[str, Json], stage: dict[str, Json]) -> dict[str, Json]:
+    def merged(name: str) -> dict[str, Json]:
         shared = base.get(name, {})
         key, usual = _KINDS.get(name, ("", None))
         before = shared.get(key, usual)
-        return shared | stage[name] if stage[name].get(key, before) == before else stage[name]
+        return {**(shared if stage[name].get(key, before) == before else {}), **stage[name]}
 
     return base | {name: merged(name) for name in stage}

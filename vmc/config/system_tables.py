@@ -1,10 +1,11 @@
 """What the `[system]` tables of all kinds share."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from vmc.config.fields import AnyCase, Count, Factory, NonNegative, Table
+from vmc.io.text import Json
 
 MAX_STATES = 32
 
@@ -16,7 +17,7 @@ class Dissipation(Table):
     pump: NonNegative = 0.0
     dephasing: NonNegative = 0.0
     factory: Factory | None = None
-    args: dict[str, Any] | None = None
+    args: dict[str, Json] | None = None
 
 
 class SystemTable(Table):

@@ -10,7 +10,6 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -18,6 +17,7 @@ import numpy as np
 from vmc import __version__
 from vmc.errors import InputError
 from vmc.io import files
+from vmc.io.text import Json
 from vmc.parallel.world import World
 
 FORMAT = 1
@@ -35,7 +35,7 @@ class Checkpoint:
     """The resolved config, as TOML."""
     given: str
     """The keys that the user set, as TOML."""
-    callbacks: dict[str, Any] = field(default_factory=dict)
+    callbacks: dict[str, Json] = field(default_factory=dict)
     """What each callback saved, by name."""
     device: str = "cpu"
     """The name of the device for which the chunks were sized."""
@@ -69,7 +69,7 @@ def decode(data: bytes) -> Checkpoint:
     """Invert `encode`, for bytes that are whole."""
     arrays = {}
 
-    def read(name: str, item: Any) -> None:
+    def read(name: str, item: h5py.HLObject) -> None:
         if isinstance(item, h5py.Dataset):
             arrays[name] = item[...]
 

@@ -1,11 +1,12 @@
 """Couplings files: H = sum_{i<j} S_i^T J_ij S_j + sum_i h_i^T S_i, as JSON or JSON Lines."""
 
 import json
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from vmc.errors import InputError
+from vmc.io.text import Json
 
 MAX_SITES, MAX_RECORDS = 20_000, 100_000
 _FIELD_KEYS, _SIZE_KEYS = ("field", "h", "h_field"), ("n_sites", "n_spins")
@@ -24,7 +25,6 @@ class Couplings(NamedTuple):
 
     @property
     def n_sites(self) -> int:
-        """The number of spins."""
         return len(self.field)
 
     def dense(self, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +77,7 @@ def _skip_blanks(text: str, at: int) -> int:
     return at
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
     keys = [key for key, _ in pairs]
     for key in ("exchange", "J", *_FIELD_KEYS, *_SIZE_KEYS):
         if keys.count(key) > 1:
@@ -85,7 +85,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def from_record(record: Any, where: str) -> Couplings:
+def from_record(record: Json, where: str) -> Couplings:
     """Check one record. Keys that it does not know are metadata."""
     if not isinstance(record, dict):
         raise InputError(f"{where}: a record must be an object, with n_sites and exchange.")
@@ -117,18 +117,18 @@ def from_record(record: Any, where: str) -> Couplings:
     return Couplings(pairs[kept], exchange[kept] + 0.0, field + 0.0, name)
 
 
-def _one_of(record: dict[str, Any], keys: tuple[str, ...], where: str, default: Any) -> Any:
+def _one_of(record: dict[str, Json], keys: tuple[str, ...], where: str, default: Json) -> Json:
     given = [key for key in keys if key in record]
     if any(record[key] != record[given[0]] for key in given[1:]):
         raise InputError(f"{where}: {' and '.join(given)} mean the same, but differ. Keep one.")
     return record[given[0]] if given else default
 
 
-def _is_whole(value: Any) -> bool:
+def _is_whole(value: Json) -> bool:
     return type(value) is int or (type(value) is float and value.is_integer())
 
 
-def _numbers(value: Any, where: str) -> np.ndarray:
+def _numbers(value: Json, where: str) -> np.ndarray:
     try:
         array = np.asarray(value)
     except ValueError:
@@ -154,7 +154,7 @@ def _as_matrices(values: np.ndarray, n_leading: int) -> np.ndarray | None:
     return None
 
 
-def _listed(terms: Any, n_sites: int, where: str) -> tuple[np.ndarray, np.ndarray]:
+def _listed(terms: Json, n_sites: int, where: str) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(terms, list):
         raise InputError(f"{where}: exchange must be a list of terms [i, j, J].")
     places: dict[tuple[int, int], int] = {}
@@ -190,14 +190,16 @@ def _upper_triangle(dense: np.ndarray, n_sites: int, where: str) -> tuple[np.nda
     assert upper is not None
     assert lower is not None
     gaps = np.abs(upper - lower.swapaxes(1, 2)).max(axis=(1, 2), initial=0)
-    for i, j in pairs[gaps > 1e-9 * np.abs(dense).max()][:1]:
+    if len(uneven := pairs[gaps > 1e-9 * np.abs(dense).max()]):
+        i, j = uneven[0]
         raise InputError(f"{where}: J[{j}][{i}] must be the transpose of J[{i}][{j}].")
-    for i in np.flatnonzero(np.diag(is_coupled))[:1]:
+    if np.diag(is_coupled).any():
+        i = np.diag(is_coupled).argmax()
         raise InputError(f"{where}: J[{i}][{i}] couples a spin to itself. Set it to 0.")
     return pairs, upper
 
 
-def _field(value: Any, n_sites: int, where: str) -> np.ndarray:
+def _field(value: Json, n_sites: int, where: str) -> np.ndarray:
     field = _numbers(value, f"{where}, field")
     if field.shape in ((), (n_sites,)) and field.shape != (3,):
         field = field[..., None] * np.array([0, 0, 1])

@@ -7,9 +7,11 @@ import types
 import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from vmc.errors import InputError, suggest
+
+T = TypeVar("T")
 
 
 def factory_path(factory: str) -> Path:
@@ -20,8 +22,8 @@ def factory_path(factory: str) -> Path:
 def call_factory(
     factory: str,
     source: str,
-    arguments: Mapping[str, Any],
-    on_request: Mapping[str, Callable[[], Any]],
+    arguments: Mapping[str, object],
+    on_request: Mapping[str, Callable[[], object]],
 ) -> Any:
     """Run a file's source and call its function.
 
@@ -51,7 +53,7 @@ def call_factory(
     return _guarded(path, lambda: function(**arguments))
 
 
-def _guarded(path: Path, action: Callable[[], Any]) -> Any:
+def _guarded(path: Path, action: Callable[[], T]) -> T:
     try:
         return action()
     except SyntaxError as error:

@@ -146,9 +146,9 @@ def other_config(folder: Path, config: Path) -> Path | None:
 
 def is_moved_aside(path: Path, folder: Path) -> bool:
     """Return whether `move_aside` would take a file or a run away from this path."""
-    own = [each.resolve() for each in _outputs_in(folder)]
-    is_within = any(map(path.resolve().is_relative_to, own))
-    return is_within or (bool(own) and path.resolve() == folder.resolve())
+    outputs = [each.resolve() for each in _outputs_in(folder)]
+    is_within = any(map(path.resolve().is_relative_to, outputs))
+    return is_within or (bool(outputs) and path.resolve() == folder.resolve())
 
 
 def check_output(folder: Path) -> None:

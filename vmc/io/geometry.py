@@ -4,10 +4,10 @@ import itertools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vmc.errors import InputError
-from vmc.io.text import NUMBER, finite_number
+from vmc.io.text import NUMBER, Json, finite_number
 from vmc.io.xyz_comment import Comment, read_comment
 
 ELEMENTS = (  # noqa: SIM905
@@ -39,7 +39,7 @@ class Geometries(NamedTuple):
     """N_up - N_down, likewise."""
 
 
-def from_config(atoms: Sequence[Any], unit: str) -> Geometries:
+def from_config(atoms: Sequence[Json], unit: str) -> Geometries:
     """Return one list of [element, x, y, z], or a list of such lists."""
     is_nested = all(isinstance(a, list) and a and isinstance(a[0], list) for a in atoms)
     frames: list[list[Atom]] = []

@@ -5,15 +5,17 @@ its page, goes on from there, and pauses after every unit of work.
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+
+from vmc.io.text import Json
 
 
 class Page(NamedTuple):
     """All that a task needs to go on, on any number of ranks."""
 
-    notes: Any
+    notes: Json
     """JSON's types."""
     arrays: Mapping[str, np.ndarray] = {}
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -10,10 +9,12 @@ import tomli_w
 
 from vmc.errors import InputError
 from vmc.io.checkpoint import Checkpoint, Found, read_bytes
+from vmc.io.text import Json
+from vmc.parallel.communicator import PyTree
 from vmc.parallel.world import World
 
 
-def parameter_arrays(params: Any, prefix: str = "psi/params") -> dict[str, np.ndarray]:
+def parameter_arrays(params: PyTree, prefix: str = "psi/params") -> dict[str, np.ndarray]:
     """Return nested parameters under the names that they have in a checkpoint."""
     if not isinstance(params, Mapping):
         return {prefix: np.asarray(params)}
@@ -26,7 +27,7 @@ def parameter_arrays(params: Any, prefix: str = "psi/params") -> dict[str, np.nd
 def model_table(arrays: Mapping[str, np.ndarray]) -> str:
     """Return the `[model]` that parameters laid out like an RBM's or a Jastrow state's imply."""
     params = {k.removeprefix("psi/params/"): v for k, v in arrays.items() if k.startswith("psi/")}
-    model: dict[str, Any]
+    model: dict[str, Json]
     if params.keys() in ({"Dense/kernel"}, {"Dense/kernel", "Dense/bias", "visible_bias"}):
         n_sites, n_units = params["Dense/kernel"].shape[0], params["Dense/kernel"].shape[-1]
         # Rounding must not lose the last unit.

@@ -1,7 +1,7 @@
 """Pytrees as named host arrays, as checkpoints hold them."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 from urllib.parse import quote
 
 import jax
@@ -9,21 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmc.errors import InputError
+from vmc.parallel.communicator import PyTree
 
-PyTree = Any
-"""Arrays, nested in any containers that JAX knows."""
 Tree = TypeVar("Tree")
 Arrays = Mapping[str, np.ndarray]
 
 
-def _name(prefix: str, path: tuple[Any, ...]) -> str:
+def _name(prefix: str, path: jax.tree_util.KeyPath) -> str:
     keys = (jax.tree_util.keystr((key,), simple=True) for key in path)
     # HDF5 gives a meaning of its own to "/", "." and an empty name.
     parts = (quote(key, safe="") if key.strip(".") else f"%{key}" for key in keys)
     return "/".join(filter(None, (prefix, *parts)))
 
 
-def named_arrays(tree: Any, prefix: str = "") -> dict[str, np.ndarray]:
+def named_arrays(tree: PyTree, prefix: str = "") -> dict[str, np.ndarray]:
     """Return each leaf under its path, such as "psi/params/Dense/kernel"."""
     return {_name(prefix, path): np.asarray(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
@@ -32,7 +31,7 @@ def filled_from(arrays: Arrays, template: Tree, prefix: str) -> Tree:
     """Invert `named_arrays`. Raise InputError unless the arrays fit the template, one for one."""
     unused = {name for name in arrays if f"{name}/".startswith(f"{prefix}/")}
 
-    def stored(path: tuple[Any, ...], like: Any) -> Any:
+    def stored(path: jax.tree_util.KeyPath, like: PyTree) -> PyTree:
         name = _name(prefix, path)
         if name not in arrays:
             raise InputError(f"{name} is not stored")

@@ -104,14 +104,14 @@ def _verdict(plan: Plan, state: TrainState, findings: Findings) -> dict[str, Jso
         # Chains that lag cannot spoil an energy by more than its local values differ.
         is_harmless = measure is not None and not measured.observables
         harmless = measure.tolerance(measured.energy.mean.real) if measure and is_harmless else 0.0
-        own = list(verdict.sampling_warnings(measured, plan.sweep_size, harmless))
+        lines = list(verdict.sampling_warnings(measured, plan.sweep_size, harmless))
         trend = _trend(plan, history, index)
         if measure is not None:
             judged.append(measure.convergence(measured.energy, measured.residual, trend))
-            own += verdict.energy_warnings(measured, judged[-1], trend)
+            lines += verdict.energy_warnings(measured, judged[-1], trend)
         elif trend is not None:
-            own += verdict.training_warnings(name, trend)
-        found += [f"Member {index}: {line}" if system.n_members > 1 else line for line in own]
+            lines += verdict.training_warnings(name, trend)
+        found += [f"Member {index}: {line}" if system.n_members > 1 else line for line in lines]
     if len(found) > _MOST_WARNINGS:
         found[_MOST_WARNINGS:] = [f"There are {len(found) - _MOST_WARNINGS} more such warnings."]
     found += _warnings_of_the_run(plan, state, findings, history)

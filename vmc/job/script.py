@@ -18,7 +18,7 @@ from vmc.algorithms.driver import Budget, train
 from vmc.algorithms.preconditioning import Preconditioning, Scheduled
 from vmc.algorithms.snapshot import state_arrays, stored_state
 from vmc.algorithms.stopping import Ending
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.errors import InputError
 from vmc.io import checkpoint, files
 from vmc.io.checkpoint import Checkpoint
@@ -100,7 +100,7 @@ class VMC:
         state, ranks, run = (
             self.state,
             self.state._comm.world,
-            Run(checkpoint_every=checkpoint_every),
+            RunTable(checkpoint_every=checkpoint_every),
         )
         state._current_batch()
         first = self._last.replace(psi=state._psi, chains=state._walkers)

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 from vmc.config import sequences
+from vmc.config.control_tables import Scan
 from vmc.config.reading import to_toml
-from vmc.config.schema import Config, Scan
+from vmc.config.schema import Config
 from vmc.config.sequences import Part
 from vmc.errors import InputError, OutputError
 from vmc.io import files
@@ -165,9 +166,9 @@ def _require_same_system(given: Config, scan: Scan, point: scan_points.Begun, ra
 
 def _origins(given: Config, parts: list[Part], ranks: World) -> list[Origin | None]:
     """Return the origin of each part that has a checkpoint, if its system is as it was."""
-    folder, own = given.folder, parts[0].folder.parent
-    if ranks.from_root(lambda: (folder / files.CONFIG).exists() and not own.exists()):
-        raise refusal(own.name, "is new", given.output)
+    folder, above = given.folder, parts[0].folder.parent
+    if ranks.from_root(lambda: (folder / files.CONFIG).exists() and not above.exists()):
+        raise refusal(above.name, "is new", given.output)
     started = ranks.from_root(lambda: [bool(steps_in(p.folder / files.CHECKPOINTS)) for p in parts])
     gone = {p.config.output for p, flag in zip(parts, started, strict=True) if not flag}
     for part, has_started in zip(parts, started, strict=True):
@@ -211,7 +212,9 @@ def _collect(folder: Path, parts: list[Part]) -> None:
     with suppress(OSError, OutputError):
         with closing(MetricsFile(folder / files.METRICS, 0, {}, print)) as table:
             steps, seconds = 0, 0.0
-            for number, history in enumerate(read_history(own / files.METRICS) for own in folders):
+            for number, history in enumerate(
+                read_history(part / files.METRICS) for part in folders
+            ):
                 for values in zip(*history.values(), strict=True):
                     row = dict(zip(history, values, strict=True))
                     table.append(
@@ -240,14 +243,16 @@ def _joined(given: Config, parts: list[Part], results: list[Result], warnings: l
     )
     if given.scan is None:
         return dataclasses.replace(whole, stages=entries)
-    own = [f"{p.title}: {line}" for p, r in zip(parts, results, strict=True) for line in r.warnings]
+    of_points = [
+        f"{p.title}: {line}" for p, r in zip(parts, results, strict=True) for line in r.warnings
+    ]
     return dataclasses.replace(
         whole,
         scan=[
             {"value": value, "folder": f"{files.SCAN}/{part.folder.name}"} | entry
             for value, part, entry in zip(given.scan.values, parts, entries, strict=True)
         ],
-        warnings=own + warnings,
+        warnings=of_points + warnings,
         spread=spreads([(r.energy, r.observables) for r in results])
         if given.scan.key == "seed" and len(results) > 1
         else None,

@@ -53,7 +53,6 @@ class NumbaBackend(JaxBackend):
         return ffi.available()
 
     def compiled_updates(self, fast: FastUpdates) -> Updates | None:
-        """Return the model's SIMD form."""
         return fast.numba_form() if isinstance(fast, HasNumbaForm) else None
 
     def add_gram(
@@ -83,13 +82,11 @@ class CudaBackend(JaxBackend):
     """Kernels for NVIDIA's GPUs. Linear algebra stays with XLA, which calls NVIDIA's own."""
 
     def is_available(self) -> bool:
-        """Return whether the device is a GPU."""
         from vmc.kernels.cuda import launch
 
         return launch.available()
 
     def compiled_updates(self, fast: FastUpdates) -> Updates | None:
-        """Return the model's CUDA form."""
         return fast.cuda_form() if isinstance(fast, HasCudaForm) else None
 
 

@@ -1,20 +1,20 @@
 """Loops that bound memory by handing a function a few rows at a time."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from vmc.parallel import devices
+from vmc.parallel.communicator import PyTree
 
 
-def _length(rows: Any) -> int:
+def _length(rows: PyTree) -> int:
     return len(jax.tree.leaves(rows)[0])
 
 
-def _split(rows: Any, chunk_size: int) -> tuple[Any, Array]:
+def _split(rows: PyTree, chunk_size: int) -> tuple[PyTree, Array]:
     """Return equal chunks, so that the function compiles once, and which rows are not padding."""
     n = _length(rows)
     n_chunks = -(-n // chunk_size)
@@ -24,7 +24,7 @@ def _split(rows: Any, chunk_size: int) -> tuple[Any, Array]:
     ), positions < n
 
 
-def map_chunks(function: Callable[[Any], Any], rows: Any, chunk_size: int) -> Any:
+def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, chunk_size: int) -> PyTree:
     """Apply a function from rows to rows, with at most `chunk_size` of them in each call."""
     n = _length(rows)
     if n <= chunk_size:
@@ -52,8 +52,8 @@ def fill_by_parts(function: Callable[[Array], Array], rows: Array, chunk_size: i
 
 
 def sum_chunks(
-    function: Callable[[Any, Array], Any], rows: Any, weights: Array, chunk_size: int
-) -> Any:
+    function: Callable[[PyTree, Array], PyTree], rows: PyTree, weights: Array, chunk_size: int
+) -> PyTree:
     """Add up `function(rows, weights)` over chunks. Rows of weight 0 must add nothing."""
     if _length(rows) <= chunk_size:
         return function(rows, weights)
@@ -61,7 +61,7 @@ def sum_chunks(
     chunks = rows, weights * is_real.reshape(is_real.shape + (1,) * (weights.ndim - 2))
     shapes = jax.eval_shape(function, *jax.tree.map(lambda leaf: leaf[0], chunks))
 
-    def add(total: Any, chunk: Any) -> tuple[Any, None]:
+    def add(total: PyTree, chunk: PyTree) -> tuple[PyTree, None]:
         return jax.tree.map(jnp.add, total, function(*chunk)), None
 
     return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, shapes), chunks)[0]
@@ -83,7 +83,7 @@ class _Wanted:
         padding = jnp.full(self.capacity, jnp.argmax(flat), jnp.int32)
         self._listed = padding.at[slots].set(jnp.arange(flat.size, dtype=jnp.int32), mode="drop")
 
-    def fold(self, body: Callable[[Array, Any], Any], start: Any) -> Any:
+    def fold(self, body: Callable[[Array, PyTree], PyTree], start: PyTree) -> PyTree:
         """Run `body(chunk, value)` over the chunks that hold an entry."""
         # The name tells `benchmarks.launches` how often the loop can run.
         with jax.named_scope(f"at_most_{self.capacity // self.chunk_size}"):
@@ -109,16 +109,16 @@ def map_wanted(function: Callable[[Array, Array], Array], wanted: Array, chunk_s
 
 
 def sum_wanted(
-    function: Callable[[Array, Array, Array], Any], wanted: Array, chunk_size: int
-) -> Any:
+    function: Callable[[Array, Array, Array], PyTree], wanted: Array, chunk_size: int
+) -> PyTree:
     """Add up `function(rows, columns, is_real)` over the true entries of the matrix `wanted`."""
     listed = _Wanted(wanted, chunk_size)
 
-    def term(chunk: Array | int) -> Any:
+    def term(chunk: Array | int) -> PyTree:
         positions = chunk * listed.chunk_size + jnp.arange(listed.chunk_size)
         return function(*listed.entries(chunk), positions < listed.counts[-1])
 
-    def add(chunk: Array, total: Any) -> Any:
+    def add(chunk: Array, total: PyTree) -> PyTree:
         return jax.tree.map(jnp.add, total, term(chunk))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(term, 0))

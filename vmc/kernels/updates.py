@@ -10,8 +10,9 @@ from jax import Array
 
 from vmc.kernels.chunks import map_wanted
 from vmc.kernels.flips import Proposal, flipped, most_flipped
+from vmc.parallel.communicator import PyTree
 
-Cache = Any
+Cache = PyTree
 """What a model remembers of some walkers: a pytree, which only its own `Updates` reads."""
 
 
@@ -19,7 +20,7 @@ class Walkers(NamedTuple):
     """The chains within a sweep, with one row for each."""
 
     x: Array
-    memo: Any
+    memo: PyTree
     """What the rule remembers."""
     accepted: Array
     """The count of accepted proposals."""
@@ -42,7 +43,7 @@ class Updates(Protocol):
         """False if these parameters could overflow the tables; the whole model then runs."""
 
     @property
-    def derivatives(self) -> Callable[[Array], Any] | None:
+    def derivatives(self) -> Callable[[Array], PyTree] | None:
         """If set, it returns O for walkers, nested like the last keys of the parameters' paths."""
 
     def start(self, x: Array, /) -> Cache:
@@ -110,7 +111,6 @@ class FullEvaluation(NamedTuple):
         return self.log_model(x)
 
     def propose(self, cache: Array, x: Array, proposal: Proposal) -> tuple[Array, Array]:
-        """Return the log-ratio and the new log psi."""
         log_psi = self.log_model(proposal.x) if proposal.log_psi is None else proposal.log_psi
         return log_psi - cache, log_psi
 
@@ -130,7 +130,6 @@ class JaxUpdates(NamedTuple):
         return self.form.usable
 
     def start(self, x: Array) -> Cache:
-        """Return the form's cache."""
         return self.form.start(x)
 
     def ratios(self, cache: Cache, x: Array, changes: np.ndarray, wanted: Array) -> Array:
@@ -150,7 +149,7 @@ class JaxUpdates(NamedTuple):
     ) -> tuple[Cache, Walkers]:
         """Advance all chains side by side, one proposal after the other."""
 
-        def step(carry: tuple[Cache, Walkers], noise: Array) -> tuple[Any, None]:
+        def step(carry: tuple[Cache, Walkers], noise: Array) -> tuple[PyTree, None]:
             cache, (x, memo, accepted) = carry
             proposal, correction, new_memo = moves.rule.propose(memo, x, noise)
             log_ratio, new_cache = self.form.propose(cache, x, proposal)

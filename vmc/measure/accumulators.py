@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from vmc.io.text import Json
 from vmc.stats import Stats
 
 _MOST_BINS = 256
@@ -110,15 +112,21 @@ class Blocks(NamedTuple):
     n_samples: int
     is_exact: bool
 
-    def estimate(self, function: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+    def estimate(self, function: Callable[[np.ndarray], ArrayLike]) -> dict[str, Json]:
         """Return a function of the channels' means, with its error by the jackknife."""
         total, weight, n = self.sums.sum(axis=0), self.weights.sum(), len(self.weights)
         with np.errstate(all="ignore"):
             mean = np.asarray(function(total / weight), float)
             variance = np.zeros_like(mean)
-            for sums, own in () if self.is_exact else zip(self.sums, self.weights, strict=True):
-                without = function((total - sums) / (weight - own))
-                variance += ((1 - own / weight) * (without - mean)) ** 2 * n / np.float64(n - 1)
+            for sums, weights_of_block in (
+                () if self.is_exact else zip(self.sums, self.weights, strict=True)
+            ):
+                without = function((total - sums) / (weight - weights_of_block))
+                variance += (
+                    ((1 - weights_of_block / weight) * (without - mean)) ** 2
+                    * n
+                    / np.float64(n - 1)
+                )
         return {"mean": mean.tolist(), "error": np.sqrt(variance).tolist()}
 
     def beside(self, other: "Blocks") -> "Blocks":

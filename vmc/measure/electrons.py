@@ -7,6 +7,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed, one_for_each_name
 from vmc.measure.passes import Rows
@@ -26,7 +27,6 @@ class EnergyParts(struct.PyTreeNode):
     results = one_for_each_name
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the two local values."""
         potential = self.hamiltonian.potential(rows.x)
         return jnp.column_stack([rows.energies.real - potential, potential])
 
@@ -39,12 +39,10 @@ class Dipole(struct.PyTreeNode):
     n_channels = 3
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the three components."""
         (electrons, nuclei), charges = self.space.split(rows.x), np.array(self.space.charges)
         return ((charges / charges.sum() @ nuclei)[:, None] - electrons).sum(axis=1)
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
-        """Return the vector."""
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         return {"dipole": blocks.estimate(lambda means: means)}
 
 
@@ -57,7 +55,6 @@ class SpinSquared(struct.PyTreeNode):
     results = one_for_each_name
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the local value."""
         space = self.space
         n_up, n_down = space.counts  # Or the other way round, which S^2 cannot tell.
         total = jnp.full(len(rows.x), (n_up - n_down) * (n_up - n_down + 2) / 4 + n_down)
@@ -95,7 +92,6 @@ class Occupations(struct.PyTreeNode):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The keys of `results`."""
         return ("density", "double_occupancy")[: len(self.space.counts)]
 
     @property
@@ -104,11 +100,9 @@ class Occupations(struct.PyTreeNode):
         return self.space.n_orbitals + 1
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the local values."""
-        own = self.space.by_species(rows.x).astype(float)
-        return jnp.column_stack([own.sum(axis=1), own.prod(axis=1).mean(axis=1)])
+        occupations = self.space.by_species(rows.x).astype(float)
+        return jnp.column_stack([occupations.sum(axis=1), occupations.prod(axis=1).mean(axis=1)])
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
-        """Return the means."""
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         found = blocks.estimate(lambda means: means[:-1]), blocks.estimate(lambda means: means[-1])
         return dict(zip(self.names, found, strict=False))

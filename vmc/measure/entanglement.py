@@ -1,13 +1,13 @@
 """The second Renyi entropy of a region, from two chains that exchange it."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
 
+from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed
 from vmc.measure.passes import Rows
@@ -28,14 +28,14 @@ class Renyi2(struct.PyTreeNode):
         """Return whether there is a pair, its value, and that value's size and squared size."""
         inside = np.isin(np.arange(rows.x.shape[1]), self.region)
 
-        def ratio(own: Array, other: Array) -> Array:
-            swapped = jnp.where(inside, other, own)
-            return psi.ratios(own, swapped[:, None], rows.has_partner[:, None])[:, 0]
+        def ratio(this: Array, other: Array) -> Array:
+            swapped = jnp.where(inside, other, this)
+            return psi.ratios(this, swapped[:, None], rows.has_partner[:, None])[:, 0]
 
         value = (ratio(rows.x, rows.partners) * ratio(rows.partners, rows.x)).real
         return jnp.column_stack([rows.has_partner, value, jnp.abs(value), value**2])
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return the entropy, or the reason why the samples do not resolve it."""
         purity = blocks.estimate(lambda means: means[1] / means[0])
         _, _, size, square = blocks.sums.sum(axis=0) / blocks.weights.sum()

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from vmc.io.journal import Journal
+from vmc.io.text import Json
 from vmc.measure.convergence import Residual
 from vmc.measure.lanczos import Lanczos, ResidualMoments
 from vmc.measure.overlaps import fidelity
@@ -20,6 +21,7 @@ from vmc.operators.base import DiscreteOperator
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.chains import Chains, Stream
 from vmc.spaces.base import Space
+from vmc.spaces.quaternions import QuaternionSpace
 from vmc.stats import Stats
 from vmc.wavefunction.amplitudes import on_basis_states
 from vmc.wavefunction.batch import Batch
@@ -36,7 +38,7 @@ class Measured(NamedTuple):
     energy: Stats
     acceptance: float
     n_samples: int
-    observables: dict[str, Any]
+    observables: dict[str, Json]
     missed: list[str]
     """The names whose target error was not reached."""
     residual: Residual
@@ -64,12 +66,12 @@ class Subject(NamedTuple):
     """Local values on these chains: the "energy" if at hand, and a steady state's "cost"."""
 
 
-def _for_tails(own: Pass) -> Pass:
+def _for_tails(walk: Pass) -> Pass:
     """H psi has weight where psi has none, so samples of |psi|^2 would miss its higher moments."""
-    sampler: Any = own.chains.sampler
+    sampler: Any = walk.chains.sampler
     if sampler.is_exact:
-        return own
-    return own._replace(chains=Chains(sampler.for_tails(), own.chains.seed, own.chains.comm))
+        return walk
+    return walk._replace(chains=Chains(sampler.for_tails(), walk.chains.seed, walk.chains.comm))
 
 
 @dataclass(frozen=True)
@@ -95,8 +97,8 @@ class Measurements:
     @property
     def n_bytes(self) -> int:
         """The memory of the sums, their copies, and the results as Python's lists."""
-        own = sum((6 * MOST_BLOCKS + 40) * 8 * each.n_channels for each in self.estimators)
-        return own + (self.in_basis[0].n_bytes if self.in_basis else 0)
+        here = sum((6 * MOST_BLOCKS + 40) * 8 * each.n_channels for each in self.estimators)
+        return here + (self.in_basis[0].n_bytes if self.in_basis else 0)
 
     @functools.cached_property
     def energies(self) -> LocalValues:
@@ -107,11 +109,11 @@ class Measurements:
         """Measure on fresh samples. All ranks must call it."""
         streams = itertools.chain([int(Stream.MEASUREMENT)], itertools.count(Stream.LATER_PASSES))
         passes, n_systems = [], getattr(self.space, "n_systems", 1)
-        for index in range(subject.psi.ansatz.n_states * n_systems):
+        for index in range(subject.psi.ansatz.n_levels * n_systems):
             chains, walkers = subject.chains.of_member(subject.walkers, index)
             psi, name = subject.psi.state(index // n_systems), f"{title}, member {index}"
-            own = Pass(chains, self.space, psi, walkers, subject.is_settled, journal, name)
-            passes.append(own if index else own._replace(title=title))
+            walk = Pass(chains, self.space, psi, walkers, subject.is_settled, journal, name)
+            passes.append(walk if index else walk._replace(title=title))
         shares_chains = passes[0].chains is subject.chains
         energies = (shares_chains and subject.compiled.get("energy")) or self.energies
         members = [
@@ -133,16 +135,16 @@ class Measurements:
     def residual(self, subject: Subject, energy: Stats) -> Residual:
         """Look closer at the one state of a run that goes on. All ranks must call it."""
         chains, walkers = subject.chains.of_member(subject.walkers, 0)
-        own = Pass(chains, self.space, subject.psi, walkers, True, Journal(), "Checking")
-        return self._residual(own, energy, lambda: int(Stream.PLATEAUS), is_excited=False)
+        walk = Pass(chains, self.space, subject.psi, walkers, True, Journal(), "Checking")
+        return self._residual(walk, energy, lambda: int(Stream.PLATEAUS), is_excited=False)
 
     def _of_member(
-        self, own: Pass, energies: LocalValues, stream: Callable[[], int], is_excited: bool
+        self, walk: Pass, energies: LocalValues, stream: Callable[[], int], is_excited: bool
     ) -> Measured:
         def is_enough(totals: Totals) -> bool:
             return not self._missed(totals)
 
-        totals = own.run(
+        totals = walk.run(
             stream(), self.n_samples, self.estimators, energies, is_enough if self.targets else None
         )
         assert totals.values is not None
@@ -150,27 +152,28 @@ class Measurements:
         if self.lanczos_samples:
             step = Lanczos(self.hamiltonian, totals.values.mean.real, is_excited)
             found |= step.results(
-                _for_tails(own).run(stream(), self.lanczos_samples, [step]).blocks[0]
+                _for_tails(walk).run(stream(), self.lanczos_samples, [step]).blocks[0]
             )
         if self.reference is not None:
-            other = own._replace(psi=self.reference, is_settled=False)
-            found["fidelity"] = fidelity(own, other, (stream(), stream()), totals.n_samples)
+            other = walk._replace(psi=self.reference, is_settled=False)
+            found["fidelity"] = fidelity(walk, other, (stream(), stream()), totals.n_samples)
         missed = self._missed(totals)
         if self.in_basis is not None:
             inner, sampler = self.in_basis
-            chains = Chains(sampler, own.chains.seed, own.chains.comm)
+            assert isinstance(self.space, QuaternionSpace)
+            chains = Chains(sampler, walk.chains.seed, walk.chains.comm)
             basis = Pass(
                 chains,
                 inner.space,
-                on_basis_states(own.psi, self.space),
+                on_basis_states(walk.psi, self.space),
                 chains.scatter(),
                 False,
-                own.journal,
-                own.title,
+                walk.journal,
+                walk.title,
             )
             more = inner._of_member(basis, inner.energies, stream, is_excited)
             found, missed = found | more.observables, missed + more.missed
-        residual = self._residual(own, totals.values, stream, is_excited)
+        residual = self._residual(walk, totals.values, stream, is_excited)
         return Measured(
             totals.values,
             totals.acceptance,
@@ -182,17 +185,17 @@ class Measurements:
         )
 
     def _residual(
-        self, own: Pass, energy: Stats, stream: Callable[[], int], is_excited: bool
+        self, walk: Pass, energy: Stats, stream: Callable[[], int], is_excited: bool
     ) -> Residual:
-        is_suspect = energy.variance < self.suspect_variance and not own.chains.sampler.is_exact
-        if not own.chains.comm.world.largest(is_suspect)[0]:
+        is_suspect = energy.variance < self.suspect_variance and not walk.chains.sampler.is_exact
+        if not walk.chains.comm.world.largest(is_suspect)[0]:
             return Residual()
         estimator = ResidualMoments(self.hamiltonian, energy.mean.real, is_excited)
-        totals = own.run(stream(), self.suspect_samples, [estimator])
+        totals = walk.run(stream(), self.suspect_samples, [estimator])
         return estimator.results(totals.blocks[0])["residual"]
 
-    def _results(self, totals: Totals, only: Set[str] | None = None) -> dict[str, Any]:
-        found: dict[str, Any] = {}
+    def _results(self, totals: Totals, only: Set[str] | None = None) -> dict[str, Json]:
+        found: dict[str, Json] = {}
         for estimator, blocks in zip(self.estimators, totals.blocks, strict=True):
             if only is None or only & {*estimator.names}:
                 found |= estimator.results(blocks)

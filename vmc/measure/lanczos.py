@@ -4,13 +4,12 @@ For a ground state that is the one with the lowest energy. For an excited state 
 the least <(H - E)^2>, since the lowest would be whatever part of a lower state psi holds.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
 from jax import Array
 
+from vmc.io.text import Json
 from vmc.kernels.chunks import map_wanted
 from vmc.measure.accumulators import Blocks
 from vmc.measure.convergence import Residual
@@ -54,8 +53,7 @@ class ResidualMoments(struct.PyTreeNode):
         seen = first.conj() * first
         return jnp.column_stack([second - seen, seen, first.conj() * second]).real
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
-        """Return what is beyond doubt, by three errors."""
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         found = blocks.estimate(lambda moments: moments)
         (hidden, seen, third), margins = np.array(found["mean"]), 3 * np.array(found["error"])
         hidden = float(hidden) if hidden > margins[0] else 0.0
@@ -78,12 +76,11 @@ class Lanczos(struct.PyTreeNode):
     n_channels = 4
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return local values whose means are the moments."""
         first, second = _powers(self.hamiltonian, self.shift, psi, rows.x)
         moments = first, first.conj() * first, first.conj() * second, second.conj() * second
         return jnp.column_stack(moments).real
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return the energy after the step, its variance, and their line to variance 0."""
         found = blocks.estimate(self._step)
         energy, variance, extrapolated = ({k: found[k][i] for k in found} for i in range(3))

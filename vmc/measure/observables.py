@@ -10,6 +10,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.passes import Rows
 from vmc.operators.base import Operator
@@ -21,7 +22,7 @@ def fixed() -> Any:
     return struct.field(pytree_node=False)
 
 
-def one_for_each_name(estimator: Any, blocks: Blocks) -> dict[str, Any]:
+def one_for_each_name(estimator: Any, blocks: Blocks) -> dict[str, Json]:
     """Return the `results` of an estimator whose names are those of its channels."""
     found = blocks.estimate(lambda means: means)
     return {n: {key: found[key][i] for key in found} for i, n in enumerate(estimator.names)}
@@ -36,7 +37,6 @@ class Magnetization(struct.PyTreeNode):
     results = one_for_each_name
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the three local values."""
         spins = rows.x[:, : self.n_sites].astype(float)
         sites = np.column_stack([np.arange(self.n_sites), np.full(self.n_sites, -1)])
         ratios = psi.flip_ratios(rows.x, sites.astype(np.int32), jnp.ones(spins.shape, bool))
@@ -63,7 +63,7 @@ class Correlations(struct.PyTreeNode):
         differ = rows.x[:, pairs[:, 0]] != rows.x[:, pairs[:, 1]]
         return jnp.where(differ, 2 * psi.flip_ratios(rows.x, pairs, differ).real - 1, 1)
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return the matrix, and (1/N) sum_ij exp(i q . (r_i - r_j)) times it."""
         found = {}
         if "correlations" in self.names:
@@ -91,13 +91,10 @@ class VScore(struct.PyTreeNode):
     n_channels = 3
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the moments of the local energy."""
         excess = rows.energies - self.mean_energy
         return jnp.column_stack([excess.real, excess.imag, jnp.abs(excess) ** 2])
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
-        """Return the score."""
-
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         def score(means: np.ndarray) -> float:
             real, imag, square = means
             return self.n_particles * max(square - real**2 - imag**2, 0) / real**2
@@ -114,11 +111,10 @@ class Expectation(struct.PyTreeNode):
     n_channels = 2
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the two parts of the local value."""
         values = self.operator.local_values(psi, rows.x)
         return jnp.column_stack([values.real, values.imag]).astype(float)
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return the real part, with the imaginary one beside it unless that must vanish."""
         imaginary = {} if self.is_hermitian else {"imaginary": blocks.estimate(lambda m: m[1])}
         return {self.names[0]: blocks.estimate(lambda means: means[0]) | imaginary}

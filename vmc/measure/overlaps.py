@@ -3,13 +3,12 @@
 Sampling each state keeps the variance finite, even where one is large and the other is not.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.passes import Pass, Rows
 from vmc.parallel.shard import Shard
@@ -27,7 +26,7 @@ class _Ratio(struct.PyTreeNode):
         values = jnp.exp(logs) * self.other.sign(rows.x) * jnp.conj(psi.sign(rows.x))
         return jnp.column_stack([values.real, values.imag])
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         return {}
 
 
@@ -41,7 +40,7 @@ def _log_peak(psi: Wavefunction, at: Pass) -> float:
     return comm.world.largest(float(jnp.where(is_real & jnp.isfinite(logs), logs, -1e300).max()))[0]
 
 
-def fidelity(one: Pass, other: Pass, streams: tuple[int, int], n_samples: int) -> dict[str, Any]:
+def fidelity(one: Pass, other: Pass, streams: tuple[int, int], n_samples: int) -> dict[str, Json]:
     """Return the mean and error, for two passes with the same sampler."""
     # The norms cancel, but could overflow before that.
     log_scale = _log_peak(other.psi, other) - _log_peak(one.psi, one)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from vmc.io.journal import Journal
+from vmc.io.text import Json
 from vmc.kernels.chunks import sum_chunks
 from vmc.measure.accumulators import Blocks
 from vmc.measure.tally import Tally, Totals, n_groups_of
@@ -47,7 +48,7 @@ class Estimator(Protocol):
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
         """Return [n, channels]."""
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return an entry of result.json for each name."""
 
 
@@ -163,5 +164,5 @@ class Pass(NamedTuple):
         if estimators:
             arguments = chains.sampler.n_chains, estimators, self.psi, batch, values
             sums = _sum_by_group(chains.comm, self.space, *arguments)
-            for segments, own in zip(tally.segments, sums, strict=True):
-                segments.add(np.asarray(own))
+            for segments, added in zip(tally.segments, sums, strict=True):
+                segments.add(np.asarray(added))

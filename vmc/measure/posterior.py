@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ from jax import Array
 
 from vmc.errors import InputError
 from vmc.io.journal import Journal, Page
+from vmc.io.text import Json
 from vmc.objectives.fit import Amplitudes, Fit
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.autodiff.coordinates import Coordinates
@@ -55,7 +55,7 @@ def draw(
     n_warm_up: int,
     key: Array,
     journal: Journal,
-) -> tuple[list[Params], dict[str, Any]]:
+) -> tuple[list[Params], dict[str, Json]]:
     """Return a chain that starts from psi's parameters, and how well it went."""
     import blackjax
 
@@ -74,8 +74,8 @@ def draw(
     journal.keep(_TASK, lambda: Page(infos, tuned | {"points": np.array(points)}))
     nuts = blackjax.nuts(log_density, **limit, **jax.device_put(tuned))
     step = jax.jit(lambda key, point: nuts.step(key, nuts.init(point)))
-    for own in jax.random.split(key, n_draws)[len(infos) :]:
-        state, info = step(own, points[-1])
+    for draw_key in jax.random.split(key, n_draws)[len(infos) :]:
+        state, info = step(draw_key, points[-1])
         points.append(state.position)
         infos.append([float(info.acceptance_rate), float(info.is_divergent)])
         journal.pause(f"Posterior: {len(infos)} of {n_draws} draws")

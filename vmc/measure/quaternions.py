@@ -1,11 +1,10 @@
 """Estimators on SU(2) walkers."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 
+from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed, one_for_each_name
 from vmc.measure.passes import Rows
@@ -23,7 +22,6 @@ class EnergyChannels(struct.PyTreeNode):
     results = one_for_each_name
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the three local values."""
         return jnp.column_stack(self.hamiltonian.channels(psi, rows.x)).real
 
 
@@ -39,10 +37,9 @@ class LocalSpins(struct.PyTreeNode):
         return 3 * self.space.n_sites
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        """Return the local values."""
         return 2 * local_spins(self.space, psi, rows.x).real.reshape(len(rows.x), -1)
 
-    def results(self, blocks: Blocks) -> dict[str, Any]:
+    def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return the vectors, or their mean's three components."""
         if self.names == ("local_spins",):
             return {"local_spins": blocks.estimate(lambda means: means.reshape(-1, 3))}

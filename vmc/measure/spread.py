@@ -1,18 +1,18 @@
 """How far results scatter over several states: those of a posterior, or of an ensemble of seeds."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from vmc.io.text import Json
 from vmc.stats import Stats
 
 
-def spreads(results: Sequence[tuple[Stats, dict[str, Any]]]) -> dict[str, Any]:
+def spreads(results: Sequence[tuple[Stats, dict[str, Json]]]) -> dict[str, Json]:
     """Return each result's mean, standard deviation, and what sampling adds to that."""
     tables = [observables | {"energy": vars(energy)} for energy, observables in results]
 
-    def spread(name: str) -> dict[str, Any]:
+    def spread(name: str) -> dict[str, Json]:
         means, errors = (
             np.array([t[name][key] for t in tables], float) for key in ("mean", "error")
         )

@@ -7,10 +7,10 @@ by about |L rho| over the slowest rate of relaxation, whatever the number of sam
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
+from vmc.io.text import Json
 from vmc.measure.final import Findings
 from vmc.operators.pauli import PauliSum
 
@@ -20,7 +20,7 @@ def size_of(operator: PauliSum) -> float:
     return float(sum(abs(weight) for weight, letters, _ in operator.terms if letters))
 
 
-def sizes_of_observables(n_sites: int) -> dict[str, Any]:
+def sizes_of_observables(n_sites: int) -> dict[str, Json]:
     """Return the same for the built-in observables, roughly."""
     pair = math.sqrt(3)
     return {f"magnetization_{axis}": 1.0 for axis in "xyz"} | {
@@ -29,7 +29,7 @@ def sizes_of_observables(n_sites: int) -> dict[str, Any]:
     }
 
 
-def with_bias(findings: Findings, slowest_rate: float, sizes: Mapping[str, Any]) -> Findings:
+def with_bias(findings: Findings, slowest_rate: float, sizes: Mapping[str, Json]) -> Findings:
     """Return the findings with errors that hold the bias. `sizes` has the `energy` too."""
     assert findings.cost is not None
     (measured,) = findings.members
@@ -43,7 +43,7 @@ def with_bias(findings: Findings, slowest_rate: float, sizes: Mapping[str, Any])
     return findings._replace(members=[measured._replace(energy=energy, observables=observables)])
 
 
-def _widened(entry: dict[str, Any], bias: Any) -> dict[str, Any]:
+def _widened(entry: dict[str, Json], bias: float | np.ndarray) -> dict[str, Json]:
     errors = {"error": np.hypot(entry["error"], bias).tolist(), "sampling_error": entry["error"]}
     imaginary = {"imaginary": _widened(entry["imaginary"], bias)} if "imaginary" in entry else {}
     return entry | errors | imaginary

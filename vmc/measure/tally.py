@@ -91,8 +91,8 @@ class Tally:
         chains, sampler, blocks = self._chains, self._chains.sampler, []
         n_samples = self.count * sampler.n_samples
         if self.segments[0].count:
-            own = [each.joined() for each in self.segments]
-            *sums, weights = jax.device_get(compiled_sum(chains.comm, own))
+            parts = [each.joined() for each in self.segments]
+            *sums, weights = jax.device_get(compiled_sum(chains.comm, parts))
             blocks = [Blocks(each, weights, n_samples, sampler.is_exact) for each in sums]
         stats = variance_error = None
         if self.series.length:
@@ -111,11 +111,11 @@ class Tally:
             "series": {key: value for key, value in vars(self.series).items() if key != "sums"},
             "segments": [first.most, first.span, first.count],
         }
-        own = [np.stack(each.sums) for each in self.segments if each.count]
+        parts = [np.stack(each.sums) for each in self.segments if each.count]
         arrays = {
             "chains": all_rows(self.walkers, self._chains),
             "series": self.series.sums,
-            "segments": compiled_sum(self._chains.comm, own),
+            "segments": compiled_sum(self._chains.comm, parts),
         }
         return Page(notes, named_arrays(arrays))
 

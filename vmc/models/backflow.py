@@ -55,11 +55,15 @@ class Backflow(nn.Module):
         eta = out[..., 1:].reshape(*sites.shape, n_sums, 1, -1)
 
         blocks = []
-        for species, own in enumerate(start.columns):
-            table = jnp.split(orbitals, 2, axis=1)[species] if start.is_full else orbitals[..., own]
+        for species, columns in enumerate(start.columns):
+            table = (
+                jnp.split(orbitals, 2, axis=1)[species] if start.is_full else orbitals[..., columns]
+            )
             padded = jnp.pad(table, ((0, 0), (0, 1), (0, 0)))
-            nearby = padded[:, window].transpose(1, 0, 3, 2)[sites[:, own]]
-            rows = padded.swapaxes(0, 1)[sites[:, own]] + (eta[:, own] * nearby).sum(axis=-1)
+            nearby = padded[:, window].transpose(1, 0, 3, 2)[sites[:, columns]]
+            rows = padded.swapaxes(0, 1)[sites[:, columns]] + (eta[:, columns] * nearby).sum(
+                axis=-1
+            )
             blocks.append(rows.swapaxes(1, 2))
         if start.is_full:
             blocks = [jnp.concatenate(blocks, axis=2)]

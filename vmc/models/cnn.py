@@ -67,7 +67,6 @@ class CNN(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        """Offer the methods below."""
         return FastPaths(flips=self.updates, flips_of_images=self.updates)
 
     @nn.nowrap

@@ -1,7 +1,7 @@
 """Fast updates of a CNN: a flip changes each layer only within one more cell of itself."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 from vmc.kernels.flips import image_rows, spin_steps
 from vmc.kernels.updates import Updates
 from vmc.models.grid import Grid
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.groups import Group
 
 
@@ -26,7 +27,7 @@ class CNNUpdates(NamedTuple):
     """Each part of log psi is the sum of the cells' last channels times a row of this."""
     group: Group
     weights: Array
-    slopes: Any
+    slopes: PyTree
 
     def numba_form(self) -> Updates:
         """Return the only form: in JAX, whole layers are faster than scattered cells."""

@@ -46,5 +46,7 @@ class DenseBackflow(nn.Module):
         if start.is_full:
             places += np.repeat([0, start.space.n_orbitals], start.space.counts)
         rows = jnp.take_along_axis(moved, places[:, None, :, None], axis=2, mode="clip")
-        blocks = [rows] if start.is_full else [rows[..., own, own] for own in start.columns]
+        blocks = (
+            [rows] if start.is_full else [rows[..., species, species] for species in start.columns]
+        )
         return out[:, 0] + log_determinant_sum(blocks)

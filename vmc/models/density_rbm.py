@@ -1,7 +1,5 @@
 """A purified RBM: a density matrix that is positive for any parameters."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
@@ -9,9 +7,10 @@ from jax import Array
 from vmc.models.common import real_times_complex, sum_log_cosh
 from vmc.models.rbm_updates import RBMUpdates
 from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
+from vmc.wavefunction.psi import Params
 
 
-def _as_rbm(params: Any) -> tuple[Array, Array, Array]:
+def _as_rbm(params: Params) -> tuple[Array, Array, Array]:
     """Return the kernel and biases of the same function as an RBM of row and column together."""
     pure, mixing, zeros = params["kernel"], params["mixing"], jnp.zeros_like(params["kernel"])
     kernel = jnp.block([[pure, zeros, mixing], [zeros, pure.conj(), mixing.conj()]])
@@ -50,7 +49,6 @@ class DensityRBM(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        """Offer the methods below."""
         return FastPaths(flips=self.updates, flips_of_images=self.updates)
 
     @nn.nowrap

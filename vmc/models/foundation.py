@@ -144,9 +144,9 @@ def _merge(
     size = blocks.shape[-1]
     one = jnp.eye(size)
 
-    def joined(couplings: Array, own: Array) -> Array:
+    def joined(couplings: Array, inner: Array) -> Array:
         pairs = jnp.einsum("iab,icd->acbd", spins[0], jnp.tensordot(couplings, spins[1], 1))
-        return pairs.reshape(size**2, -1) + jnp.kron(own[0], one) + jnp.kron(one, own[1])
+        return pairs.reshape(size**2, -1) + jnp.kron(inner[0], one) + jnp.kron(one, inner[1])
 
     if rank == size**2:
         basis = jnp.eye(rank, dtype=complex)
@@ -182,14 +182,13 @@ class Foundation(nn.Module):
         variables = {"params": {"emitter": self.emitter.variables["params"]}}
 
         def at(walker: Array) -> Array:
-            tree, own = self.for_system(variables, walker)
-            return tree.apply(own, walker[None])[0]
+            tree, emitted = self.for_system(variables, walker)
+            return tree.apply(emitted, walker[None])[0]
 
         return jax.vmap(at)(x)
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        """Offer the methods below."""
         return FastPaths(for_system=self.for_system)
 
     @nn.nowrap

@@ -1,7 +1,5 @@
 """The two-body Jastrow state."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
@@ -11,6 +9,7 @@ from jax.typing import DTypeLike
 from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
 from vmc.kernels.flips import Proposal, spin_steps, table_rows
 from vmc.kernels.updates import Updates
+from vmc.parallel.communicator import PyTree
 from vmc.wavefunction.fast_paths import FastPaths, GramFactor, Variables
 
 
@@ -32,10 +31,9 @@ class JastrowUpdates:
         self.usable = True
 
     def start(self, x: Array) -> tuple[Array]:
-        """Return the fields."""
         return (x @ self._couplings[:-1],)
 
-    def propose(self, cache: tuple[Array], x: Array, proposal: Proposal) -> tuple[Array, Any]:
+    def propose(self, cache: tuple[Array], x: Array, proposal: Proposal) -> tuple[Array, PyTree]:
         """Return the log-ratio of each flip, and the fields after it."""
         assert proposal.sites is not None
         fields = cache[0]
@@ -46,12 +44,10 @@ class JastrowUpdates:
         return change, (fields,)
 
     def cuda_form(self) -> Updates:
-        """Return the kernels of jastrow.cu."""
         size = ModelSize("jastrow", jnp.iscomplexobj(self._couplings), len(self._couplings) - 1)
         return CudaUpdates(size, (self._couplings,), self.start)
 
     def numba_form(self) -> Updates:
-        """Return the SIMD form."""
         from vmc.kernels.cpu.jastrow import jastrow_ratios, jastrow_sweep
         from vmc.kernels.cpu.updates import NumbaUpdates
 
@@ -74,7 +70,6 @@ class Jastrow(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        """Offer the methods below."""
         return FastPaths(flips=self.updates, gram_factors=self.gram_factors)
 
     @nn.nowrap

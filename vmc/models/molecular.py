@@ -43,7 +43,7 @@ def _pair_distances(electrons: Array) -> tuple[Array, Array]:
 
 def _spins(space: MoleculeSpace) -> list[slice]:
     both = slice(0, space.n_up), slice(space.n_up, space.n_fermions)
-    return [own for own in both if own.stop > own.start]
+    return [spin for spin in both if spin.stop > spin.start]
 
 
 class FermiNet(nn.Module):
@@ -60,9 +60,9 @@ class FermiNet(nn.Module):
         pairs, spins = _features(vectors, _softened(r, 1.0), 2.0), _spins(self.space)
         for layer in range(self.depth):
             pairs = _skipping(pairs, jnp.tanh(dense(max(self.width // 4, 4))(pairs)))
-            own = jnp.concatenate([h, *(pairs[:, :, s].mean(axis=2) for s in spins)], axis=-1)
+            single = jnp.concatenate([h, *(pairs[:, :, s].mean(axis=2) for s in spins)], axis=-1)
             shared = jnp.concatenate([h[:, s].mean(axis=1) for s in spins], axis=-1)
-            mixed = dense(self.width)(own) + dense(self.width, use_bias=False)(shared)[:, None]
+            mixed = dense(self.width)(single) + dense(self.width, use_bias=False)(shared)[:, None]
             h = jnp.tanh(mixed / 2**0.5) + (h if layer else 0)
         return h
 
@@ -119,7 +119,8 @@ def _configuration(
     spin = int(mirrored if is_paired else space.n_down > space.n_up)
     empty = space.orbitals(spin, mirrored)[space.counts[spin] :]
     shells = (
-        [*own] for _, own in itertools.groupby(empty, lambda o: (o.exponent, o.angular_momentum))
+        [*shell]
+        for _, shell in itertools.groupby(empty, lambda o: (o.exponent, o.angular_momentum))
     )
     # Less than whole, so that the other spin state has a part from which it can grow.
     signs = (-0.7, 0.7) if is_paired else (0.7,)
@@ -181,25 +182,24 @@ class Determinants(nn.Module):
             return jnp.vstack([noise, guess.factors[:-1]])
 
         dense, rows, both = dense_layers(), [], jnp.concatenate([h, inputs], axis=2)
-        for spin, own in enumerate(_spins(space)):
+        for spin, part in enumerate(_spins(space)):
             # An electron starts out in the orbitals of its own spin.
             share = np.full(space.n_fermions, 0.01)
-            share[own] = 1
+            share[part] = 1
             weights = self.param(f"weights_{spin}", lambda _, s=share: jnp.array(guess.weights * s))
             exponents = self.param(f"exponents_{spin}", lambda _: jnp.log(guess.exponents))
-            decay = jnp.exp(-soft[:, own, :, None, None] * jnp.exp(exponents))
-            envelopes = (weights * decay).sum(axis=2) * nuclear_cusps[:, own, None, None]
+            decay = jnp.exp(-soft[:, part, :, None, None] * jnp.exp(exponents))
+            envelopes = (weights * decay).sum(axis=2) * nuclear_cusps[:, part, None, None]
             layer = dense(
                 guess.factors.shape[1],
                 kernel_init=kernel,
                 bias_init=lambda *_: jnp.array(guess.factors[-1]),
             )
-            rows.append(layer(both[:, own]).reshape(envelopes.shape) * envelopes)
+            rows.append(layer(both[:, part]).reshape(envelopes.shape) * envelopes)
         return jnp.concatenate(rows, axis=1).swapaxes(1, 2), self._pair_cusps(electrons, log_range)
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        """Offer the methods below."""
         return FastPaths(for_state=self.for_state)
 
     @nn.nowrap

@@ -41,7 +41,6 @@ class RBM(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        """Offer the methods below."""
         return FastPaths(
             flips=self.updates, flips_of_images=self.updates, gram_factors=self.gram_factors
         )

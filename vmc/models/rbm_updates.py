@@ -78,7 +78,6 @@ class RBMUpdates:
         return _BLOCK * self._log_largest_factor < _LOG_FLOAT_MAX
 
     def start(self, x: Array) -> _Cache:
-        """Return the cache of each walker."""
         images = self._group.images(x)
         u, linear = self._units(images), real_times_complex(images, self._slopes)
         return _Cache(u, linear, self._log_psi(u, linear))
@@ -103,7 +102,6 @@ class RBMUpdates:
         return CudaUpdates(size, (*tables, self._rows, self._block_fits[None]), lambda x: ())
 
     def numba_form(self) -> Updates:
-        """Return the SIMD form."""
         from vmc.kernels.cpu import ffi, rbm, simd
         from vmc.kernels.cpu.updates import NumbaUpdates
 

@@ -1,7 +1,7 @@
 """A determinant for each species of fermions, times a Jastrow factor of the occupations."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import Array
 from vmc.kernels.flips import Proposal
 from vmc.models.determinants import log_determinant_sum, signed_log
 from vmc.models.jastrow import Jastrow, JastrowUpdates
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.fermions import FermionSpace, hop_signs, positions
 from vmc.wavefunction.fast_paths import FastPaths, Variables
 
@@ -57,7 +58,7 @@ class _Cache(NamedTuple):
     """The determinant's ratio if a fermion moved to a site, [n, sites, fermions]."""
     fermions: Array
     """The fermion in each occupied mode, [n, modes]."""
-    jastrow: Any
+    jastrow: PyTree
 
 
 class SlaterUpdates:
@@ -71,8 +72,10 @@ class SlaterUpdates:
         """Return orbitals @ inverse(their occupied rows)."""
         rows = self._orbitals[self._start.sites(x)]
         ratios = [
-            jnp.einsum("sk,nkf->nsf", self._orbitals[:, own], jnp.linalg.inv(rows[:, own, own]))
-            for own in self._start.columns
+            jnp.einsum(
+                "sk,nkf->nsf", self._orbitals[:, species], jnp.linalg.inv(rows[:, species, species])
+            )
+            for species in self._start.columns
         ]
         fermions = jnp.cumsum(x, axis=1, dtype=jnp.int32) - 1
         return _Cache(jnp.concatenate(ratios, axis=2), fermions, self._jastrow.start(2 * x - 1))
@@ -109,11 +112,12 @@ class SlaterJastrow(nn.Module):
         orbitals = self.param("orbitals", lambda key: start.perturbed(key, 1, self.init_scale)[0])
         rows = orbitals[start.sites(x)][:, None]
         jastrow = Jastrow(init_scale=self.init_scale / x.shape[1], name="jastrow")(2 * x - 1)
-        return jastrow + log_determinant_sum([rows[..., own, own] for own in start.columns])
+        return jastrow + log_determinant_sum(
+            [rows[..., species, species] for species in start.columns]
+        )
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        """Offer the methods below."""
         return FastPaths(hops=self.updates)
 
     @nn.nowrap

@@ -62,7 +62,9 @@ def unpacked(params: Params) -> Tensors:
     """Invert `packed`."""
     n_leaves = len(params["leaves"])
     levels = (_names(k, n_leaves >> (k + 1)) for k in range(n_leaves.bit_length() - 1))
-    return Tensors(params["leaves"], [jnp.concatenate([params[n] for n in own]) for own in levels])
+    return Tensors(
+        params["leaves"], [jnp.concatenate([params[n] for n in names]) for names in levels]
+    )
 
 
 def _noise(key: Array, shape: Sequence[int], fan_in: int) -> Array:
@@ -154,7 +156,6 @@ class Tree(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        """Offer the methods below."""
         return FastPaths(spin_energies=self.spin_energies)
 
     @nn.nowrap

@@ -8,22 +8,26 @@ from typing import Any
 import netket as nk
 
 from vmc.netket import private
+from vmc.netket.private import AbstractDriver
 from vmc.netket.states import MCState, adopt
+from vmc.parallel.communicator import PyTree
 from vmc.parallel.world import world
 
 
-def _adopting(apply_operator: Callable[..., Any]) -> Callable[..., Any]:
+def _adopting(apply_operator: Callable[..., PyTree]) -> Callable[..., PyTree]:
     @functools.wraps(apply_operator)
-    def wrapped(operator: Any, vstate: Any, **options: Any) -> Any:
+    def wrapped(
+        operator: nk.operator.AbstractOperator, vstate: nk.vqs.MCState, **options: object
+    ) -> Any:
         found = apply_operator(operator, vstate, **options)
         return adopt(found) if isinstance(vstate, MCState) else found
 
     return wrapped
 
 
-def _warning(run: Callable[..., Any]) -> Callable[..., Any]:
+def _warning(run: Callable[..., PyTree]) -> Callable[..., PyTree]:
     @functools.wraps(run)
-    def wrapped(driver: Any, *arguments: Any, **options: Any) -> Any:
+    def wrapped(driver: AbstractDriver, *arguments: object, **options: object) -> Any:
         if isinstance(driver.state, nk.vqs.MCState) and not isinstance(driver.state, MCState):
             warnings.warn(
                 "This driver has a plain NetKet state, so each rank trains a copy of its own. "

@@ -13,21 +13,25 @@ from flax import serialization
 from netket.utils import struct
 
 from vmc.algorithms.preconditioning import Preconditioning
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.errors import DivergedError, InputError, StoppedError
 from vmc.io import checkpoint, files, mpack
+from vmc.io.text import Json
 from vmc.job.output.lock import locked
 from vmc.netket import private
 from vmc.netket.lockstep import Call, together
+from vmc.netket.private import AbstractDriver
 from vmc.netket.states import plain
 from vmc.parallel import interrupts
+from vmc.parallel.communicator import PyTree
 from vmc.parallel.watchdog import Watchdog
 from vmc.parallel.world import world
+from vmc.stats import Metrics
 
 _OWN = "netket"
 
 
-def _skeleton(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _skeleton(tree: PyTree, arrays: dict[str, np.ndarray]) -> Json:
     """Return a state dict as JSON, with each array moved to `arrays` and named in a list."""
     if isinstance(tree, dict):
         return {key: _skeleton(value, arrays) for key, value in tree.items()}
@@ -43,7 +47,7 @@ def _skeleton(tree: Any, arrays: dict[str, np.ndarray]) -> Any:
     return [name, is_key]
 
 
-def _filled(skeleton: Any, arrays: dict[str, np.ndarray]) -> Any:
+def _filled(skeleton: Json, arrays: dict[str, np.ndarray]) -> PyTree:
     if isinstance(skeleton, dict):
         return {key: _filled(value, arrays) for key, value in skeleton.items()}
     if not isinstance(skeleton, list):
@@ -52,12 +56,12 @@ def _filled(skeleton: Any, arrays: dict[str, np.ndarray]) -> Any:
     return jax.random.wrap_key_data(values) if skeleton[1] else values
 
 
-def _adapter(driver: Any) -> Preconditioning | None:
+def _adapter(driver: AbstractDriver) -> Preconditioning | None:
     preconditioner = getattr(driver, "preconditioner", None)
     return preconditioner if isinstance(preconditioner, Preconditioning) else None
 
 
-def _signature(driver: Any) -> dict[str, np.ndarray]:
+def _signature(driver: AbstractDriver) -> dict[str, np.ndarray]:
     """Return H psi / psi at a few fixed configurations, which shows a changed model or system."""
     state = plain(driver.state)
     operator = private.minimised_operator(driver)
@@ -91,12 +95,12 @@ class Checkpoint(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[c
         """Return where the checkpoints go of a call that starts at this step."""
         return files.folder_of_a_call(self.folder, first_step) / files.CHECKPOINTS
 
-    def on_run_start(self, step: int, driver: Any) -> None:
+    def on_run_start(self, step: int, driver: AbstractDriver) -> None:
         """Lock the folder, and restore the driver if there is a checkpoint."""
         self._job = _Job(self.steps_folder(step), self.keep)
         self._job.start(driver)
 
-    def on_step_start(self, step: int, log_data: Any, driver: Any) -> None:
+    def on_step_start(self, step: int, log_data: Metrics, driver: AbstractDriver) -> None:
         """Write a checkpoint if one is due, and stop after a signal."""
         self._job.step = driver.step_count
         _, signal = together(Call.RUN_CALLBACKS, interrupts.received_signal())
@@ -108,17 +112,17 @@ class Checkpoint(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[c
                 f"{self.folder}. Run the same command again to go on."
             )
 
-    def on_step_end(self, step: int, log_data: Any, driver: Any) -> None:
+    def on_step_end(self, step: int, log_data: Metrics, driver: AbstractDriver) -> None:
         """Count the step. NetKet does not, if a later callback stops the run."""
         self._job.step = step + 1
         self._job.watchdog.feed()
 
-    def on_run_end(self, step: int, driver: Any) -> None:
+    def on_run_end(self, step: int, driver: AbstractDriver) -> None:
         """Write the last checkpoint."""
         with closing(self._job):
             self._job.write(driver)
 
-    def on_run_error(self, step: int, error: Any, driver: Any) -> None:
+    def on_run_error(self, step: int, error: BaseException, driver: AbstractDriver) -> None:
         """Give up the folder."""
         if self._job is not None:
             self._job.close()
@@ -132,7 +136,7 @@ class _Job:
         self.step, self._saved = 0, -1
         self.close = self._held.close
 
-    def start(self, driver: Any) -> None:
+    def start(self, driver: AbstractDriver) -> None:
         def lock() -> bool:
             self._held.enter_context(locked(self._folder.parent))
             return bool(checkpoint.steps_in(self._folder))
@@ -141,15 +145,15 @@ class _Job:
         if world().from_root(lock):
             self._restore(driver, checkpoint.read_newest(self._folder, world()))
         self.step = driver.step_count
-        self.watchdog = Watchdog(world(), 60 * Run().watchdog_minutes, lambda line: None)
+        self.watchdog = Watchdog(world(), 60 * RunTable().watchdog_minutes, lambda line: None)
         self._held.callback(self.watchdog.close)
 
-    def write(self, driver: Any) -> None:
+    def write(self, driver: AbstractDriver) -> None:
         if self.step != self._saved:
             world().from_root(lambda: self._write(driver))
             self._saved = self.step
 
-    def _write(self, driver: Any) -> None:
+    def _write(self, driver: AbstractDriver) -> None:
         arrays = mpack.parameter_arrays(serialization.to_state_dict(driver.state.parameters))
         if not all(np.isfinite(values).all() for values in arrays.values()):
             raise DivergedError(
@@ -163,7 +167,7 @@ class _Job:
         data = checkpoint.encode(checkpoint.Checkpoint(arrays, table, "", {_OWN: skeleton}))
         checkpoint.store(data, self._folder, self.step, self._keep)
 
-    def _restore(self, driver: Any, found: checkpoint.Found) -> None:
+    def _restore(self, driver: AbstractDriver, found: checkpoint.Found) -> None:
         def refusal(reason: str) -> InputError:
             return InputError(f"{found.path} {reason}. Undo the change, or choose another folder.")
 

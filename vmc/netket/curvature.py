@@ -25,7 +25,7 @@ def mode_of(holomorphic: bool | None, mode: Any) -> Any:
 
 
 def sampled(
-    state: Any, mode: Any, wants_layers: bool = False, chunk_size: int | None = None
+    state: nk.vqs.MCState, mode: Any, wants_layers: bool = False, chunk_size: int | None = None
 ) -> Sampled:
     """Return the engine's view of a state of vmc.netket or, in one process, of NetKet."""
     comm, found = communicator(), inspected(state)

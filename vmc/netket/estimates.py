@@ -20,6 +20,7 @@ from vmc.operators import conversion
 from vmc.parallel.communicator import Communicator, compiled_sum
 from vmc.parallel.shard import Shard
 from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.fast_paths import Variables
 from vmc.wavefunction.psi import Params
 
 _squared_gradient = jax.jit(squared_gradient)
@@ -42,7 +43,7 @@ class Share(NamedTuple):
         return Batch(self.rows[None, :, None], self.weights[None, :, None])
 
 
-def share_of(state: Any, comm: Communicator) -> Share:
+def share_of(state: nk.vqs.MCState, comm: Communicator) -> Share:
     """Return this rank's rows."""
     rows = np.asarray(state.samples).reshape(-1, state.hilbert.size)
     shard = Shard(len(rows), comm.rank, comm.size)
@@ -50,7 +51,7 @@ def share_of(state: Any, comm: Communicator) -> Share:
     return Share(shard, jnp.asarray(rows[shard.indices].astype(dtype)))
 
 
-def is_shared(operator: Any) -> bool:
+def is_shared(operator: nk.operator.AbstractOperator) -> bool:
     """Return whether the operator is known to have one local value for each sample."""
     kinds = nk.operator
     if isinstance(operator, kinds.Squared):
@@ -60,12 +61,14 @@ def is_shared(operator: Any) -> bool:
     return isinstance(operator, kinds.SumOperator) and all(map(is_shared, operator.operators))
 
 
-def acts_on_diagonal(state: Any, operator: Any) -> bool:
+def acts_on_diagonal(state: nk.vqs.MCState, operator: nk.operator.AbstractOperator) -> bool:
     """Return whether this is an observable of a density matrix."""
     return isinstance(state, nk.vqs.MCMixedState) and operator.hilbert != state.hilbert
 
 
-def local_values(state: Any, operator: Any, comm: Communicator) -> Array:
+def local_values(
+    state: nk.vqs.MCState, operator: nk.operator.AbstractOperator, comm: Communicator
+) -> Array:
     """Return the local values at the samples of all ranks, [chains, length]."""
     sampled = state.diagonal if acts_on_diagonal(state, operator) else state
     if operator.hilbert != sampled.hilbert:
@@ -90,7 +93,12 @@ def local_values(state: Any, operator: Any, comm: Communicator) -> Array:
 gather = jax.jit(Communicator.gather, static_argnums=0)
 
 
-def _at(state: Any, sampled: Any, operator: Any, rows: Array) -> Array:
+def _at(
+    state: nk.vqs.MCState,
+    sampled: nk.vqs.MCState,
+    operator: nk.operator.AbstractOperator,
+    rows: Array,
+) -> Array:
     if isinstance(operator, nk.operator.Squared):
         return jnp.abs(_at(state, sampled, operator.parent, rows)) ** 2
     if isinstance(operator, nk.operator.DiscreteOperator) and sampled is state:
@@ -103,7 +111,7 @@ def _at(state: Any, sampled: Any, operator: Any, rows: Array) -> Array:
     return nk.vqs.MCState.local_estimators(view, operator).data[:, 0]
 
 
-def forces(state: Any, values: Array, comm: Communicator) -> Params:
+def forces(state: nk.vqs.MCState, values: Array, comm: Communicator) -> Params:
     """Return <O* (values - their mean)> over all ranks."""
     share, apply = share_of(state, comm), private.apply_function(state)
     centred = (np.ravel(values) - np.mean(values))[share.shard.indices] * share.weights
@@ -111,13 +119,13 @@ def forces(state: Any, values: Array, comm: Communicator) -> Params:
         share.rows.astype(state.sampler.dtype),
         inspected(state).ansatz.gradient_chunk_size,
     )
-    own = _pull_back(apply, chunk_size, state.parameters, state.model_state, rows, centred.conj())
-    return compiled_sum(comm, own)
+    local = _pull_back(apply, chunk_size, state.parameters, state.model_state, rows, centred.conj())
+    return compiled_sum(comm, local)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _pull_back(
-    apply: Any, chunk_size: int, params: Params, rest: Any, rows: Array, cotangents: Array
+    apply: Any, chunk_size: int, params: Params, rest: Variables, rows: Array, cotangents: Array
 ) -> Params:
     def pull(x: Array, y: Array) -> Params:
         # NetKet's own rules for real and complex numbers, so that its drivers get what they expect.
@@ -127,14 +135,16 @@ def _pull_back(
     return sum_chunks(pull, rows, cotangents, chunk_size)
 
 
-def squared_and_gradient(state: Any, operator: Any, comm: Communicator) -> tuple[Array, Params]:
+def squared_and_gradient(
+    state: nk.vqs.MCState, operator: nk.operator.AbstractOperator, comm: Communicator
+) -> tuple[Array, Params]:
     """Return |L_loc|^2 at all samples, and the gradient of its mean."""
     l_loc, share = local_values(state, operator, comm), share_of(state, comm)
     psi, values = wavefunction(state), jnp.abs(l_loc) ** 2
-    own, total = l_loc.ravel()[share.shard.indices], None
+    local, total = l_loc.ravel()[share.shard.indices], None
     for rows, i in conversion.listed_connections(
         operator, share.rows, psi.ansatz.gradient_chunk_size
     ):
-        part = _squared_gradient(psi, rows, own[i], share.weights[i] * (i >= 0), values.mean())
+        part = _squared_gradient(psi, rows, local[i], share.weights[i] * (i >= 0), values.mean())
         total = part if total is None else jax.tree.map(jnp.add, total, part)
     return values, compiled_sum(comm, total)

@@ -47,7 +47,9 @@ def _sampler(ours: Any) -> Any:
     raise InputError(f"NetKet has no general rule for {hilbert}. Give to_netket a sampler.")
 
 
-def to_netket(source: Any, *, sampler: Any = None, sign_rule: bool | None = None) -> Any:
+def to_netket(
+    source: Any, *, sampler: nk.sampler.Sampler = None, sign_rule: bool | None = None
+) -> nk.vqs.MCState:
     """Return an `nk.vqs.MCState` with the same wave function, for use in one process.
 
     Args:
@@ -65,23 +67,27 @@ def to_netket(source: Any, *, sampler: Any = None, sign_rule: bool | None = None
     ours = load(source) if isinstance(source, str | os.PathLike) else source
     if not isinstance(ours, VariationalState):
         raise InputError(f"to_netket takes a run's folder or a state, not a {type(ours).__name__}.")
-    psi, own = ours._psi, ours._chains.sampler
-    if isinstance(own.space, DiagonalSpace):
+    psi, engines = ours._psi, ours._chains.sampler
+    if isinstance(engines.space, DiagonalSpace):
         raise InputError("to_netket takes wave functions, and this run holds a density matrix.")
     model, signs = psi.ansatz.model, psi.ansatz.sign_rule
     if sign_rule is not False and signs is not None:
         model = Signed(model, tuple(np.angle(signs).tolist()))
     state = nk.vqs.MCState(
-        sampler or _sampler(own), model, variables=psi.variables, n_samples=own.n_samples, seed=0
+        sampler or _sampler(engines),
+        model,
+        variables=psi.variables,
+        n_samples=engines.n_samples,
+        seed=0,
     )
-    if sampler is None and hasattr(own, "rule"):
+    if sampler is None and hasattr(engines, "rule"):
         state.sampler_state = with_walkers(state.sampler_state, ours.sample()[:, -1])
     return recast(state, HeisenbergState) if sign_rule is None and _is_isotropic(ours) else state
 
 
-def _is_isotropic(state: VariationalState) -> bool:
+def _is_isotropic(ours: VariationalState) -> bool:
     """For other models, zz - xx - yy may be just what is meant."""
-    if state.hamiltonian is None:
-        return state._psi.ansatz.sign_rule is not None
-    bonds = heisenberg_bonds(state.hamiltonian)
+    if ours.hamiltonian is None:
+        return ours._psi.ansatz.sign_rule is not None
+    bonds = heisenberg_bonds(ours.hamiltonian)
     return bool(bonds) and not any(is_turned for _, is_turned in bonds.values())

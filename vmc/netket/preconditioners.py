@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import netket as nk
 from netket.utils import struct
 
@@ -11,13 +12,15 @@ from vmc.errors import InputError
 from vmc.netket import private
 from vmc.netket import qgt as forms
 from vmc.netket.curvature import sampled
+from vmc.netket.qgt import QGTMaker, Solver
+from vmc.parallel.communicator import PyTree
 from vmc.preconditioners import sr
 from vmc.preconditioners.cost import Sampled
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.psi import Mode, Params
 
 
-def _shared_form(qgt: Any) -> Any:
+def _shared_form(qgt: QGTMaker) -> QGTMaker:
     """Return our constructor in place of one of NetKet's, with its settings; any other as it is."""
     function, options = getattr(qgt, "func", qgt), getattr(qgt, "keywords", {})
     if isinstance(qgt, nk.optimizer.qgt.QGTAuto):
@@ -46,12 +49,12 @@ class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-a
     momentum: float = struct.field(serialize=False, default=0.0)
     max_step: float | None = struct.field(serialize=False, default=None)
     learning_rate: Scheduled | None = struct.field(serialize=False, default=None)
-    memory: Any = struct.field(serialize=False, default=None)
+    memory: PyTree = struct.field(serialize=False, default=None)
 
     def __init__(
         self,
-        qgt: Any = None,
-        solver: Any = None,
+        qgt: QGTMaker | None = None,
+        solver: Solver = None,
         *,
         diag_shift: Scheduled = 0.01,
         diag_scale: Scheduled | None = None,
@@ -59,7 +62,7 @@ class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-a
         momentum: float = 0.0,
         max_step: float | None = None,
         learning_rate: Scheduled | None = None,
-        **qgt_kwargs: Any,
+        **qgt_kwargs: object,
     ) -> None:
         shifts = {"diag_shift": diag_shift, "diag_scale": diag_scale}
         qgt = _shared_form(qgt or forms.QGTAuto)
@@ -67,7 +70,7 @@ class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-a
         self.momentum, self.max_step, self.learning_rate = momentum, max_step, learning_rate
         self._controls(0)
 
-    def __call__(self, vstate: Any, gradient: Params, step: int | None = None) -> Params:
+    def __call__(self, vstate: nk.vqs.MCState, gradient: Params, step: int | None = None) -> Params:
         """Return the natural gradient. It is also kept as `x0`, with the solver's `info`."""
         lhs = self.lhs_constructor(vstate, step)
         private.set_last_lhs(self, lhs)
@@ -88,7 +91,7 @@ class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-a
         self.x0 = nk.jax.tree_cast(x, gradient)
         return self.x0
 
-    def _start(self, view: Sampled) -> Any:
+    def _start(self, view: Sampled) -> jax.Array | None:
         if self.x0 is None or not self.solver_restart:
             return None
         return Coordinates(view.psi.params, view.psi.ansatz.mode).ravel(self.x0)

@@ -17,17 +17,26 @@ from vmc.errors import InputError
 from vmc.netket.curvature import mode_of, sampled
 from vmc.netket.lockstep import Call, together
 from vmc.netket.states import plain
-from vmc.parallel.communicator import Communicator, communicator
+from vmc.parallel.communicator import Communicator, PyTree, communicator
 from vmc.preconditioners.cost import Sampled, form_for
 from vmc.preconditioners.qgt import Form, GeometricTensor, Method
+from vmc.preconditioners.solvers import Solution
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.psi import Params
 
+Solver = str | Callable[..., PyTree] | None
+"""One of the engine's by its name, one of NetKet's, or None for the cheapest."""
+QGTMaker = Callable[..., LinearOperator]
+
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _apply(
-    action: Callable[..., Any], method: Method, comm: Communicator, parts: Any, *arguments: Any
+    action: Callable[..., PyTree],
+    method: Method,
+    comm: Communicator,
+    parts: PyTree,
+    *arguments: object,
 ) -> Any:
     psi, batch, diag_shift, diag_scale = parts
     return action(
@@ -35,7 +44,7 @@ def _apply(
     )
 
 
-def _solution(qgt: GeometricTensor, b: Array, start: Array | None) -> Any:
+def _solution(qgt: GeometricTensor, b: Array, start: Array | None) -> Solution:
     return qgt.solution(b, start=start)
 
 
@@ -46,7 +55,7 @@ class _Matrix(DenseOperator):
     def __jax_array__(self) -> Array:
         return self.matrix
 
-    def __array__(self, *arguments: Any, **options: Any) -> Any:
+    def __array__(self, *arguments: Any, **options: Any) -> np.ndarray:
         return np.array(self.matrix, *arguments, **options)
 
     @property
@@ -65,7 +74,7 @@ class SharedQGT(LinearOperator):
     view: Sampled = None  # type: ignore[assignment]
     offset: float | None = None
     form: Form | None = struct.field(pytree_node=False, default=None)
-    netkets_own: Callable[..., Any] = struct.field(pytree_node=False, default=None)
+    netkets_own: Callable[..., PyTree] = struct.field(pytree_node=False, default=None)
     """Builds NetKet's QGT on the samples of all ranks, for what is not shared among them."""
 
     @property
@@ -81,12 +90,12 @@ class SharedQGT(LinearOperator):
         return self.diag_shift * self.offset, self.diag_shift
 
     @property
-    def O(self) -> Any:  # noqa: E743
+    def O(self) -> PyTree:  # noqa: E743
         """The centred and weighted Jacobian, whole on every rank, in NetKet's layout."""
         return self._unshared().O
 
     @property
-    def scale(self) -> Any:
+    def scale(self) -> PyTree:
         """With a `diag_scale`, what the columns of `O` were divided by."""
         return None if self.offset is None else self._unshared().scale
 
@@ -96,7 +105,7 @@ class SharedQGT(LinearOperator):
             raise InputError("A holomorphic QGT has no parts. Build it with holomorphic=False.")
         return self
 
-    def to_imag_part(self) -> Any:
+    def to_imag_part(self) -> LinearOperator:
         """Return NetKet's own operator for the imaginary part, which each rank computes whole."""
         return self._unshared().to_imag_part()
 
@@ -111,10 +120,12 @@ class SharedQGT(LinearOperator):
             np.ix_(order, order)
         ]
 
-    def __array__(self, *arguments: Any, **options: Any) -> Any:
+    def __array__(self, *arguments: Any, **options: Any) -> np.ndarray:
         return np.array(self.to_dense(), *arguments, **options)
 
-    def solve(self, solve_fun: Any, y: Params, *, x0: Params | None = None, **options: Any) -> Any:
+    def solve(
+        self, solve_fun: Solver, y: Params, *, x0: Params | None = None, **options: object
+    ) -> Any:
         """Return the inverse times y, and what the solver reports.
 
         `solve_fun` is None for the cheapest, "cholesky", "pinv", "cg", or any of NetKet's solvers,
@@ -122,17 +133,22 @@ class SharedQGT(LinearOperator):
         """
         if options and not callable(solve_fun):
             raise InputError(f"The solver {solve_fun!r} takes no {min(options)}.")
-        solver = functools.partial(solve_fun, **options) if options else solve_fun
+        solver = (
+            functools.partial(solve_fun, **options)
+            if options and callable(solve_fun)
+            else solve_fun
+        )
         (b, restore), start = self._flattened(y), None if x0 is None else self._flattened(x0)[0]
         if (method := self.method_for(solver)) is not None:
             x, info = self._run(_solution, method, b, start)
             return restore(x), info
+        assert callable(solver)
         order = self._netkets_order()
         start = None if start is None else start[order]
         x, info = solver(_Matrix(matrix=self.to_dense()), b[order], x0=start)
         return restore(x[np.argsort(order)]), info
 
-    def method_for(self, solver: Any) -> Method | None:
+    def method_for(self, solver: Solver) -> Method | None:
         """Return the engine's method for a solver, or None if that one must get the matrix."""
         form = form_for(self.form, isinstance(self.diag_shift, jax.core.Tracer) or any(self.shifts))
         if solver is None or isinstance(solver, str):
@@ -149,7 +165,7 @@ class SharedQGT(LinearOperator):
     def __repr__(self) -> str:
         return f"SharedQGT(form={self.form}, diag_shift={self.diag_shift}, mode={self.mode})"
 
-    def _unshared(self) -> Any:
+    def _unshared(self) -> LinearOperator:
         diag_shift, diag_scale = self.shifts
         return self.netkets_own(mode=self.mode, diag_shift=diag_shift, diag_scale=diag_scale)
 
@@ -178,7 +194,7 @@ class SharedQGT(LinearOperator):
         flat = coordinates.ravel(unravel(jnp.asarray(vector, complex)))
         return flat, lambda x: nk.jax.tree_ravel(coordinates.unravel(x))[0]
 
-    def _run(self, action: Callable[..., Any], method: Method, *arguments: Any) -> Any:
+    def _run(self, action: Callable[..., PyTree], method: Method, *arguments: object) -> Any:
         together(Call.USE_THE_QGT)
         parts = self.view.psi, self.view.batch, *self.shifts
         return _apply(action, method, communicator(), parts, *arguments)
@@ -186,7 +202,7 @@ class SharedQGT(LinearOperator):
 
 def _shared_qgt(
     form: Form | None,
-    vstate: Any,
+    vstate: nk.vqs.MCState,
     *,
     diag_shift: float | None = 0.0,
     diag_scale: float | None = None,
@@ -206,8 +222,8 @@ def _shared_qgt(
     return qgt.to_imag_part() if is_imaginary else qgt
 
 
-def _constructor(name: str, form: Form | None, summary: str) -> Callable[..., Any]:
-    def construct(vstate: Any = None, **options: Any) -> Any:
+def _constructor(name: str, form: Form | None, summary: str) -> Callable[..., PyTree]:
+    def construct(vstate: nk.vqs.MCState = None, **options: Any) -> Any:
         if form is None:
             # NetKet's takes the solver in order to choose a form. Here `solve` does so.
             options.pop("solver", None)

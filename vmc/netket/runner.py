@@ -15,8 +15,10 @@ from vmc.errors import InputError, StoppedError
 from vmc.io import checkpoint, files
 from vmc.netket.checkpoints import Checkpoint
 from vmc.netket.lockstep import Call, together
+from vmc.netket.private import AbstractDriver
 from vmc.netket.states import MCState, plain
 from vmc.parallel.world import world
+from vmc.stats import Metrics
 
 _LOGGERS_ORDER = 10
 _WRITERS = ("SaveVariationalState", "HDF5Log", "TensorBoardLog", "MLFlowLog", "WandbLog")
@@ -48,7 +50,7 @@ class _Together(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[ca
     def callback_order(self) -> int:
         return self.order
 
-    def _call(self, hook: str, *arguments: Any) -> bool:
+    def _call(self, hook: str, *arguments: object) -> bool:
         stop, rejects = None, False
         for callback in self.callbacks:
             # The later ones must still run: on other ranks, they may wait in a collective.
@@ -58,29 +60,29 @@ class _Together(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[ca
                 stop = stop or error
         return _agree(stop, rejects)
 
-    def on_run_start(self, *arguments: Any) -> None:
+    def on_run_start(self, *arguments: object) -> None:
         self._call("on_run_start", *arguments)
 
-    def on_step_start(self, *arguments: Any) -> None:
+    def on_step_start(self, *arguments: object) -> None:
         self._call("on_step_start", *arguments)
 
-    def on_compute_update_start(self, *arguments: Any) -> None:
+    def on_compute_update_start(self, *arguments: object) -> None:
         self._call("on_compute_update_start", *arguments)
 
-    def on_compute_update_end(self, *arguments: Any) -> bool:
+    def on_compute_update_end(self, *arguments: object) -> bool:
         return self._call("on_compute_update_end", *arguments)
 
-    def before_parameter_update(self, *arguments: Any) -> None:
+    def before_parameter_update(self, *arguments: object) -> None:
         self._call("before_parameter_update", *arguments)
 
-    def on_step_end(self, *arguments: Any) -> None:
+    def on_step_end(self, *arguments: object) -> None:
         self._call("on_step_end", *arguments)
 
-    def on_run_end(self, *arguments: Any) -> None:
+    def on_run_end(self, *arguments: object) -> None:
         for callback in self.callbacks:
             callback.on_run_end(*arguments)
 
-    def on_run_error(self, *arguments: Any) -> None:
+    def on_run_error(self, *arguments: object) -> None:
         for callback in self.callbacks:
             callback.on_run_error(*arguments)
 
@@ -88,13 +90,13 @@ class _Together(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[ca
 class _Alone:
     """Gives a logger a plain state, with which it can compute without the other ranks."""
 
-    def __init__(self, logger: Any) -> None:
+    def __init__(self, logger: nk.logging.AbstractLog) -> None:
         self._logger = logger
 
-    def __call__(self, step: int, data: Any, state: Any = None) -> None:
+    def __call__(self, step: int, data: Metrics, state: nk.vqs.MCState = None) -> None:
         self._logger(step, data, state and plain(state))
 
-    def flush(self, state: Any = None) -> None:
+    def flush(self, state: nk.vqs.MCState = None) -> None:
         self._logger.flush(state and plain(state))
 
 
@@ -102,16 +104,18 @@ def _callbacks(given: list[Any]) -> list[Any]:
     """Return the same number of callbacks on every rank, whatever each rank was given."""
     unfit = nk.callbacks.AutoChunkSize, nk.callbacks.AutoSlurmRequeue
     with world().agreeing():
-        for name in (type(c).__name__ for c in given if isinstance(c, unfit) and world().size > 1):
+        if world().size > 1 and (
+            names := [type(c).__name__ for c in given if isinstance(c, unfit)]
+        ):
             raise InputError(
-                f"{name} decides on each rank alone. Set chunk_size yourself, and requeue on the "
-                "exit code 75 of vmc.netket.Checkpoint."
+                f"{names[0]} decides on each rank alone. Set chunk_size yourself, and requeue on "
+                "the exit code 75 of vmc.netket.Checkpoint."
             )
     given = [c for c in given if world().is_root or type(c).__name__ not in _WRITERS]
     objects = [c for c in given if isinstance(c, nk.callbacks.AbstractCallback)]
     functions = [c for c in given if not isinstance(c, nk.callbacks.AbstractCallback)]
 
-    def go_on(*arguments: Any) -> bool:
+    def go_on(*arguments: object) -> bool:
         wishes = [bool(function(*arguments)) for function in functions]
         return not _agree(None, not all(wishes))
 
@@ -131,14 +135,14 @@ def _json_log(prefix: Path, resumes: bool, options: dict[str, Any]) -> Any:
 
 
 def run(
-    driver: Any,
+    driver: AbstractDriver,
     n_iter: float,
     out: Any = None,
-    obs: Any = None,
+    obs: object = None,
     *,
-    callback: Any = None,
+    callback: object = None,
     show_progress: bool = True,
-    **options: Any,
+    **options: object,
 ) -> tuple[Any, ...]:
     """Call `driver.run` with these arguments on all ranks, and return this rank's loggers.
 

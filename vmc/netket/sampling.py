@@ -5,7 +5,6 @@ ordinary state, and a stored one is free of the rank count.
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,19 +21,24 @@ from vmc.samplers.metropolis import Metropolis
 from vmc.samplers.rules import SpinMoves
 from vmc.spaces.foreign import has_spins, is_constrained
 from vmc.spaces.spins import SpinSpace
+from vmc.wavefunction.fast_paths import Variables
 from vmc.wavefunction.psi import Wavefunction
 
 _WALKERS = "\N{GREEK SMALL LETTER SIGMA}"
 
 
-def draw(state: Any, length: int, n_discard: int, comm: Communicator) -> tuple[Array, Any]:
+def draw(
+    state: nk.vqs.MCState, length: int, n_discard: int, comm: Communicator
+) -> tuple[Array, nk.sampler.SamplerState]:
     """Return the samples [chains, length, sites] of all ranks, and the sampler's next state."""
     sampler, chains, variables = state.sampler, state.sampler_state, state.variables
     if (ours := _engines_sampler(sampler, length, n_discard)) is not None:
         return _by_engine(ours, comm, wavefunction(state), chains)
     model = private.sampler_model(state)
 
-    def by_netket(sampler: Any, chains: Any, length: int) -> tuple[Array, Any]:
+    def by_netket(
+        sampler: nk.sampler.Sampler, chains: nk.sampler.SamplerState, length: int
+    ) -> tuple[Array, nk.sampler.SamplerState]:
         chains = sampler.reset(model, variables, chains)
         if n_discard:
             _, chains = sampler.sample(model, variables, state=chains, chain_length=n_discard)
@@ -44,9 +48,9 @@ def draw(state: Any, length: int, n_discard: int, comm: Communicator) -> tuple[A
         return by_netket(sampler, chains, length)
     if isinstance(chains, nk.sampler.MetropolisSamplerState):
         shard = Shard(sampler.n_chains, comm.rank, comm.size)
-        own = sampler.replace(n_chains=shard.size)
+        local = sampler.replace(n_chains=shard.size)
         layout = _rows_per_chain(sampler, model, variables)
-        samples, after = by_netket(own, _scatter(chains, layout, shard), length)
+        samples, after = by_netket(local, _scatter(chains, layout, shard), length)
         return _gather(samples, after, chains.rng, layout, shard, comm)
     if isinstance(sampler, nk.sampler.ARDirectSampler):
         key, own_key = _keys(chains.key, comm.rank)
@@ -57,7 +61,7 @@ def draw(state: Any, length: int, n_discard: int, comm: Communicator) -> tuple[A
     return comm.broadcast(samples), chains
 
 
-def _engines_sampler(sampler: Any, length: int, n_discard: int) -> Metropolis | None:
+def _engines_sampler(sampler: nk.sampler.Sampler, length: int, n_discard: int) -> Metropolis | None:
     """Return the engine's sampler for the same Markov chain, if it has one."""
     if type(sampler) is not nk.sampler.MetropolisSampler or sampler.reset_chains:
         return None
@@ -90,12 +94,12 @@ def _metropolis(
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _by_engine(
-    sampler: Metropolis, comm: Communicator, psi: Wavefunction, chains: Any
-) -> tuple[Array, Any]:
+    sampler: Metropolis, comm: Communicator, psi: Wavefunction, chains: nk.sampler.SamplerState
+) -> tuple[Array, nk.sampler.SamplerState]:
     walkers, n_chains = getattr(chains, _WALKERS), sampler.n_chains
-    own = walkers[Shard(n_chains, comm.rank, comm.size).indices].astype(jnp.int8)
+    local = walkers[Shard(n_chains, comm.rank, comm.size).indices].astype(jnp.int8)
     key, drawn = jax.random.split(chains.rng)
-    after, batch = sampler.sample(psi, SamplerState(own, jnp.zeros(len(own))), drawn, comm)
+    after, batch = sampler.sample(psi, SamplerState(local, jnp.zeros(len(local))), drawn, comm)
     samples, acceptance = comm.concatenate((batch.walkers[0], after.acceptance))
     samples = samples[:n_chains].astype(walkers.dtype)
     n_proposals = sampler.sweep_size * (sampler.n_discard + sampler.chain_length)
@@ -106,12 +110,16 @@ def _by_engine(
     )
 
 
-def with_walkers(chains: Any, walkers: Any) -> Any:
+def with_walkers(
+    chains: nk.sampler.SamplerState, walkers: Array | np.ndarray
+) -> nk.sampler.SamplerState:
     """Return a Metropolis sampler's state at other configurations."""
     return chains.replace(**{_WALKERS: jnp.asarray(walkers, getattr(chains, _WALKERS).dtype)})
 
 
-def _rows_per_chain(sampler: Any, model: Any, variables: Any) -> tuple[int, ...]:
+def _rows_per_chain(
+    sampler: nk.sampler.Sampler, model: object, variables: Variables
+) -> tuple[int, ...]:
     """Return how many rows each leaf of the sampler's state has for each chain; 0 if shared."""
 
     def lengths(n_chains: int) -> np.ndarray:
@@ -129,20 +137,27 @@ def _keys(key: Array, rank: int) -> tuple[Array, Array]:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _scatter(chains: Any, layout: tuple[int, ...], shard: Shard) -> Any:
+def _scatter(
+    chains: nk.sampler.SamplerState, layout: tuple[int, ...], shard: Shard
+) -> nk.sampler.SamplerState:
     leaves, structure = jax.tree.flatten(chains)
-    own = [
+    local = [
         leaf[(shard.indices[:, None] * rows + np.arange(rows)).ravel()] if rows else leaf
         for leaf, rows in zip(leaves, layout, strict=True)
     ]
-    return jax.tree.unflatten(structure, own).replace(rng=_keys(chains.rng, shard.rank)[1])
+    return jax.tree.unflatten(structure, local).replace(rng=_keys(chains.rng, shard.rank)[1])
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))
 def _gather(
-    samples: Array, own: Any, key: Array, layout: tuple[int, ...], shard: Shard, comm: Communicator
-) -> tuple[Array, Any]:
-    leaves, structure = jax.tree.flatten(own)
+    samples: Array,
+    local: nk.sampler.SamplerState,
+    key: Array,
+    layout: tuple[int, ...],
+    shard: Shard,
+    comm: Communicator,
+) -> tuple[Array, nk.sampler.SamplerState]:
+    leaves, structure = jax.tree.flatten(local)
     is_key = [jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) for leaf in leaves]
     data = [jax.random.key_data(a) if flag else a for a, flag in zip(leaves, is_key, strict=True)]
     samples, stacks = comm.gather((samples, data))
@@ -152,5 +167,5 @@ def _gather(
         return jax.random.wrap_key_data(whole) if flag else whole
 
     chains = jax.tree.unflatten(structure, list(map(joined, stacks, layout, is_key)))
-    n_steps = own.n_steps_proc // shard.size * shard.total
+    n_steps = local.n_steps_proc // shard.size * shard.total
     return joined(samples, 1, False), chains.replace(rng=_keys(key, 0)[0], n_steps_proc=n_steps)

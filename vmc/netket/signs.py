@@ -14,11 +14,14 @@ from flax import serialization
 from vmc.netket.states import recast
 from vmc.operators.conversion import as_pauli_sum
 from vmc.operators.pauli import PauliSum
+from vmc.wavefunction.psi import Params
 
 _XX_PLUS_YY = np.array([[0, 0, 0, 0], [0, 0, 2, 0], [0, 2, 0, 0], [0, 0, 0, 0]])
 
 
-def heisenberg_bonds(operator: Any) -> dict[tuple[int, ...], tuple[float, bool]]:
+def heisenberg_bonds(
+    operator: nk.operator.AbstractOperator,
+) -> dict[tuple[int, ...], tuple[float, bool]]:
     """Return J for each bond of sum J (zz +- (xx + yy)), and whether it has the minus sign.
 
     Any other operator has none.
@@ -29,16 +32,16 @@ def heisenberg_bonds(operator: Any) -> dict[tuple[int, ...], tuple[float, bool]]
         if weight and letters:
             weights[tuple(sorted(sites))][letters] += weight
     bonds = {}
-    for sites, own in weights.items():
-        if own.keys() != {"xx", "yy", "zz"} or own["xx"] != own["yy"]:
+    for sites, bond in weights.items():
+        if bond.keys() != {"xx", "yy", "zz"} or bond["xx"] != bond["yy"]:
             return {}
-        if own["zz"].imag or own["xx"] not in (own["zz"], -own["zz"]):
+        if bond["zz"].imag or bond["xx"] not in (bond["zz"], -bond["zz"]):
             return {}
-        bonds[sites] = own["zz"].real, own["xx"] != own["zz"]
+        bonds[sites] = bond["zz"].real, bond["xx"] != bond["zz"]
     return bonds
 
 
-def _in_the_physical_basis(operator: Any) -> Any:
+def _in_the_physical_basis(operator: nk.operator.AbstractOperator) -> Any:
     turned = {sites: j for sites, (j, is_turned) in heisenberg_bonds(operator).items() if is_turned}
     if not turned:
         return operator
@@ -49,23 +52,29 @@ def _in_the_physical_basis(operator: Any) -> Any:
 class HeisenbergState(nk.vqs.MCState):
     """An `MCState` in the physical basis, which takes `Heisenberg` with or without a sign rule."""
 
-    def expect(self, operator: Any) -> Any:
+    def expect(self, operator: nk.operator.AbstractOperator) -> nk.stats.Stats:
         """As in NetKet."""
         return self._as_plain("expect", operator)
 
-    def expect_and_grad(self, operator: Any, **options: Any) -> Any:
+    def expect_and_grad(
+        self, operator: nk.operator.AbstractOperator, **options: object
+    ) -> tuple[nk.stats.Stats, Params]:
         """As in NetKet."""
         return self._as_plain("expect_and_grad", operator, **options)
 
-    def expect_and_forces(self, operator: Any, **options: Any) -> Any:
+    def expect_and_forces(
+        self, operator: nk.operator.AbstractOperator, **options: object
+    ) -> tuple[nk.stats.Stats, Params]:
         """As in NetKet."""
         return self._as_plain("expect_and_forces", operator, **options)
 
-    def local_estimators(self, op: Any, **options: Any) -> Any:
+    def local_estimators(self, op: nk.operator.AbstractOperator, **options: object) -> Any:
         """As in NetKet."""
         return self._as_plain("local_estimators", op, **options)
 
-    def _as_plain(self, method: str, operator: Any, **options: Any) -> Any:
+    def _as_plain(
+        self, method: str, operator: nk.operator.AbstractOperator, **options: object
+    ) -> Any:
         return getattr(nk.vqs.MCState, method)(self, _in_the_physical_basis(operator), **options)
 
 

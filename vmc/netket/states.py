@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import netket as nk
 from flax import serialization
+from flax.core.scope import CollectionFilter
 from jax import Array
 
 from vmc.algorithms import drift
@@ -13,18 +14,22 @@ from vmc.errors import InputError
 from vmc.netket import estimates, private, sampling
 from vmc.netket.lockstep import Call, together
 from vmc.netket.wavefunctions import inspected
-from vmc.parallel.communicator import communicator
+from vmc.parallel.communicator import PyTree, communicator
 from vmc.spaces.foreign import NetKetSpace, is_constrained
+from vmc.wavefunction.fast_paths import Variables
+from vmc.wavefunction.psi import Params
 
 _contains = jax.jit(
     lambda space, x: space.contains(x.reshape(-1, space.size)).all(), static_argnums=0
 )
 
+Seed = int | Array | None
 
-def _from_root(tree: Any) -> Any:
+
+def _from_root(tree: PyTree) -> PyTree:
     """Return rank 0's arrays, random keys included."""
 
-    def share(leaf: Any) -> Array:
+    def share(leaf: PyTree) -> Array:
         if jnp.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key):
             return jax.random.wrap_key_data(share(jax.random.key_data(leaf)))
         return communicator().broadcast(leaf)
@@ -32,19 +37,19 @@ def _from_root(tree: Any) -> Any:
     return jax.tree.map(share, tree) if communicator().size > 1 else tree
 
 
-def _agreed(result: Any) -> Any:
+def _agreed(result: PyTree) -> PyTree:
     """Return rank 0's result of NetKet's own code, which may have drawn from states of its own."""
     together(Call.EVALUATE)
     return _from_root(result)
 
 
-def _shared_key(seed: Any) -> Array:
+def _shared_key(seed: Seed) -> Array:
     key = nk.jax.PRNGKey(seed)
     is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     return _from_root(key if is_typed else jax.random.wrap_key_data(key))
 
 
-def recast(state: Any, kind: type) -> Any:
+def recast(state: nk.vqs.MCState, kind: type) -> Any:
     """Return a shallow copy of a state, as another class."""
     new: Any = object.__new__(kind)
     vars(new).update(vars(state))
@@ -57,17 +62,17 @@ class MCState(nk.vqs.MCState):
     Every rank must make the same calls. Rank 0's seeds and first parameters count.
     """
 
-    variables: Any
-    parameters: Any
+    variables: Variables
+    parameters: Params
 
     def __init__(
         self,
-        sampler: Any,
-        model: Any = None,
+        sampler: nk.sampler.Sampler,
+        model: object = None,
         *,
-        seed: Any = None,
-        sampler_seed: Any = None,
-        **options: Any,
+        seed: Seed = None,
+        sampler_seed: Seed = None,
+        **options: object,
     ) -> None:
         if jax.device_count() > 1:
             raise InputError(
@@ -82,11 +87,11 @@ class MCState(nk.vqs.MCState):
         self.variables = _from_root(self.variables)
         inspected(self)
 
-    def init(self, seed: Any = None, dtype: Any = None) -> None:
+    def init(self, seed: Seed = None, dtype: Any = None) -> None:
         """Draw the model's variables anew, alike on all ranks."""
         super().init(_shared_key(seed), dtype)
 
-    def init_parameters(self, init_fun: Any = None, *, seed: Any = None) -> None:
+    def init_parameters(self, init_fun: Any = None, *, seed: Seed = None) -> None:
         """Draw the parameters from `init_fun`, alike on all ranks."""
         super().init_parameters(init_fun, seed=_shared_key(seed))
 
@@ -129,19 +134,23 @@ class MCState(nk.vqs.MCState):
         private.hold_samples(self, samples)
         return samples
 
-    def local_estimators(self, op: Any, *, chunk_size: int | None = None) -> Any:
+    def local_estimators(
+        self, op: nk.operator.AbstractOperator, *, chunk_size: int | None = None
+    ) -> Any:
         """Return the local values at the samples of all ranks."""
         if chunk_size is not None or not estimates.is_shared(op):
             return _agreed(super().local_estimators(op, chunk_size=chunk_size))
         return nk.stats.LocalEstimators(estimates.local_values(self, op, communicator()))
 
-    def expect(self, operator: Any) -> Any:
+    def expect(self, operator: nk.operator.AbstractOperator) -> nk.stats.Stats:
         """Return the statistics of an operator over the samples of all ranks."""
         if not estimates.is_shared(operator):
             return _agreed(super().expect(operator))
         return self.local_estimators(operator).to_stats()
 
-    def expect_and_forces(self, operator: Any, *, mutable: Any = None) -> tuple[Any, Any]:
+    def expect_and_forces(
+        self, operator: nk.operator.AbstractOperator, *, mutable: CollectionFilter | None = None
+    ) -> tuple[nk.stats.Stats, Params]:
         """Return the statistics and <O* (A_loc - A)>."""
         if isinstance(operator, nk.operator.Squared) or not self._shares(operator, mutable):
             return _agreed(super().expect_and_forces(operator, mutable=mutable))
@@ -149,8 +158,12 @@ class MCState(nk.vqs.MCState):
         return nk.stats.statistics(values), estimates.forces(self, values, communicator())
 
     def expect_and_grad(
-        self, operator: Any, *, mutable: Any = None, **options: Any
-    ) -> tuple[Any, Any]:
+        self,
+        operator: nk.operator.AbstractOperator,
+        *,
+        mutable: CollectionFilter | None = None,
+        **options: object,
+    ) -> tuple[nk.stats.Stats, Params]:
         """Return the statistics and their mean's gradient."""
         covariance = options.get("use_covariance")
         if not self._shares(operator, mutable) or options.keys() - {"use_covariance"}:
@@ -164,7 +177,9 @@ class MCState(nk.vqs.MCState):
         stats, forces = self.expect_and_forces(operator, mutable=False)
         return stats, nk.jax.tree_cast(jax.tree.map(lambda f: 2 * f, forces), self.parameters)
 
-    def _shares(self, operator: Any, mutable: Any) -> bool:
+    def _shares(
+        self, operator: nk.operator.AbstractOperator, mutable: CollectionFilter | None
+    ) -> bool:
         """If not, each rank runs NetKet's own code on all samples, which is slower but right."""
         # A model's next state may depend on the whole batch.
         is_frozen = (self.mutable if mutable is None else mutable) is False
@@ -175,7 +190,7 @@ class MCState(nk.vqs.MCState):
 class MCMixedState(MCState, nk.vqs.MCMixedState):
     """A drop-in for `nk.vqs.MCMixedState`, like `MCState`."""
 
-    def __init__(self, sampler: Any, model: Any = None, **options: Any) -> None:
+    def __init__(self, sampler: nk.sampler.Sampler, model: object = None, **options: Any) -> None:
         per_rank = options.pop("n_samples_per_rank_diag", None)
         if per_rank is not None:
             options["n_samples_diag"] = per_rank * communicator().size
@@ -183,7 +198,7 @@ class MCMixedState(MCState, nk.vqs.MCMixedState):
         private.set_diagonal(self, recast(self.diagonal, MCState))
 
 
-def adopt(state: Any) -> MCState:
+def adopt(state: nk.vqs.MCState) -> MCState:
     """Return a plain NetKet state as one of the whole job, with rank 0's parameters and chains."""
     if isinstance(state, MCState):
         return state
@@ -201,7 +216,7 @@ def adopt(state: Any) -> MCState:
     return new
 
 
-def plain(state: Any) -> Any:
+def plain(state: nk.vqs.MCState) -> nk.vqs.MCState:
     """Return a copy that is NetKet's own class, and so needs no other rank."""
     if not isinstance(state, MCMixedState):
         return recast(state, nk.vqs.MCState if isinstance(state, MCState) else type(state))
@@ -210,7 +225,7 @@ def plain(state: Any) -> Any:
     return new
 
 
-def _restored(state: MCState, stored: Any) -> MCState:
+def _restored(state: MCState, stored: PyTree) -> MCState:
     new = recast(serialization.from_state_dict(plain(state), stored), type(state))
     if isinstance(new, MCMixedState):
         private.set_diagonal(new, recast(new.diagonal, MCState))

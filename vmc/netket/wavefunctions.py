@@ -34,7 +34,7 @@ _MOST_MODELS_KEPT = 64
 class _Model:
     """Stands in for a linen module. NetKet alone changes the model's state."""
 
-    def __init__(self, state: Any) -> None:
+    def __init__(self, state: nk.vqs.MCState) -> None:
         model, self._dtype = state.model, _sample_dtype(state)
         self._apply, self._first = private.apply_function(state), _variables(state)
         self._graph = nnx.graphdef(model) if isinstance(model, nnx.Module) else None
@@ -43,7 +43,7 @@ class _Model:
     def init(self, key: Array, x: Array) -> Variables:
         return self._first
 
-    def apply(self, variables: Variables, x: Array, mutable: Any) -> tuple[Array, Any]:
+    def apply(self, variables: Variables, x: Array, mutable: list[str]) -> tuple[Array, Variables]:
         x, params, rest = x.astype(self._dtype), variables["params"], variables[_STATE]
         if self._graph is None:
             log_psi = self._apply({"params": params, **rest}, x)
@@ -58,7 +58,7 @@ class _Model:
 class _KnownModel(_Model):
     """One of NetKet's models that the engine has too, with the same parameters."""
 
-    def __init__(self, state: Any, twin: nn.Module) -> None:
+    def __init__(self, state: nk.vqs.MCState, twin: nn.Module) -> None:
         super().__init__(state)
         self._twin = twin
 
@@ -66,21 +66,21 @@ class _KnownModel(_Model):
         return fast_paths(self._twin)
 
 
-def _model(state: Any) -> Any:
+def _model(state: nk.vqs.MCState) -> Any:
     model = state.model
     if type(model) is nk.models.RBM and model.activation is nk.nn.activation.log_cosh:
         return _KnownModel(state, RBM())
     return _KnownModel(state, Jastrow()) if type(model) is nk.models.Jastrow else _Model(state)
 
 
-def _variables(state: Any) -> Variables:
+def _variables(state: nk.vqs.MCState) -> Variables:
     return {"params": widened(state.parameters), _STATE: state.model_state}
 
 
 class Inspected:
     """What is found out about a model once, since each new `Ansatz` is compiled anew."""
 
-    def __init__(self, state: Any) -> None:
+    def __init__(self, state: nk.vqs.MCState) -> None:
         model, self._space = _model(state), NetKetSpace(state.hilbert)
         self._first = _variables(state)
         self.footprint: Footprint = outline(model, self._space).footprint
@@ -120,10 +120,10 @@ class Inspected:
         )
 
 
-_inspected: dict[Any, Inspected] = {}
+_inspected: dict[object, Inspected] = {}
 
 
-def inspected(state: Any) -> Inspected:
+def inspected(state: nk.vqs.MCState) -> Inspected:
     """Check a state's model, or return what an earlier check found."""
     leaves, structure = jax.tree.flatten(state.variables)
     dtype = _sample_dtype(state)
@@ -136,13 +136,13 @@ def inspected(state: Any) -> Inspected:
     return _inspected[key]
 
 
-def wavefunction(state: Any, ansatz: Ansatz | None = None) -> Wavefunction:
+def wavefunction(state: nk.vqs.MCState, ansatz: Ansatz | None = None) -> Wavefunction:
     """Return the state's present wave function."""
     variables = _variables(state)
     return Wavefunction(ansatz or inspected(state).ansatz, variables.pop("params"), variables)
 
 
-def _sample_dtype(state: Any) -> Any:
+def _sample_dtype(state: nk.vqs.MCState) -> Any:
     if hasattr(state, "sampler"):
         return state.sampler.dtype
     return jax.eval_shape(state.hilbert.random_state, jax.random.key(0)).dtype

@@ -17,7 +17,7 @@ def clipped(values: Array, batch: Batch, width: float, comm: Communicator) -> Ar
     everyone, weights = comm.concatenate((masked, batch.weights), axis=1)
 
     @jax.vmap
-    def clip(own: Array, everyone: Array, weights: Array) -> Array:
+    def clip(local: Array, everyone: Array, weights: Array) -> Array:
         order = jnp.argsort(everyone, axis=None)
         # With an even count, rounding must not decide between the two middle values.
         middle = jnp.searchsorted(
@@ -25,7 +25,7 @@ def clipped(values: Array, batch: Batch, width: float, comm: Communicator) -> Ar
         )
         median = everyone.ravel()[order[middle]].mean()
         reach = width * jnp.sum(weights * jnp.abs(everyone - median))
-        return jnp.clip(own, median - reach, median + reach)
+        return jnp.clip(local, median - reach, median + reach)
 
     real = clip(values.real, everyone.real, weights)
     if not jnp.iscomplexobj(values):

@@ -30,7 +30,11 @@ def shared(make: Callable[[], Examples], ranks: World) -> Examples:
         return Examples(*arrays.values())
 
 
-def _n_rows(columns: Mapping[str, Any], name: str) -> int:
+Columns = Mapping[str, Any]
+"""The datasets of an HDF5 file, or arrays in their place."""
+
+
+def _n_rows(columns: Columns, name: str) -> int:
     if "configurations" not in columns or sum(key in columns for key in _LABELS) != 1:
         raise InputError(
             f"{name} needs the dataset 'configurations', and either 'log_amplitudes' or "
@@ -52,7 +56,7 @@ def _n_rows(columns: Mapping[str, Any], name: str) -> int:
     return n_rows
 
 
-def _examples(columns: Mapping[str, Any], rows: Any, space: Space, name: str) -> Examples:
+def _examples(columns: Columns, rows: np.ndarray | slice, space: Space, name: str) -> Examples:
     first = getattr(rows, "start", 0)
 
     def column(key: str, default: float) -> np.ndarray:
@@ -74,7 +78,7 @@ def _examples(columns: Mapping[str, Any], rows: Any, space: Space, name: str) ->
 class Dataset:
     """A file whose rows may grow in number, or arrays by the names of its datasets."""
 
-    def __init__(self, source: Path | Mapping[str, Any], space: Space, ranks: World) -> None:
+    def __init__(self, source: Path | Columns, space: Space, ranks: World) -> None:
         self._source, self._space, self._ranks = source, space, ranks
         self._name = str(source) if isinstance(source, Path) else "The data"
         self._n_checked = 0
@@ -85,8 +89,6 @@ class Dataset:
         return self._ranks.from_root(self._refresh)
 
     def rows(self, indices: np.ndarray) -> Examples:
-        """Return the rows with these rising indices."""
-
         def read() -> Examples:
             if indices[-1] >= self._n_checked:
                 raise InputError(f"{self._name} has lost rows. Data may only be added.")
@@ -111,13 +113,13 @@ class Dataset:
                 )
                 if self._in_memory is not None:
                     self._in_memory.append(block)
-        if self._in_memory and self._in_memory[1:]:
+        if self._in_memory and len(self._in_memory) > 1:
             self._in_memory = [Examples(*map(np.concatenate, zip(*self._in_memory, strict=True)))]
         self._n_checked = n_rows
         return n_rows
 
     @contextmanager
-    def _opened(self) -> Iterator[Mapping[str, Any]]:
+    def _opened(self) -> Iterator[Columns]:
         if not isinstance(path := self._source, Path):
             yield path
             return

@@ -41,7 +41,6 @@ class Energy:
         return weights[:, None, None] * values
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
-        """Return the local energies."""
         psi = psi.tabulated(batch.rows)
         values = map_chunks(
             lambda x: self.hamiltonian.local_values(psi, x), batch.rows, psi.ansatz.chunk_size

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from vmc.errors import InputError
@@ -26,18 +27,18 @@ class Examples(NamedTuple):
     """Complex, in the physical basis, with any norm."""
     weights: np.ndarray
 
-    def take(self, rows: Any) -> "Examples":
+    def take(self, rows: np.ndarray | slice) -> "Examples":
         """Return some of the rows."""
         return Examples(*(column[rows] for column in self))
 
     def starts_like(self, earlier: "Examples") -> bool:
         """Return whether the first rows are those, but for rounding and a global phase."""
-        own = self.take(slice(len(earlier.weights)))
-        if not np.array_equal(own.configurations, earlier.configurations):
+        first = self.take(slice(len(earlier.weights)))
+        if not np.array_equal(first.configurations, earlier.configurations):
             return False
-        ratios = np.exp(own.log_amplitudes - earlier.log_amplitudes)
+        ratios = np.exp(first.log_amplitudes - earlier.log_amplitudes)
         return np.allclose(ratios, ratios[0], rtol=1e-4) and np.allclose(
-            own.weights, earlier.weights
+            first.weights, earlier.weights
         )
 
 
@@ -58,11 +59,13 @@ def in_parts(source: Source, rows: np.ndarray, size: int) -> Iterator[Examples]:
 
 def refuse_rows(is_bad: np.ndarray, where: str, first_row: int, cause: str) -> None:
     """Raise an error that names the first bad row, if there is one."""
-    for row in np.flatnonzero(is_bad.reshape(len(is_bad), -1).any(axis=1))[:1]:
-        raise InputError(f"{where}, row {first_row + row}: {cause}.")
+    if len(bad := np.flatnonzero(is_bad.reshape(len(is_bad), -1).any(axis=1))):
+        raise InputError(f"{where}, row {first_row + bad[0]}: {cause}.")
 
 
-def checked_configurations(x: Any, space: Space, where: str, first_row: int = 0) -> np.ndarray:
+def checked_configurations(
+    x: ArrayLike, space: Space, where: str, first_row: int = 0
+) -> np.ndarray:
     """Return configurations in the type of the space's walkers, if they all lie in it."""
     x = np.asarray(x)
     if x.ndim != 2 or x.shape[1] != space.size or x.dtype.kind not in "biuf" or not len(x):
@@ -77,12 +80,11 @@ def checked_configurations(x: Any, space: Space, where: str, first_row: int = 0)
         refuse_rows((x != 0) & (x != 1), where, first_row, "occupations must be 0 and 1")
     elif not isinstance(space, Continuum):
         levels = map(space.hilbert.states_at_index, range(space.size))  # type: ignore[attr-defined]
-        is_level = np.column_stack([np.isin(x[:, i], own) for i, own in enumerate(levels)])
+        is_level = np.column_stack([np.isin(x[:, i], allowed) for i, allowed in enumerate(levels)])
         refuse_rows(~is_level, where, first_row, "a site has a value that the space lacks")
     x = x.astype(jax.eval_shape(space.random_state, jax.random.key(0)).dtype)
-    refuse_rows(
-        ~np.asarray(space.contains(x)), where, first_row, "it is outside the system's sector"
-    )  # type: ignore[arg-type]
+    is_inside = np.asarray(space.contains(jax.device_put(x)))
+    refuse_rows(~is_inside, where, first_row, "it is outside the system's sector")
     return x
 
 
@@ -94,8 +96,8 @@ def _joined(psi: Wavefunction, x: Array, comm: Communicator) -> Array:
 def predict(psi: Wavefunction, x: np.ndarray, comm: Communicator) -> np.ndarray:
     """Return log psi in the physical basis for rows that all ranks hold."""
     # Few lengths mean few compilations.
-    own = Shard(2 ** (len(x) - 1).bit_length(), comm.rank, comm.size).indices
-    return np.asarray(_joined(psi, x[np.minimum(own, len(x) - 1)], comm))[: len(x)]
+    mine = Shard(2 ** (len(x) - 1).bit_length(), comm.rank, comm.size).indices
+    return np.asarray(_joined(psi, x[np.minimum(mine, len(x) - 1)], comm))[: len(x)]
 
 
 def scores(psi: Wavefunction, parts: Iterable[Examples], comm: Communicator) -> dict[str, float]:
@@ -108,6 +110,6 @@ def scores(psi: Wavefunction, parts: Iterable[Examples], comm: Communicator) -> 
         sums += np.array([np.ones(len(x)), real, real**2, np.exp(1j * imag)]) @ weights
         logs.append(logsumexp([found + labels.conj(), 2 * found.real, 2 * labels.real], axis=1))
     _, mean, square, phase = sums / sums[0]
-    overlap, own, theirs = logsumexp(logs, axis=0).real
+    overlap, ours, theirs = logsumexp(logs, axis=0).real
     loss = (square - mean**2).real + 2 * (1 - abs(phase))
-    return {"loss": max(float(loss), 0), "fidelity": float(np.exp(2 * overlap - own - theirs))}
+    return {"loss": max(float(loss), 0), "fidelity": float(np.exp(2 * overlap - ours - theirs))}

@@ -40,19 +40,19 @@ class FamilyEnergy:
 
         def add(total: Params, member: tuple[Array, Array]) -> tuple[Params, None]:
             x, factors = (jax.lax.collapse(each, 0, 2) for each in member)
-            own, transpose = jax.vjp(
+            local, transpose = jax.vjp(
                 lambda p: psi.replace(params=p).tabulated(x).params, psi.params
             )
             state = psi.tabulated(x)
 
             def part(x: Array, factors: Array) -> Params:
                 return jax.grad(lambda p: (factors @ state.replace(params=p).log_model(x)).real)(
-                    own
+                    local
                 )
 
             (gradient,) = transpose(sum_chunks(part, x, factors, psi.ansatz.gradient_chunk_size))
             return jax.tree.map(jnp.add, total, gradient), None
 
         members = batch.walkers, 2 * batch.weights * residual.conj()
-        own = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, psi.params), members)[0]
-        return Force(jax.tree.map(jnp.conj, comm.sum(own)), residual, metrics)
+        local = jax.lax.scan(add, jax.tree.map(jnp.zeros_like, psi.params), members)[0]
+        return Force(jax.tree.map(jnp.conj, comm.sum(local)), residual, metrics)

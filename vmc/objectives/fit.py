@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ import optax
 from jax import Array
 
 from vmc.kernels.chunks import map_chunks, sum_chunks
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, PyTree
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.layers import Layer, listening
@@ -21,7 +21,7 @@ from vmc.wavefunction.psi import Params, Wavefunction
 class Target(Protocol):
     """What a model is fitted to."""
 
-    def deviations(self, psi: Wavefunction, x: Array, labels: Any) -> Array:
+    def deviations(self, psi: Wavefunction, x: Array, labels: PyTree) -> Array:
         """Return how far the model is off at each of the rows x, [n, ...]."""
 
     def losses(
@@ -84,10 +84,9 @@ class Fit:
     def force(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
-        """Return the gradient over the rows of all ranks."""
         _, losses = self._of_batch(psi, batch)
 
-        def part(rows: Any, weights: Array) -> Params:
+        def part(rows: PyTree, weights: Array) -> Params:
             def total(params: Params) -> Array:
                 moved = psi.replace(params=params)
                 terms = losses(self._deviations(moved, rows))
@@ -97,10 +96,10 @@ class Fit:
 
             return jax.grad(total)(psi.params)
 
-        own = sum_chunks(
+        local = sum_chunks(
             part, (batch.rows, batch.targets), batch.weights.ravel(), psi.ansatz.gradient_chunk_size
         )
-        gradient = jax.tree.map(jnp.conj, comm.sum(own))
+        gradient = jax.tree.map(jnp.conj, comm.sum(local))
         return Force(optax.tree.add_scale(gradient, 2 * self.penalty, psi.params))
 
     def _of_batch(self, psi: Wavefunction, batch: Batch) -> tuple[Array, Callable[[Array], Array]]:
@@ -109,11 +108,11 @@ class Fit:
         by_chain = deviations.reshape(batch.weights.shape + deviations.shape[1:])
         return deviations, self.target.losses(by_chain, batch, self.comm)
 
-    def _deviations(self, psi: Wavefunction, rows: Any) -> Array:
+    def _deviations(self, psi: Wavefunction, rows: PyTree) -> Array:
         x, (labels, _) = rows[0], rows[1] or (None, None)
         return self.target.deviations(psi, x, labels)
 
-    def _dropout_variances(self, psi: Wavefunction, rows: Any) -> Array:
+    def _dropout_variances(self, psi: Wavefunction, rows: PyTree) -> Array:
         """Return what dropout adds to each row's squared deviation, from two masks.
 
         A unit is dropped at its input, where 0 gives 0. The usual factor 1 / (1 - dropout) belongs
@@ -124,7 +123,7 @@ class Fit:
         def masked(x: Array, key: Array) -> Array:
             seen: list[Layer] = []
 
-            def drop(layer: Layer, inputs: Any, outputs: Array) -> Array:
+            def drop(layer: Layer, inputs: object, outputs: Array) -> Array:
                 seen.append(layer)
                 lots = jax.random.uniform(jax.random.fold_in(key, len(seen)), outputs.shape[-1:])
                 # So few outputs are log psi itself.

@@ -29,15 +29,15 @@ class LowestStates:
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return each state's local energies, without the penalty."""
-        values = psi.map_states(self.energy.local_values, batch.by_state(psi.ansatz.n_states))
+        values = psi.map_states(self.energy.local_values, batch.by_state(psi.ansatz.n_levels))
         return values.reshape(batch.weights.shape)
 
     def force(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
         """Return the gradient, with the gaps and the squared overlaps as metrics."""
-        n_states = psi.ansatz.n_states
-        batches = batch.by_state(n_states)
+        n_levels = psi.ansatz.n_levels
+        batches = batch.by_state(n_levels)
         shape = batches.weights.shape
         energies = batch.mean(values.real, comm).reshape(shape[:2])
         variances = batch.mean(jnp.abs(batch.centre(values, comm)) ** 2, comm).reshape(shape[:2])
@@ -47,7 +47,7 @@ class LowestStates:
         ratios, means = _ratios(psi, batches, comm)
         gaps = energies[None] - energies[:, None]
         alpha = self.least_penalty + 2 * jnp.maximum(jnp.abs(gaps), jnp.sqrt(variances))
-        is_lower = jnp.triu(jnp.ones((n_states, n_states)), 1)[..., None]
+        is_lower = jnp.triu(jnp.ones((n_levels, n_levels)), 1)[..., None]
         factors = is_lower * alpha * means.swapaxes(0, 1)
         penalised = values.reshape(shape) + (factors[..., None, None] * ratios).sum(axis=0)
         penalised = self.energy.weighted(penalised.reshape(values.shape), batch).reshape(shape)
@@ -65,13 +65,13 @@ def _ratios(psi: Wavefunction, batches: Batch, comm: Communicator) -> tuple[Arra
     """Return psi_i / psi_j on the samples of j, and its mean, with the states scaled alike."""
     rows = batches.walkers.reshape(-1, batches.walkers.shape[-1])
     logs = psi.map_states(lambda one: one.log_amplitudes(rows)).reshape(-1, *batches.weights.shape)
-    own = jnp.einsum("jj...->j...", logs)
+    sampled = jnp.einsum("jj...->j...", logs)
 
     def mean(values: Array) -> Array:
         terms = jnp.where(batches.weights > 0, batches.weights * values, 0)
         return comm.sum(terms.sum(axis=(-2, -1)))
 
     # The norms cancel in an overlap, but could overflow before that.
-    scales = mean(own.real)[..., None, None]
-    ratios = jnp.exp((logs - scales[:, None]) - (own - scales))
+    scales = mean(sampled.real)[..., None, None]
+    ratios = jnp.exp((logs - scales[:, None]) - (sampled - scales))
     return ratios, mean(ratios)

@@ -1,7 +1,6 @@
 """The squared norm of an operator's image, C = <|L_loc|^2>, which a steady state makes zero."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -55,17 +54,17 @@ class SteadyState:
     def force(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
     ) -> Force:
-        """Return the gradient over the walkers of all ranks."""
         cost, operator = batch.mean(values, comm).reshape(()), self.lindbladian
 
         def part(x: Array, weights: Array) -> Params:
             l_loc = operator.local_values(psi, x)
             return squared_gradient(psi, operator.connections(x), l_loc, weights, cost)
 
-        own = sum_chunks(part, batch.rows, batch.weights.ravel(), psi.ansatz.gradient_chunk_size)
-        return Force(comm.sum(own), metrics=self._energy(psi, batch.diagonal, comm))
+        local = sum_chunks(part, batch.rows, batch.weights.ravel(), psi.ansatz.gradient_chunk_size)
+        assert batch.diagonal is not None
+        return Force(comm.sum(local), metrics=self._energy(psi, batch.diagonal, comm))
 
-    def _energy(self, psi: Wavefunction, batch: Any, comm: Communicator) -> dict[str, Array]:
+    def _energy(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> dict[str, Array]:
         values = Energy(self.hamiltonian).local_values(psi, batch).real
         deviations = batch.centre(values, comm)
         # Chains are independent, however slowly they mix.

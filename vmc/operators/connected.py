@@ -41,7 +41,6 @@ class ConnectedOperator:
             self._operator, self._traceable = operator, False
 
     def connections(self, x: Array) -> Connections:
-        """Return the rows of the matrix at x."""
         if self._traceable:
             others, elements = self._operator.get_conn_padded(x)
             return Connections(x, others.astype(x.dtype), elements.astype(self._dtype))

@@ -56,5 +56,4 @@ class Coulomb:
         return map_chunks(jax.vmap(at), x, fitting)
 
     def local_values(self, psi: Wavefunction, x: Array) -> Array:
-        """Return the local energy."""
         return self.kinetic(psi, x) + self.potential(x)

@@ -27,14 +27,12 @@ class Hopping:
         return diagonal, is_open * self.amplitudes * hop_signs(x, self.hops[None])
 
     def connections(self, x: Array) -> Connections:
-        """Return the rows of the matrix at x."""
         diagonal, elements = self.matrix_elements(x)
         changes = (self.hops[:, :, None] == np.arange(x.shape[1])).any(axis=1)
         others = x[:, None] ^ np.pad(changes, ((1, 0), (0, 0))).astype(x.dtype)
         return Connections(x, others, jnp.column_stack([diagonal, elements]))
 
     def local_values(self, psi: Wavefunction, x: Array) -> Array:
-        """Return the local energy."""
         diagonal, elements = self.matrix_elements(x)
         if not len(self.hops):
             return diagonal

@@ -66,22 +66,25 @@ class Integrals:
 
     def diagonal(self, x: Array) -> Array:
         """Return <x|H|x>."""
-        own, eri = self.space.by_species(x).astype(float), self._two_body
-        both = own.sum(axis=1)
+        occupations, eri = self.space.by_species(x).astype(float), self._two_body
+        both = occupations.sum(axis=1)
         direct = (both @ np.einsum("ppqq->pq", eri) * both).sum(axis=1)
-        exchange = (own @ np.einsum("pqqp->pq", eri) * own).sum(axis=(1, 2))
+        exchange = (occupations @ np.einsum("pqqp->pq", eri) * occupations).sum(axis=(1, 2))
         return self._core + both @ np.diag(self._one_body) + (direct - exchange) / 2
 
     def connections(self, x: Array) -> Connections:
-        """Return the rows of the matrix at x."""
         space, (singles, doubles), eri = self.space, self._excitations, self._two_body
-        size, own = space.n_orbitals, space.by_species(x).astype(float)
+        size, occupations = space.n_orbitals, space.by_species(x).astype(float)
         filled = positions(x, space.n_fermions)
         empty = positions(1 - x, space.size - space.n_fermions)
 
         i, a = filled[:, singles[:, 0]], empty[:, singles[:, 1]]
-        direct = jnp.tensordot(own.sum(axis=1), np.einsum("pqkk->kpq", eri), 1)
-        fock = self._one_body + direct[:, None] - jnp.tensordot(own, np.einsum("pkkq->kpq", eri), 1)
+        direct = jnp.tensordot(occupations.sum(axis=1), np.einsum("pqkk->kpq", eri), 1)
+        fock = (
+            self._one_body
+            + direct[:, None]
+            - jnp.tensordot(occupations, np.einsum("pkkq->kpq", eri), 1)
+        )
         elements = jnp.take_along_axis(fock.reshape(len(x), -1), i * size + a % size, axis=1)
         once = excited(x, i, a), elements * hop_signs(x, jnp.stack([i, a], axis=2))
 
@@ -98,7 +101,6 @@ class Integrals:
         return Connections(x, others, jnp.where(jnp.abs(elements) > _NEGLIGIBLE, elements, 0))
 
     def local_values(self, psi: Wavefunction, x: Array) -> Array:
-        """Return the local energy."""
         n_entries = devices.planned().table_bytes // 8
         fitting = max(1, n_entries // ((self.n_connected + 1) * self.space.size))
         return map_chunks(lambda rows: self.connections(rows).local_values(psi), x, fitting)

@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from vmc.errors import InputError
-from vmc.operators.conversion import as_pauli_sum
+from vmc.operators.conversion import UsersOperator, as_pauli_sum
 from vmc.operators.pauli import PauliSum, Term
 
 
-def terms_of(operator: Any, n_sites: int) -> list[Term]:
+def terms_of(operator: UsersOperator, n_sites: int) -> list[Term]:
     """Return the strings of a `PauliSum`, or of a NetKet operator on so many spins."""
     found = operator if isinstance(operator, PauliSum) else as_pauli_sum(operator)
     if found is None or found.n_sites != n_sites:
@@ -20,7 +19,7 @@ def terms_of(operator: Any, n_sites: int) -> list[Term]:
     return [(weight, letters.lower(), sites) for weight, letters, sites in found.terms]
 
 
-def on_rows(operator: Any, n_sites: int) -> PauliSum:
+def on_rows(operator: UsersOperator, n_sites: int) -> PauliSum:
     """Return rho -> A rho. Its local values on the diagonal average to Tr rho A."""
     return PauliSum(2 * n_sites, terms_of(operator, n_sites))
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jax import Array
 from vmc.errors import InputError
 from vmc.kernels.flips import MAX_FAST_FLIPS
 from vmc.operators.connected import Connections
+from vmc.parallel.communicator import PyTree
 from vmc.wavefunction.psi import Wavefunction
 
 Term = tuple[complex, str, Sequence[int]]
@@ -61,13 +61,13 @@ class PauliSum:
             weights[frozenset(zip(map(int, sites), letters.lower(), strict=True))] += weight
         return all(abs(weight.imag) <= 1e-12 * abs(weight) for weight in weights.values())
 
-    def tree_flatten(self) -> tuple[Any, Any]:
+    def tree_flatten(self) -> tuple[PyTree, PyTree]:
         """Let jit take other coefficients of the same strings without compiling again."""
         tables = self.flips, self._sign_sites, self._groups
         return (self._coefficients,), (self.n_sites, *((t.shape, t.tobytes()) for t in tables))
 
     @classmethod
-    def tree_unflatten(cls, fixed: Any, leaves: Any) -> "PauliSum":
+    def tree_unflatten(cls, fixed: PyTree, leaves: PyTree) -> "PauliSum":
         """Invert `tree_flatten`."""
         new = cls.__new__(cls)
         new.n_sites, (new._coefficients,) = fixed[0], leaves
@@ -87,7 +87,6 @@ class PauliSum:
         return sums[0], sums[1:].T
 
     def connections(self, x: Array) -> Connections:
-        """Return the rows of the matrix at x."""
         diagonal, elements = self.matrix_elements(x)
         is_flipped = (self.flips[:, :, None] == np.arange(self.n_sites)).any(axis=1)
         others = x[:, None] * np.where(np.pad(is_flipped, ((1, 0), (0, 0))), -1, 1).astype(x.dtype)

@@ -66,7 +66,6 @@ class SpinDerivatives:
         return 1.1 * (norms + np.linalg.norm(self.field, axis=2))
 
     def channels(self, psi: Wavefunction, x: Array) -> Channels:
-        """Return the parts for walkers of one system."""
         system, psi = self.space.system(x[0]), psi.tabulated(x)
         exchange, field = (jnp.asarray(table)[system] for table in (self.exchange, self.field))
         n_entries = devices.planned().table_bytes // 8
@@ -82,7 +81,6 @@ class SpinDerivatives:
         return map_chunks(jax.vmap(at), x, fitting)
 
     def local_values(self, psi: Wavefunction, x: Array) -> Array:
-        """Return the total."""
         exchange, field, casimir = self.channels(psi, x)
         return exchange + field + casimir
 

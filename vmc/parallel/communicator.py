@@ -19,6 +19,8 @@ from vmc.errors import InputError, suggest
 from vmc.parallel.devices import take_device
 from vmc.parallel.world import World, world
 
+PyTree = Any
+"""Arrays, nested in any containers that JAX knows."""
 Tree = TypeVar("Tree")
 
 _PANELS = 8

@@ -147,7 +147,7 @@ def _smallest_of_all_ranks(wanted: Wanted) -> Device:
     jax.config.update("jax_default_matmul_precision", _FULL_PRECISION)
     # Unset, it means the same, but mpi4jax says so on every rank.
     os.environ.setdefault("MPI4JAX_USE_CUDA_MPI", "0")
-    memory, name = min(cards)
+    memory, name = min(filter(None, cards))
     return gpu(name, memory, host_memory)
 
 

@@ -43,20 +43,22 @@ class Share(NamedTuple):
 def divide(offers: Sequence[Offer]) -> list[Share]:
     """Split cores and GPUs among the ranks that see the same ones, so bindings are kept."""
     shares = []
-    for rank, own in enumerate(offers):
-        neighbours = {r: offer for r, offer in enumerate(offers) if offer.host == own.host}
-        on_cores = sum(not set(own.cores).isdisjoint(o.cores) for o in neighbours.values())
-        on_gpus = [r for r, offer in neighbours.items() if offer.gpus == own.gpus]
-        gpu = on_gpus.index(rank) % len(own.gpus) if own.gpus else None
-        threads = max(1, len(own.cores) // on_cores)
+    for rank, offered in enumerate(offers):
+        neighbours = {r: offer for r, offer in enumerate(offers) if offer.host == offered.host}
+        on_cores = sum(not set(offered.cores).isdisjoint(o.cores) for o in neighbours.values())
+        on_gpus = [r for r, offer in neighbours.items() if offer.gpus == offered.gpus]
+        gpu = on_gpus.index(rank) % len(offered.gpus) if offered.gpus else None
+        threads = max(1, len(offered.cores) // on_cores)
         untouched = _UNTOUCHED_BYTES + threads * _UNTOUCHED_BYTES_PER_THREAD
         shares.append(
             Share(
-                host=own.host,
+                host=offered.host,
                 threads=threads,
                 gpu=gpu,
-                ranks_on_gpu=0 if gpu is None else len(on_gpus[gpu :: len(own.gpus)]),
-                memory=min(own.memory // len(neighbours), max(own.address_space - untouched, 0)),
+                ranks_on_gpu=0 if gpu is None else len(on_gpus[gpu :: len(offered.gpus)]),
+                memory=min(
+                    offered.memory // len(neighbours), max(offered.address_space - untouched, 0)
+                ),
             )
         )
     return shares
@@ -66,8 +68,8 @@ def divide(offers: Sequence[Offer]) -> list[Share]:
 def claim_resources() -> list[Share]:
     """Take this rank's threads and GPU, and return the shares of all ranks."""
     ranks = world()
-    own = Offer(socket.gethostname(), usable_cores(), _gpus(), _memory(), _address_space())
-    shares = divide([Offer(*offer) for offer in ranks.gather(own)])
+    offered = Offer(socket.gethostname(), usable_cores(), _gpus(), _memory(), _address_space())
+    shares = divide([Offer(*offer) for offer in ranks.gather(offered)])
     _apply(shares[ranks.rank])
     return shares
 

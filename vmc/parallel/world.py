@@ -40,7 +40,7 @@ class World:
         """Whether this is the rank that reads, writes and prints."""
         return self.rank == 0
 
-    def gather(self, value: Any) -> list[Any]:
+    def gather(self, value: T) -> list[T]:
         """Return every rank's JSON-like value, on every rank."""
         message = json.dumps(value).encode()
         if self.size == 1:
@@ -93,26 +93,26 @@ class World:
             raise _rebuilt(*failure)
         return value  # type: ignore[return-value]
 
-    def raise_first(self, own: VmcError | None) -> NoReturn:
+    def raise_first(self, raised: VmcError | None) -> NoReturn:
         """Raise on all ranks the error of the lowest rank that has one. Some rank must."""
-        raise _rebuilt(*next(filter(None, self.gather(own and _described(own)))))
+        raise _rebuilt(*next(filter(None, self.gather(_described(raised) if raised else []))))
 
     @contextmanager
     def agreeing(self) -> Iterator[None]:
         """Raise a block's InputError on all ranks. The block must hold no collective."""
-        own = None
+        raised = None
         try:
             yield
         except InputError as error:
-            own = error
-        messages = self.gather(None if own is None else str(own))
+            raised = error
+        messages = self.gather(None if raised is None else str(raised))
         failed = [rank for rank, message in enumerate(messages) if message is not None]
         if len(failed) == self.size:
-            raise own or InputError(messages[0])
+            raise raised or InputError(messages[0])
         if failed:
-            if own is not None and own.__cause__ is not None:
+            if raised is not None and raised.__cause__ is not None:
                 # Users' code that raises on some ranks only is a failure, not bad input.
-                self.fail(own.__cause__)
+                self.fail(raised.__cause__)
             self.gather(None)
             raise InputError(f"{messages[failed[0]]} (on rank {failed[0]})")
 

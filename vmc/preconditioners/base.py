@@ -6,11 +6,20 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.io.trees import PyTree
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, PyTree
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Params, Wavefunction
+
+
+class Step(NamedTuple):
+    """What a step has found before it is preconditioned."""
+
+    psi: Wavefunction
+    batch: Batch
+    force: Force
+    controls: Controls
+    comm: Communicator
 
 
 class Direction(NamedTuple):
@@ -36,17 +45,9 @@ class Preconditioner:
         """Return the batch with any derivatives that `update` stores, for the gradient to use."""
         return batch
 
-    def update(
-        self,
-        state: PyTree,
-        psi: Wavefunction,
-        batch: Batch,
-        force: Force,
-        controls: Controls,
-        comm: Communicator,
-    ) -> Direction:
+    def update(self, state: PyTree, step: Step) -> Direction:
         """Return the direction, shaped like the parameters, and the next state."""
-        return Direction(force.gradient, None, {})
+        return Direction(step.force.gradient, None, {})
 
     def shortened(self, state: PyTree, fraction: Array) -> PyTree:
         """Return the state after only this fraction of the step was taken."""
@@ -66,23 +67,17 @@ class StateByState(Preconditioner):
     of_one: Preconditioner
 
     def init(self, psi: Wavefunction) -> PyTree:
-        """Return the states' memories, stacked."""
         return psi.map_states(self.of_one.init)
 
-    def update(
-        self,
-        state: PyTree,
-        psi: Wavefunction,
-        batch: Batch,
-        force: Force,
-        controls: Controls,
-        comm: Communicator,
-    ) -> Direction:
+    def update(self, state: PyTree, step: Step) -> Direction:
         """Return the directions, stacked, and the worst of the states' metrics."""
-        batches = batch.by_state(psi.ansatz.n_states)
+        psi, batch, force, controls, comm = step
+        batches = batch.by_state(psi.ansatz.n_levels)
         residual = None if force.residual is None else force.residual.reshape(batches.weights.shape)
         stacked = psi.map_states(
-            lambda one, memory, rows, f: self.of_one.update(memory, one, rows, f, controls, comm),
+            lambda one, memory, rows, f: self.of_one.update(
+                memory, Step(one, rows, f, controls, comm)
+            ),
             state,
             batches,
             Force(force.gradient, residual),

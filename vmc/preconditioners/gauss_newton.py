@@ -13,13 +13,12 @@ from jax import Array
 from vmc.kernels.chunks import map_chunks, sum_chunks
 from vmc.operators.base import DiscreteOperator
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners.base import Direction, Preconditioner, bounded_step
+from vmc.preconditioners.base import Direction, Preconditioner, Step, bounded_step
 from vmc.preconditioners.gram import add_outer
 from vmc.preconditioners.solvers import Equations, cholesky, conjugate_gradients
 from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Wavefunction
 
 _MOST_COLUMNS_FOR_CHOLESKY = 3000
@@ -89,16 +88,8 @@ class GaussNewton(Preconditioner):
         size = Coordinates(psi.params, "complex").size
         return jnp.zeros((size, size) if size <= _MOST_COLUMNS_FOR_CHOLESKY else size)
 
-    def update(
-        self,
-        state: Array,
-        psi: Wavefunction,
-        batch: Batch,
-        force: Force,
-        controls: Controls,
-        comm: Communicator,
-    ) -> Direction:
-        """Return the Gauss-Newton step."""
+    def update(self, state: Array, step: Step) -> Direction:
+        psi, batch, force, controls, comm = step
         coordinates, shift = Coordinates(psi.params, "complex"), controls["diag_shift"]
         k, backend = image_jacobian(self.operator, psi, batch, comm), psi.ansatz.backend
         b = coordinates.ravel(force.gradient) / 2

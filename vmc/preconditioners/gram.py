@@ -1,7 +1,6 @@
 """The Gram matrix X X^H over the samples of all ranks. No rank ever holds all of X."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax import Array
 
 from vmc.kernels.backends import JaxBackend
 from vmc.parallel import devices
+from vmc.parallel.communicator import PyTree
 from vmc.parallel.shard import Shard
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of
 from vmc.wavefunction.autodiff.coordinates import Coordinates
@@ -42,8 +42,11 @@ def column_blocks(jacobian: Jacobian, columns: np.ndarray) -> Iterator[Shard]:
 
 
 def fold_columns(
-    jacobian: Jacobian, columns: np.ndarray, add: Callable[[Any, Array, Array], Any], total: Any
-) -> Any:
+    jacobian: Jacobian,
+    columns: np.ndarray,
+    add: Callable[[PyTree, Array, Array], PyTree],
+    total: PyTree,
+) -> PyTree:
     """Fold `add(total, O[groups, samples, k], their indices [k])` over blocks of columns.
 
     The last block is padded with zeros. A loop, unlike unrolled code, makes XLA finish
@@ -56,9 +59,9 @@ def fold_columns(
         return add(total, jacobian.raw_matrix, jnp.asarray(columns))
 
     def evaluator(block: Shard) -> Callable[[], Array]:
-        own = columns[block.indices[block.is_real]]
-        padding = (0, 0), (0, 0), (0, block.size - len(own))
-        return lambda: jnp.pad(jacobian.raw_columns(own), padding)
+        indices = columns[block.indices[block.is_real]]
+        padding = (0, 0), (0, 0), (0, block.size - len(indices))
+        return lambda: jnp.pad(jacobian.raw_columns(indices), padding)
 
     evaluators = [evaluator(block) for block in blocks]
     indices = jnp.asarray(np.stack([columns[block.indices] for block in blocks]))
@@ -112,7 +115,7 @@ def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
     return _centred(comm.sum_hermitian(fold_columns(jacobian, columns, add_block, gram)), weights)
 
 
-def factored_layers(psi: Wavefunction, x: Any) -> list[Layer]:
+def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
     """Return the layers whose share of the Gram matrix is a single `GramFactor`."""
     coordinates = Coordinates(psi.params, psi.ansatz.mode)
 

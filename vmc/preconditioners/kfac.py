@@ -7,7 +7,7 @@ them. Every other leaf of the parameters gets its own block of S, or that block'
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +17,14 @@ from jax import Array
 
 from vmc.kernels.chunks import sum_chunks
 from vmc.parallel import devices
-from vmc.parallel.communicator import Communicator
-from vmc.preconditioners.base import Direction, Preconditioner, bounded_step
+from vmc.parallel.communicator import Communicator, PyTree
+from vmc.preconditioners.base import Direction, Preconditioner, Step, bounded_step
 from vmc.preconditioners.qgt import GeometricTensor, Method
 from vmc.preconditioners.solvers import Equations, conjugate_gradients
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of, sample_derivatives
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Params, Wavefunction
 
 LARGEST_DENSE_BLOCK = 256
@@ -83,7 +82,7 @@ def curvature(psi: Wavefunction, batch: Batch, comm: Communicator) -> Curvature:
     is_diagonal = [size > LARGEST_DENSE_BLOCK for size in others.values()]
     kernels = [jax.tree.leaves(psi.params)[leaf] for leaf in _kernel_leaves(psi)]
 
-    def sums(x: Array, by_member: Array) -> Any:
+    def sums(x: Array, by_member: Array) -> PyTree:
         weights = by_member.sum(axis=1)
         found, plain = jax.vmap(lambda x: sample_derivatives(psi, x, psi.ansatz.layers, [*others]))(
             x
@@ -153,9 +152,11 @@ def _precondition(psi: Wavefunction, inverses: Curvature, gradient: Params) -> P
         pieces[leaf] = inverse * pieces[leaf] if inverse.ndim == 1 else inverse @ pieces[leaf]
     leaves, structure = jax.tree.flatten(coordinates.assemble(pieces))
     for layer, (a, g) in zip(psi.ansatz.layers, inverses.layers, strict=True):
-        own = leaves_of([layer], coordinates)
-        matrix = jnp.concatenate([leaves[leaf].reshape(-1, layer.n_outputs) for leaf in own])
-        for leaf, part in zip(own, jnp.split(a @ matrix @ g.T, [layer.n_inputs]), strict=False):
+        positions = leaves_of([layer], coordinates)
+        matrix = jnp.concatenate([leaves[leaf].reshape(-1, layer.n_outputs) for leaf in positions])
+        for leaf, part in zip(
+            positions, jnp.split(a @ matrix @ g.T, [layer.n_inputs]), strict=False
+        ):
             part = part if jnp.iscomplexobj(leaves[leaf]) else part.real
             leaves[leaf] = part.reshape(leaves[leaf].shape)
     return jax.tree.unflatten(structure, leaves)
@@ -205,7 +206,6 @@ class KroneckerFactored(Preconditioner):
         return state._replace(velocity=optax.tree.scale(fraction, state.velocity))
 
     def init(self, psi: Wavefunction) -> KFACState:
-        """Return zeros. The first update fills them."""
         leaves, dtype = jax.tree.leaves(psi.params), Coordinates(psi.params, psi.ansatz.mode).dtype
         layers = [
             tuple(
@@ -218,16 +218,8 @@ class KroneckerFactored(Preconditioner):
         zeros = Curvature(layers, [jnp.zeros(shape, dtype) for shape in shapes])  # type: ignore[arg-type]
         return KFACState(jnp.zeros((), int), zeros, zeros, jax.tree.map(jnp.zeros_like, psi.params))
 
-    def update(
-        self,
-        state: KFACState,
-        psi: Wavefunction,
-        batch: Batch,
-        force: Force,
-        controls: Controls,
-        comm: Communicator,
-    ) -> Direction:
-        """Return the preconditioned gradient."""
+    def update(self, state: KFACState, step: Step) -> Direction:
+        psi, batch, force, controls, comm = step
         count = state.n_updates + 1
         # This share corrects the moving average for its start at zero.
         share = (1 - self.decay) / (1 - self.decay**count)

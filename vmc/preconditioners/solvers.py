@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from vmc.kernels.backends import JaxBackend
@@ -37,13 +38,13 @@ class Solution(NamedTuple):
 
 def _resolution(matrix: Array) -> float:
     """Return the ratio of eigenvalues below which rounding decides."""
-    return float(len(matrix) * jnp.finfo(matrix.dtype).eps)
+    return float(len(matrix) * np.finfo(matrix.dtype).eps)
 
 
 def _within_resolved(matrix: Array, b: Array) -> Array:
     values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
     is_resolved = values > 10 * _resolution(matrix) * values[-1]
-    return vectors @ (jnp.where(is_resolved, 1 / values, 0) * (b.conj() @ vectors).conj())
+    return jnp.dot(vectors, jnp.where(is_resolved, 1 / values, 0) * (b.conj() @ vectors).conj())
 
 
 def pseudo_inverse(equations: Equations) -> Solution:
@@ -110,9 +111,7 @@ def conjugate_gradients(equations: Equations, precondition: LinearMap = lambda v
         jnp.zeros(()),
     )
     count, failed, x, *_ = jax.lax.while_loop(
-        lambda carry: carry[1] & (carry[0] < max_iterations),
-        iterate,
-        first,
+        lambda carry: carry[1] & (carry[0] < max_iterations), iterate, first
     )
     return Solution(x, {"solver_iterations": count, "solver_unconverged": failed})
 

@@ -6,12 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners.base import Direction, Preconditioner, bounded_step
+from vmc.preconditioners.base import Direction, Preconditioner, Step, bounded_step
 from vmc.preconditioners.qgt import GeometricTensor, Method
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
-from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -45,16 +44,8 @@ class NaturalGradient(Preconditioner):
             else batch
         )
 
-    def update(
-        self,
-        state: Array,
-        psi: Wavefunction,
-        batch: Batch,
-        force: Force,
-        controls: Controls,
-        comm: Communicator,
-    ) -> Direction:
-        """Return the natural gradient."""
+    def update(self, state: Array, step: Step) -> Direction:
+        psi, batch, force, controls, comm = step
         jacobian = Jacobian(psi, batch, comm)
         qgt = GeometricTensor(
             jacobian, self.method, controls["diag_shift"], controls.get("diag_scale")

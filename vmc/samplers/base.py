@@ -1,12 +1,12 @@
 """The contract of a sampler."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 from flax import struct
 from jax import Array
 
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, PyTree
 from vmc.spaces.base import Space
 from vmc.stats import Stats
 from vmc.wavefunction.batch import Batch
@@ -23,9 +23,9 @@ class SamplerState(struct.PyTreeNode):
     """For a density matrix: the chains on its diagonal."""
     tuning: Array | None = None
     """The widths of a rule's moves. They follow from all chains, so the rows are equal."""
-    replicas: Any = None
+    replicas: PyTree = None
     """For replica exchange: the hotter walkers, and their ladder."""
-    kept: Any = None
+    kept: PyTree = None
     """Where samples are reused: the last batch that was drawn."""
 
     def metrics(self) -> dict[str, Array]:

@@ -85,11 +85,11 @@ class Chains:
 
     def of_member(self, state: SamplerState, index: int) -> tuple["Chains", SamplerState]:
         """Return the chains on which one member's observables are measured."""
-        sampler, own = self.sampler.of_member(state, index)
+        sampler, walkers = self.sampler.of_member(state, index)
         if sampler is not self.sampler and sampler not in self._parts:
             self._parts[sampler] = Chains(sampler, self.seed, self.comm)
         chains = self._parts.get(sampler, self)
-        return chains, own or chains.scatter()
+        return chains, walkers or chains.scatter()
 
     def acceptance(self, state: SamplerState) -> float:
         """Return the share of proposals that all chains accepted in their last batch."""
@@ -123,14 +123,14 @@ class Chains:
         return [dataclasses.replace(part, variance=whole.variance) for part, whole in pairs]
 
 
-def all_rows(own: Tree, chains: Chains) -> Tree:
+def all_rows(shard: Tree, chains: Chains) -> Tree:
     """Join the ranks' shards of the chains on rank 0, without padding. The others get no rows."""
 
     def joined(leaf: np.ndarray) -> np.ndarray:
         rows = np.frombuffer(chains.comm.world.collect(leaf.tobytes()), leaf.dtype)
         return rows.reshape(-1, *leaf.shape[1:])[: chains.sampler.n_chains]
 
-    return jax.tree.map(joined, jax.device_get(own))
+    return jax.tree.map(joined, jax.device_get(shard))
 
 
 def own_chains(arrays: Arrays, chains: Chains) -> tuple[SamplerState, bool]:

@@ -37,7 +37,6 @@ class Composed:
 
     @property
     def burn_in_batches(self) -> int:
-        """How many batches to discard after `init`."""
         return self.inner.burn_in_batches
 
     def for_measuring(self) -> Sampler:
@@ -55,7 +54,7 @@ class EachMember(Composed):
     A batch holds all states of `n_active` systems, which are drawn anew each time.
     """
 
-    n_states: int
+    n_levels: int
     n_systems: int
     n_active: int
 
@@ -65,7 +64,6 @@ class EachMember(Composed):
         return self.inner.burn_in_batches * -(-self.n_systems // self.n_active)
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
-        """Return one member's chains."""
         return self.inner.of_member(self._of_one(state, index), 0)
 
     @staticmethod
@@ -74,13 +72,11 @@ class EachMember(Composed):
         return one.replace(acceptance=state.acceptance)
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
-        """Return this rank's starting walkers."""
-
         def one(member: Array) -> SamplerState:
             system = () if self.n_systems == 1 else (member % self.n_systems,)
             return self.inner.init(jax.random.fold_in(key, member), comm, *system)
 
-        each = jax.vmap(one, out_axes=1)(jnp.arange(self.n_states * self.n_systems))
+        each = jax.vmap(one, out_axes=1)(jnp.arange(self.n_levels * self.n_systems))
         return each.replace(acceptance=each.acceptance[:, 0])
 
     def sample(
@@ -93,7 +89,7 @@ class EachMember(Composed):
             key, choice = jax.random.split(key)
             systems = jnp.sort(jax.random.permutation(choice, n_systems)[: self.n_active])
             has_system = jnp.zeros(n_systems, bool).at[systems].set(True)
-        members = (n_systems * jnp.arange(self.n_states)[:, None] + systems).ravel()
+        members = (n_systems * jnp.arange(self.n_levels)[:, None] + systems).ravel()
 
         def one(member_and_key: tuple[Array, Array]) -> tuple[SamplerState, Batch]:
             member, key = member_and_key
@@ -142,11 +138,9 @@ class WithDiagonal(Composed):
         )
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
-        """Return the chains on the diagonal."""
         return self.diagonal, state.diagonal
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
-        """Return this rank's starting walkers."""
         diagonal = None if self.is_exact else self.diagonal.init(jax.random.fold_in(key, 1), comm)
         return self.inner.init(key, comm).replace(diagonal=diagonal)
 

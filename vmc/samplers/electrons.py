@@ -34,7 +34,6 @@ class ElectronMoves(TunedRule):
         return jnp.minimum(tuning * jnp.exp(rates - target), _WIDEST_STEP)
 
     def rates(self, memo: _Memo, sweep_size: int) -> Array:
-        """Return the accepted moves in units of a sweep."""
         return memo.accepted[:, None] / sweep_size
 
     def noise(self, key: Array, n_proposals: int) -> Array:

@@ -26,11 +26,9 @@ class ExactSum:
         self.n_chains = self.n_samples = int(self.space.n_states)
 
     def for_measuring(self) -> "ExactSum":
-        """Return this sampler."""
         return self
 
     def of_member(self, state: SamplerState, index: int) -> tuple["ExactSum", SamplerState]:
-        """Return this sum."""
         return self, state
 
     def batches_for(self, n_samples: int) -> int:
@@ -38,7 +36,6 @@ class ExactSum:
         return 1
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
-        """Return this rank's basis states."""
         shard = Shard(self.n_chains, comm.rank, comm.size)
         states = self.space.all_states()[shard.indices]
         return SamplerState(jnp.asarray(states), jnp.ones(shard.size))

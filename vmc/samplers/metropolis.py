@@ -10,10 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.io.trees import PyTree
 from vmc.kernels.chunks import map_chunks
 from vmc.kernels.updates import Cache, Moves, Updates, Walkers
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, PyTree
 from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.rules import Conditions, Rule, TunedRule, follows_its_tables
@@ -106,7 +105,6 @@ class Metropolis:
 
     @property
     def space(self) -> Space:
-        """Where the walkers live."""
         return self.rule.space
 
     @property
@@ -116,11 +114,9 @@ class Metropolis:
 
     @property
     def burn_in_batches(self) -> int:
-        """How many batches to discard after `init`."""
         return -(-self.n_burn_in // (self.n_discard + self.chain_length))
 
     def for_measuring(self) -> Self:
-        """Return frozen chains at the `measuring_power`."""
         is_fixed = self.is_frozen or not isinstance(self.rule, TunedRule)
         if is_fixed and self.power == self.measuring_power:
             return self
@@ -132,7 +128,6 @@ class Metropolis:
         return dataclasses.replace(self, measuring_power=power)
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Self, SamplerState]:
-        """Return these chains."""
         return self, state
 
     def batches_for(self, n_samples: int) -> int:

@@ -49,7 +49,6 @@ class QuaternionMoves(TunedRule):
         )
 
     def start(self, x: Array) -> _Memo:
-        """Return each walker's drift."""
         return _Memo(self._drift(x)[0], jnp.zeros((len(x), 2)))
 
     def propose(self, memo: _Memo, x: Array, noise: Array) -> tuple[Proposal, Array, _Memo]:

@@ -10,8 +10,7 @@ import numpy as np
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.io.trees import PyTree
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, PyTree
 from vmc.samplers.base import SamplerState
 from vmc.samplers.metropolis import Metropolis
 from vmc.wavefunction.batch import Batch
@@ -70,7 +69,6 @@ class ReplicaExchange(Metropolis):
         return Metropolis.for_measuring(frozen)
 
     def init(self, key: Array, comm: Communicator, *system: Array) -> SamplerState:
-        """Return ladders at random configurations."""
         rungs = jax.vmap(
             lambda rung: super(ReplicaExchange, self).init(
                 jax.random.fold_in(key, rung), comm, *system

@@ -46,7 +46,6 @@ class Reusing(Composed):
     most_reuses: int
 
     def for_measuring(self) -> Metropolis:
-        """Return chains that are drawn anew each time."""
         return self.inner.for_measuring()
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Metropolis, SamplerState]:
@@ -54,7 +53,6 @@ class Reusing(Composed):
         return self.inner, state.replace(kept=None)
 
     def init(self, key: Array, comm: Communicator, *system: Array) -> SamplerState:
-        """Return chains with a batch that is worn out."""
         state = self.inner.init(key, comm, *system)
         samples = state.walkers[:, None].repeat(self.inner.chain_length, axis=1)
         ones, zeros = jnp.ones(samples.shape[:2]), jnp.zeros(len(samples))

@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from vmc.errors import InputError
 from vmc.kernels.flips import MAX_FAST_FLIPS, Proposal, flipped, most_flipped
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import NetKetSpace, as_space
@@ -38,10 +39,10 @@ class Rule(Protocol):
     def noise(self, key: Array, n_proposals: int) -> Array:
         """Return one chain's noise, [n_proposals, k]. The last column is uniform, to accept by."""
 
-    def start(self, x: Array) -> Any:
+    def start(self, x: Array) -> PyTree:
         """Return what the rule remembers about each walker."""
 
-    def propose(self, memo: Any, x: Array, noise: Array) -> tuple[Proposal, Array, Any]:
+    def propose(self, memo: PyTree, x: Array, noise: Array) -> tuple[Proposal, Array, PyTree]:
         """Return the proposals, q(x'->x) / q(x->x'), and the memo if they are accepted."""
 
 
@@ -70,7 +71,7 @@ class TunedRule(abc.ABC):
         return rule
 
     @abc.abstractmethod
-    def rates(self, memo: Any, sweep_size: int) -> Array:
+    def rates(self, memo: PyTree, sweep_size: int) -> Array:
         """Return each kind's accepted moves, in units of those in one sweep: [n, kinds]."""
 
     @abc.abstractmethod
@@ -141,7 +142,7 @@ def follows_its_tables(rule: Rule | TunedRule) -> bool:
     return all(getattr(type(rule), name, None) is getattr(SpinMoves, name) for name in methods)
 
 
-def _spin_space(space: Any, rule: str) -> SpinSpace:
+def _spin_space(space: Space, rule: str) -> SpinSpace:
     space = as_space(space)
     if not isinstance(space, SpinSpace):
         raise InputError(
@@ -171,7 +172,7 @@ class FlipRule(SpinMoves):
     the parity of the magnetisation, and single flips would then all be rejected.
     """
 
-    def __init__(self, space: Any, bonds: ArrayLike = (), pairs: ArrayLike = ()) -> None:
+    def __init__(self, space: Space, bonds: ArrayLike = (), pairs: ArrayLike = ()) -> None:
         space = _spin_space(space, "flip")
         if space.total_sz is not None:
             raise InputError(
@@ -186,7 +187,7 @@ class FlipRule(SpinMoves):
 class ExchangeRule(SpinMoves):
     """Exchanges two opposite spins across a bond, as NetKet's rule of that name does."""
 
-    def __init__(self, space: Any, bonds: ArrayLike) -> None:
+    def __init__(self, space: Space, bonds: ArrayLike) -> None:
         space = _spin_space(space, "exchange")
         if space.total_sz is None:
             raise InputError(
@@ -229,7 +230,6 @@ class SiteRule:
         return jnp.argmax(x[:, :, None] == self._values, axis=2)
 
     def propose(self, memo: Array, x: Array, noise: Array) -> tuple[Proposal, Array, Array]:
-        """Return symmetric proposals."""
         size, n_levels, walkers = self.space.size, jnp.asarray(self._n_levels), jnp.arange(len(x))
         kind, i = (3 * noise[:, 0]).astype(int), (size * noise[:, 1]).astype(int)
         j = (i + 1 + ((size - 1) * noise[:, 2]).astype(int)) % size

@@ -68,5 +68,4 @@ class Continuum:
     n_states = math.inf
 
     def all_states(self) -> np.ndarray:
-        """Refuse."""
         raise InputError("A continuous space has no basis states to list. Sample it instead.")

@@ -44,7 +44,6 @@ class FermionSpace:
 
     @property
     def size(self) -> int:
-        """The number of modes."""
         return self.n_orbitals * len(self.counts)
 
     @property
@@ -54,7 +53,6 @@ class FermionSpace:
 
     @property
     def n_states(self) -> int:
-        """The number of configurations."""
         return math.prod(math.comb(self.n_orbitals, count) for count in self.counts)
 
     def by_species(self, x: Array) -> Array:
@@ -84,7 +82,6 @@ class FermionSpace:
         return rows
 
     def random_state(self, key: Array) -> Array:
-        """Draw one configuration uniformly."""
         order = jnp.argsort(jax.random.uniform(key, (len(self.counts), self.n_orbitals)))
         return (order < np.array(self.counts)[:, None]).astype(jnp.int8).ravel()
 

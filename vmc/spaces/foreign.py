@@ -27,7 +27,6 @@ class NetKetSpace:
 
     @property
     def size(self) -> int:
-        """The number of sites."""
         return self.hilbert.size
 
     @property
@@ -41,7 +40,6 @@ class NetKetSpace:
         return np.asarray(self.hilbert.all_states())
 
     def random_state(self, key: Array) -> Array:
-        """Draw one configuration."""
         return self.hilbert.random_state(key, 1)[0]
 
     def contains(self, x: Array) -> Array:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vmc.errors import InputError
 
@@ -24,7 +25,7 @@ class Group:
     _products: dict[int, np.ndarray] = field(default_factory=dict, repr=False)
 
     @classmethod
-    def of_sites(cls, permutations: Any) -> Group:
+    def of_sites(cls, permutations: ArrayLike) -> Group:
         """Return the distinct elements of a NetKet PermutationGroup, or of an array [g, sites]."""
         table = np.asarray(permutations)
         if table.ndim != 2 or (np.sort(table, axis=1) != np.arange(table.shape[1])).any():

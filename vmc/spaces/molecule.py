@@ -38,8 +38,8 @@ def _orbitals_of(atom: int, charge: int) -> list[AtomicOrbital]:
     found, screening, last, inner = [], 0.0, 0, 0
     for period, momenta in enumerate(_PERIODS, 1):
         room = sum(4 * momentum + 2 for momentum in momenta)
-        own = int(np.clip(charge - inner, 1, room))
-        exponent = max(charge - screening + 0.15 * last - 0.35 * (own - 1), 1) / period
+        held = int(np.clip(charge - inner, 1, room))
+        exponent = max(charge - screening + 0.15 * last - 0.35 * (held - 1), 1) / period
         found += [
             AtomicOrbital(atom, period, momentum, m, exponent, charge > inner + room)
             for momentum in momenta
@@ -84,7 +84,6 @@ class MoleculeSpace(Continuum):
 
     @property
     def size(self) -> int:
-        """The number of coordinates."""
         return 3 * (self.n_fermions + len(self.charges))
 
     @property

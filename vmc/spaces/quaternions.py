@@ -78,5 +78,4 @@ class QuaternionSpace(Continuum):
         return self.with_quaternions(jnp.full(self.size, system, float), q)
 
     def contains(self, x: Array) -> Array:
-        """Return whether each quaternion has length 1."""
         return (jnp.abs(jnp.linalg.norm(self.quaternions(x), axis=-1) - 1) < 1e-6).all(axis=-1)

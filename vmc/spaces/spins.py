@@ -36,7 +36,6 @@ class SpinSpace:
 
     @property
     def n_states(self) -> int:
-        """The number of configurations."""
         return 2**self.size if self.n_up is None else math.comb(self.size, self.n_up)
 
     def all_states(self) -> np.ndarray:
@@ -48,7 +47,6 @@ class SpinSpace:
         return 1 - 2 * subsets(self.size, self.size - self.n_up)
 
     def random_state(self, key: Array) -> Array:
-        """Draw one configuration uniformly."""
         noise = jax.random.uniform(key, (self.size,))
         up = noise < 0.5 if self.n_up is None else jnp.argsort(noise) < self.n_up
         return jnp.where(up, 1, -1).astype(jnp.int8)
@@ -73,15 +71,12 @@ class DiagonalSpace:
 
     @property
     def n_states(self) -> int:
-        """The number of configurations."""
         return self.spins.n_states
 
     def all_states(self) -> np.ndarray:
-        """Return all configurations."""
         return np.tile(self.spins.all_states(), 2)
 
     def random_state(self, key: Array) -> Array:
-        """Draw one configuration uniformly."""
         return jnp.tile(self.spins.random_state(key), 2)
 
     def contains(self, x: Array) -> Array:

@@ -18,6 +18,7 @@ from vmc.measure.passes import Estimator
 from vmc.objectives.base import Objective
 from vmc.objectives.energy import Energy
 from vmc.objectives.lowest_states import LowestStates
+from vmc.operators.conversion import UsersOperator
 from vmc.samplers.base import Sampler
 from vmc.samplers.composed import EachMember
 from vmc.samplers.rules import Rule, TunedRule
@@ -52,7 +53,7 @@ class System:
 
     description: str
     space: Space
-    hamiltonian: Any
+    hamiltonian: UsersOperator
     """An `Operator`; on a discrete space, a `DiscreteOperator`."""
     energy_scale: float
     """The energy of a local excitation, roughly. Learning rates are in inverse energy."""
@@ -96,7 +97,7 @@ class System:
         return self.space
 
     @property
-    def operator(self) -> Any:
+    def operator(self) -> UsersOperator:
         """What the loss is made of."""
         return self.hamiltonian
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from vmc.config.choices import Choices
 from vmc.config.fields import Table
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.config.schema import Model, Optimizer, Sampler
 from vmc.errors import InputError
 from vmc.systems.base import System
@@ -25,7 +25,7 @@ AnyModel = ModelKind[Any]
 _STEPS_WORTH_A_SEARCH = 200
 
 
-def is_worth_a_search(run: Run) -> bool:
+def is_worth_a_search(run: RunTable) -> bool:
     """Return whether a run is long enough to start with a search for its sector."""
     return (run.steps or math.inf) >= _STEPS_WORTH_A_SEARCH and (run.max_minutes or 1) >= 1
 
@@ -72,8 +72,8 @@ def model_choice(given: Model, setting: Setting[System]) -> Model:
 def complete_model(chosen: Model, setting: Setting[System]) -> tuple[Model, AnyModel]:
     """Return the whole `[model]`, and its kind's own table."""
     kind = model_kind(chosen, setting.system)
-    own = kind.defaults(chosen, setting).as_kind(kind)
-    return chosen.with_only(own), own
+    of_the_kind = kind.defaults(chosen, setting).as_kind(kind)
+    return chosen.with_only(of_the_kind), of_the_kind
 
 
 def complete_sampler(
@@ -83,8 +83,8 @@ def complete_sampler(
     table = given if model is None else model.sampler_defaults(given, setting)
     table = setting.system.defaults.sampler(table, setting).filled(kind="metropolis")
     kind = kind_of(table, SamplerKind)  # type: ignore[type-abstract]
-    own = kind.defaults(table, setting).as_kind(kind)
-    return table.with_only(own), own
+    of_the_kind = kind.defaults(table, setting).as_kind(kind)
+    return table.with_only(of_the_kind), of_the_kind
 
 
 def complete_optimizer(
@@ -94,5 +94,5 @@ def complete_optimizer(
     table = given.filled(kind="sr", clip=0.0)
     kind = kind_of(table, OptimizerKind, lambda kind: kind.suits(system))
     table = kind.defaults(table, 1 / energy_scale)
-    own = table.as_kind(kind)
-    return table.with_only(own), own
+    of_the_kind = table.as_kind(kind)
+    return table.with_only(of_the_kind), of_the_kind

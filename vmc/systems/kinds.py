@@ -14,7 +14,7 @@ from flax import linen as nn
 
 from vmc.algorithms.base import Algorithm
 from vmc.config.fields import Table
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.config.schema import Model, Optimizer, Sampler
 from vmc.config.system_tables import SystemTable
 from vmc.io.journal import Journal
@@ -40,7 +40,7 @@ class Setting(Generic[S]):
     """All that a default may depend on. The rank count and the clock are not part of it."""
 
     system: S
-    run: Run = field(default_factory=Run)
+    run: RunTable = field(default_factory=RunTable)
     sector: Sector | None = None
     """What the model is projected on, once that is known."""
     sources: Sources = field(default_factory=dict)

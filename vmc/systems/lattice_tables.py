@@ -60,7 +60,6 @@ class LatticeKind(SystemKind):
     lattice: by_kind(dict.fromkeys(UNIT_CELLS, RegularLattice) | {"edges": EdgeLattice})  # type: ignore[valid-type]
 
     def read(self, ranks: World) -> EdgeList | None:
-        """Return the edges, if they come from a file."""
         if not isinstance(table := self.lattice, EdgeLattice):
             return None
         edges = EdgeList(*ranks.from_root(lambda: read_edge_list(Path(table.file), table.n_sites)))
@@ -69,7 +68,6 @@ class LatticeKind(SystemKind):
         return edges
 
     def build(self, contents: Contents | None, sources: Sources) -> System:
-        """Return the system on its graph."""
         if not isinstance(contents, EdgeList):
             table: RegularLattice = self.lattice
             return self.on_graph(Lattice(table.kind, table.size, table.periodic))

@@ -94,7 +94,6 @@ class Lattice:
 
     @property
     def n_sites(self) -> int:
-        """The number of sites."""
         return math.prod(self.size) * len(self.cell.sites)
 
     @property
@@ -115,7 +114,8 @@ class Lattice:
         periods = (2, 3) if self.cell.vectors is _HEXAGONAL else (2,)
         ordered = sorted({Fraction(m, period) for period in periods for m in range(period)})
         wider = [
-            own if wraps else own + ordered for own, wraps in zip(grid, self.periodic, strict=True)
+            axis if wraps else axis + ordered
+            for axis, wraps in zip(grid, self.periodic, strict=True)
         ]
         distinct = dict.fromkeys([*itertools.product(*grid), *itertools.product(*wider)])
         fractions = np.vstack([zone + np.array([*distinct], float) for zone in self.cell.zones])
@@ -166,7 +166,6 @@ class EdgeGraph:
         return f"graph of {len(self.edges.pairs)} edges"
 
     def shells(self, n_orders: int) -> list[Bonds]:
-        """Return the bonds of the first orders."""
         if n_orders == 1:
             return [self.edges]
         if (self.edges.weights != 1).any():

@@ -117,7 +117,6 @@ class AdamKind(OptimizerKind):
         return given.filled(learning_rate=ramp("cosine", 1e-2, 1e-4))
 
     def transformation(self) -> optax.GradientTransformation:
-        """Return the ratio of the gradient's moving moments."""
         return optax.scale_by_adam()
 
 
@@ -134,7 +133,6 @@ class SGDKind(OptimizerKind):
         return given.filled(learning_rate=ramp("cosine", 0.05 * unit, 0.005 * unit))
 
     def transformation(self) -> optax.GradientTransformation:
-        """Return a heavy ball, if there is momentum."""
         return optax.trace(self.momentum) if self.momentum else optax.identity()
 
 
@@ -169,7 +167,6 @@ class KFACKind(_NaturalKind):
         return True
 
     def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
-        """Return the bytes of its factors."""
         return self, {"Choose narrower layers, or optimizer.kind = 'sr'": kfac.memory(solve.psi)}
 
     def notes(self, solve: Solve) -> list[str]:
@@ -177,7 +174,6 @@ class KFACKind(_NaturalKind):
         return kfac.describe_blocks(solve.psi, solve.x[0])
 
     def preconditioner(self, system: System) -> Preconditioner:
-        """Return the preconditioner of one state."""
         settings = self.max_step or None, self.inversion_interval, self.refinements
         return kfac.KroneckerFactored(self.decay, self.momentum, *settings)
 

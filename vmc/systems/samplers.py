@@ -58,7 +58,6 @@ class ExactKind(SamplerKind):
         return system.with_all_members(of_one, None)
 
     def describe(self, sampler: Sampler) -> str:
-        """Return the number of states."""
         return f"exact sum over {sampler.n_samples:,} states"
 
 
@@ -122,9 +121,7 @@ class MetropolisKind(SamplerKind):
 
     @property
     def proposals_per_sample(self) -> int:
-        """Those of all replicas."""
         return self.sweep_size * (self.n_replicas or 1)
 
     def describe(self, sampler: Sampler) -> str:
-        """Return the counts and the rule."""
         return f"{self.n_samples:,} samples from {self.n_chains:,} chains, {self.rule} rule"

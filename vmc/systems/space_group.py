@@ -1,9 +1,10 @@
 """The permutations of sites that map a lattice or a graph onto itself."""
 
 import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vmc.errors import InputError
 from vmc.spaces.groups import MAX_ORDER, Group
@@ -24,7 +25,7 @@ class SpaceGroup(NamedTuple):
     names: list[str]
 
     @classmethod
-    def without_translations(cls, permutations: Any) -> "SpaceGroup":
+    def without_translations(cls, permutations: ArrayLike) -> "SpaceGroup":
         """Return a group that has no geometry to it."""
         given = Group.of_sites(permutations)
         identity = np.arange(given.permutations.shape[1])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from vmc.measure.convergence import Yardstick
+from vmc.operators.conversion import UsersOperator
 from vmc.spaces.base import Continuum, probe_states
 from vmc.spaces.foreign import n_fermions_in
 
@@ -51,7 +52,7 @@ def _mean_of_the_spectrum(system: System) -> float:
     return float(jax.jit(lambda x: jax.lax.map(total, x).sum())(chunks)) / _N_PROBES
 
 
-def _diagonal(hamiltonian: Any, x: Array) -> Array:
+def _diagonal(hamiltonian: UsersOperator, x: Array) -> Array:
     """Return <x|H|x>, without listing the connected configurations if there is a way."""
     if hasattr(hamiltonian, "diagonal"):
         return hamiltonian.diagonal(x)

@@ -1,14 +1,16 @@
 """From a model of SU(2) walkers to its amplitudes on basis states."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import linen as nn
 from jax import Array
 
 from vmc.errors import InputError
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import probe_states
 from vmc.spaces.quaternions import QuaternionSpace, first_rows, of_basis_states
 from vmc.spaces.spins import SpinSpace
@@ -19,17 +21,17 @@ _MOST_SITES_TO_PROBE = 16
 
 
 class _AtBasisStates(NamedTuple):
-    model: Any
+    model: nn.Module
     n_sites: int
 
-    def apply(self, variables: Variables, x: Array, mutable: Any) -> Any:
+    def apply(self, variables: Variables, x: Array, mutable: list[str]) -> PyTree:
         padded = jnp.pad(x, ((0, 0), (0, self.n_sites - x.shape[1])))
         return self.model.apply(variables, of_basis_states(padded), mutable=mutable)
 
 
-def on_basis_states(psi: Wavefunction, space: Any) -> Wavefunction:
+def on_basis_states(psi: Wavefunction, space: QuaternionSpace) -> Wavefunction:
     """Return the spin state of a model that is linear in each first row."""
-    model: Any = _AtBasisStates(psi.ansatz.model, space.n_sites)
+    model = cast(nn.Module, _AtBasisStates(psi.ansatz.model, space.n_sites))
     return psi.replace(ansatz=dataclasses.replace(psi.ansatz, model=model, sites="spins"))
 
 

@@ -1,14 +1,12 @@
 """One rank's samples, with their weights."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from flax import struct
 from jax import Array
 from jax.nn import logsumexp
 
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, PyTree
 
 
 class Batch(struct.PyTreeNode):
@@ -26,7 +24,7 @@ class Batch(struct.PyTreeNode):
     """If the weights are ratios of amplitudes: the log of what they were divided by, [members]."""
     diagonal: "Batch | None" = None
     """For a density matrix: samples of its diagonal, on which observables are measured."""
-    targets: Any = None
+    targets: PyTree = None
     """For a fit: a pytree with one row for each of `rows`."""
     has_system: Array | None = None
     """If only some systems are in the batch: which, [systems]. Members count by state first."""
@@ -38,10 +36,10 @@ class Batch(struct.PyTreeNode):
         """The walkers as one list, [members * chains * length, sites]."""
         return self.walkers.reshape(-1, *self.walkers.shape[3:])
 
-    def by_state(self, n_states: int) -> "Batch":
+    def by_state(self, n_levels: int) -> "Batch":
         """Give the arrays a first axis over the states, within which the members are systems."""
         arrays = Batch(self.walkers, self.weights)
-        return jax.tree.map(lambda a: a.reshape(n_states, -1, *a.shape[1:]), arrays)
+        return jax.tree.map(lambda a: a.reshape(n_levels, -1, *a.shape[1:]), arrays)
 
     def over_all_systems(self, values: Array) -> Array:
         """[..., the batch's systems] -> [..., systems], with NaN for those that it lacks."""

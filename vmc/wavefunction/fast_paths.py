@@ -7,8 +7,8 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from vmc.io.trees import PyTree
 from vmc.kernels.updates import FastUpdates
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.groups import Group
 
 Variables = dict[str, PyTree]
@@ -59,7 +59,7 @@ def fast_paths(model: nn.Module) -> FastPaths:
     """Return those that a model offers, or none if a subclass has since changed the function."""
     for cls in type(model).__mro__:
         if "fast_paths" in vars(cls):
-            return model.fast_paths()
+            return FastPaths(*model.fast_paths())
         if "__call__" in vars(cls):
             break
     return FastPaths()

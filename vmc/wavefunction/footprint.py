@@ -11,6 +11,8 @@ from jax.extend.backend import backends
 from jax.extend.core import Jaxpr, subjaxprs
 
 from vmc.parallel import devices
+from vmc.parallel.communicator import PyTree
+from vmc.wavefunction.fast_paths import Variables
 
 # Enough that what is computed from the parameters alone hardly counts.
 _ROWS_FOR_A_PEAK = 4096
@@ -87,7 +89,7 @@ def count_operations(program: Jaxpr) -> int:
 
 
 def compiled_peaks(
-    log_psi: Callable[[Any, Array], Array], variables: Any, one: jax.ShapeDtypeStruct
+    log_psi: Callable[[Variables, Array], Array], variables: Variables, one: jax.ShapeDtypeStruct
 ) -> tuple[float, float]:
     """Return the peak bytes for each configuration like `one`: of log psi, and of its gradient.
 
@@ -96,13 +98,13 @@ def compiled_peaks(
     host = backends().get("cpu", jax.local_devices()[0].client).local_devices()[0]
     x = jax.ShapeDtypeStruct((_ROWS_FOR_A_PEAK, *one.shape), one.dtype)
 
-    def gradient(variables: Any, x: Array) -> Any:
+    def gradient(variables: Variables, x: Array) -> PyTree:
         value, transpose = jax.vjp(
             lambda params: log_psi(variables | {"params": params}, x), variables["params"]
         )
         return transpose(value)
 
-    def peak(function: Callable[[Any, Array], Any]) -> float:
+    def peak(function: Callable[[Variables, Array], PyTree]) -> float:
         on_host = jax.jit(function, in_shardings=jax.sharding.SingleDeviceSharding(host))
         # The program never runs, and its buffers do not depend on its machine code.
         quickly: Any = {"xla_backend_optimization_level": 0}

@@ -1,7 +1,6 @@
 """From a model to a wave function with its first parameters."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jax import Array
 
 from vmc.errors import InputError
 from vmc.kernels.backends import Kernels
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Space, probe_states
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.spins import SpinSpace
@@ -22,22 +22,22 @@ from vmc.wavefunction.psi import Ansatz, Mode, Sites, Wavefunction
 _SITES: dict[type, Sites] = {SpinSpace: "spins", FermionSpace: "occupations"}
 
 
-def with_more_states(psi: Wavefunction, space: Space, key: Array, n_states: int) -> Wavefunction:
-    """Return `n_states` wave functions of one ansatz, each with parameters of its own."""
-    if n_states == 1:
+def with_more_states(psi: Wavefunction, space: Space, key: Array, n_levels: int) -> Wavefunction:
+    """Return `n_levels` wave functions of one ansatz, each with parameters of its own."""
+    if n_levels == 1:
         return psi
     x = probe_states(space, N_PROBES)[:1]
 
-    def drawing(model: nn.Module) -> Any:
+    def drawing(model: nn.Module) -> PyTree:
         return jax.jit(lambda key: initial_variables(model, key, x)["params"])
 
     aimed, plain = psi.ansatz.paths.for_state, drawing(psi.ansatz.model)
     others = [
         (drawing(aimed(index)) if aimed else plain)(jax.random.fold_in(key, index))
-        for index in range(1, n_states)
+        for index in range(1, n_levels)
     ]
     params = jax.tree.map(lambda *leaves: jnp.stack(leaves), psi.params, *others)
-    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_states=n_states), params=params)
+    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_levels=n_levels), params=params)
 
 
 def initial_wavefunction(

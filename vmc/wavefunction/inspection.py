@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +12,10 @@ from jax import Array
 
 from vmc.errors import InputError
 from vmc.parallel import devices
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Space, probe_states
 from vmc.wavefunction.autodiff.capture import irregular_like
+from vmc.wavefunction.fast_paths import Variables
 from vmc.wavefunction.footprint import Footprint, compiled_peaks, count_operations, count_work
 from vmc.wavefunction.psi import Mode, Params, narrowed
 
@@ -24,7 +26,7 @@ N_PROBES = 7
 class Outline(NamedTuple):
     """What tracing tells about a model, before any parameter exists."""
 
-    variables: Any
+    variables: Variables
     """Shapes and dtypes."""
     has_complex_output: bool
     footprint: Footprint
@@ -40,7 +42,7 @@ def widened(params: Params) -> Params:
     return jax.tree.map(lambda p: jnp.asarray(p, jnp.result_type(p, jnp.float64)), params)
 
 
-def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, Any]:
+def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, PyTree]:
     """Return a model's variables, with the parameters in double precision."""
     variables = dict(nn.meta.unbox(model.init(key, x)))
     return variables | {"params": widened(variables.get("params"))}
@@ -51,7 +53,7 @@ def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -
     name = name_of(model)
     one = jax.eval_shape(space.random_state, jax.random.key(0))
 
-    def traced(n: int) -> tuple[Any, Any]:
+    def traced(n: int) -> tuple[PyTree, PyTree]:
         x = jax.ShapeDtypeStruct((n, *one.shape), one.dtype)
         variables = jax.eval_shape(lambda x: initial_variables(model, jax.random.key(0), x), x)
         if "batch_stats" in variables:
@@ -89,7 +91,7 @@ def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -
     if devices.planned().is_gpu:
         state = list(variables.keys() - {"params"})
 
-        def log_psi(variables: Any, x: Array) -> Any:
+        def log_psi(variables: Variables, x: Array) -> PyTree:
             params = narrowed(variables["params"]) if is_single_precision else variables["params"]
             return model.apply(variables | {"params": params}, x, mutable=state)[0]
 
@@ -101,12 +103,12 @@ def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -
     )
 
 
-def name_of(model: Any) -> str:
+def name_of(model: object) -> str:
     """Return what messages call a model."""
     return getattr(model, "label", type(model).__name__)
 
 
-def _shapes(tree: Any) -> Any:
+def _shapes(tree: PyTree) -> PyTree:
     return jax.tree.map(jnp.shape, tree)
 
 
@@ -118,7 +120,9 @@ def _coupling_error(name: str) -> InputError:
     )
 
 
-def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None = None) -> Mode:
+def examine(
+    model: nn.Module, variables: Variables, space: Space, wanted: Mode | None = None
+) -> Mode:
     """Run a model on a few configurations, refuse it if unfit, and return its mode."""
     name, x = name_of(model), probe_states(space, N_PROBES)
     all_complex = all(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
@@ -126,8 +130,8 @@ def examine(model: nn.Module, variables: Any, space: Space, wanted: Mode | None 
     state = list(variables.keys() - {"params"})
 
     @jax.jit
-    def probe(variables: Any) -> tuple[Array, ...]:
-        def log_psi(params: Params, x: Array = x) -> Any:
+    def probe(variables: Variables) -> tuple[Array, ...]:
+        def log_psi(params: Params, x: Array = x) -> PyTree:
             return model.apply(variables | {"params": params}, x, mutable=state)[0]
 
         states = [model.apply(variables, rows, mutable=state)[1] for rows in (x, x[1:3])]

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypeVar, cast
+from typing import Literal, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,11 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
-from vmc.io.trees import PyTree
 from vmc.kernels.backends import BACKENDS, JaxBackend, Kernels
 from vmc.kernels.chunks import map_chunks, map_wanted
 from vmc.kernels.flips import MAX_FAST_FLIPS
 from vmc.kernels.updates import FastUpdates, FullEvaluation, HasJaxForm, JaxUpdates, Updates
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.spins import SpinSpace
@@ -57,7 +57,7 @@ class Ansatz:
     """What a configuration holds, which decides the fast updates that apply."""
     is_single_precision: bool = False
     """Whether the model runs in single precision."""
-    n_states: int = 1
+    n_levels: int = 1
     """With more, each parameter has a first axis over them, and only `state(i)` has amplitudes."""
     confinement: Space | None = None
     """If set, ratios to configurations outside it are 0, whatever the model would say."""
@@ -84,7 +84,7 @@ class Ansatz:
     @functools.cached_property
     def of_one_state(self) -> Ansatz:
         """The ansatz that all states share."""
-        return dataclasses.replace(self, n_states=1)
+        return dataclasses.replace(self, n_levels=1)
 
 
 @functools.lru_cache(maxsize=16)
@@ -115,14 +115,14 @@ class Wavefunction(struct.PyTreeNode):
 
     def state(self, index: Array | int) -> Wavefunction:
         """Return one of the states."""
-        if self.ansatz.n_states == 1:
+        if self.ansatz.n_levels == 1:
             return self
         params = jax.tree.map(lambda stacked: stacked[index], self.params)
         return self.replace(ansatz=self.ansatz.of_one_state, params=params)
 
-    def map_states(self, function: Callable[..., T], *stacked: Any) -> T:
+    def map_states(self, function: Callable[..., T], *stacked: PyTree) -> T:
         """Stack `function(psi, *rows)` over the states, compiling it once."""
-        indices = jnp.arange(self.ansatz.n_states)
+        indices = jnp.arange(self.ansatz.n_levels)
         return jax.lax.map(lambda row: function(self.state(row[0]), *row[1:]), (indices, *stacked))
 
     def with_kernels(self, kernels: Kernels) -> Wavefunction:

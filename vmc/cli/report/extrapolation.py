@@ -1,12 +1,13 @@
 """The energy at zero variance, from several states of one system. It is not variational."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from vmc.cli.report.runs import StoredRun
 from vmc.cli.report.targets import what_differs
+from vmc.io.text import Json
 
 _LEAST_RATIO_OF_VARIANCES = 1.2
 _SIGNIFICANT = 3
@@ -104,7 +105,7 @@ def _has_sound_samples(run: StoredRun) -> bool:
     return is_finite and not (is_frozen or has_warning)
 
 
-def _variance_error(result: dict[str, Any]) -> float:
+def _variance_error(result: dict[str, Json]) -> float:
     """Where it was not measured, take that of local energies with a normal distribution."""
     if result.get("variance_error") is not None:
         return result["variance_error"]

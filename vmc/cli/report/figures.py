@@ -2,14 +2,16 @@
 
 import io
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from vmc.cli.report.extrapolation import Line
 from vmc.cli.report.runs import StoredRun
+from vmc.io.text import Json
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -29,7 +31,7 @@ def colour(index: int) -> str:
     return _COLOURS[index % len(_COLOURS)]
 
 
-def _axes(x_label: str, y_label: str) -> Any:
+def _axes(x_label: str, y_label: str) -> Axes:
     axes = Figure(figsize=(5.2, 3.4), layout="constrained").subplots()
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)
@@ -37,9 +39,9 @@ def _axes(x_label: str, y_label: str) -> Any:
     return axes
 
 
-def _plot(title: str, axes: Any) -> Plot:
+def _plot(title: str, axes: Axes) -> Plot:
     buffer = io.BytesIO()
-    axes.figure.savefig(buffer, format="svg", metadata={"Date": None})
+    cast(Figure, axes.figure).savefig(buffer, format="svg", metadata={"Date": None})
     return Plot(title, buffer.getvalue())
 
 
@@ -52,7 +54,7 @@ def _thinned(values: np.ndarray) -> np.ndarray:
         return sums / np.add.reduceat(is_known.astype(int), starts)
 
 
-def _curves(runs: list[StoredRun], key: str, label: str, start: float = 0) -> Any:
+def _curves(runs: list[StoredRun], key: str, label: str, start: float = 0) -> Axes:
     axes = _axes("Step", label)
     for index, run in enumerate(runs):
         if key in run.history:
@@ -96,7 +98,7 @@ def training_plots(runs: list[StoredRun]) -> Iterator[Plot]:
     yield _plot("Time by phase", _phases(runs))
 
 
-def _phases(runs: list[StoredRun]) -> Any:
+def _phases(runs: list[StoredRun]) -> Axes:
     axes, left = _axes("Milliseconds in a step (median)", "Run"), np.zeros(len(runs))
     numbers = np.arange(1, len(runs) + 1)
     for phase, shade in _PHASES.items():
@@ -138,7 +140,7 @@ def observable_plots(run: StoredRun) -> Iterator[Plot]:
         yield _plot("Structure factor", _structure_factor(q / np.pi, mean, error))
 
 
-def _energy_curve(systems: list[dict[str, Any]], members: list[dict[str, Any]]) -> Any:
+def _energy_curve(systems: list[dict[str, Json]], members: list[dict[str, Json]]) -> Axes:
     # The file may be anyone's, and matplotlib reads dollars as markup.
     axes = _axes(str(systems[0]["axis"]).replace("$", ""), "Energy")
     for state in range(members[-1]["state"] + 1):
@@ -147,11 +149,12 @@ def _energy_curve(systems: list[dict[str, Any]], members: list[dict[str, Any]]) 
             for m in members
             if m["state"] == state
         )
-        axes.errorbar(*np.array(points, float).T, fmt="o-", color=colour(state), linewidth=1)
+        x, y, errors = np.array(points, float).T
+        axes.errorbar(x, y, errors, fmt="o-", color=colour(state), linewidth=1)
     return axes
 
 
-def _scan_curve(key: str, points: list[dict[str, Any]]) -> Any:
+def _scan_curve(key: str, points: list[dict[str, Json]]) -> Axes:
     """Plot along the entry of the values that varies most, or else along their order."""
     try:
         values = np.array([point["value"] for point in points], float).reshape(len(points), -1)
@@ -165,7 +168,7 @@ def _scan_curve(key: str, points: list[dict[str, Any]]) -> Any:
     return _energy_curve(systems, members)
 
 
-def _structure_factor(q: np.ndarray, mean: np.ndarray, error: np.ndarray) -> Any:
+def _structure_factor(q: np.ndarray, mean: np.ndarray, error: np.ndarray) -> Axes:
     if q.shape[1] == 1:
         axes = _axes(r"$q/\pi$", "$S(q)$")
         order = np.argsort(q[:, 0])
@@ -178,7 +181,7 @@ def _structure_factor(q: np.ndarray, mean: np.ndarray, error: np.ndarray) -> Any
         peak = q[np.nanargmax(mean), 2]
         in_plane, label = np.isclose(q[:, 2], peak), rf"$S(q)$ at $q_z = {peak:.3g}\,\pi$"
         q, mean = q[in_plane], mean[in_plane]
-    dots = axes.scatter(*q.T[:2], c=mean, s=min(500, 9000 / len(q)), cmap="viridis")
+    dots = axes.scatter(q[:, 0], q[:, 1], c=mean, s=min(500, 9000 / len(q)), cmap="viridis")
     axes.set_aspect("equal", adjustable="datalim")
     axes.margins(0.15)
     axes.figure.colorbar(dots, label=label)

@@ -2,20 +2,20 @@
 
 import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vmc.io import files
 from vmc.io.checkpoint import newest_if_any
-from vmc.io.text import read_text
+from vmc.io.text import Json, read_text
 
 _LABELS = ("momentum", "irrep", "spin_flip")
 
 
 class _Target(NamedTuple):
-    system: dict[str, Any]
+    system: dict[str, Json]
     digests: dict[str, bytes]
     """Of what the system's files held, which may have been edited between two runs."""
-    labels: dict[str, Any]
+    labels: dict[str, Json]
     """Those of its sector that the model fixes."""
     chosen: set[str]
     """The labels that a user set. The others are those of the ground state."""
@@ -40,7 +40,7 @@ def what_differs(folders: list[Path]) -> str | None:
     return None
 
 
-def _conflict(tables: list[dict[str, Any]]) -> bool:
+def _conflict(tables: list[dict[str, Json]]) -> bool:
     """Return whether two tables have different values under one key."""
     merged = {key: value for table in tables for key, value in table.items()}
     return any(merged[key] != value for table in tables for key, value in table.items())
@@ -67,7 +67,7 @@ def _last_part(folder: Path) -> Path:
     return folder
 
 
-def _labels(config: dict[str, Any]) -> dict[str, Any]:
+def _labels(config: dict[str, Json]) -> dict[str, Json]:
     found = {key: value for key, value in config.get("model", {}).items() if key in _LABELS}
     if found.get("spin_flip") == 0:
         del found["spin_flip"]  # That leaves the symmetry out.

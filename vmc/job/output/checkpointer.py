@@ -9,7 +9,7 @@ from pathlib import Path
 from vmc.algorithms.base import Outcome, TrainState, loss_name, total_loss
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.snapshot import state_arrays, whole_state
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.io import checkpoint, files
 from vmc.io.checkpoint import Checkpoint
 from vmc.io.parameters import write_parameters
@@ -34,7 +34,7 @@ class Checkpointer(Observer):
     def __init__(
         self,
         folder: Path,
-        run: Run,
+        run: RunTable,
         chains: Chains,
         describe: Callable[[TrainState], Checkpoint],
         companions: Mapping[str, Observer],
@@ -91,7 +91,6 @@ class Checkpointer(Observer):
         return {"recent": self._recent, "best": self._best}
 
     def restore(self, saved: Json, arrays: Arrays) -> None:
-        """Invert `save`."""
         self._recent, self._best = saved["recent"], saved["best"]
 
     def _write(self, state: TrainState) -> None:

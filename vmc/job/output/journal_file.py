@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.io import checkpoint, files
 from vmc.io.journal import Journal, Page
 from vmc.job.output.supervision import Supervisor
@@ -26,7 +26,7 @@ class JournalFile(Journal):
         run: The `[run]` table, whose intervals between checkpoints hold here too.
     """
 
-    def __init__(self, supervisor: Supervisor, subject: object, run: Run) -> None:
+    def __init__(self, supervisor: Supervisor, subject: object, run: RunTable) -> None:
         self._supervisor, self._ranks = supervisor, supervisor.ranks
         self._path = supervisor.folder / files.CHECKPOINTS / NAME
         self._subject, self._run = hashlib.sha256(repr(subject).encode()).hexdigest(), run
@@ -38,7 +38,6 @@ class JournalFile(Journal):
         self._last_pause: float | None = None
 
     def stored(self, task: str) -> Page | None:
-        """Return what the file holds of a task."""
         return self._stored.get(task)
 
     def keep(self, task: str, page: Callable[[], Page]) -> None:

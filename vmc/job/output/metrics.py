@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
@@ -34,12 +33,12 @@ class MetricsFile:
     """
 
     def __init__(
-        self, path: Path, last_step: int, metadata: Mapping[str, Any], say: Callable[[str], None]
+        self, path: Path, last_step: int, metadata: Mapping[str, object], say: Callable[[str], None]
     ) -> None:
         """Keep the rows up to `last_step` of the file that is there."""
         self._path, self._metadata = path, {"format": FORMAT, **metadata}
-        self._file: Any = None
-        self._columns: dict[str, Any] = {}
+        self._file: h5py.File = None
+        self._columns: dict[str, h5py.Dataset] = {}
         self._pending: list[Metrics] = []
         self._flushed = -math.inf
         self._n_rows = _count_rows(path, last_step) if last_step else 0
@@ -138,13 +137,15 @@ class MetricsFile:
         self._file, self._columns = new, dict(new)
 
 
-def _fits(sample: np.ndarray, column: Any) -> bool:
+def _fits(sample: np.ndarray, column: h5py.Dataset) -> bool:
     if column is None or column.shape[1:] != sample.shape:
         return False
     return bool(np.can_cast(sample.dtype, column.dtype))
 
 
-def _create(file: h5py.File, name: str, shape: tuple[int, ...], dtype: Any, n_rows: int) -> Any:
+def _create(
+    file: h5py.File, name: str, shape: tuple[int, ...], dtype: np.dtype, n_rows: int
+) -> h5py.Dataset:
     chunk_rows = max(1, _CHUNK_BYTES // (dtype.itemsize * math.prod(shape)))
     return file.create_dataset(
         name,
@@ -156,12 +157,12 @@ def _create(file: h5py.File, name: str, shape: tuple[int, ...], dtype: Any, n_ro
     )
 
 
-def _blocks(column: Any, n_rows: int) -> Iterator[slice]:
+def _blocks(column: h5py.Dataset, n_rows: int) -> Iterator[slice]:
     size = max(1, _COPY_BYTES // (column.dtype.itemsize * math.prod(column.shape[1:])))
     return (slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size))
 
 
-def _copy(source: Any, target: Any) -> None:
+def _copy(source: h5py.Dataset, target: h5py.Dataset) -> None:
     for block in _blocks(source, min(len(source), len(target))):
         target[block] = source[block]
 

@@ -26,7 +26,6 @@ class Recorder(Observer):
         self._chains, self._extras, self._table, self._events = chains, extras, table, events
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
-        """Record the step."""
         bulky = {
             name: metrics[name] for name in metrics.keys() & {*SAMPLE_METRICS} & {*self._extras}
         }
@@ -44,6 +43,5 @@ class Recorder(Observer):
             self._events.append(row)
 
     def save(self) -> None:
-        """Put the rows on disk."""
         if self._table is not None:
             self._table.sync()

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from vmc import __version__
 from vmc.algorithms.base import Algorithm, TrainState
 from vmc.algorithms.driver import Budget, Observer, train
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.errors import DivergedError
 from vmc.io import files
 from vmc.io.checkpoint import Checkpoint
@@ -30,7 +30,7 @@ class Session(Observer):
     supervisor: Supervisor
     algorithm: Algorithm
     budget: Budget
-    run: Run
+    run: RunTable
     controllers: Mapping[str, Observer]
     """What may add metrics or end the run, under names that last from job to job."""
     describe: Callable[[TrainState], Checkpoint]

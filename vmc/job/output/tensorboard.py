@@ -4,9 +4,9 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vmc.io import files
 from vmc.stats import Metrics
@@ -14,7 +14,7 @@ from vmc.stats import Metrics
 _MOST_MEMBERS = 100
 
 
-def scalars(name: str, value: Any) -> Iterator[tuple[str, float]]:
+def scalars(name: str, value: ArrayLike) -> Iterator[tuple[str, float]]:
     """Yield the tags and values of a number, a vector over members, or matrices over pairs."""
     values = np.real(value)
     if np.ndim(values) == 0:
@@ -58,7 +58,7 @@ class EventFile:
         with suppress(OSError):
             self._records.close()
 
-    def _write(self, **fields: Any) -> None:
+    def _write(self, **fields: object) -> None:
         with files.writing(self._path):
             self._records.write(self._event(wall_time=time.time(), **fields).SerializeToString())
             self._records.flush()

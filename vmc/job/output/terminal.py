@@ -22,8 +22,8 @@ def shows_on_terminal() -> bool:
         return sys.stdout.isatty()
     try:
         launchers = [p for p in psutil.Process().parents() if p.name().startswith(_LAUNCHERS)]
-        own = os.readlink("/proc/self/fd/1")
+        inner = os.readlink("/proc/self/fd/1")
         outer = os.readlink(f"/proc/{launchers[-1].pid}/fd/1")
     except (IndexError, OSError, psutil.Error):
         return False
-    return not os.path.isfile(own) and outer.startswith(("/dev/pts/", "/dev/tty"))
+    return not os.path.isfile(inner) and outer.startswith(("/dev/pts/", "/dev/tty"))

@@ -8,7 +8,7 @@ from vmc.algorithms.base import Algorithm, TrainState
 from vmc.algorithms.descent import Descent, UpdateRule
 from vmc.algorithms.driver import Observer
 from vmc.config.control_tables import AlgorithmTable
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.config.schema import Config, Optimizer
 from vmc.io.journal import Journal
 from vmc.io.text import Json
@@ -50,7 +50,7 @@ class AlgorithmKind(AlgorithmTable, abc.ABC):
         """Return the size of a step's batch, if the sampler draws so many."""
         return n_samples
 
-    def steps(self, run: Run, optimizer: OptimizerKind) -> int | None:
+    def steps(self, run: RunTable, optimizer: OptimizerKind) -> int | None:
         """Return the steps of a run that sets none, if this table decides on them."""
         return None
 
@@ -84,7 +84,6 @@ class Minimising(AlgorithmKind):
     def build(
         self, system: System, chains: Chains, table: Optimizer, rule: UpdateRule
     ) -> Algorithm:
-        """Return the descent."""
         return Descent(chains, system.objective(table, not chains.sampler.is_exact), rule)
 
 

@@ -12,7 +12,7 @@ from vmc.algorithms.descent import UpdateRule
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.fitting import SPLITS, Fitting, Splits, Validation, as_batch
 from vmc.config.fields import Count, NonNegative, Positive, Share, absolute
-from vmc.config.run_table import Run
+from vmc.config.run_table import RunTable
 from vmc.config.schema import Optimizer
 from vmc.errors import InputError
 from vmc.io.journal import Journal
@@ -115,15 +115,13 @@ class FitKind(AlgorithmKind):
     def build(
         self, system: System, chains: Chains, table: Optimizer, rule: UpdateRule
     ) -> Algorithm:
-        """Return the descent on the data."""
         fit = Fit(Amplitudes(), chains.comm, self.penalty, self.dropout)
         return Fitting(chains, fit, rule, self._splits)
 
     def rows_in_a_step(self, n_samples: int) -> int:
-        """Return `batch_size`."""
         return self._splits.batch_size
 
-    def steps(self, run: Run, optimizer: OptimizerKind) -> int | None:
+    def steps(self, run: RunTable, optimizer: OptimizerKind) -> int | None:
         """Return those of whole epochs at the data's present size, unless the clock decides."""
         if run.max_minutes and not self.epochs:
             return None
@@ -137,15 +135,12 @@ class FitKind(AlgorithmKind):
         return bool(self.validation)
 
     def observers(self, algorithm: Algorithm) -> dict[str, Observer]:
-        """Return the validation."""
         return {"validation": Validation(self._splits, algorithm.chains.comm)}
 
     def fingerprint(self) -> Arrays:
-        """Return the first rows. Later ones may be added."""
         return named_arrays(self._splits.first_rows._asdict(), "data")
 
     def changed_key(self, stored: Arrays) -> str | None:
-        """Compare the first rows."""
         then = Examples(*(stored[f"data/{name}"] for name in Examples._fields))
         return None if self._splits.first_rows.starts_like(then) else "fit.data"
 

@@ -82,13 +82,15 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
         source = _READERS.get(path.suffix.lower(), read_newest)(path, ranks)
     except InputError as error:
         raise InputError(f"run.init_from: {error}") from None
-    own = _settings(to_toml(given, given_only=True))
+    wanted = _settings(to_toml(given, given_only=True))
     inherited = _within(_settings(source.checkpoint.config), "model.")
-    changes = _changes(_within(own, "model."), source)
-    merged = _merged(inherited, changes, own) | {k: v for k, v in own.items() if k not in inherited}
+    changes = _changes(_within(wanted, "model."), source)
+    merged = _merged(inherited, changes, wanted) | {
+        k: v for k, v in wanted.items() if k not in inherited
+    }
     asked = _settings(source.checkpoint.given)
-    is_same_table = _within(asked, "system.") == _within(own, "system.")
-    opened = _with_open_sector(merged, asked | own)
+    is_same_table = _within(asked, "system.") == _within(wanted, "system.")
+    opened = _with_open_sector(merged, asked | wanted)
     found_sz = _settings(source.checkpoint.config).get("system.total_sz")
     if is_same_table and found_sz is not None:
         # The parameters were trained only in the `total_sz` that a search found for this system.
@@ -170,10 +172,12 @@ def _resumed(given: Config, source: Found, ranks: World) -> Origin:
     if source.checkpoint.is_from_a_script:
         raise InputError(f"output: {given.output} belongs to a script. Choose another.")
     stored = _settings(to_toml(earlier := from_toml(source.checkpoint.config, str(source.path))))
-    own = _settings(to_toml(given, given_only=True)) | _within(_settings(to_toml(given)), "system.")
-    changes = _changes(own, source)
+    wanted = _settings(to_toml(given, given_only=True)) | _within(
+        _settings(to_toml(given)), "system."
+    )
+    changes = _changes(wanted, source)
     asked = _settings(source.checkpoint.given)
-    changes |= {key: None for key in asked if key.startswith(_NOT_KEPT) and key not in own}
+    changes |= {key: None for key in asked if key.startswith(_NOT_KEPT) and key not in wanted}
     if tables := earlier.algorithms.keys() ^ given.algorithms.keys():
         raise refusal(min(tables), "has been added or removed", given.output)
     fixed = _FIXED + given.keys_of_the_algorithm("fixed_keys")
@@ -190,9 +194,9 @@ def _resumed(given: Config, source: Found, ranks: World) -> Origin:
         if key.startswith(fixed) and not key.endswith((*_PLACES, ".laplacian")) and not may_be_idle:
             now, then = ("not set" if v is None else repr(v) for v in (value, stored.get(key)))
             raise refusal(key, f"is {now}, but was {then}", given.output)
-    places = {key: value for key, value in own.items() if key.endswith(_PLACES)}
+    places = {key: value for key, value in wanted.items() if key.endswith(_PLACES)}
     changes = {key: value for key, value in changes.items() if key not in places}
-    kept = {k: v for k, v in (_merged(stored, changes, own) | places).items() if v is not None}
+    kept = {k: v for k, v in (_merged(stored, changes, wanted) | places).items() if v is not None}
     config = _config(kept, source)
     return Origin(config, given, source, resumes=True, changes=changes)
 
@@ -203,16 +207,16 @@ def _is_in_the_same_place(given: Config, earlier_start: str, earlier_output: str
     return os.path.relpath(start, given.output) == os.path.relpath(earlier_start, earlier_output)
 
 
-def _changes(own: Settings, source: Found) -> Settings:
+def _changes(wanted: Settings, source: Found) -> Settings:
     """Return the settings that are new. Asking again for "auto", say, is no change."""
     resolved, asked = _settings(source.checkpoint.config), _settings(source.checkpoint.given)
-    return {k: value for k, value in own.items() if value not in (resolved.get(k), asked.get(k))}
+    return {k: value for k, value in wanted.items() if value not in (resolved.get(k), asked.get(k))}
 
 
-def _merged(stored: Settings, changes: Settings, own: Settings) -> Settings:
+def _merged(stored: Settings, changes: Settings, wanted: Settings) -> Settings:
     void = tuple(prefix for key in changes for prefix in _DEPENDANTS.get(key, ()))
     kept = {key: value for key, value in stored.items() if not key.startswith(void)}
-    return kept | {key: value for key, value in own.items() if key.startswith(void)} | changes
+    return kept | {key: value for key, value in wanted.items() if key.startswith(void)} | changes
 
 
 def _within(settings: Settings, prefix: str) -> Settings:

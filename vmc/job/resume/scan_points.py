@@ -7,13 +7,15 @@ import itertools
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vmc.config import paths
-from vmc.config.schema import Config, Scan
+from vmc.config.control_tables import Scan
+from vmc.config.schema import Config
 from vmc.config.sequences import Part, given_tables, part_folder
 from vmc.io import files
 from vmc.io.checkpoint import newest_if_any
+from vmc.io.text import Json
 from vmc.job.resume.origin import refusal
 
 
@@ -21,7 +23,7 @@ class Begun(NamedTuple):
     """A point that has a checkpoint."""
 
     number: int
-    spellings: list[Any]
+    spellings: list[Json]
     """Its value, and the same with each path as seen from the scan, and as a bare name."""
     start: int | None
     """The number of the point that it has started from."""
@@ -34,17 +36,17 @@ def begun_points(given: Config, scan: Scan) -> list[Begun]:
         earlier = tomllib.loads((folder / files.CONFIG).read_text()).get("scan", {}).get("key")
         if earlier not in (None, scan.key):
             raise refusal("scan.key", f"is {scan.key!r}, but was {earlier!r}", given.output)
-    for own in sorted(folder.glob(f"{files.SCAN}/[0-9][0-9][0-9][0-9]*")):
-        if own.name.isdigit() and (stored := newest_if_any(own / files.CHECKPOINTS)):
+    for point in sorted(folder.glob(f"{files.SCAN}/[0-9][0-9][0-9][0-9]*")):
+        if point.name.isdigit() and (stored := newest_if_any(point / files.CHECKPOINTS)):
             tables = tomllib.loads(stored.given)
             start = Path(tables.get("run", {}).get("init_from", ""))
             is_a_point = start.parent == Path(tables["output"]).parent and start.name.isdigit()
             number = int(start.name) if is_a_point else None
-            found.append(Begun(int(own.name), _spellings(tables, scan.key), number))
+            found.append(Begun(int(point.name), _spellings(tables, scan.key), number))
     return found
 
 
-def _spellings(tables: dict[str, Any], key: str) -> list[Any]:
+def _spellings(tables: dict[str, Json], key: str) -> list[Json]:
     """Files may have moved with the scan, or have given way to their copies."""
     value, names, place = tables, key.split("."), Path(tables["output"]).parent
     for name in names:
@@ -63,8 +65,8 @@ def in_their_folders(
     wanted = [_spellings(given_tables(part.config), scan.key) for part in parts]
     numbers: dict[int, int] = {}
     unclaimed = list(begun)
-    for way, (k, own) in itertools.product(range(3), enumerate(wanted)):
-        match = next((each for each in unclaimed if each.spellings[way] == own[way]), None)
+    for way, (k, spellings) in itertools.product(range(3), enumerate(wanted)):
+        match = next((each for each in unclaimed if each.spellings[way] == spellings[way]), None)
         if match is not None and k not in numbers:
             numbers[k] = match.number
             unclaimed.remove(match)

@@ -1,10 +1,14 @@
 """SciPy's BLAS and LAPACK, for kernels. They work in place on the blocks of a larger matrix."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from llvmlite import binding, ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import get_cython_function_address, intrinsic
+
+from vmc.kernels.cpu.ffi import Intrinsic
 
 _ROUTINES = {
     "gemm": ("blas", "dgemm", "zgemm"),
@@ -22,7 +26,9 @@ for _library, *_names in _ROUTINES.values():
 
 
 @intrinsic(prefer_literal=True)
-def fortran(typing_context: Any, routine: Any, like: Any, arguments: Any) -> Any:
+def fortran(
+    typing_context: object, routine: types.Type, like: types.Type, arguments: types.Type
+) -> Intrinsic | None:
     """Call the routine for the dtype of the array `like`, with a tuple of arguments.
 
     Each goes by reference. A whole number serves as a letter too, and an array is its start.
@@ -32,7 +38,12 @@ def fortran(typing_context: Any, routine: Any, like: Any, arguments: Any) -> Any
         return None
     name = _ROUTINES[routine.literal_value][1 + (like.dtype == types.complex128)]
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         def reference(kind: types.Type, value: ir.Value) -> ir.Value:
             if isinstance(kind, types.Array):
                 return context.make_array(kind)(context, builder, value).data

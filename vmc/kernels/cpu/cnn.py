@@ -173,11 +173,11 @@ def cnn_planes(tables: Arrays, images: ndarray, cells: ndarray, planes: ndarray)
 
 @jitable
 def cnn_sweep(tables: Arrays, moves: Arrays, cache: Arrays, chains: Arrays) -> None:
-    """See `flips.sweep`."""
+    """Take one Metropolis step in each chain for each row of its noise."""
     flips.sweep(_amplitude, _accept, tables, moves, cache, chains)
 
 
 @jitable
 def cnn_ratios(tables: Arrays, wanted_flips: Arrays, cache: Arrays, out: Arrays) -> None:
-    """See `flips.ratios`."""
+    """Fill in psi(x') / psi(x) for each flip that is wanted."""
     flips.ratios(_amplitude, tables, cache, wanted_flips, out)

@@ -11,19 +11,21 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 import numba
 import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, register_jitable
 from numba.np.arrayobj import populate_array
 
 from vmc.parallel import devices
+from vmc.parallel.communicator import PyTree
 
 _FRAME_EXTENSION, _FRAME_ARGUMENTS, _FRAME_RESULTS = 1, 9, 14
 _BUFFER_DATA, _BUFFER_DIMENSIONS = 3, 5
@@ -45,6 +47,10 @@ def _interface_version() -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"#define XLA_FFI_API_M(?:AJ|IN)OR (\d+)", text)))
 
 
+Intrinsic = tuple[Signature, Callable[..., object]]
+"""What Numba asks of an intrinsic: its types, and a function that emits its code."""
+
+
 def available() -> bool:
     """Whether the device is a CPU, with the interface that this module speaks."""
     return not devices.planned().is_gpu and _interface_version()[:1] == (0,)
@@ -52,10 +58,10 @@ def available() -> bool:
 
 def call(
     kernel: Callable[..., None],
-    arguments: tuple[Any, ...],
-    updated: tuple[Any, ...] = (),
-    results: tuple[Any, ...] = (),
-) -> tuple[Any, ...]:
+    arguments: tuple[PyTree, ...],
+    updated: tuple[PyTree, ...] = (),
+    results: tuple[PyTree, ...] = (),
+) -> tuple[PyTree, ...]:
     """Run `kernel(*arguments, *updated, *results)` and return `(*updated, *results)`.
 
     Each entry is an array or a tuple of arrays; in `results`, their shapes and dtypes.
@@ -74,14 +80,14 @@ def call(
     return jax.tree.unflatten(structure, bound(*inputs))
 
 
-def _layout(entry: Any) -> Any:
+def _layout(entry: PyTree) -> PyTree:
     if isinstance(entry, tuple):
         return [_layout(member) for member in entry]
     return f"{entry.dtype}:{entry.ndim}"
 
 
 @functools.cache
-def _registered(kernel: Callable[..., None], signature: str) -> tuple[str, Any]:
+def _registered(kernel: Callable[..., None], signature: str) -> tuple[str, object]:
     major, minor = _interface_version()
     version = major | minor << 32
 
@@ -112,10 +118,17 @@ def _slot(builder: ir.IRBuilder, address: ir.Value, word: int, kind: ir.Type = _
 
 
 @intrinsic
-def _answer_metadata_query(typing_context: Any, frame: Any, version: Any) -> Any:
+def _answer_metadata_query(
+    typing_context: object, frame: types.Type, version: types.Type
+) -> Intrinsic | None:
     """XLA first calls a handler without buffers, to ask which version it speaks."""
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         half = ir.IntType(32)
         answered = cgutils.alloca_once_value(builder, cgutils.false_bit)
         extension = builder.load(_slot(builder, values[0], _FRAME_EXTENSION))
@@ -132,19 +145,24 @@ def _answer_metadata_query(typing_context: Any, frame: Any, version: Any) -> Any
 
 
 @intrinsic(prefer_literal=True)
-def _arrays(typing_context: Any, frame: Any, layout: Any) -> Any:
+def _arrays(typing_context: object, frame: types.Type, layout: types.Type) -> Intrinsic | None:
     """View the buffers of a call frame as a tuple of arrays, arguments first."""
     if not isinstance(layout, types.StringLiteral):
         return None
     n_read, entries = json.loads(layout.literal_value)
 
-    def type_of(entry: Any) -> types.Type:
+    def type_of(entry: PyTree) -> types.Type:
         if isinstance(entry, list):
             return types.Tuple([type_of(member) for member in entry])
         dtype, rank = entry.split(":")
         return types.Array(numba.from_dtype(np.dtype(dtype)), int(rank), "C")
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
         positions = itertools.count()
 
         def read(address: ir.Value, word: int) -> ir.Value:

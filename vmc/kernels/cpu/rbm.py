@@ -67,15 +67,15 @@ def _block_amplitude(
     u, linear, linear_exponents = cache
     one = two = four = eight = broadcast(u.dtype.type(1)), broadcast(0.0)
     for k in range(LANES):
-        own = _unit_products(tables, u, walker, first + k, a, b)
+        product = _unit_products(tables, u, walker, first + k, a, b)
         if k % 2 == 0:
-            one = own
+            one = product
         elif k % 4 == 1:
-            two = _of_two(one, own)
+            two = _of_two(one, product)
         elif k == 3:
-            four = _of_four(two, _of_two(one, own))
+            four = _of_four(two, _of_two(one, product))
         else:
-            eight = _of_eight(four, _of_four(two, _of_two(one, own)))
+            eight = _of_eight(four, _of_four(two, _of_two(one, product)))
     n_images = u.shape[1]
     terms = eight[0] * load_plain(linear, walker * n_images + first)
     terms = terms * load_plain(tables[1], a * n_images + first)
@@ -134,13 +134,13 @@ def _accept(
 
 @jitable
 def rbm_sweep(tables: Arrays, moves: Arrays, cache: Arrays, chains: Arrays) -> None:
-    """See `flips.sweep`."""
+    """Take one Metropolis step in each chain for each row of its noise."""
     flips.sweep(_amplitude, _accept, tables, moves, cache, chains)
 
 
 @jitable
 def rbm_ratios(tables: Arrays, wanted_flips: Arrays, cache: Arrays, out: Arrays) -> None:
-    """See `flips.ratios`."""
+    """Fill in psi(x') / psi(x) for each flip that is wanted."""
     flips.ratios(_amplitude, tables, cache, wanted_flips, out)
 
 

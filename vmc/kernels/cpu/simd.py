@@ -7,15 +7,16 @@ saves the shuffles: `to_lanes` lays an array out so.
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
-from vmc.kernels.cpu.ffi import jitable
+from vmc.kernels.cpu.ffi import Intrinsic, jitable
 
 LANES = 8
 
@@ -57,18 +58,23 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Vector) -> None:
+    def __init__(self, manager: object, kind: Vector) -> None:
         super().__init__(manager, kind, ir.ArrayType(kind.part, kind.n_parts))
 
 
 _REAL = Vector(types.float64)
 
 
-def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+def _lowering(emit: Callable[..., object]) -> Callable[..., object]:
     """Let `emit(builder, *values)` see vectors as their parts, and arrays as pointers."""
 
-    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
-        def opened(kind: types.Type, value: ir.Value) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> ir.Value:
+        def opened(kind: types.Type, value: ir.Value) -> ir.Value | Parts:
             if isinstance(kind, Vector):
                 return cgutils.unpack_tuple(builder, value, kind.n_parts)
             if isinstance(kind, types.Array):
@@ -109,7 +115,7 @@ def _sum(builder: ir.IRBuilder, a: Parts, b: Parts) -> Parts:
 
 
 @intrinsic
-def load(typing_context: Any, array: Any, index: Any) -> Any:
+def load(typing_context: object, array: types.Type, index: types.Type) -> Intrinsic | None:
     """Return the vector that starts at a flat index of a contiguous array."""
     kind = Vector(array.dtype)
 
@@ -120,7 +126,7 @@ def load(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def load_plain(typing_context: Any, array: Any, index: Any) -> Any:
+def load_plain(typing_context: object, array: types.Type, index: types.Type) -> Intrinsic | None:
     """Like `load`, for an array that `to_lanes` has not laid out."""
     kind = Vector(array.dtype)
 
@@ -132,7 +138,9 @@ def load_plain(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def store(typing_context: Any, array: Any, index: Any, vector: Any) -> Any:
+def store(
+    typing_context: object, array: types.Type, index: types.Type, vector: types.Type
+) -> Intrinsic | None:
     """Write a vector at a flat index of a contiguous array."""
 
     def emit(builder: ir.IRBuilder, data: ir.Value, index: ir.Value, parts: Parts) -> None:
@@ -143,7 +151,7 @@ def store(typing_context: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def broadcast(typing_context: Any, value: Any) -> Any:
+def broadcast(typing_context: object, value: types.Type) -> Intrinsic | None:
     """Return a vector with `value` in every lane."""
     kind = Vector(types.unliteral(value))
 
@@ -156,7 +164,7 @@ def broadcast(typing_context: Any, value: Any) -> Any:
 
 
 @intrinsic
-def reciprocal(typing_context: Any, vector: Any) -> Any:
+def reciprocal(typing_context: object, vector: types.Type) -> Intrinsic | None:
     """Return 1 / vector. The square of a complex number's modulus must fit in a float."""
 
     def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
@@ -181,8 +189,10 @@ def _dealt(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, run: int) -
     return [builder.shuffle_vector(first, second, ir.VectorType(_INDEX, LANES)(h)) for h in hands]
 
 
-def _folding(combine: Callable[..., Parts], vector: Any, run: Any) -> Any:
-    def emit(builder: ir.IRBuilder, first: Parts, second: Parts, _: Any) -> Parts:
+def _folding(
+    combine: Callable[..., Parts], vector: types.Type, run: types.Type
+) -> Intrinsic | None:
+    def emit(builder: ir.IRBuilder, first: Parts, second: Parts, _: object) -> Parts:
         dealt = (
             _dealt(builder, a, b, run.literal_value) for a, b in zip(first, second, strict=True)
         )
@@ -192,7 +202,9 @@ def _folding(combine: Callable[..., Parts], vector: Any, run: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def folded_product(typing_context: Any, first: Any, second: Any, run: Any) -> Any:
+def folded_product(
+    typing_context: object, first: types.Type, second: types.Type, run: types.Type
+) -> Intrinsic | None:
     """Join two vectors, and multiply neighbouring runs of lanes.
 
     Runs of 4, 2 and then 1 turn eight vectors into one that holds each one's product of lanes.
@@ -201,7 +213,9 @@ def folded_product(typing_context: Any, first: Any, second: Any, run: Any) -> An
 
 
 @intrinsic(prefer_literal=True)
-def folded_sum(typing_context: Any, first: Any, second: Any, run: Any) -> Any:
+def folded_sum(
+    typing_context: object, first: types.Type, second: types.Type, run: types.Type
+) -> Intrinsic | None:
     """Like `folded_product`."""
     return _folding(_sum, first, run)
 
@@ -210,7 +224,7 @@ def _larger(builder: ir.IRBuilder, a: Parts, b: Parts) -> Parts:
     return [builder.select(builder.fcmp_ordered(">", a[0], b[0]), a[0], b[0])]
 
 
-def _across_lanes(combine: Callable[..., Parts]) -> Callable[..., Any]:
+def _across_lanes(combine: Callable[..., Parts]) -> Callable[..., object]:
     def emit(builder: ir.IRBuilder, parts: Parts) -> ir.Value:
         width = LANES
         while width := width // 2:
@@ -224,25 +238,25 @@ def _across_lanes(combine: Callable[..., Parts]) -> Callable[..., Any]:
 
 
 @intrinsic
-def product_of_lanes(typing_context: Any, vector: Any) -> Any:
+def product_of_lanes(typing_context: object, vector: types.Type) -> Intrinsic | None:
     """Return the product of a vector's numbers."""
     return vector.scalar(vector), _across_lanes(_product)
 
 
 @intrinsic
-def sum_of_lanes(typing_context: Any, vector: Any) -> Any:
+def sum_of_lanes(typing_context: object, vector: types.Type) -> Intrinsic | None:
     """Return the sum of a vector's numbers."""
     return vector.scalar(vector), _across_lanes(_sum)
 
 
 @intrinsic
-def largest_of_lanes(typing_context: Any, vector: Any) -> Any:
+def largest_of_lanes(typing_context: object, vector: types.Type) -> Intrinsic | None:
     """Return the largest of a real vector's numbers."""
     return types.float64(_REAL), _across_lanes(_larger)
 
 
 @intrinsic
-def binary_exponent(typing_context: Any, vector: Any) -> Any:
+def binary_exponent(typing_context: object, vector: types.Type) -> Intrinsic | None:
     """Return floor(log2) of the larger part of each lane; -1023 for zero."""
 
     def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
@@ -259,7 +273,7 @@ def binary_exponent(typing_context: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def inverse_powers_of_two(typing_context: Any, exponent: Any) -> Any:
+def inverse_powers_of_two(typing_context: object, exponent: types.Type) -> Intrinsic | None:
     """Return 2^-exponent for a vector of whole exponents from -1023 to 1022."""
 
     def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
@@ -271,7 +285,7 @@ def inverse_powers_of_two(typing_context: Any, exponent: Any) -> Any:
 
 
 @intrinsic
-def small_powers_of_two(typing_context: Any, exponent: Any) -> Any:
+def small_powers_of_two(typing_context: object, exponent: types.Type) -> Intrinsic | None:
     """Return 2^exponent for a vector of whole exponents up to 0; zero below a float's range."""
 
     def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
@@ -284,7 +298,7 @@ def small_powers_of_two(typing_context: Any, exponent: Any) -> Any:
 
 
 @intrinsic
-def clipped(typing_context: Any, vector: Any) -> Any:
+def clipped(typing_context: object, vector: types.Type) -> Intrinsic | None:
     """Return real numbers clipped to the range from -1 to 1. NaN stays."""
 
     def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
@@ -296,12 +310,12 @@ def clipped(typing_context: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def _float_from_bits(typing_context: Any, bits: Any) -> Any:
+def _float_from_bits(typing_context: object, bits: types.Type) -> Intrinsic | None:
     return types.float64(types.int64), _lowering(lambda b, bits: b.bitcast(bits, ir.DoubleType()))
 
 
 @intrinsic
-def _bits_of_float(typing_context: Any, value: Any) -> Any:
+def _bits_of_float(typing_context: object, value: types.Type) -> Intrinsic | None:
     return types.int64(types.float64), _lowering(lambda b, value: b.bitcast(value, ir.IntType(64)))
 
 
@@ -319,16 +333,16 @@ def exponent_of(number: complex) -> float:
     return float((_bits_of_float(larger) >> _MANTISSA_BITS) - _EXPONENT_BIAS)
 
 
-def _define(symbol: Callable[..., Any], emit: Callable[..., Parts]) -> None:
+def _define(symbol: Callable[..., object], emit: Callable[..., Parts]) -> None:
     """Define `a symbol b` for vectors, where b is real or of a's type."""
 
     @intrinsic
-    def apply(typing_context: Any, a: Any, b: Any) -> Any:
+    def apply(typing_context: object, a: types.Type, b: types.Type) -> Intrinsic | None:
         return a(a, b), _lowering(emit)
 
     @overload(symbol, jit_options={"forceinline": True})
-    def select(a: Any, b: Any) -> Any:
-        def implementation(a: Any, b: Any) -> Any:
+    def select(a: types.Type, b: types.Type) -> Callable[..., object] | None:
+        def implementation(a: Vector, b: Vector) -> Vector:
             return apply(a, b)
 
         return implementation if isinstance(a, Vector) and b in (a, _REAL) else None
@@ -339,13 +353,13 @@ _define(operator.add, _sum)
 
 
 @intrinsic
-def count_bits(typing_context: Any, word: Any) -> Any:
+def count_bits(typing_context: object, word: types.Type) -> Intrinsic | None:
     """Return the number of set bits of a uint64."""
     return types.int64(types.uint64), _lowering(lambda builder, word: builder.ctpop(word))
 
 
 @intrinsic
-def lowest_bit(typing_context: Any, word: Any) -> Any:
+def lowest_bit(typing_context: object, word: types.Type) -> Intrinsic | None:
     """Return the position of the lowest set bit of a uint64."""
 
     def emit(builder: ir.IRBuilder, word: ir.Value) -> ir.Value:

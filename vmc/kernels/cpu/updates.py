@@ -1,7 +1,7 @@
 """The Numba back end of `Updates`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 
 from vmc.kernels.cpu import ffi
 from vmc.kernels.updates import Moves, Walkers
+from vmc.parallel.communicator import PyTree
 
 Cache = tuple[Array, ...]
 
@@ -24,7 +25,7 @@ class NumbaUpdates(NamedTuple):
     sweep_kernel: Callable[..., None]
     ratios_kernel: Callable[..., None]
     usable: Array | bool = True
-    derivatives: Callable[[Array], Any] | None = None
+    derivatives: Callable[[Array], PyTree] | None = None
 
     def ratios(self, cache: Cache, x: Array, changes: np.ndarray, wanted: Array) -> Array:
         """Return psi(x') / psi(x) for each walker and flip that is wanted, and 0 elsewhere."""

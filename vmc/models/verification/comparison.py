@@ -6,7 +6,7 @@ kernel that faults leaves its process without a GPU. SIZE is a `ModelSize` in JS
 
 import json
 import sys
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from vmc.models.rbm import RBM
 from vmc.samplers.rules import FlipRule
 from vmc.spaces.groups import Group
 from vmc.spaces.spins import SpinSpace
-from vmc.wavefunction.psi import Ansatz, Wavefunction
+from vmc.wavefunction.psi import Ansatz, Params, Wavefunction
 
 # Far above the rounding of the largest models, and far below any slip in a formula.
 TOLERANCE = 1e-8
@@ -59,8 +59,8 @@ def _model(size: ModelSize, rng: np.random.Generator) -> nn.Module:
     return Projected(rbm, Projector(images, phases))
 
 
-def _with_large_biases(params: Any) -> Any:
-    def raised(path: Any, leaf: Array) -> Array:
+def _with_large_biases(params: Params) -> Params:
+    def raised(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
         is_hidden_bias = path[-1].key == "bias"
         return leaf.at[0].set(-_LARGE_BIAS).at[-1].set(_LARGE_BIAS) if is_hidden_bias else leaf
 

@@ -32,11 +32,9 @@ class FcidumpKind(SystemKind):
     file: FilePath
 
     def read(self, ranks: World) -> Fcidump:
-        """Return the integrals."""
         return read_fcidump(ranks.from_root(lambda: read_text(Path(self.file))), self.file)
 
     def build(self, contents: Contents | None, sources: Sources) -> FermionSystem:
-        """Return the system."""
         assert isinstance(contents, Fcidump)
         return from_integrals(contents)
 
@@ -56,7 +54,7 @@ def from_integrals(file: Fcidump) -> FermionSystem:
         direct = np.einsum("pqrs,rs->pq", eri, density.sum(axis=0))
         return one_body + direct - np.einsum("prsq,xrs->xpq", eri, density)
 
-    start = [np.eye(space.n_orbitals)[:, own > 0] for own in reference.reshape(2, -1)]
+    start = [np.eye(space.n_orbitals)[:, species > 0] for species in reference.reshape(2, -1)]
     levels = np.linalg.eigvalsh(fock(mean_field.densities(start)))
     orbitals = functools.cache(
         lambda: np.stack(mean_field.hartree_fock(one_body, fock, [start]))[None]

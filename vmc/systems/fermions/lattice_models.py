@@ -150,7 +150,6 @@ class HubbardKind(LatticeKind):
     n_down: Whole
 
     def on_graph(self, graph: Graph) -> FermionSystem:
-        """Return the system."""
         return hubbard(graph, self.t, self.u, self.n_up, self.n_down)
 
 
@@ -165,5 +164,4 @@ class SpinlessKind(LatticeKind):
     n_fermions: Count
 
     def on_graph(self, graph: Graph) -> FermionSystem:
-        """Return the system."""
         return spinless(graph, self.t, self.v, self.n_fermions)

@@ -20,7 +20,7 @@ def lowest_orbitals(matrices: Iterable[np.ndarray], counts: Sequence[int]) -> li
 
 def densities(orbitals: Sequence[np.ndarray]) -> np.ndarray:
     """Return each species' density matrix."""
-    return np.array([own @ own.T for own in orbitals])
+    return np.array([filled @ filled.T for filled in orbitals])
 
 
 def energy(one_body: np.ndarray, fock: Fock, orbitals: Sequence[np.ndarray]) -> float:
@@ -34,7 +34,7 @@ def hartree_fock(
 ) -> list[np.ndarray]:
     """Return a determinant from each start, [orbitals, fermions], with the lowest first."""
     energy_of = functools.partial(energy, one_body, fock)
-    counts, found = [own.shape[1] for own in starts[0]], []
+    counts, found = [filled.shape[1] for filled in starts[0]], []
     for start in starts:
         mixed = densities(start)
         for _ in range(int(np.clip(_MOST_WORK / len(one_body) ** 3, 3, _ITERATIONS))):
@@ -44,4 +44,6 @@ def hartree_fock(
                 break
         found.append(orbitals if energy_of(orbitals) < energy_of(start) - 1e-9 else start)
     # Among equals, the order decides and rounding does not.
-    return [np.hstack(each) for each in sorted(found, key=lambda own: round(energy_of(own), 6))]
+    return [
+        np.hstack(each) for each in sorted(found, key=lambda filled: round(energy_of(filled), 6))
+    ]

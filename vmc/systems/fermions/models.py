@@ -85,7 +85,6 @@ class SlaterJastrowKind(_FromMeanField):
         return given
 
     def module(self, setting: Setting[FermionSystem]) -> nn.Module:
-        """Return the model at the usual start."""
         return SlaterJastrow(self.starts(setting.system)["start 1"], self.init_scale)
 
 
@@ -119,7 +118,6 @@ class BackflowKind(_FromMeanField):
         return full | {name: MeanField(system.space, orbitals) for name, orbitals in higher.items()}
 
     def module(self, setting: Setting[FermionSystem]) -> nn.Module:
-        """Return the model at the usual start."""
         system, sizes = setting.system, (self.width, self.depth, self.determinants)
         seen = surroundings(system.graph, system.space.n_orbitals)
         return Backflow(self.starts(system)["start 1"], seen, *sizes, self.init_scale)
@@ -148,7 +146,6 @@ class DenseBackflowKind(BackflowKind):
         return given.filled(width=128 * setting.device.width, determinants=2)
 
     def module(self, setting: Setting[FermionSystem]) -> nn.Module:
-        """Return the model at the usual start."""
         sizes = self.width, self.depth, self.determinants
         return DenseBackflow(self.starts(setting.system)["start 1"], *sizes, self.init_scale)
 

@@ -43,7 +43,6 @@ class FermionSystem(System):
         return self.space if has_index and is_small else None
 
     def rules(self) -> Rules:
-        """Return hops across the bonds."""
         return {"hop": lambda: HopRule(self.space, self.exchange_bonds)}
 
     def estimators(self) -> dict[str, Estimator]:

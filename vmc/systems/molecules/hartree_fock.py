@@ -4,7 +4,6 @@ import dataclasses
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -45,7 +44,6 @@ class GaussianOrbitals:
         return (is_up[:, None] == is_up) * (primitives @ jnp.asarray(self.coefficients)[geometry])
 
     def with_coefficients(self, coefficients: np.ndarray) -> "GaussianOrbitals":
-        """Return other orbitals in the same basis."""
         return dataclasses.replace(self, coefficients=coefficients)
 
     def deviations(self, psi: Wavefunction, x: Array, labels: None) -> Array:
@@ -53,8 +51,7 @@ class GaussianOrbitals:
         matrices, _ = psi.ansatz.model.apply(psi.variables, x, method=Determinants.orbitals)
         return matrices - self(x)[:, None]
 
-    def losses(self, *_: Any) -> Callable[[Array], Array]:
-        """Return the squared distance for each walker."""
+    def losses(self, *_: object) -> Callable[[Array], Array]:
         return lambda deviations: (deviations**2).sum(axis=3).mean(axis=(1, 2))
 
 
@@ -76,11 +73,11 @@ def solve(space: MoleculeSpace) -> GaussianOrbitals:
         field = scf.UHF(mol)
         field.chkfile = None
         field.kernel()
-        own = [field.mo_coeff[spin][:, :count] for spin, count in enumerate(space.counts)]
+        occupied = [field.mo_coeff[spin][:, :count] for spin, count in enumerate(space.counts)]
         for spin, before in enumerate(by_geometry[-1] if by_geometry else ()):
-            left, _, right = np.linalg.svd(own[spin].T @ field.get_ovlp() @ before)
-            own[spin] = own[spin] @ left @ right
-        by_geometry.append(own)
+            left, _, right = np.linalg.svd(occupied[spin].T @ field.get_ovlp() @ before)
+            occupied[spin] = occupied[spin] @ left @ right
+        by_geometry.append(occupied)
 
     primitives, contraction = [], []
     for shell in range(mol.nbas):
@@ -93,6 +90,8 @@ def solve(space: MoleculeSpace) -> GaussianOrbitals:
         ]
         primitives += [(mol.bas_atom(shell), p, a) for a in exponents for p in powers]
         contraction.append(np.kron(norms[:, None] * mol.bas_ctr_coeff(shell), np.eye(len(powers))))
-    coefficients = block_diag(*contraction) @ np.array([np.hstack(own) for own in by_geometry])
+    coefficients = block_diag(*contraction) @ np.array(
+        [np.hstack(occupied) for occupied in by_geometry]
+    )
     atoms, all_powers, all_exponents = map(np.array, zip(*primitives, strict=True))
     return GaussianOrbitals(space, atoms, all_powers, all_exponents, coefficients)

@@ -31,7 +31,6 @@ class FermiNetKind(ModelKind[Molecule]):
 
     @classmethod
     def suits(cls, system: System) -> bool:
-        """Return whether the system is a molecule."""
         return isinstance(system, Molecule)
 
     @classmethod
@@ -50,7 +49,6 @@ class FermiNetKind(ModelKind[Molecule]):
         )
 
     def module(self, setting: Setting[Molecule]) -> nn.Module:
-        """Return the model."""
         space = setting.system.space
         return Determinants(space, FermiNet(space, self.width, self.depth), self.determinants)
 
@@ -79,7 +77,6 @@ class PsiformerKind(FermiNetKind):
         return given.filled(heads=math.gcd(given.get("width", 1), 4))
 
     def module(self, setting: Setting[Molecule]) -> nn.Module:
-        """Return the model."""
         require_whole_heads(self.heads, self.width)
         network = Psiformer(setting.system.space, self.width, self.depth, self.heads)
         return Determinants(setting.system.space, network, self.determinants)

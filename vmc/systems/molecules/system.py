@@ -122,7 +122,6 @@ class MoleculeKind(SystemKind):
         return self
 
     def read(self, ranks: World) -> Geometries:
-        """Return the nuclei."""
         if (file := self.file) is None:
             return from_config(self.atoms or [], str(self.unit))
         return from_xyz(ranks.from_root(lambda: read_text(Path(file))), file, self.unit)
@@ -137,7 +136,6 @@ class MoleculeKind(SystemKind):
         )
 
     def build(self, contents: Contents | None, sources: Sources) -> Molecule:
-        """Return the system."""
         assert isinstance(contents, Geometries)
         return molecule(contents, self.charge or 0, self.spin, self.laplacian)
 
@@ -166,7 +164,7 @@ def molecule(
         )
     if spin is None:
         spin, rule = (
-            (n % 2, "the lowest") if charges[1:] else (_hunds_spin(n, charge), "Hund's rule")
+            (n % 2, "the lowest") if len(charges) > 1 else (_hunds_spin(n, charge), "Hund's rule")
         )
         notes.append(f"Spin: N_up - N_down = {spin}, which is {rule}.")
     if (n + spin) % 2 or abs(spin) > n:
@@ -205,6 +203,6 @@ def _labels(nuclei: np.ndarray, names: list[str]) -> list[dict[str, Json]]:
     if spread.max() < 1e-6:
         axis, values = "Geometry", np.arange(len(nuclei))
     return [
-        {"name": name, "axis": axis, "coordinate": float(value), "nuclei": own.tolist()}
-        for name, value, own in zip(names, values, nuclei, strict=True)
+        {"name": name, "axis": axis, "coordinate": float(value), "nuclei": positions.tolist()}
+        for name, value, positions in zip(names, values, nuclei, strict=True)
     ]

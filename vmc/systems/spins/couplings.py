@@ -42,7 +42,6 @@ class CouplingsKind(SystemKind):
         return self
 
     def read(self, ranks: World) -> Records:
-        """Return all records, or the one that is asked for."""
         if (file := self.file) is None:
             return Records([from_record(self.inline, "system")])
         records = read_couplings(ranks.from_root(lambda: read_text(Path(file))), file).records

@@ -1,7 +1,8 @@
 """A system from a user's NetKet operator. Its properties are read off random configurations."""
 
 import hashlib
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from vmc.config.fields import Factory
 from vmc.errors import InputError
 from vmc.io.factories import call_factory
+from vmc.io.text import Json
 from vmc.operators.connected import ConnectedOperator
-from vmc.operators.conversion import as_pauli_sum
+from vmc.operators.conversion import UsersOperator, as_pauli_sum
 from vmc.spaces.base import probe_states
 from vmc.spaces.foreign import as_space
 from vmc.spaces.spins import SpinSpace
@@ -26,14 +28,13 @@ class PythonSystemKind(SystemKind):
     energy_unit: ClassVar = "that of the operator"
 
     factory: Factory
-    args: dict[str, Any] | None = None
+    args: dict[str, Json] | None = None
 
     def build(self, contents: Contents | None, sources: Sources) -> SpinSystem:
-        """Call the factory."""
         return from_netket(call_factory(self.factory, sources[self.factory], self.args or {}, {}))
 
 
-def from_netket(operator: Any) -> SpinSystem:
+def from_netket(operator: UsersOperator) -> SpinSystem:
     """Return the system whose Hamiltonian is a discrete NetKet operator."""
     if not (hasattr(operator, "get_conn_padded") and hasattr(operator.hilbert, "states_at_index")):
         raise InputError(
@@ -89,7 +90,11 @@ def _digest(others: np.ndarray, elements: np.ndarray) -> str:
 
 
 def _is_hermitian(
-    operator: Any, connected: Any, x: np.ndarray, others: np.ndarray, elements: np.ndarray
+    operator: UsersOperator,
+    connected: Callable[[np.ndarray], tuple[jax.Array, ...]],
+    x: np.ndarray,
+    others: np.ndarray,
+    elements: np.ndarray,
 ) -> bool:
     """Trust NetKet's yes. Its no can be wrong for terms that are Hermitian only in sum."""
     if operator.is_hermitian or not elements.size:

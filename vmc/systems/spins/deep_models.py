@@ -89,7 +89,6 @@ class CNNKind(SpinModelKind):
         return CNN(_grid(setting), self.width, self.depth, is_complex, is_invariant)
 
     def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
-        """Return all translations."""
         return _translations(setting, 1)
 
     def sampler_defaults(self, given: Sampler, setting: Setting[SpinSystem]) -> Sampler:
@@ -128,5 +127,4 @@ class ViTKind(SpinModelKind):
         return ViT(grid, tuple(self.patch), self.width, self.depth, self.heads, *flags)
 
     def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
-        """Return the translations by whole patches."""
         return _translations(setting, self.patch)

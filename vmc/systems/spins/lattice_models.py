@@ -81,7 +81,6 @@ class HeisenbergKind(LatticeKind):
     sign_rule: bool = True
 
     def on_graph(self, graph: Graph) -> SpinSystem:
-        """Return the system."""
         return heisenberg(graph, self.j, self.total_sz, self.sign_rule, self.one_sector)
 
 
@@ -103,5 +102,4 @@ class IsingKind(LatticeKind):
         return self
 
     def on_graph(self, graph: Graph) -> SpinSystem:
-        """Return the system."""
         return ising(graph, self.j, self.h)

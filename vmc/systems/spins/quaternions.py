@@ -66,11 +66,9 @@ class QuaternionSystem(System):
 
     @property
     def physical_space(self) -> SpinSpace:
-        """Where observables act."""
         return SpinSpace(self.space.n_sites)
 
     def rules(self) -> Rules:
-        """Return Langevin steps, in turn with Haar draws."""
         return {"su2": lambda: QuaternionMoves(self.space)}
 
     def objective(self, optimizer: Optimizer, is_sampled: bool) -> Objective:

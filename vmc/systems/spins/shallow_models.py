@@ -73,7 +73,6 @@ class JastrowKind(SpinModelKind):
         return True
 
     def module(self, setting: Setting[SpinSystem]) -> nn.Module:
-        """Return the model."""
         return Jastrow(jnp.float64 if self.dtype == "real" else jnp.complex128, self.init_scale)
 
     def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
@@ -128,7 +127,6 @@ class RBMKind(SpinModelKind):
         return not given.get("bias", True)
 
     def module(self, setting: Setting[SpinSystem]) -> nn.Module:
-        """Return the model."""
         dtype = jnp.float64 if self.dtype == "real" else jnp.complex128
         return RBM(self.alpha, dtype, self.bias, self.init_scale)
 

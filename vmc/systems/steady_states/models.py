@@ -27,11 +27,9 @@ class DensityRBMKind(ModelKind[OpenSystem]):
 
     @classmethod
     def suits(cls, system: System) -> bool:
-        """Return whether the state is a density matrix."""
         return isinstance(system, OpenSystem)
 
     def module(self, setting: Setting[OpenSystem]) -> nn.Module:
-        """Return the model."""
         return DensityRBM(self.alpha, self.ancillas, self.init_scale)
 
     def sampler_defaults(self, given: Sampler, setting: Setting[OpenSystem]) -> Sampler:
@@ -52,7 +50,6 @@ class GaussNewtonKind(OptimizerKind):
 
     @classmethod
     def suits(cls, system: System) -> bool:
-        """Return whether the loss is a cost."""
         return isinstance(system, OpenSystem)
 
     @classmethod
@@ -62,7 +59,6 @@ class GaussNewtonKind(OptimizerKind):
         return given.filled(learning_rate=ramp("cosine", 0.5, 0.1), diag_shift=shift)
 
     def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
-        """Return the bytes of its Jacobian and its matrix."""
         n_columns = Coordinates(solve.psi.params, "complex").size
         n_bytes = gauss_newton.memory(n_columns, -(-solve.n_samples // solve.n_ranks))
         return self, {"Lower sampler.n_samples or model.alpha": n_bytes}

@@ -5,7 +5,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from vmc.measure.final import Findings, Measurements
 from vmc.measure.observables import Expectation
 from vmc.objectives.base import Objective
 from vmc.objectives.squared import SteadyState
+from vmc.operators.conversion import UsersOperator
 from vmc.operators.lindblad import lindbladian, on_rows, terms_of
 from vmc.operators.pauli import PauliSum, Term
 from vmc.samplers.base import Sampler
@@ -60,12 +61,10 @@ class OpenSystem(System):
 
     @property
     def physical_space(self) -> SpinSpace:
-        """Where observables act."""
         return SpinSpace(self.space.size // 2)
 
     @property
     def operator(self) -> PauliSum:
-        """The Lindbladian."""
         return self.lindbladian
 
     @property
@@ -93,7 +92,6 @@ class OpenSystem(System):
         return Sector(table.symmetry, None, None, None, group, np.ones(len(group)), "")
 
     def rules(self) -> Rules:
-        """Return flips in the row, the column or both."""
         return {"flip": lambda: density_moves(self.space, self.exchange_bonds)}
 
     def with_all_members(self, of_one: Sampler, n_active: int | None) -> Sampler:
@@ -133,7 +131,9 @@ class OpenSystem(System):
         return [*found, SEVERAL_STEADY_STATES] if is_unique is False else found
 
 
-def open_system(closed: System, decay: float, pump: float, dephasing: float, own: Any) -> System:
+def open_system(
+    closed: System, decay: float, pump: float, dephasing: float, given: UsersOperator
+) -> System:
     """Return a spin system with these rates on every site, and with a user's `own` jumps."""
     n_sites = closed.space.size
     if closed.space != SpinSpace(n_sites):
@@ -145,16 +145,18 @@ def open_system(closed: System, decay: float, pump: float, dephasing: float, own
     ]
     try:
         hamiltonian = terms_of(closed.hamiltonian, n_sites)
-        own = [terms_of(j, n_sites) for j in (own if isinstance(own, list | tuple) else [own])]
+        given = [
+            terms_of(j, n_sites) for j in (given if isinstance(given, list | tuple) else [given])
+        ]
     except InputError as error:
         raise InputError(f"system.dissipation: {error}") from None
-    if not (jumps or own):
+    if not (jumps or given):
         raise InputError(SEVERAL_STEADY_STATES)
-    operator = lindbladian(n_sites, hamiltonian, jumps + own)
-    on_site = _rates_on_sites(jumps + own, n_sites)
+    operator = lindbladian(n_sites, hamiltonian, jumps + given)
+    on_site = _rates_on_sites(jumps + given, n_sites)
     bonds = closed.exchange_bonds
     return OpenSystem(
-        description=f"Steady state under {len(jumps + own)} jumps: {closed.description}",
+        description=f"Steady state under {len(jumps + given)} jumps: {closed.description}",
         space=SpinSpace(2 * n_sites),
         hamiltonian=on_rows(closed.hamiltonian, n_sites),
         exchange_bonds=np.vstack([bonds, bonds + n_sites]),
@@ -163,12 +165,14 @@ def open_system(closed: System, decay: float, pump: float, dephasing: float, own
         n_connected=len(operator.flips),
         graph=closed.graph,
         relaxation_rate=float(on_site.mean()),
-        slowest_rate=_slowest_rate(jumps + own, n_sites, closed.energy_scale),
-        has_graphs_symmetry=not own,
-        is_unique=functools.cache(lambda: uniqueness.is_unique(hamiltonian, jumps + own, operator)),
+        slowest_rate=_slowest_rate(jumps + given, n_sites, closed.energy_scale),
+        has_graphs_symmetry=not given,
+        is_unique=functools.cache(
+            lambda: uniqueness.is_unique(hamiltonian, jumps + given, operator)
+        ),
         lindbladian=operator,
         notes=closed.notes,
-        digest=closed.digest + hashlib.sha256(repr(own).encode()).hexdigest(),
+        digest=closed.digest + hashlib.sha256(repr(given).encode()).hexdigest(),
     )
 
 

@@ -7,7 +7,7 @@ derivative of log psi by its output.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,7 @@ class LayerDerivatives(NamedTuple):
     """g, [parts, uses, n_outputs]"""
 
 
-def uses_of_layers(psi: Wavefunction, x: Any) -> dict[Layer, list[jax.ShapeDtypeStruct]]:
+def uses_of_layers(psi: Wavefunction, x: Array) -> dict[Layer, list[jax.ShapeDtypeStruct]]:
     """Return the outputs' shape for each use of each layer, for one configuration."""
     uses = defaultdict(list)
 
@@ -45,7 +45,7 @@ def uses_of_layers(psi: Wavefunction, x: Any) -> dict[Layer, list[jax.ShapeDtype
     return dict(uses)
 
 
-def count_uses(psi: Wavefunction, x: Any) -> dict[Layer, int]:
+def count_uses(psi: Wavefunction, x: Array) -> dict[Layer, int]:
     """Return how many times each captured layer's matrix is applied to one configuration."""
     uses = uses_of_layers(psi, x) if psi.ansatz.layers else {}
     return {

@@ -12,7 +12,6 @@ part, and each is centred on its own mean over all ranks.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,7 @@ from jax import Array
 from vmc.kernels.chunks import fill_by_parts, map_chunks, sum_chunks
 from vmc.kernels.updates import Updates
 from vmc.parallel import devices
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, PyTree
 from vmc.wavefunction.autodiff.capture import log_derivatives, sample_derivatives
 from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
 from vmc.wavefunction.batch import Batch
@@ -125,7 +124,7 @@ class Jacobian:
     def _chunk_size(self) -> int:
         return self.psi.ansatz.gradient_chunk_size
 
-    def _map(self, function: Callable[[Array], Any]) -> Any:
+    def _map(self, function: Callable[[Array], PyTree]) -> PyTree:
         return map_chunks(function, self.batch.rows, self._chunk_size)
 
     def _by_fastest(
