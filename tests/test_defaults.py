@@ -3,6 +3,7 @@
 import pytest
 
 import vmc
+from launch import succeed
 from vmc.config.reading import read_config
 from vmc.systems import choosing
 from vmc.systems.building import build_system, read_inputs
@@ -65,3 +66,15 @@ def test_a_lattice_model_gets_its_defaults_as_couplings_too(kind, size, periodic
     exchange = [[*sorted(pair), 4 * w if h is None else [0, 0, 4 * w]] for pair, w in bonds]
     listed = {"kind": "couplings", "n_sites": lattice.n_sites, "exchange": exchange}
     assert chosen(listed | ({} if h is None else {"field": [-2 * h, 0, 0]})) == chosen(typed)
+
+
+def test_importing_every_kind_starts_no_backend():
+    """A config is read before its rank has taken a device."""
+    program = """
+import jax._src.xla_bridge as bridge
+from vmc.config import kinds
+for registry in (kinds.SYSTEMS, kinds.MODELS, kinds.SAMPLERS, kinds.OPTIMIZERS, kinds.ALGORITHMS):
+    assert [*registry.tables()]
+print(bridge.backends_are_initialized())
+"""
+    assert succeed("-c", program).stdout.strip() == "False"
