@@ -9,7 +9,7 @@ RUN = PATH="$(abspath $(VENV))/bin:$$PATH"
 RUN += OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 RUN += OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
-.PHONY: run install test test-all test-openmpi test-slurm test-oldest lint bench accuracy survey endurance gpu-check
+.PHONY: run install test test-all test-openmpi test-slurm test-oldest lint bench scaling accuracy survey endurance gpu-check
 
 run: $(READY)
 	$(RUN) mpirun -n 2 python -m vmc.run drivers/heisenberg_chain.toml --fresh
@@ -69,6 +69,9 @@ bench: $(READY)
 	$(RUN) python -m benchmarks.growth
 	$(RUN) python -m benchmarks.shortcuts
 	$(RUN) python -m benchmarks.memory_bound
+
+scaling: $(READY)
+	$(RUN) python -m benchmarks.scaling_curves $(ARGS)
 
 accuracy: $(READY)
 	$(RUN) python -m benchmarks.accuracy $(ARGS)

@@ -47,7 +47,14 @@ def compile_step(plan: Any) -> dict[str, Phase]:
         batch = jax.eval_shape(*calls["sampling"])[1]
     calls["local_energy"] = loop.local_values, state.psi, batch
     values = jax.eval_shape(*calls["local_energy"])
-    calls["update"] = loop.update, state, batch, values, loop.controls(Progress(0, 0))
+    calls["update"] = (
+        loop.update,
+        state,
+        batch,
+        values,
+        loop.controls(Progress(0, 0)),
+        loop.chains.comm,
+    )
     phases = {}
     for name, call in calls.items():
         compiled = cuda_compiler.compile_for_h100(*call)

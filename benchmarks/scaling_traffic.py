@@ -1,107 +1,151 @@
-"""Counts the collectives of real steps, and prints them as JSON.
+"""Counts what real steps take of a rank, and prints that as JSON.
 
-Usage: mpirun -n N python -m benchmarks.scaling_traffic. On one rank it also times the arithmetic.
+Usage: mpirun -n N python -m benchmarks.scaling_traffic VARIANT:SAMPLES...
 """
 
+import dataclasses
 import json
 import os
+import sys
 import tempfile
-import time
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
+from benchmarks.references import on_lattice
+
 CASE = {
-    "system": {"kind": "heisenberg", "lattice": {"kind": "square", "size": [6, 6]}},
+    "system": on_lattice("heisenberg", "square", [6, 6]),
     "model": {"kind": "rbm", "alpha": 2, "dtype": "real", "bias": True, "symmetry": "none"},
-    "sampler": {"n_samples": 2048, "n_chains": 1024, "n_burn_in": 4},
 }
-_SR = {"kind": "sr", "learning_rate": 0.01, "diag_shift": 0.01}
 VARIANTS: dict[str, dict[str, Any]] = {
-    "Adam": {"optimizer": {"kind": "adam"}},
-    "KFAC": {"optimizer": {"kind": "kfac", "inversion_interval": 1}},
-    "SR, on the fly (CG)": {"optimizer": _SR | {"qgt": "on_the_fly"}},
-    "SR, dense": {"optimizer": _SR | {"qgt": "dense"}},
-    "SPRING, sample space": {
-        "optimizer": _SR | {"qgt": "sample_space", "momentum": 0.9, "max_step": 0.2}
-    },
-    "SR, sample space, whole Jacobian": {
-        "optimizer": _SR | {"qgt": "sample_space"},
-        "run": {"kernels": "general"},
-    },
+    "factored": {"optimizer": {"qgt": "sample_space", "clip": 5}},
+    "jacobian": {"optimizer": {"qgt": "sample_space"}, "model": {"kind": "cnn"}},
+    "dense": {"optimizer": {"qgt": "dense"}},
+    "cg": {"optimizer": {"qgt": "on_the_fly", "tolerance": 1e-4}},
+    "kfac": {"optimizer": {"kind": "kfac"}},
 }
+_COLLECTIVES = ("Allreduce", "Allgather", "Alltoall", "Bcast")
+
+
+class Ledger:
+    """Counts, apart for the solver and the rest of a step."""
+
+    def __init__(self) -> None:
+        self.counts, self.part = Counter[str](), "rest"
+
+    def add(self, name: str, amount: float) -> None:
+        """Add to the part that is running."""
+        self.counts[f"{self.part}_{name}"] += float(amount)
 
 
 class Counting:
-    """An mpi4py communicator that notes the kind and the bytes of each collective."""
+    """An mpi4py communicator that notes each collective, with the bytes that it fills."""
 
-    def __init__(self, comm: Any, calls: list[tuple[str, int]]) -> None:
-        self._comm, self._calls = comm, calls
+    def __init__(self, comm: Any, ledger: Ledger) -> None:
+        self._comm, self._ledger = comm, ledger
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._comm, name)
-        if name not in ("Allreduce", "Allgather", "Alltoall"):
-            return found
+        if name == "Split":
+            return lambda color: Counting(found(color), self._ledger)
 
-        def counted(sent: Any, received: Any, **options: Any) -> None:
-            self._calls.append((name, memoryview(received).nbytes))
-            found(sent, received, **options)
+        def counted(*buffers: Any, **options: Any) -> None:
+            self._ledger.add("calls", 1)
+            self._ledger.add("bytes", memoryview(buffers[-1]).nbytes)
+            found(*buffers, **options)
 
-        return counted
+        return counted if name in _COLLECTIVES else found
 
 
-def replicated_seconds(plan: Any) -> float:
-    """Return the processor time of the direct solve, which every rank repeats."""
-    import jax
-    import numpy as np
+def _in_order(action: Callable[..., None], *values: Any) -> None:
+    from jax.experimental import io_callback
 
-    from vmc.preconditioners.solvers import Equations, cholesky
+    io_callback(action, None, *values, ordered=True)
 
-    optimizer = plan.config.optimizer
-    if optimizer.get("solver", None) != "cholesky":
-        return 0.0
-    n = plan.n_parameters if optimizer.qgt == "dense" else plan.config.sampler.n_samples
-    solve = jax.jit(
-        lambda matrix, b: cholesky(
-            Equations(
-                matrix.dot,
-                b,
-                plan.context.comm,
-                None,
-                0,
-                None,
-                lambda: matrix,
-                plan.psi.ansatz.backend,
-            )
-        )
+
+def count_arithmetic(ledger: Ledger) -> None:
+    """Let the CPU's kernels note the operations that their arguments ask of them."""
+    import jax.numpy as jnp
+
+    from vmc.kernels import backends
+
+    def note(flops: Any) -> None:
+        _in_order(lambda amount: ledger.add("flops", amount), jnp.asarray(flops, float))
+
+    class Counted(backends.NumbaBackend):
+        def add_gram(self, gram: Any, indices: Any, rows: Any, columns: Any) -> Any:
+            entries = jnp.minimum(indices[: len(rows.inputs)] + 1, len(columns.inputs)).sum()
+            note(2 * entries * (rows.inputs.shape[1] + rows.gradients.shape[1]))
+            return super().add_gram(gram, indices, rows, columns)
+
+        def subtract_known(self, rows: Any, above: Any, panel: Any) -> Any:
+            note(2 * (len(rows) - panel.top) * panel.left * panel.width)
+            return super().subtract_known(rows, above, panel)
+
+        def divide(self, rows: Any, block: Any, panel: Any) -> Any:
+            note((panel.width / 3 + len(rows) - panel.top - panel.height) * panel.width**2)
+            return super().divide(rows, block, panel)
+
+    backends.BACKENDS["numba"] = Counted()
+
+
+def one_step(variant: str, n_samples: int, ledger: Ledger) -> dict[str, Any]:
+    """Take a step in which all ranks share the matrix, and return its counts and the estimates."""
+    from vmc.algorithms.descent import Descent
+    from vmc.algorithms.driver import Budget, train
+    from vmc.job import entry
+    from vmc.preconditioners import cost
+    from vmc.spaces.base import probe_states
+
+    sampler = {"n_samples": n_samples, "n_chains": n_samples // 2, "n_burn_in": 2}
+    with tempfile.TemporaryDirectory() as unused:
+        plan = entry.prepare(CASE | VARIANTS[variant] | {"sampler": sampler, "output": unused})
+    usual, comm, found = plan.algorithm, plan.context.comm, dict[str, Any]()
+    inner = usual.rule.preconditioner
+    if hasattr(inner, "method"):
+        method = dataclasses.replace(inner.method, group_size=comm.size)
+        inner = dataclasses.replace(inner, method=method)
+        sizes = cost.sizes_of(plan.psi, probe_states(plan.system.space, 1), n_samples, 1.0)
+        found["estimate"] = cost.work(method, sizes, comm.size)._asdict()
+
+    class Marked:
+        init, prepared, shortened = inner.init, inner.prepared, inner.shortened
+
+        def update(self, *arguments: Any) -> Any:
+            _in_order(lambda: setattr(ledger, "part", "solver"))
+            direction = inner.update(*arguments)
+            _in_order(lambda: setattr(ledger, "part", "rest"))
+            return direction
+
+    descent = Descent(usual.chains, usual.objective, usual.rule._replace(preconditioner=Marked()))
+    state = descent.init(plan.psi)
+    _, batch = descent.draw(state, 0)
+    arguments = (
+        state,
+        batch,
+        descent.local_values(plan.psi, batch),
+        Budget(1).controls(descent, state),
     )
-    arguments = jax.device_put((np.eye(n) + 0.5, np.ones(n)))
-    jax.block_until_ready(solve(*arguments))
-    started = time.process_time()
-    jax.block_until_ready(solve(*arguments))
-    return time.process_time() - started
+    memory = descent.update.lower(*arguments, comm).compile().memory_analysis()
+    ledger.counts.clear()
+    train(descent, state, Budget(1))
+    return found | ledger.counts | {"temporary_bytes": memory.temp_size_in_bytes}
 
 
 def main() -> None:
-    """Take two steps with each variant, and report the second."""
+    """Print one line, with an entry for each argument."""
     # Both transports send the same buffers, but only this one's can be seen from Python.
     os.environ["VMC_COLLECTIVES"] = "mpi4py"
-    from vmc.job import entry
+    import vmc
 
-    comm, calls, found = entry.start(), [], {}
-    from vmc.algorithms.driver import Budget, train
-
+    comm, ledger = vmc.start(), Ledger()
+    count_arithmetic(ledger)
     if comm.size > 1:
-        comm._transport._comm = Counting(comm._transport._comm, calls)
-        object.__setattr__(comm.world, "mpi", Counting(comm.world.mpi, calls))
-    for name, tables in VARIANTS.items():
-        with tempfile.TemporaryDirectory() as unused:
-            plan = entry.prepare(CASE | tables | {"output": unused})
-        state = train(plan.algorithm, plan.algorithm.init(plan.psi), Budget(1))
-        calls.clear()
-        started = time.process_time()
-        train(plan.algorithm, state, Budget(2))
-        found[name] = {"calls": list(calls), "seconds": time.process_time() - started}
-        if comm.size == 1:
-            found[name]["replicated"] = replicated_seconds(plan)
+        comm._transport.comm = Counting(comm._transport.comm, ledger)
+        object.__setattr__(comm.world, "mpi", Counting(comm.world.mpi, ledger))
+    pairs = (argument.split(":") for argument in sys.argv[1:])
+    found = [one_step(variant, int(n_samples), ledger) for variant, n_samples in pairs]
     if comm.rank == 0:
         print(json.dumps(found))
 

@@ -5,6 +5,7 @@
 #SBATCH --ntasks-per-node=4
 #SBATCH --cpus-per-task=4
 #SBATCH --gpus-per-task=1
+#SBATCH --mem-per-cpu=2G
 #SBATCH --time=01:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue

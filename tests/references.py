@@ -15,7 +15,10 @@ from oracles import (
     natural_gradient,
 )
 from vmc.objectives.energy import Energy
+from vmc.parallel.communicator import single_process
 from vmc.preconditioners import kfac
+from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.gram import sample_gram
 from vmc.preconditioners.qgt import GeometricTensor, Method
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 
@@ -56,14 +59,13 @@ def check_natural_gradient(mode, methods=METHODS, scale=None):
         energy = Energy(HAMILTONIAN)
         force = energy.force(psi, batch, energy.local_values(psi, batch), comm, {})
         jacobian, found = Jacobian(psi, batch, comm), []
+        unravel = jacobian.coordinates.unravel
         for method in methods:
             qgt = GeometricTensor(jacobian, method, shift, scale)
             b, rows = jacobian.coordinates.ravel(force.gradient), jacobian.rows(2 * force.residual)
             delta = qgt.solution(b, rows).x
-            found.append(
-                (jacobian.coordinates.unravel(delta), qgt @ jacobian.coordinates.unravel(delta))
-            )
-        return force.gradient, found, qgt.solve(force.gradient), qgt.to_dense() @ delta - b
+            found.append((unravel(delta), unravel(qgt.times(delta))))
+        return force.gradient, found, unravel(qgt.solution(b).x), qgt.to_dense() @ delta - b
 
     force, found, general, residual = solve(state._psi, state._current_batch())
     assert_close(force, gradient)
@@ -123,3 +125,10 @@ def check_kfac_factors():
         ),
     ]
     assert_close(found.others, np.cov(o.T, bias=True).real)
+
+
+@jax.jit
+def whole_gram(psi, batch):
+    jacobian = Jacobian(psi, batch, single_process())
+    layout = Layout(jacobian.weights.size, jacobian.comm, psi.ansatz.backend)
+    return layout.whole(sample_gram(jacobian, layout, jacobian.weights))

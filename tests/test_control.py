@@ -138,7 +138,7 @@ def test_reweighting_and_step_control_against_the_exact_sum(tmp_path):
     assert after.kept.was_reused.all()
     assert after.kept.share[0] < 0.9
     values = loop.local_values(moved, batch)
-    (found,) = loop.chains.real_statistics(*loop.chains.gather(values, batch))
+    (found,) = loop.chains.real_statistics(values, batch.weights)
     exact = vmc.VariationalState(vmc.ExactSum(vmc.SpinSpace(6)), plan.psi.ansatz.model)
     exact.parameters = moved.params
     energy, gradient = exact.expect_and_grad(plan.system.hamiltonian)

@@ -8,13 +8,13 @@ import pytest
 
 import vmc
 from oracles import assert_close, heisenberg_terms, ising_terms, ring
+from references import whole_gram
 from tiers import cases, slow
 from vmc.kernels.backends import choose_kernels
 from vmc.models.cnn import CNN
 from vmc.models.grid import Grid
 from vmc.models.projection import unprojected
 from vmc.parallel.communicator import single_process
-from vmc.preconditioners.gram import sample_gram
 from vmc.samplers.chains import Chains, Stream
 from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
 from vmc.wavefunction.psi import Ansatz, Wavefunction
@@ -130,7 +130,7 @@ def test_structured_gram_equals_the_jacobian(name):
 
     @jax.jit
     def gram(psi):
-        return sample_gram(Jacobian(psi, batch, single_process()))
+        return whole_gram(psi, batch)
 
     jacobian = Jacobian(state._psi, batch, single_process())
     x = np.asarray(StoredJacobian(jacobian).matrix[0])

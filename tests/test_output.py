@@ -166,7 +166,7 @@ def test_a_script_keeps_text_as_text_and_requeues_on_75(
     ("arguments", "message"),
     [
         (["--account", "a\nb"], "only letters"),
-        (["--nodes", "0"], "above 0"),
+        (["--nodes", "0"], "from 1 to"),
         (["--walltime", "1:30"], "HH:MM:SS"),
         (["--set", "run.step=1"], "Did you mean 'steps'"),
         (["--script", "c.toml"], "exists, and differs"),

@@ -10,14 +10,15 @@ from launch import PROGRAMS, succeed
 from oracles import Mixed, Perceptron, assert_close, flat, log_derivatives, netket_state
 from references import HAMILTONIAN, METHODS, MODES, N, check_natural_gradient, sampled_state
 from tiers import cases
+from vmc.kernels.backends import BACKENDS
 from vmc.objectives.clipping import clipped
 from vmc.objectives.energy import Energy
 from vmc.parallel import devices
 from vmc.parallel.communicator import single_process
-from vmc.preconditioners import cost, gram
+from vmc.preconditioners import cost
 from vmc.preconditioners.base import Step
 from vmc.preconditioners.qgt import Method
-from vmc.preconditioners.solvers import Equations, conjugate_gradients
+from vmc.preconditioners.solvers import Equations, Product, conjugate_gradients
 from vmc.preconditioners.sr import NaturalGradient
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
@@ -102,7 +103,15 @@ def test_a_warm_start_saves_iterations_and_a_failure_is_reported():
 
     def solve(start, limit=500):
         return conjugate_gradients(
-            Equations(lambda v: matrix @ v, b, single_process(), 1e-10, limit, start)
+            Equations(
+                b,
+                0.0,
+                lambda: Product(single_process(), lambda v: matrix @ v),
+                None,
+                1e-10,
+                limit,
+                start,
+            )
         )
 
     cold = solve(np.zeros(60))
@@ -116,9 +125,7 @@ def test_a_warm_start_saves_iterations_and_a_failure_is_reported():
 def test_dense_layers_enter_the_gram_matrix_without_a_jacobian(monkeypatch):
     state, x, _ = sampled_state(Perceptron(phase=True))
     monkeypatch.delattr(Jacobian, "raw_columns")
-    found = jax.jit(lambda b: gram.sample_gram(Jacobian(state._psi, b, state._comm)))(
-        state._current_batch()
-    )
+    found = references.whole_gram(state._psi, state._current_batch())
     o = next(log_derivatives(Perceptron(phase=True), state.parameters, x))
     o = (o - o.mean(axis=0)) / np.sqrt(len(x))
     stacked = np.vstack([o.real, o.imag])
@@ -127,7 +134,7 @@ def test_dense_layers_enter_the_gram_matrix_without_a_jacobian(monkeypatch):
 
 def test_auto_picks_by_cost_and_then_by_memory():
     def form(rows, columns, gib):
-        sizes = cost.Sizes(rows, columns, 8, 0, columns, 2.0 * columns)
+        sizes = cost.Sizes(rows, columns, 8, 0, columns, 2.0 * columns, BACKENDS["jax"])
         return cost.choose_method(sizes, 2, gib * 2**30).form
 
     assert form(8192, 500, 8) == "dense"
@@ -135,7 +142,11 @@ def test_auto_picks_by_cost_and_then_by_memory():
     assert form(4096, 250_000, 0.5) == "on_the_fly"
     assert form(200_000, 100_000, 10_000) == "on_the_fly"
     assert (
-        cost.memory(Method("sample_space", "cholesky"), cost.Sizes(4096, 10**7, 8, 0, 10**7, 1), 2)
+        cost.memory(
+            Method("sample_space", "cholesky"),
+            cost.Sizes(4096, 10**7, 8, 0, 10**7, 1, BACKENDS["jax"]),
+            2,
+        )
         < 2**31
     )
 

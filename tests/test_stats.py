@@ -73,6 +73,6 @@ def test_two_sigma_holds_the_exact_energy_over_200_seeds(n_chains, length, sweep
     results = []
     for chains.seed in range(200):
         _, batch = chains.sample(psi, chains.burn_in(psi, chains.scatter()), Stream.TRAINING, 1)
-        results += chains.statistics(*chains.gather(local_values(psi, batch), batch))
+        results += chains.statistics(local_values(psi, batch), batch.weights)
     assert np.mean([stats.tau for stats in results]) >= least_tau
     assert 0.90 <= np.mean([abs(s.mean - energy) < 2 * s.error for s in results]) <= 0.99

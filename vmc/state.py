@@ -29,9 +29,8 @@ from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import UsersOperator, local_values
 from vmc.operators.lindblad import on_rows
 from vmc.parallel.communicator import communicator
-from vmc.parallel.shard import Shard
 from vmc.preconditioners.cost import Sampled, form_for, sizes_of
-from vmc.preconditioners.qgt import Form, GeometricTensor
+from vmc.preconditioners.qgt import Form, GeometricTensor, compiled
 from vmc.preconditioners.solvers import SolverName
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.chains import Chains, Stream, random_key
@@ -42,7 +41,7 @@ from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.stats import Stats
 from vmc.wavefunction.amplitudes import spin_state
 from vmc.wavefunction.autodiff.capture import verified_layers
-from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.footprint import Footprint
 from vmc.wavefunction.initialization import initial_wavefunction
@@ -172,7 +171,7 @@ class VariationalState:
 
     def local_values(self, operator: UsersOperator) -> np.ndarray:
         """Return (A psi)(x) / psi(x) for the batch, [chains, length]."""
-        values, _ = self._chains.gather(self._evaluate(operator), self._current_batch())
+        values = self._chains.gather(self._evaluate(operator))
         return self._as_shown(values[0, : self._chains.sampler.n_chains])
 
     def expect(self, operator: UsersOperator) -> Stats:
@@ -212,9 +211,7 @@ class VariationalState:
         self._require_pure("score")
         source = data if isinstance(data, Mapping) else Path(data)
         rows = Dataset(source, self._chains.sampler.space, self._comm.world)
-        return examples.scores(
-            self._psi, examples.in_parts(rows, np.arange(rows.refresh()), 4096), self._comm
-        )
+        return examples.scores(self._psi, rows, np.arange(rows.refresh()), 4096, self._comm)
 
     def to_array(self, normalize: bool = True, *, root: int | None = None) -> np.ndarray | None:
         """Return psi on all basis states, in NetKet's order. With `root`, other ranks get None.
@@ -228,7 +225,7 @@ class VariationalState:
         states = (SpinSpace(space.size) if is_mixed else space).all_states()
         if root is not None and not 0 <= root < comm.size:
             raise InputError(f"root is {root}, but the ranks are 0 to {comm.size - 1}.")
-        mine = states[Shard(len(states), comm.rank, comm.size).indices]
+        mine = states[comm.shard(len(states)).indices]
         log_psi = comm.concatenate(jax.jit(Wavefunction.log_amplitudes)(psi, mine))
         log_psi = np.asarray(log_psi[: len(states)])
         if root not in (None, comm.rank):
@@ -265,8 +262,9 @@ class VariationalState:
         return np.asarray(walkers[: self._chains.sampler.n_chains])
 
     def _batch_weights(self) -> np.ndarray:
-        batch = self._current_batch()
-        return self._chains.gather(batch.weights, batch)[1][0, : self._chains.sampler.n_chains]
+        return self._chains.gather(self._current_batch().weights)[
+            0, : self._chains.sampler.n_chains
+        ]
 
     def _as_shown(self, rows: np.ndarray) -> np.ndarray:
         """Return [chains, length, ...] of the batch; for a run's state, drawn by their weights."""
@@ -310,17 +308,18 @@ class VariationalState:
         return operator, space
 
     def _statistics(self, values: Array) -> Stats:
-        return self._chains.statistics(*self._chains.gather(values, self._current_batch()))[0]
+        return self._chains.statistics(values, self._current_batch().weights)[0]
 
 
-class QGT(GeometricTensor):
+class QGT:
     """S + diag_shift + diag_scale diag(S), with S = <O^H O> - <O>^H <O> on a state's batch.
 
-    O are the derivatives of log psi by the parameters. It has `@`, `solve` and `to_dense`.
+    O are the derivatives of log psi by the parameters. Vectors are pytrees shaped like those,
+    or flat arrays in the order of `to_dense`.
 
     Args:
         qgt: "dense", "pytree", "on_the_fly" or "sample_space"; by default the cheapest that fits.
-        solver: "cholesky", "pinv" or "cg"; by default the cheapest.
+        solver: "cholesky", "distributed", "pinv" or "cg"; by default the cheapest.
     """
 
     def __init__(
@@ -333,7 +332,32 @@ class QGT(GeometricTensor):
         solver: SolverName | None = None,
     ) -> None:
         view = state._sampled()
-        method = view.method(form_for(qgt, bool(diag_shift or diag_scale)), solver)
-        super().__init__(
-            Jacobian(view.psi, view.batch, state._comm), method, diag_shift, diag_scale
+        self.method = view.method(form_for(qgt, bool(diag_shift or diag_scale)), solver)
+        self._coordinates = Coordinates(view.psi.params, view.psi.ansatz.mode)
+        self._tensor = self.method, state._comm, (view.psi, view.batch, diag_shift, diag_scale)
+
+    def __matmul__(self, vector: Params) -> Params:
+        return self._like(
+            vector, compiled(GeometricTensor.times, *self._tensor, self._flat(vector))
         )
+
+    def solve(self, vector: Params, start: Params | None = None) -> Params:
+        """Return the inverse times `vector`. Conjugate gradients begin at `start`."""
+        arguments = self._flat(vector), None, None, None if start is None else self._flat(start)
+        return self._like(vector, compiled(GeometricTensor.solution, *self._tensor, *arguments).x)
+
+    def to_dense(self) -> Array:
+        """Return the matrix. Outside holomorphic mode, each complex leaf is split: Re, then Im."""
+        return compiled(GeometricTensor.to_dense, *self._tensor)
+
+    def _flat(self, vector: Params) -> Array:
+        if not isinstance(vector, Array | np.ndarray):
+            self._coordinates.require_representable(vector)
+            return self._coordinates.ravel(vector)
+        dtype, size = self._coordinates.dtype, self._coordinates.size
+        if vector.shape != (size,) or not np.can_cast(vector.dtype, dtype):
+            raise InputError(f"A flat vector for this QGT has {size} entries of type {dtype}.")
+        return jnp.asarray(vector, dtype)
+
+    def _like(self, vector: Params, flat: Array) -> Params:
+        return flat if isinstance(vector, Array | np.ndarray) else self._coordinates.unravel(flat)

@@ -1,6 +1,7 @@
 """Means with error bars that allow for autocorrelation."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 _MANY_CHAINS = 32
 _ROUNDING = 1e-13
 
+Total = Callable[[np.ndarray], np.ndarray]
+"""Sums an array over the ranks. Statistics take nothing else from the other ranks."""
 Metrics = dict[str, Any]
 """Numbers and arrays about one step, by their names in metrics.h5."""
 
@@ -42,58 +45,82 @@ def format_with_error(mean: float | complex, error: float) -> str:
     return f"{mean:.{digits}f} +- {error:.{digits}f}"
 
 
-def exact_statistics(values: np.ndarray, weights: np.ndarray) -> Stats:
+def alone(local: np.ndarray) -> np.ndarray:
+    """The `Total` of a single rank."""
+    return local
+
+
+def exact_statistics(values: np.ndarray, weights: np.ndarray, total: Total = alone) -> Stats:
     """Return the statistics of a sum over all states, which has no sampling error."""
-    mean, deviations = _centred(values, weights)
-    return Stats(mean, 0.0, float(np.sum(weights * np.abs(deviations) ** 2)), 0.0, 1.0)
+    mean, deviations, weights = _centred(values, weights, total)
+    (variance,) = total(np.array([np.sum(weights * np.abs(deviations) ** 2)])).tolist()
+    return Stats(mean, 0.0, variance, 0.0, 1.0)
 
 
-def chain_statistics(values: np.ndarray, weights: np.ndarray) -> Stats:
-    """Return the statistics of independent Markov chains, given as [chains, length]."""
+def chain_statistics(values: np.ndarray, weights: np.ndarray, total: Total = alone) -> Stats:
+    """Return the statistics of independent Markov chains, given this rank's as [chains, length]."""
     is_real = weights.any(axis=1)
-    values, weights = values[is_real], weights[is_real] / weights.sum()
-    mean, deviations = _centred(values, weights)
-    variance = float(np.sum(weights * np.abs(deviations) ** 2))
+    mean, deviations, weights = _centred(values[is_real], weights[is_real], total)
+    with np.errstate(invalid="ignore"):
+        terms = weights * deviations
+        squares = weights * np.abs(deviations) ** 2, weights**2, np.abs(terms.sum(axis=1)) ** 2
+        sums = total(np.array([*map(np.sum, squares), len(terms), *_of_halves(deviations)]))
+    variance, squared_weights, between, n_chains = sums[:4].tolist()
     if variance == 0 or not math.isfinite(variance):
         return Stats(mean, variance, variance, 0.0, 1.0)
-    squared_error = _variance_of_sum(weights * deviations)
-    tau = max(0.0, (squared_error / (variance * np.sum(weights**2)) - 1) / 2)
-    return Stats(mean, math.sqrt(squared_error), variance, float(tau), _split_r_hat(values))
+    squared_error = _variance_of_sum(terms, between, int(n_chains), total)
+    tau = max(0.0, (squared_error / (variance * squared_weights) - 1) / 2)
+    half = values.shape[1] // 2
+    r_hat = split_r_hat(half, 2 * n_chains, *sums[4:]) if half > 1 else math.nan
+    return Stats(mean, math.sqrt(squared_error), variance, tau, r_hat)
 
 
-def _centred(values: np.ndarray, weights: np.ndarray) -> tuple[float | complex, np.ndarray]:
+def _centred(
+    values: np.ndarray, weights: np.ndarray, total: Total
+) -> tuple[float | complex, np.ndarray, np.ndarray]:
+    """Return the mean, the deviations from it, and weights that sum to 1 over all ranks."""
     values = np.where(weights > 0, values, 0)
     with np.errstate(invalid="ignore"):
-        mean = np.sum(weights * values).item()
-        return mean, values - mean
+        weighted, weight = total(np.array([np.sum(weights * values), np.sum(weights)]))
+        mean = (weighted / weight.real).item()
+        return mean, values - mean, weights / weight.real
 
 
-def _variance_of_sum(terms: np.ndarray) -> float:
-    """Estimate the variance of the sum of centred terms, [chains, length]."""
-    n_chains, length = terms.shape
+def _variance_of_sum(terms: np.ndarray, between: float, n_chains: int, total: Total) -> float:
+    """Estimate it for centred terms [chains, length], given the squares of the chains' sums."""
+    length = terms.shape[1]
     # Whole chains are independent however slowly they mix.
-    between = np.sum(np.abs(terms.sum(axis=1)) ** 2) * n_chains / max(n_chains - 1, 1)
+    between *= n_chains / max(n_chains - 1, 1)
     if n_chains >= _MANY_CHAINS or (length < 4 and n_chains > 1):
         return float(between)
     # Few chains give that too noisily. Sum the autocovariance while it stands above its
     # noise: up to the first pair of lags that is not positive (Geyer 1992).
-    spectrum = np.sum(np.abs(np.fft.fft(terms, 2 * length)) ** 2, axis=0)
+    spectrum = total(np.sum(np.abs(np.fft.fft(terms, 2 * length)) ** 2, axis=0))
     covariance = np.fft.ifft(spectrum).real[:length]
     pairs = np.append(covariance, 0)[: length + length % 2].reshape(-1, 2).sum(axis=1)
     window = min(length, 2 * int(np.argmax(np.append(pairs, 0) <= 0)))
     windowed = max(2 * covariance[:window].sum() - covariance[0], covariance[0])
     # Centring on the sample's own mean has removed this share of the covariance.
-    share = (2 * window - 1 - window * (window - 1) / length) / terms.size
+    share = (2 * window - 1 - window * (window - 1) / length) / (n_chains * length)
     windowed /= 1 - min(max(share, 0), 0.9)
     # A slow, weak mode hides under the noise of the window, but not in the chains' means.
     noise_of_between = math.sqrt(2 / max(n_chains - 1, 1))
     return float(between if between > windowed * (1 + noise_of_between) else windowed)
 
 
-def _split_r_hat(values: np.ndarray) -> float:
-    half = values.shape[1] // 2
-    if half < 2:
-        return math.nan
-    halves = np.concatenate([values[:, :half], values[:, half : 2 * half]])
-    within, between = halves.var(axis=1, ddof=1).mean(), halves.mean(axis=1).var(ddof=1)
-    return math.sqrt((half - 1) / half + between / within) if within > 0 else math.inf
+def _of_halves(deviations: np.ndarray) -> list[float]:
+    """Return the sums that `split_r_hat` takes."""
+    if (half := deviations.shape[1] // 2) < 2:
+        return [0.0] * 4
+    halves = np.concatenate([deviations[:, :half], deviations[:, half : 2 * half]])
+    means, variances = halves.mean(axis=1), halves.var(axis=1, ddof=1)
+    return [variances.sum(), np.sum(np.abs(means) ** 2), means.sum().real, means.sum().imag]
+
+
+def split_r_hat(
+    length: float, count: float, variances: float, squares: float, real: float, imag: float = 0.0
+) -> float:
+    """Return R-hat of half chains, from the sums of their variances, |means|^2 and means."""
+    within = variances / count
+    between = max(squares - (real**2 + imag**2) / count, 0) / (count - 1)
+    return math.sqrt((length - 1) / length + between / within) if within > 0 else math.inf

@@ -53,12 +53,7 @@ np.testing.assert_array_equal(received["y"][:, 1], 10 * ranks + comm.rank)
 np.testing.assert_array_equal(flags, [True, False])
 np.testing.assert_array_equal(largest, [comm.size - 1, np.nan])
 assert looped >= 50
-for size in (3, 21):
-    # As with a Gram matrix, the ranks' shares need not be Hermitian themselves.
-    real, imaginary = np.random.default_rng(size).normal(size=(2, size, size))
-    whole = real + real.T + 1j * (imaginary - imaginary.T)
-    share = whole * (np.arange(size) % comm.size == comm.rank)
-    np.testing.assert_array_equal(jax.jit(comm.sum_hermitian)(share), whole)
+np.testing.assert_allclose(comm.logsumexp(np.log([1.0 + comm.rank])), np.log((ranks + 1).sum()))
 
 # Fewer chains, and fewer basis states, than 3 ranks; then a count that 3 does not divide.
 pair, chain = vmc.SpinSpace(2, 0), vmc.SpinSpace(4)

@@ -25,7 +25,9 @@ loop = plan.algorithm
 def step(state):
     chains, batch = loop.chains.sample(state.psi, state.chains, Stream.TRAINING, state.step)
     values = loop.local_values(state.psi, batch)
-    return loop.update(state.replace(chains=chains), batch, values, loop.controls(Progress(0, 0)))
+    return loop.update(
+        state.replace(chains=chains), batch, values, loop.controls(Progress(0, 0)), comm
+    )
 
 
 state = loop.init(plan.psi, loop.chains.scatter())

@@ -14,8 +14,19 @@ from flax import linen as nn
 from vmc.algorithms.fitting import as_batch
 from vmc.io.journal import Journal
 from vmc.measure import posterior
-from vmc.objectives.examples import Examples
+from vmc.objectives.datasets import Dataset
+from vmc.spaces.base import Continuum
 from vmc.wavefunction.psi import Ansatz, Wavefunction
+
+
+class Points(Continuum):
+    size = 3
+
+    def random_state(self, key):
+        return jax.random.normal(key, (3,))
+
+    def contains(self, x):
+        return np.ones(len(x), bool)
 
 
 class Linear(nn.Module):
@@ -28,7 +39,8 @@ rng, noise, prior = np.random.default_rng(0), 0.5, 0.4
 x = rng.normal(size=(23, 3)) @ np.array([[1, 0.7, 0], [0, 0.5, 0], [0, 0.2, 0.3]])
 y = x @ np.array([0.5, -1, 0.3]) + 2 + noise * rng.normal(size=23)
 psi = Wavefunction(Ansatz(Linear(), "real", 5), {"w": np.zeros(3)}, {})
-batch = as_batch(Examples(x, y + 0j, np.ones(23)), 23, jax.random.key(0), comm)
+data = Dataset({"configurations": x, "log_amplitudes": y}, Points(), comm.world)
+batch = as_batch(data, np.arange(data.refresh()), 23, jax.random.key(0), comm)
 density = posterior.log_posterior(psi, batch, 23 / noise**2, prior, comm)
 draws, _ = posterior.draw(psi, density, int(sys.argv[1]), 300, jax.random.key(1), Journal())
 draws = np.array([draw["w"] for draw in draws])

@@ -26,7 +26,7 @@ class HeavyBall(Algorithm):
         gradient = self.force(psi, batch, values).gradient
         velocity = optax.tree.add_scale(gradient, self.table.inertia, state.memory["velocity"])
         psi = psi.replace(params=optax.tree.add_scale(psi.params, -self.table.rate, velocity))
-        metrics = self.losses(chains.real_statistics(*chains.gather(values, batch)), batch)
+        metrics = self.losses(chains.real_statistics(values, batch.weights), batch)
         metrics["speed"] = float(optax.tree.norm(velocity))
         return Outcome(
             state.replace(psi=psi, chains=walkers, memory={"velocity": velocity}), metrics

@@ -3,7 +3,7 @@
 import abc
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import jax
@@ -21,9 +21,9 @@ from vmc.wavefunction.force import Controls
 from vmc.wavefunction.psi import Params, Wavefunction
 
 SAMPLE_METRICS = ("local_energies", "weights")
-"""The metrics with a value for each sample, [members, chains, length]. Any other metric is a
-number, a vector over the members, or a matrix over pairs of states, for each system if there are
-several. A member that is not in the step has NaN."""
+"""The metrics with a value for each of this rank's samples, [members, chains, length]. Any other
+metric is a number, a vector over the members, or a matrix over pairs of states, for each system if
+there are several. A member that is not in the step has NaN."""
 
 
 class Cursor(NamedTuple):
@@ -92,6 +92,8 @@ class Algorithm(abc.ABC):
 
     def __init__(self, chains: Chains, schedules: Mapping[str, Schedule]) -> None:
         self.chains, self.schedules = chains, schedules
+        self.n_rows = chains.sampler.n_chains
+        """Those of a batch over all ranks, without padding."""
 
     def memory(self, psi: Wavefunction) -> dict[str, PyTree]:
         """Return what it remembers before its first step, the same on all ranks."""
@@ -142,6 +144,11 @@ class Algorithm(abc.ABC):
                 )
                 losses[f"member_{name}{suffix}"] = np.ravel(batch.over_all_systems(each))
         return losses
+
+    def all_samples(self, metrics: Metrics, names: Collection[str] = SAMPLE_METRICS) -> Metrics:
+        """Return some of the `SAMPLE_METRICS` with the rows of all ranks. All must call it."""
+        found = (name for name in SAMPLE_METRICS if name in metrics and name in names)
+        return {name: self.chains.gather(metrics[name])[:, : self.n_rows] for name in found}
 
     def subject(self, state: TrainState) -> Subject:
         """Return what a measurement takes of a state."""

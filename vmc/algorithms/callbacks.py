@@ -111,7 +111,7 @@ class UserCallbacks(Observer):
 
     def after_step(self, state: TrainState, metrics: Metrics) -> bool:
         """Add the callbacks' metrics. They cannot overwrite the run's own."""
-        extended = dict(metrics)
+        extended = metrics | self._algorithm.all_samples(metrics)
         wish = self.call("after_step", state, extended) | self.call("after_epoch", state, extended)
         stops = self._ending.vote(wish, "callback")
         for name in [name for name in extended if name not in metrics]:

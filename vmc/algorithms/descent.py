@@ -17,7 +17,7 @@ from vmc.algorithms.schedules import Schedule
 from vmc.measure.final import Subject
 from vmc.objectives.base import Objective
 from vmc.objectives.lowest_states import LowestStates
-from vmc.parallel.communicator import PyTree
+from vmc.parallel.communicator import Communicator, PyTree
 from vmc.parallel.shard import Shard
 from vmc.preconditioners.base import Preconditioner, StateByState, Step
 from vmc.preconditioners.trust import halvings_needed, trusted_fraction
@@ -53,7 +53,6 @@ class Descent(Algorithm):
     def __init__(self, chains: Chains, objective: Objective, rule: UpdateRule) -> None:
         super().__init__(chains, rule.schedules)
         self.objective, self.rule, self.loss_name = objective, rule, objective.name
-        self.n_rows = chains.sampler.n_chains
         self.local_values = jax.jit(objective.local_values)
         self.update = jax.jit(self._update)
         self._memory = jax.jit(
@@ -73,7 +72,7 @@ class Descent(Algorithm):
         return state.replace(chains=chains), batch
 
     def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
-        """Summarise each member's local values from all ranks, [members, chains, length]."""
+        """Summarise each member over all ranks, from this rank's [members, chains, length]."""
         return self.chains.real_statistics(values, weights)
 
     def step(self, state: TrainState, controls: Controls, index: int) -> Outcome:
@@ -87,14 +86,14 @@ class Descent(Algorithm):
 
         state, batch = timed(self.draw(state, index))
         values = timed(self.local_values(state.psi, batch))
-        (psi, memory), report = timed(self.update(state, batch, values, controls))
-        (values, weights), is_finite, scalars = jax.device_get(report)
+        (psi, memory), report = timed(self.update(state, batch, values, controls, self.chains.comm))
+        values, weights, (is_finite, scalars) = jax.device_get((values, batch.weights, report))
         members = self.statistics(values, weights)
         phases = "sampling_seconds", "local_energy_seconds", "update_seconds"
         metrics = {
             **self.losses(members, batch, psi.ansatz.n_levels),
-            "local_energies": values[:, : self.n_rows],
-            "weights": weights[:, : self.n_rows],
+            "local_energies": values,
+            "weights": weights,
             **{key: value if value.ndim else value.item() for key, value in scalars.items()},
             **dict(zip(phases, np.diff(times).tolist(), strict=True)),
         }
@@ -116,9 +115,9 @@ class Descent(Algorithm):
         return Descent(chains, energy, self.rule._replace(preconditioner=method.of_one))
 
     def _update(
-        self, state: TrainState, batch: Batch, values: Array, controls: Controls
+        self, state: TrainState, batch: Batch, values: Array, controls: Controls, comm: Communicator
     ) -> tuple[tuple[Wavefunction, PyTree], PyTree]:
-        psi, comm, rule = state.psi, self.chains.comm, self.rule
+        psi, rule = state.psi, self.rule
         batch = rule.preconditioner.prepared(psi, batch, comm)
         force = self.objective.force(psi, batch, values, comm, controls)
         direction, curvature, metrics = rule.preconditioner.update(
@@ -128,31 +127,34 @@ class Descent(Algorithm):
             direction, state.memory["optimizer"], psi.params
         )
         change = optax.tree.scale(-controls["learning_rate"], direction)
-        change, cuts = self._cut(state, change, batch, metrics.get("planned_length"))
+        change, cuts = self._cut(state, change, batch, metrics.get("planned_length"), comm)
         if "halvings" in cuts:
             curvature = rule.preconditioner.shortened(curvature, 0.5 ** cuts["halvings"])
             cuts["overshoot"] = comm.max(_overshoot(state, force.gradient, change))
         psi = psi.with_next_state(batch.rows).replace(params=optax.tree.add(psi.params, change))
         memory = {"preconditioner": curvature, "optimizer": moments}
 
-        is_real = Shard(self.chains.sampler.n_chains, comm.rank, comm.size).is_real
         gradient_norm = optax.tree.norm(force.gradient)
         leaves = jax.tree.leaves((psi.params, memory, gradient_norm))
         is_finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
-        counts = (is_real * state.chains.acceptance).sum(), 1.0 - is_finite
-        (values, weights), (accepted, faults) = comm.concatenate(
-            ((values, batch.weights), jax.tree.map(lambda a: a.reshape(1, 1), counts)), axis=1
+        of_chains = state.chains.metrics() | {"acceptance": state.chains.acceptance[:, None]}
+        shard = comm.shard(self.chains.sampler.n_chains)
+        faults, means = comm.sum(
+            (1.0 - is_finite, {k: _share(v, shard) for k, v in of_chains.items()})
         )
-        metrics |= cuts | (force.metrics or {}) | self.chains.means(state.chains.metrics())
-        metrics["acceptance"] = accepted.sum() / self.chains.sampler.n_chains
-        metrics["gradient_norm"] = gradient_norm
-        return (psi, memory), ((values, weights), faults.sum() == 0, metrics)
+        metrics |= cuts | (force.metrics or {}) | means | {"gradient_norm": gradient_norm}
+        return (psi, memory), (faults == 0, metrics)
 
     def _cut(
-        self, state: TrainState, change: Params, batch: Batch, planned: Array | None
+        self,
+        state: TrainState,
+        change: Params,
+        batch: Batch,
+        planned: Array | None,
+        comm: Communicator,
     ) -> tuple[Params, Metrics]:
         """Shorten a step by what it really does to psi on the batch."""
-        psi, comm = state.psi, self.chains.comm
+        psi = state.psi
         metrics: Metrics = {}
         if (least_ess := self.rule.least_ess) is not None:
             metrics["step_fraction"] = trusted_fraction(psi, change, batch, least_ess, comm)
@@ -170,6 +172,12 @@ class Descent(Algorithm):
             change = optax.tree.scale(0.5**halvings, change)
             metrics |= {"halvings": halvings, "step_length": length}
         return change, metrics
+
+
+def _share(rows: Array, shard: Shard) -> Array:
+    """Return this rank's part in the mean of [chains, members..., k] over chains and members."""
+    by_chain = rows.reshape(shard.size, -1, rows.shape[-1]).mean(axis=1, dtype=float)
+    return jnp.squeeze(shard.is_real @ by_chain / shard.total)
 
 
 def _needs_a_check(state: TrainState, change: Params) -> Array:

@@ -11,10 +11,10 @@ from vmc.algorithms.descent import Descent, UpdateRule
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.schedules import Progress
 from vmc.errors import InputError
-from vmc.objectives.examples import Examples, Source, in_parts, scores
+from vmc.objectives.examples import Examples, Source, scores
 from vmc.objectives.fit import Fit
+from vmc.parallel import host_arrays
 from vmc.parallel.communicator import Communicator
-from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.stats import Metrics, Stats, exact_statistics
@@ -56,15 +56,16 @@ class Splits:
     ) -> dict[str, float]:
         """Return the loss and the fidelity of a split; nothing if it is empty."""
         rows = self.indices(split, n_rows)
-        return scores(psi, in_parts(self.source, rows, self.batch_size), comm) if len(rows) else {}
+        return scores(psi, self.source, rows, self.batch_size, comm) if len(rows) else {}
 
 
-def as_batch(examples: Examples, size: int, key: jax.Array, comm: Communicator) -> Batch:
+def as_batch(
+    source: Source, rows: np.ndarray, size: int, key: jax.Array, comm: Communicator
+) -> Batch:
     """Return this rank's shard of rows that are padded to `size`, with weights that sum to 1."""
-    shard, n_rows = Shard(size, comm.rank, comm.size), len(examples.weights)
-    x, labels, weights = examples.take(np.minimum(shard.indices, n_rows - 1))
-    weights = weights * (shard.is_real & (shard.indices < n_rows)) / examples.weights.sum()
-    targets = labels, _row_keys(key, shard.indices)
+    x, labels, weights = source.shard(rows, size)
+    weights = weights / host_arrays.summed(comm.world, weights.sum(keepdims=True))
+    targets = labels, _row_keys(key, comm.shard(size).indices)
     return Batch(x[None, :, None], weights[None, :, None], targets=targets)  # type: ignore[arg-type]
 
 
@@ -97,14 +98,16 @@ class Fitting(Descent):
         if not position:
             n_rows = splits.source.refresh()
         order, end = splits.shuffled(epoch, n_rows), position + splits.batch_size
-        examples = splits.source.rows(np.sort(order[position:end]))
+        rows = np.sort(order[position:end])
         key = random_key(splits.seed, Stream.TRAINING, index)
         cursor = Cursor(epoch, end, n_rows) if end < len(order) else Cursor(epoch + 1, 0, n_rows)
-        return state.replace(cursor=cursor), as_batch(examples, self.n_rows, key, self.chains.comm)
+        return state.replace(cursor=cursor), as_batch(
+            splits.source, rows, self.n_rows, key, self.chains.comm
+        )
 
     def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
         """The rows are no chains."""
-        return [exact_statistics(values, weights)]
+        return [exact_statistics(values, weights, self.chains.total)]
 
 
 class Validation(Observer):

@@ -25,12 +25,12 @@ Scheduled = float | Callable[[int], float]
 """A number, or a function of the steps finished, such as a schedule of optax."""
 
 _TROUBLES = {
-    "solver_fallback": "S is singular to rounding, so Cholesky gave way to the pseudo-inverse.",
+    "solver_fallback": "S is singular to rounding, so its weakest directions were left out.",
     "solver_unconverged": "Conjugate gradients stopped before their tolerance.",
 }
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=0)
 def _update(
     method: Preconditioner,
     comm: Communicator,

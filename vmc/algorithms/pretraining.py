@@ -22,8 +22,8 @@ def pretrained(
 ) -> TrainState:
     """Return the last state of the fit. All ranks must call it."""
     page = journal.stored(_TASK)
-    # Degenerate orbitals could come out otherwise on each rank, and in each job.
-    shared = page.arrays["orbitals"] if page else chains.comm.broadcast(orbitals.coefficients)
+    # Degenerate orbitals could come out otherwise in each job.
+    shared = page.arrays["orbitals"] if page else orbitals.coefficients
     fit = Fit(orbitals.with_coefficients(shared), chains.comm)
     rate = {"learning_rate": schedules.ramp("cosine", 1e-2, 1e-3)}
     descent = Descent(chains, fit, UpdateRule(Preconditioner(), optax.scale_by_adam(), rate))

@@ -149,8 +149,8 @@ class Setbacks(Observer):
         first = _WINDOW * state.step
         for index in range(first, first + (1 if chains.sampler.is_exact else _WINDOW)):
             walkers, batch = chains.sample(state.psi, walkers.worn_out(), Stream.SETBACKS, index)
-            values = chains.gather(self._descent.local_values(state.psi, batch), batch)
-            (found,) = chains.real_statistics(*values)
+            values = self._descent.local_values(state.psi, batch)
+            (found,) = chains.real_statistics(values, batch.weights)
             window.append(Estimate(found.mean.real, found.error))
         return window
 

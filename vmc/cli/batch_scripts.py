@@ -1,5 +1,6 @@
 """Batch scripts that run a config, and queue themselves again until it has finished."""
 
+import math
 import re
 import shlex
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ class Job:
     ranks_per_node: int
     gpus: bool = False
     """Whether each rank gets a GPU."""
+    needed_gib: int = 0
+    """Of the host's memory, for each rank."""
     account: str | None = None
     queue: str | None = None
     directory: str | None = None
@@ -46,7 +49,7 @@ class Job:
     @property
     def gib_per_rank(self) -> int:
         """The memory to ask for."""
-        return _GIB_PER_CORE * self.cores_per_rank
+        return max(_GIB_PER_CORE * self.cores_per_rank, self.needed_gib)
 
     @property
     def label(self) -> str:
@@ -67,7 +70,8 @@ def slurm(job: Job) -> str:
         f"--ntasks={job.nodes * job.ranks_per_node}",
         f"--ntasks-per-node={job.ranks_per_node}",
         f"--cpus-per-task={job.cores_per_rank}",
-        "--gpus-per-task=1" if job.gpus else f"--mem-per-cpu={_GIB_PER_CORE}G",
+        "--gpus-per-task=1" if job.gpus else None,
+        f"--mem-per-cpu={math.ceil(job.gib_per_rank / job.cores_per_rank)}G",
         f"--time={job.walltime}",
         job.account and f"--account={job.account}",
         job.queue and f"--partition={job.queue}",

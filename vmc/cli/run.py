@@ -8,6 +8,16 @@ from vmc.parallel.interrupts import parse_walltime
 from vmc.parallel.world import world
 
 _STARTED = time.monotonic()
+_MOST_RANKS = 1_000_000
+
+
+def count(text: str) -> int:
+    """Read an argument that counts ranks or nodes."""
+    if not (text.isascii() and text.isdigit() and 0 < int(text) <= _MOST_RANKS):
+        raise argparse.ArgumentTypeError(
+            f"'{text}' is not a whole number from 1 to {_MOST_RANKS:,}"
+        )
+    return int(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--card", help="with --check: plan for an h100, an a100, or a GPU with so many GiB"
     )
+    parser.add_argument("--ranks", type=count, help="with --check: plan for so many ranks")
     parser.add_argument(
         "--evaluate", action="store_true", help="measure the stored state, and take no step"
     )
@@ -43,6 +54,8 @@ def execute(options: argparse.Namespace) -> int:
 
     if options.card is not None and not options.check:
         raise InputError("--card is for --check. A run plans for the cards that it finds.")
+    if options.ranks is not None and not options.check:
+        raise InputError("--ranks is for --check. To run on several ranks, use mpirun -n.")
     walltime: float | None = None
     if options.walltime is not None:
         walltime = parse_walltime(options.walltime) - (time.monotonic() - _STARTED)
@@ -55,7 +68,7 @@ def execute(options: argparse.Namespace) -> int:
             walltime=walltime,
         )
         return 0
-    text = entry.check(options.config, options.set, options.fresh, options.card)
+    text = entry.check(options.config, options.set, options.fresh, options.card, options.ranks)
     if world().is_root:
         print(text, end="")
     return 0

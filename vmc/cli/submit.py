@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 
 from vmc.cli import batch_scripts
+from vmc.cli.run import count
 from vmc.errors import InputError
+from vmc.job import entry
 from vmc.parallel import library
 from vmc.parallel.interrupts import parse_walltime
 from vmc.parallel.world import world
@@ -22,10 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("config", help="a TOML file")
     add("--set", action="append", default=[], metavar="SECTION.KEY=VALUE", help="as for `run`")
     add("--scheduler", choices=_SUBMITTERS, type=str.lower, help="the one found here, or slurm")
-    add("--nodes", type=_count, default=1, help="1 unless set")
-    add("--ranks-per-node", type=_count, default=1, help="a node's cores or GPUs; 1 unless set")
+    add("--nodes", type=count, default=1, help="1 unless set")
+    add("--ranks-per-node", type=count, default=1, help="a node's cores or GPUs; 1 unless set")
     add("--gpus", action="store_true", help="give each rank a GPU")
-    add("--card", help="as --gpus, after a check for an h100, an a100, or a GPU with so many GiB")
+    add("--card", help="as --gpus, but plan for an h100, an a100, or a GPU with so many GiB")
     add(
         "--walltime", default="01:00:00", metavar="HH:MM:SS", help="of each job; an hour unless set"
     )
@@ -36,45 +38,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(options: argparse.Namespace) -> int:
     """Run the command and return its exit code."""
-    if options.card is not None:
-        _check_for_card(options)
-    world().from_root(lambda: _write_script(options))
+    given = entry.read(options.config, options.set)
+    has_gpus = options.gpus or options.card is not None or given.run.device == "gpu"
+    if has_gpus and given.run.device == "cpu":
+        raise InputError("The job asks for GPUs, but run.device is 'cpu'. Drop one of them.")
+    # A slip should show now, and not after a night in the queue.
+    card = (options.card or "h100") if has_gpus else None
+    from vmc.job.sizing import size_job
+
+    size = size_job(options.config, options.set, card, options.nodes, options.ranks_per_node)
+    if world().is_root:
+        print(*size.lines, sep="\n", file=sys.stderr)
+    settings = [*options.set, *size.settings]
+    if has_gpus and given.run.device != "gpu":
+        # The job then ends at once if it finds no card, rather than crawl on its few cores.
+        settings.append("run.device=gpu")
+    world().from_root(lambda: _write_script(options, settings, has_gpus, size.gib_per_rank))
     return 0
 
 
-def _check_for_card(options: argparse.Namespace) -> None:
-    """Refuse a job that would not fit, and show its plan."""
-    from vmc.job import entry
-
-    n_ranks = options.nodes * options.ranks_per_node
-    text = entry.check(options.config, options.set, card=options.card, n_ranks=n_ranks)
-    if world().is_root:
-        plan = [line.removeprefix("# ") for line in text.splitlines() if line.startswith("# ")]
-        print(*plan, sep="\n", file=sys.stderr)
-
-
-def _write_script(options: argparse.Namespace) -> None:
-    from vmc.config.reading import read_config
-
-    # A slip should show now, and not after a night in the queue.
-    device = read_config(options.config, options.set).run.device
-    has_gpus = options.gpus or options.card is not None or device == "gpu"
-    if has_gpus and device == "cpu":
-        raise InputError("The job asks for GPUs, but run.device is 'cpu'. Drop one of them.")
+def _write_script(
+    options: argparse.Namespace, settings: list[str], has_gpus: bool, gib: int
+) -> None:
     config = Path(options.config).absolute()
     found = (name for name, program in _SUBMITTERS.items() if shutil.which(program))
     scheduler = options.scheduler or next(found, "slurm")
-    settings = [f"--set={setting}" for setting in options.set]
-    if has_gpus and device != "gpu":
-        # The job then ends at once if it finds no card, rather than crawl on its few cores.
-        settings.append("--set=run.device=gpu")
     job = batch_scripts.Job(
         name=config.stem,
-        command=[sys.executable, "-m", "vmc.run", str(config), *settings],
+        command=[sys.executable, "-m", "vmc.run", str(config), *(f"--set={s}" for s in settings)],
         seconds=parse_walltime(options.walltime),
         nodes=options.nodes,
         ranks_per_node=options.ranks_per_node,
         gpus=has_gpus,
+        needed_gib=gib,
         account=options.account,
         queue=options.queue,
         directory=str(Path.cwd()),
@@ -100,12 +96,6 @@ def _mpiexec() -> str:
     """A job starts with a clean PATH, which lacks this environment and this shell's modules."""
     folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     return shutil.which("mpiexec", path=folders) or "mpiexec"
-
-
-def _count(text: str) -> int:
-    if not (text.isascii() and text.isdigit() and int(text) > 0):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
-    return int(text)
 
 
 def _plain(text: str) -> str:

@@ -69,6 +69,12 @@ def small_inputs(data: dict[str, Json]) -> list[str]:
     return [path for key, path in named_paths(data) if key.split(".")[-1] not in _RUNS_AND_DATA]
 
 
+def other_runs_and_data(data: dict[str, Json]) -> list[str]:
+    """Return the inputs that a run keeps no copy of."""
+    copied = small_inputs(data)
+    return [path for key, path in named_paths(data) if key != "output" and path not in copied]
+
+
 def in_folder(stored: dict[str, Json], folder: Path) -> dict[str, Json]:
     """Return a run's stored config for the folder that it is in now, which may be a copy."""
     earlier = str(stored.get("output", folder))

@@ -4,6 +4,7 @@ The header lies in HDF5's user block, so any HDF5 tool reads the file. It lets d
 before the HDF5 library, which can crash on it, sees a byte.
 """
 
+import dataclasses
 import hashlib
 import io
 import json
@@ -23,6 +24,8 @@ from vmc.parallel.world import World
 FORMAT = 1
 BEST = "best.h5"
 _HEADER_BYTES = 512
+_CHAINS = re.compile(r"(\d+/)*(state/|series/)?chains/")
+"""The arrays with a row for each chain, in a checkpoint or in a page of a journal."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,24 @@ def _read_if_whole(path: Path) -> bytes | None:
 
 def read_if_whole(path: Path, ranks: World) -> Checkpoint | None:
     """Read a file on rank 0, for all ranks. Return None if it is damaged."""
-    data = read_bytes(path, ranks)
-    return decode(data) if _is_whole(data, path) else None
+    found: list[bytes] = []
+
+    def read() -> bool:
+        found.append(_read_if_whole(path) or b"")
+        return bool(found[0])
+
+    return _shared(b"".join(found), ranks) if ranks.from_root(read) else None
+
+
+def _shared(data: bytes, ranks: World) -> Checkpoint:
+    """Decode rank 0's bytes. Elsewhere the chains have no rows, until they are dealt out."""
+    if not ranks.is_root:
+        return decode(ranks.broadcast(b""))
+    whole = decode(data)
+    if ranks.size > 1:
+        light = {k: a[:0] if _CHAINS.match(k) else a for k, a in whole.arrays.items()}
+        ranks.broadcast(encode(dataclasses.replace(whole, arrays=light)))
+    return whole
 
 
 def _step_of(data: bytes) -> int:
@@ -204,4 +223,4 @@ def read_newest(source: Path, ranks: World) -> Found:
         )
 
     *damaged, path = map(Path, ranks.from_root(search))
-    return Found(decode(ranks.broadcast(data)), path, damaged)
+    return Found(_shared(data, ranks), path, damaged)

@@ -80,7 +80,7 @@ def solve(
     with ranks.aborting(), catching_signals(), garbage.collected_rarely():
         if fresh and evaluate:
             raise InputError("--fresh would move aside the run that --evaluate measures. Drop one.")
-        given = _read(config, overrides)
+        given = read(config, overrides)
         file = None if isinstance(config, Mapping) else Path(config)
         return _solve(given, name_of(config), fresh, evaluate, walltime, callbacks, file)
 
@@ -208,7 +208,7 @@ def checked_parts(
     config: Source, overrides: Sequence[str] = (), fresh: bool = False, n_ranks: int | None = None
 ) -> Iterator[tuple[str | None, Restorer]]:
     """Yield the run, or each stage, or a scan's first point, with its title. Search no sector."""
-    given, name = _read(config, overrides), name_of(config)
+    given, name = read(config, overrides), name_of(config)
     if not (given.stages or given.scan):
         yield None, _build(_checked_origin(given, fresh), name, search=False, n_ranks=n_ranks)
         return
@@ -230,7 +230,7 @@ def _description(restorer: Restorer) -> str:
 
 def restorer_for(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Restorer:
     """Read and check everything, and build the parts of the run and its way to start."""
-    return _build(_checked_origin(_read(source, overrides), fresh), name_of(source))
+    return _build(_checked_origin(read(source, overrides), fresh), name_of(source))
 
 
 def prepare(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Plan:
@@ -243,7 +243,8 @@ def _checked_origin(given: Config, fresh: bool) -> Origin:
     return _find_origin(given, fresh)
 
 
-def _read(source: Source, overrides: Sequence[str]) -> Config:
+def read(source: Source, overrides: Sequence[str]) -> Config:
+    """Return rank 0's config on all ranks."""
     # The kinds that a config names load NumPy and JAX, which must find the threads chosen.
     claim_resources()
     text = world().from_root(lambda: to_toml(read_config(source, overrides), given_only=True))
@@ -278,7 +279,7 @@ def _build(
 
     origin, journal = origin.on_device(devices.planned().name), Journal()
     if supervisor is not None:
-        keep_compilations()
+        keep_compilations(writes=world().is_root)
     if supervisor is not None and not origin.resumes:
         subject = placeless(origin.config), inputs.digest, [*inputs.sources.values()]
         journal = JournalFile(supervisor, subject, origin.config.run)

@@ -111,13 +111,13 @@ class VMC:
         with ranks.aborting():
             if out is None:
                 hooks.call("before_run", first)
-                self._keep(train(self._descent, first, budget, [hooks]))
+                self._keep(train(self._descent, first, budget, [hooks] if callbacks else []))
                 return
             folder = files.folder_of_a_call(Path(out).expanduser().absolute(), first.step)
             with catching_signals(), supervising(ranks, folder, None) as supervisor:
                 first, stored = self._resumed(first, supervisor)
                 ending.reason = stored.callbacks.get("ending") if stored else None
-                controllers = {"callbacks": hooks, "ending": ending}
+                controllers = {"callbacks": hooks, "ending": ending} if callbacks else {}
                 session = Session(
                     supervisor, self._descent, budget, run, controllers, self._describe
                 )
@@ -157,12 +157,11 @@ class VMC:
         arrays, is_mixed = found.checkpoint.arrays, first.psi.ansatz.is_single_precision
         tolerance = TOLERANCES["mixed" if is_mixed else "double"]
         try:
-            with ranks.agreeing():
-                if arrays.get("seed") != self._descent.chains.seed:
-                    raise InputError("it has another seed, or is not from this driver")
-                state = stored_state(arrays, self._descent, first.psi)
-                if self._probe.changed(state.psi, arrays, tolerance):
-                    raise InputError("it has another Hamiltonian or model")
+            if arrays.get("seed") != self._descent.chains.seed:
+                raise InputError("it has another seed, or is not from this driver")
+            state = stored_state(arrays, self._descent, first.psi)
+            if ranks.from_root(lambda: self._probe.changed(state.psi, arrays, tolerance)):
+                raise InputError("it has another Hamiltonian or model")
         except InputError as error:
             raise InputError(
                 f"The run in {folder} cannot go on: {error}. Undo the change, or choose another "

@@ -3,7 +3,9 @@
 Their kernels are imported on first use, since Numba takes a second to load.
 """
 
-from typing import Literal
+import functools
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +16,43 @@ from vmc.kernels.updates import FastUpdates, HasCudaForm, HasNumbaForm, Updates
 
 Kernels = Literal["cuda", "numba", "jax", "general"]
 
+_TILE = 256
+
+
+class GramFactor(NamedTuple):
+    """Log-derivatives of the form O = a (x) g, which add (a a^H) o (g g^H) to the Gram matrix."""
+
+    inputs: Array
+    """a, [n, A]"""
+    gradients: Array
+    """g, [n, G]"""
+    coefficient: float = 1.0
+
+
+class Panel(NamedTuple):
+    """The columns that a step of Cholesky takes, among one rank's rows."""
+
+    top: Array
+    left: Array
+    height: int
+    """This rank's rows of its diagonal block."""
+    width: int
+    first: int
+    """A row that is known, when the step is compiled, not to lie below the top."""
+
+    def replaced(self, rows: Array, start: Array, change: Callable[[Array], Array]) -> Array:
+        """Return the rows with the panel changed from row `start` on."""
+        corner, shape = (self.first, self.left), (len(rows) - self.first, self.width)
+        old = jax.lax.dynamic_slice(rows, corner, shape)
+        is_below = jnp.arange(self.first, len(rows))[:, None] >= start
+        return jax.lax.dynamic_update_slice(rows, jnp.where(is_below, change(old), old), corner)
+
 
 class JaxBackend:
     """Plain JAX, for any device. The other back ends replace what they can do faster."""
+
+    copies_of_a_matrix = 5.0
+    """How often a rank holds its rows of a matrix, at the peak of a solve."""
 
     def is_available(self) -> bool:
         """Return whether it runs on the device that is planned for."""
@@ -26,25 +62,46 @@ class JaxBackend:
         """Return a model's kernels for this back end, if it has any."""
         return None
 
-    def add_gram(
-        self, gram: Array, a: Array, g: Array, coefficient: float, rank: int, n_ranks: int
-    ) -> Array:
-        """Add one rank's share of coefficient (a a^H) o (g g^H)."""
-        rows = slice(rank * len(gram) // n_ranks, (rank + 1) * len(gram) // n_ranks)
-        return gram.at[rows].add(coefficient * (a[rows] @ a.conj().T) * (g[rows] @ g.conj().T))
+    def add_gram(self, gram: Array, indices: Array, rows: GramFactor, columns: GramFactor) -> Array:
+        """Add c (a a'^H) o (g g'^H) to some rows of a lower triangle, from their top left on.
 
-    def cholesky_solve(self, matrix: Array, b: Array) -> tuple[Array, Array, Array]:
-        """Return conj(matrix)^-1 b, the pivots, and the matrix, whole only below its diagonal.
-
-        LAPACK reads columns, so the transpose, which is the conjugate, needs no copy.
+        Args:
+            indices: The place of each row in the whole matrix, rising. Columns beyond it stay.
+            rows, columns: a and g for each row of `gram`, and a', g' and c for each column.
         """
-        factor = jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
-        x = jax.scipy.linalg.cho_solve((factor, True), b)
-        return x, jnp.diagonal(factor).real ** 2, matrix
+        (a, g, _), (all_a, all_g, c) = rows, columns
+        term = c * (a @ all_a.conj().T) * (g @ all_g.conj().T)
+        is_lower = jnp.arange(len(all_a)) <= indices[: len(a), None]
+        return gram.at[: len(a), : len(all_a)].add(jnp.where(is_lower, term, 0))
+
+    def panel_width(self, size: int, n_ranks: int) -> int:
+        """Return the columns that a step of Cholesky should take."""
+        # Each step here costs as much as the largest, and on a GPU some launches too.
+        return size if n_ranks == 1 else 1024
+
+    def subtract_known(self, rows: Array, above: Array, panel: Panel) -> Array:
+        """Subtract L[:, :left] above[:, :left]^H from a panel of this rank's rows."""
+        is_known = jnp.arange(above.shape[1]) < panel.left
+        known = rows[panel.first :, : above.shape[1]] @ jnp.where(is_known, above, 0).conj().T
+        return panel.replaced(rows, panel.top, lambda old: old - known)
+
+    def divide(self, rows: Array, block: Array, panel: Panel) -> tuple[Array, Array]:
+        """Return the rows with the panel times L^-H below its block, and L, for block = L L^H.
+
+        Only the lower triangles of the block and of L count. L has NaN if there is none.
+        """
+        factor = jax.lax.linalg.cholesky(block, symmetrize_input=False)
+        if len(rows) - panel.first == panel.height:
+            return rows, factor
+        solve = functools.partial(jax.lax.linalg.triangular_solve, factor, lower=True)
+        quotient = functools.partial(solve, transpose_a=True, conjugate_a=True)
+        return panel.replaced(rows, panel.top + panel.height, quotient), factor
 
 
 class NumbaBackend(JaxBackend):
     """SIMD kernels and BLAS, for one core of a CPU."""
+
+    copies_of_a_matrix = 1.2
 
     def is_available(self) -> bool:
         """Return whether the device is a CPU, with an interface to XLA that the kernels speak."""
@@ -55,27 +112,34 @@ class NumbaBackend(JaxBackend):
     def compiled_updates(self, fast: FastUpdates) -> Updates | None:
         return fast.numba_form() if isinstance(fast, HasNumbaForm) else None
 
-    def add_gram(
-        self, gram: Array, a: Array, g: Array, coefficient: float, rank: int, n_ranks: int
-    ) -> Array:
-        """Compute one triangle, tile by tile."""
+    def add_gram(self, gram: Array, indices: Array, rows: GramFactor, columns: GramFactor) -> Array:
         from vmc.kernels.cpu import ffi
-        from vmc.kernels.cpu.gram import add_gram
+        from vmc.kernels.cpu import gram as kernels
 
-        # Large tiles are faster, but each rank needs some.
-        tile = 256 if (len(gram) / 256) ** 2 >= 8 * (n_ranks - 1) else 128
-        work = tuple(jax.ShapeDtypeStruct((tile, tile), part.dtype) for part in (a, g))
-        arguments = (a, g, jnp.array([coefficient], float)), jnp.array([rank, n_ranks])
-        return ffi.call(add_gram, arguments, updated=(gram,), results=(work,))[0]
+        work = tuple(jax.ShapeDtypeStruct((_TILE, _TILE), part.dtype) for part in rows[:2])
+        settings = jnp.array([columns.coefficient], float), jnp.array([rows is columns])
+        arguments = (*rows[:2], *columns[:2], *settings), indices
+        return ffi.call(kernels.add_gram, arguments, updated=(gram,), results=(work,))[0]
 
-    def cholesky_solve(self, matrix: Array, b: Array) -> tuple[Array, Array, Array]:
-        """Factor the matrix in its own buffer."""
+    def panel_width(self, size: int, n_ranks: int) -> int:
+        """BLAS is near its peak from 128 columns on, and narrow panels waste little."""
+        return 128 if size <= 4096 else 256
+
+    def subtract_known(self, rows: Array, above: Array, panel: Panel) -> Array:
         from vmc.kernels.cpu import ffi
-        from vmc.kernels.cpu.gram import cholesky_solve
+        from vmc.kernels.cpu import gram as kernels
 
-        results = (jax.ShapeDtypeStruct((1,), jnp.int32),)
-        matrix, x, failures = ffi.call(cholesky_solve, (), (matrix, b), results)
-        return x, jnp.where(failures, jnp.nan, jnp.diagonal(matrix).real ** 2), matrix
+        corner = jnp.array([panel.top, panel.left])
+        return ffi.call(kernels.subtract_known, (above, corner), updated=(rows,))[0]
+
+    def divide(self, rows: Array, block: Array, panel: Panel) -> tuple[Array, Array]:
+        from vmc.kernels.cpu import ffi
+        from vmc.kernels.cpu import gram as kernels
+
+        corner = jnp.array([panel.top + panel.height, panel.left])
+        status = jax.ShapeDtypeStruct((1,), jnp.int32)
+        block, rows, _ = ffi.call(kernels.divide, (corner,), (block, rows), (status,))
+        return rows, block
 
 
 class CudaBackend(JaxBackend):

@@ -1,7 +1,6 @@
 """Sums over any number of batches, in memory that does not grow with that number."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,70 +8,76 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vmc.io.text import Json
-from vmc.stats import Stats
+from vmc.stats import Stats, Total, alone, exact_statistics, split_r_hat
 
 _MOST_BINS = 256
+
+Statistics = Callable[[np.ndarray, np.ndarray, Total], Stats]
 
 
 @dataclasses.dataclass
 class Series:
-    """Each chain's local values in time. Neighbouring bins merge whenever there are too many."""
+    """The local values of this rank's chains in time. Bins merge in pairs when they are many."""
 
-    sums: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((5, 0, 0)))
-    """The weighted sums of 1, Re, Re^2, Im and Im^2, [5, chains, bins]."""
+    total: Total = alone
+    sums: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((6, 0, 0)))
+    """The weighted sums of 1, Re, Re^2, Im, Im^2 and the weight, [6, chains, bins]."""
     length: int = 0
     span: int = 1
     """The samples in a bin."""
     origin: float = 0.0
-    squared_weights: float = 0.0
 
     def add(self, values: np.ndarray, weights: np.ndarray) -> None:
         """Append [chains, length] of a Hermitian operator."""
         values = np.where(weights > 0, values, 0)
         if not self.length:
             # Sums of squares about zero would lose a small variance to rounding.
-            self.origin = float(np.sum(weights * values.real) / weights.sum())
-            self.sums = np.zeros((5, len(values), 0))
+            self.origin = exact_statistics(values.real, weights, self.total).mean.real
+            self.sums = np.zeros((6, len(values), 0))
         real, imag = values.real - self.origin, values.imag
         times = self.length + np.arange(values.shape[1])
         while times[-1] // self.span >= _MOST_BINS:
             self.sums, self.span = _merged_pairs(self.sums, axis=2), 2 * self.span
         growth = times[-1] // self.span + 1 - self.sums.shape[2]
         self.sums = np.pad(self.sums, ((0, 0), (0, 0), (0, growth)))
-        terms = weights * np.stack([np.ones_like(real), real, real**2, imag, imag**2])
+        terms = weights * np.stack([np.ones_like(real), real, real**2, imag, imag**2, weights])
         np.add.at(self.sums.T, times // self.span, terms.T)
         self.length += len(times)
-        self.squared_weights += float(np.sum(weights**2))
 
-    def stats(self, statistics: Callable[[np.ndarray, np.ndarray], Stats]) -> Stats:
+    def stats(self, statistics: Statistics) -> Stats:
         """Summarise, by a sampler's rule for the error. Imaginary parts add to the variance."""
-        weights, real = self.sums[:2]
-        total = weights.sum()
-        binned = statistics(real / np.where(weights > 0, weights, 1), weights / total)
-        _, mean, square, imag_mean, imag_square = (self.sums.sum(axis=(1, 2)) / total).tolist()
+        binned, totals = (
+            self._binned(statistics, self.sums[1]),
+            self.total(self.sums.sum(axis=(1, 2))),
+        )
+        _, mean, square, imag_mean, imag_square, mean_weight = (totals / totals[0]).tolist()
         variance = max(square - mean**2, 0) if self.span > 1 else binned.variance
         if self.span > 1 and variance > 0:
-            independent = variance * self.squared_weights / total**2
+            independent = variance * mean_weight / totals[0]
             tau = max(0.0, (binned.error**2 / independent - 1) / 2)
             binned = dataclasses.replace(binned, tau=float(tau), r_hat=self._split_r_hat())
         variance += max(imag_square - imag_mean**2, 0)
         return dataclasses.replace(binned, mean=self.origin + mean, variance=variance)
 
-    def variance_error(self, statistics: Callable[[np.ndarray, np.ndarray], Stats]) -> float:
+    def variance_error(self, statistics: Statistics) -> float:
         """Return the error of the variance, which is the mean of the squared deviations."""
-        weights, real, real_square, imag, imag_square = self.sums
-        total = weights.sum()
+        _, real, real_square, imag, imag_square, _ = self.sums
+        weight, all_real, _, all_imag, *_ = self.total(self.sums.sum(axis=(1, 2)))
         # The constant |mean|^2 is left out: it has no part in the error.
-        squares = real_square + imag_square - 2 * (real * real.sum() + imag * imag.sum()) / total
-        return statistics(squares / np.where(weights > 0, weights, 1), weights / total).error
+        squares = real_square + imag_square - 2 * (real * all_real + imag * all_imag) / weight
+        return self._binned(statistics, squares).error
+
+    def _binned(self, statistics: Statistics, sums: np.ndarray) -> Stats:
+        weights = self.sums[0]
+        return statistics(sums / np.where(weights > 0, weights, 1), weights, self.total)
 
     def _split_r_hat(self) -> float:
-        sums = self.sums[:3, self.sums[0].any(axis=1)]
+        sums, n = self.sums[:3, self.sums[0].any(axis=1)], self.length / 2
         halves = np.concatenate([half.sum(axis=2) for half in np.array_split(sums, 2, axis=2)], 1)
         means = halves[1] / halves[0]
-        n = self.length / 2
-        within = np.mean(halves[2] / halves[0] - means**2) * n / (n - 1)
-        return math.sqrt((n - 1) / n + means.var(ddof=1) / within) if within > 0 else math.inf
+        variances = (halves[2] / halves[0] - means**2) * n / (n - 1)
+        local = len(means), variances.sum(), np.sum(means**2), means.sum()
+        return split_r_hat(n, *self.total(np.array(local)))
 
 
 def _merged_pairs(sums: np.ndarray, axis: int) -> np.ndarray:
@@ -118,15 +123,9 @@ class Blocks(NamedTuple):
         with np.errstate(all="ignore"):
             mean = np.asarray(function(total / weight), float)
             variance = np.zeros_like(mean)
-            for sums, weights_of_block in (
-                () if self.is_exact else zip(self.sums, self.weights, strict=True)
-            ):
-                without = function((total - sums) / (weight - weights_of_block))
-                variance += (
-                    ((1 - weights_of_block / weight) * (without - mean)) ** 2
-                    * n
-                    / np.float64(n - 1)
-                )
+            for sums, share in () if self.is_exact else zip(self.sums, self.weights, strict=True):
+                without = function((total - sums) / (weight - share))
+                variance += ((1 - share / weight) * (without - mean)) ** 2 * n / np.float64(n - 1)
         return {"mean": mean.tolist(), "error": np.sqrt(variance).tolist()}
 
     def beside(self, other: "Blocks") -> "Blocks":

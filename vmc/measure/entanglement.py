@@ -10,14 +10,14 @@ from jax import Array
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed
-from vmc.measure.passes import Rows
+from vmc.measure.passes import OfPairs, Rows
 from vmc.wavefunction.psi import Wavefunction
 
 _LARGEST_RELATIVE_ERROR = 0.1
 _FEWEST_EFFECTIVE_SAMPLES = 200
 
 
-class Renyi2(struct.PyTreeNode):
+class Renyi2(struct.PyTreeNode, OfPairs):
     """S_2 = -log Tr rho_A^2, with Tr rho_A^2 = <psi(x') psi(y') / (psi(x) psi(y))>."""
 
     region: tuple[int, ...] = fixed()

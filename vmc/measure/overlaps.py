@@ -11,7 +11,6 @@ from jax import Array
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.passes import Pass, Rows
-from vmc.parallel.shard import Shard
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -35,7 +34,7 @@ _log_amplitudes = jax.jit(Wavefunction.log_amplitudes)
 
 def _log_peak(psi: Wavefunction, at: Pass) -> float:
     comm = at.chains.comm
-    is_real = Shard(at.chains.sampler.n_chains, comm.rank, comm.size).is_real
+    is_real = comm.shard(at.chains.sampler.n_chains).is_real
     logs = _log_amplitudes(psi, at.walkers.walkers).real
     return comm.world.largest(float(jnp.where(is_real & jnp.isfinite(logs), logs, -1e300).max()))[0]
 

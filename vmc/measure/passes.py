@@ -16,7 +16,6 @@ from vmc.measure.accumulators import Blocks
 from vmc.measure.tally import Tally, Totals, n_groups_of
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
-from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.chains import Chains
 from vmc.spaces.base import Space
@@ -30,8 +29,12 @@ class Rows(NamedTuple):
     x: Array
     energies: Array
     partners: Array
-    """The sample of another chain, in the same block."""
+    """For an estimator `OfPairs`: the sample of another chain, in the same block."""
     has_partner: Array
+
+
+class OfPairs:
+    """Marks an estimator that needs `partners`."""
 
 
 class Estimator(Protocol):
@@ -52,7 +55,20 @@ class Estimator(Protocol):
         """Return an entry of result.json for each name."""
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _partners(walkers: Array, chains: Array, comm: Communicator) -> Array:
+    """Return the samples of chain c ^ 1 for this rank's chains c, [chains, length, sites]."""
+    before, after = walkers[:1], walkers[-1:]
+    if len(walkers) % 2:
+        # Only then does a pair lie across two ranks.
+        firsts, lasts = comm.concatenate((before, after))
+        before, after = lasts[comm.index - 1][None], firsts[(comm.index + 1) % comm.size][None]
+    is_second = (chains % 2 == 1)[:, None, None]
+    padded = jnp.concatenate([before, walkers, after])
+    # The two chains of a pair would otherwise compute the same numbers.
+    return jnp.where(is_second, jnp.roll(padded[:-2], 1, axis=1), padded[2:])
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
 def _sum_by_group(
     comm: Communicator,
     space: Space,
@@ -65,12 +81,11 @@ def _sum_by_group(
     """Return this rank's sums, and then its weights. Pairs of chains are dealt out to groups."""
     psi, chains = (
         psi.tabulated(batch.rows).confined(space),
-        Shard(n_chains, comm.rank, comm.size).indices,
+        jnp.asarray(comm.shard(n_chains).indices),
     )
-    length, n_groups = batch.weights.shape[2], n_groups_of(n_chains)
-    partners = comm.concatenate(batch.walkers[0])[np.minimum(chains ^ 1, n_chains - 1)]
-    # The two chains of a pair would otherwise compute the same numbers.
-    partners = jnp.where((chains % 2 == 1)[:, None, None], jnp.roll(partners, 1, axis=1), partners)
+    length, n_groups, partners = batch.weights.shape[2], n_groups_of(n_chains), batch.walkers[0]
+    if any(isinstance(estimator, OfPairs) for estimator in estimators):
+        partners = _partners(partners, chains, comm)
     has_partner = ((chains ^ 1) < n_chains).repeat(length)
     rows = Rows(batch.rows, energies.ravel(), jax.lax.collapse(partners, 0, 2), has_partner)
     groups, weights = (chains // 2 % n_groups).repeat(length), batch.weights.ravel()
@@ -158,9 +173,7 @@ class Pass(NamedTuple):
         chains = self.chains.measuring
         values = local_values(self.psi, batch) if local_values else batch.weights
         if local_values:
-            # The padding differs from one rank count to the next.
-            n_chains = chains.sampler.n_chains
-            tally.series.add(*(part[0, :n_chains] for part in chains.gather(values, batch)))
+            tally.series.add(np.asarray(values)[0], np.asarray(batch.weights)[0])
         if estimators:
             arguments = chains.sampler.n_chains, estimators, self.psi, batch, values
             sums = _sum_by_group(chains.comm, self.space, *arguments)

@@ -13,7 +13,7 @@ from vmc.io.trees import named_arrays
 from vmc.measure.accumulators import Blocks, Segments, Series
 from vmc.parallel.communicator import compiled_sum
 from vmc.samplers.base import SamplerState
-from vmc.samplers.chains import Chains, all_rows, own_chains
+from vmc.samplers.chains import Chains, all_rows, own_chains, own_rows
 from vmc.stats import Stats
 from vmc.wavefunction.batch import Batch
 
@@ -58,7 +58,7 @@ class Totals(NamedTuple):
 
 
 class Tally:
-    """The sums of a pass. Each rank has the whole `series`, but its own part of the `segments`.
+    """The sums of a pass. Each rank has those of its own chains.
 
     Args:
         count: The batches that have been added. It is below 0 while the chains settle.
@@ -71,7 +71,7 @@ class Tally:
         self.next_check = _FIRST_CHECK
         """The count at which to ask again whether the errors are small enough."""
         self._first_log_norm: float | None = None
-        self.series = Series()
+        self.series = Series(chains.total)
         # Few chains give too few blocks for an error, so they are cut in time as well.
         n_groups = n_groups_of(chains.sampler.n_chains)
         most = 1 if n_groups >= _FEWEST_BLOCKS else 2 * math.ceil(_FEWEST_BLOCKS / n_groups)
@@ -108,13 +108,14 @@ class Tally:
             "count": self.count,
             "next_check": self.next_check,
             "first_log_norm": self._first_log_norm,
-            "series": {key: value for key, value in vars(self.series).items() if key != "sums"},
+            "series": [self.series.length, self.series.span, self.series.origin],
             "segments": [first.most, first.span, first.count],
         }
+        by_chain = {"sums": self.series.sums.swapaxes(0, 1)} if self.series.length else {}
         parts = [np.stack(each.sums) for each in self.segments if each.count]
         arrays = {
             "chains": all_rows(self.walkers, self._chains),
-            "series": self.series.sums,
+            "series": {"chains": all_rows(by_chain, self._chains)},
             "segments": compiled_sum(self._chains.comm, parts),
         }
         return Page(notes, named_arrays(arrays))
@@ -125,7 +126,10 @@ class Tally:
         self.count, self.next_check = notes["count"], notes["next_check"]
         self._first_log_norm = notes["first_log_norm"]
         self.walkers = own_chains(arrays, self._chains)[0]
-        self.series = Series(arrays["series"], **notes["series"])
+        if (stored := arrays.get("series/chains/sums")) is not None:
+            is_real = self._chains.comm.shard(self._chains.sampler.n_chains).is_real
+            sums = is_real[:, None] * own_rows(stored, self._chains).swapaxes(0, 1)
+            self.series = Series(self._chains.total, sums, *notes["series"])
         most, span, count = notes["segments"]
         for k in range(len(self.segments) if count else 0):
             self.segments[k] = Segments(most, span, count, [*(is_root * arrays[f"segments/{k}"])])

@@ -6,11 +6,12 @@ from flax import linen as nn
 from jax import Array
 from jax.typing import DTypeLike
 
+from vmc.kernels.backends import GramFactor
 from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
 from vmc.kernels.flips import Proposal, spin_steps, table_rows
 from vmc.kernels.updates import Updates
 from vmc.parallel.communicator import PyTree
-from vmc.wavefunction.fast_paths import FastPaths, GramFactor, Variables
+from vmc.wavefunction.fast_paths import FastPaths, Variables
 
 
 def _symmetric(kernel: Array, n_sites: int) -> Array:

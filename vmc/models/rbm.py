@@ -5,9 +5,10 @@ from flax import linen as nn
 from jax import Array
 from jax.typing import DTypeLike
 
+from vmc.kernels.backends import GramFactor
 from vmc.models.common import real_times_complex, sum_log_cosh, tanh
 from vmc.models.rbm_updates import RBMUpdates
-from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, GramFactor, Images, Variables
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 
 
 class RBM(nn.Module):

@@ -46,7 +46,7 @@ class Share(NamedTuple):
 def share_of(state: nk.vqs.MCState, comm: Communicator) -> Share:
     """Return this rank's rows."""
     rows = np.asarray(state.samples).reshape(-1, state.hilbert.size)
-    shard = Shard(len(rows), comm.rank, comm.size)
+    shard = comm.shard(len(rows))
     dtype = np.int8 if inspected(state).ansatz.sites == "spins" else rows.dtype
     return Share(shard, jnp.asarray(rows[shard.indices].astype(dtype)))
 
@@ -90,7 +90,7 @@ def local_values(
     return jnp.asarray(values[:, :-1].ravel()[: share.shard.total].reshape(samples.shape[:-1]))
 
 
-gather = jax.jit(Communicator.gather, static_argnums=0)
+gather = jax.jit(Communicator.gather)
 
 
 def _at(

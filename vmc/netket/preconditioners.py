@@ -37,7 +37,7 @@ class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-a
 
     Args:
         qgt: One of the QGT forms; by default the cheapest that fits in memory.
-        solver: "cholesky", "pinv", "cg", or one of NetKet's solvers; by default the cheapest.
+        solver: As in a config, or one of NetKet's solvers; by default the cheapest.
         diag_shift, diag_scale: As in NetKet.
         solver_restart: Whether a solver that is given starts from the last solution.
         momentum: Above 0, SPRING.

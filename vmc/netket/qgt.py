@@ -17,35 +17,15 @@ from vmc.errors import InputError
 from vmc.netket.curvature import mode_of, sampled
 from vmc.netket.lockstep import Call, together
 from vmc.netket.states import plain
-from vmc.parallel.communicator import Communicator, PyTree, communicator
+from vmc.parallel.communicator import PyTree, communicator
 from vmc.preconditioners.cost import Sampled, form_for
-from vmc.preconditioners.qgt import Form, GeometricTensor, Method
-from vmc.preconditioners.solvers import Solution
+from vmc.preconditioners.qgt import Form, GeometricTensor, Method, compiled
 from vmc.wavefunction.autodiff.coordinates import Coordinates
-from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.psi import Params
 
 Solver = str | Callable[..., PyTree] | None
 """One of the engine's by its name, one of NetKet's, or None for the cheapest."""
 QGTMaker = Callable[..., LinearOperator]
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _apply(
-    action: Callable[..., PyTree],
-    method: Method,
-    comm: Communicator,
-    parts: PyTree,
-    *arguments: object,
-) -> Any:
-    psi, batch, diag_shift, diag_scale = parts
-    return action(
-        GeometricTensor(Jacobian(psi, batch, comm), method, diag_shift, diag_scale), *arguments
-    )
-
-
-def _solution(qgt: GeometricTensor, b: Array, start: Array | None) -> Solution:
-    return qgt.solution(b, start=start)
 
 
 @struct.dataclass
@@ -140,7 +120,7 @@ class SharedQGT(LinearOperator):
         )
         (b, restore), start = self._flattened(y), None if x0 is None else self._flattened(x0)[0]
         if (method := self.method_for(solver)) is not None:
-            x, info = self._run(_solution, method, b, start)
+            x, info = self._run(GeometricTensor.solution, method, b, None, None, start)
             return restore(x), info
         assert callable(solver)
         order = self._netkets_order()
@@ -197,7 +177,7 @@ class SharedQGT(LinearOperator):
     def _run(self, action: Callable[..., PyTree], method: Method, *arguments: object) -> Any:
         together(Call.USE_THE_QGT)
         parts = self.view.psi, self.view.batch, *self.shifts
-        return _apply(action, method, communicator(), parts, *arguments)
+        return compiled(action, method, communicator(), parts, *arguments)
 
 
 def _shared_qgt(

@@ -92,12 +92,12 @@ def _metropolis(
     )
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=0)
 def _by_engine(
     sampler: Metropolis, comm: Communicator, psi: Wavefunction, chains: nk.sampler.SamplerState
 ) -> tuple[Array, nk.sampler.SamplerState]:
     walkers, n_chains = getattr(chains, _WALKERS), sampler.n_chains
-    local = walkers[Shard(n_chains, comm.rank, comm.size).indices].astype(jnp.int8)
+    local = walkers[comm.shard(n_chains).indices].astype(jnp.int8)
     key, drawn = jax.random.split(chains.rng)
     after, batch = sampler.sample(psi, SamplerState(local, jnp.zeros(len(local))), drawn, comm)
     samples, acceptance = comm.concatenate((batch.walkers[0], after.acceptance))

@@ -1,18 +1,21 @@
-"""Data to fit, in HDF5 or npz files. Rank 0 reads the rows that all ranks need."""
+"""Data to fit, in HDF5 or npz files. Rank 0 reads the rows, and deals them out."""
 
-import io
+import functools
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
+import jax
 import numpy as np
 
 from vmc.errors import InputError
 from vmc.io.history import HDF5_ERRORS
 from vmc.objectives.examples import Examples, checked_configurations, refuse_rows
+from vmc.parallel import host_arrays
+from vmc.parallel.shard import Shard
 from vmc.parallel.world import World
 from vmc.spaces.base import Space
 
@@ -20,14 +23,6 @@ MAX_ROWS = 2**28
 MOST_BYTES_IN_MEMORY = 2**28
 _ROWS_IN_A_BLOCK = 2**14
 _LABELS = ("log_amplitudes", "amplitudes")
-
-
-def shared(make: Callable[[], Examples], ranks: World) -> Examples:
-    """Make rows on rank 0, and give them to all ranks."""
-    buffer = io.BytesIO()
-    ranks.from_root(lambda: np.savez(buffer, *make()))
-    with np.load(io.BytesIO(ranks.broadcast(buffer.getvalue())), allow_pickle=False) as arrays:
-        return Examples(*arrays.values())
 
 
 Columns = Mapping[str, Any]
@@ -89,15 +84,32 @@ class Dataset:
         return self._ranks.from_root(self._refresh)
 
     def rows(self, indices: np.ndarray) -> Examples:
-        def read() -> Examples:
-            if indices[-1] >= self._n_checked:
-                raise InputError(f"{self._name} has lost rows. Data may only be added.")
-            if self._in_memory:
-                return self._in_memory[0].take(indices)
-            with self._opened() as columns:
-                return _examples(columns, indices, self._space, self._name)
+        return Examples(*host_arrays.from_root(self._ranks, lambda: self._read(indices)))
 
-        return shared(read, self._ranks)
+    def shard(self, indices: np.ndarray, size: int) -> Examples:
+        ranks, found = self._ranks, list[Examples]()
+        ranks.from_root(lambda: found.append(self._read(indices)))
+        mine = Shard(size, ranks.rank, ranks.size)
+        x, labels, weights = (
+            host_arrays.scattered(ranks, column, mine.size)
+            for column in (found[0] if found else self._no_rows)
+        )
+        return Examples(x, labels, weights * (mine.is_real & (mine.indices < len(indices))))
+
+    @functools.cached_property
+    def _no_rows(self) -> Examples:
+        walker = jax.eval_shape(self._space.random_state, jax.random.key(0))
+        return Examples(
+            np.empty((0, *walker.shape), walker.dtype), np.empty(0, complex), np.empty(0)
+        )
+
+    def _read(self, indices: np.ndarray) -> Examples:
+        if indices[-1] >= self._n_checked:
+            raise InputError(f"{self._name} has lost rows. Data may only be added.")
+        if self._in_memory:
+            return self._in_memory[0].take(indices)
+        with self._opened() as columns:
+            return _examples(columns, indices, self._space, self._name)
 
     def _refresh(self) -> int:
         with self._opened() as columns:

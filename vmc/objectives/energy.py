@@ -66,5 +66,5 @@ def covariance_force(psi: Wavefunction, batch: Batch, values: Array, comm: Commu
     # Centring on this rank's own mean would make the gradient depend on the rank count.
     residual = batch.centre(values, comm)
     jacobian = Jacobian(psi, batch, comm)
-    gradient = jacobian.adjoint(jacobian.rows(2 * residual))
+    gradient = comm.sum(jacobian.adjoint(jacobian.rows(2 * residual)))
     return Force(jacobian.coordinates.unravel(gradient), residual)

@@ -1,7 +1,5 @@
 """Configurations with known amplitudes, and how well a wave function matches them."""
 
-import functools
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple, Protocol
 
 import jax
@@ -11,8 +9,8 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from vmc.errors import InputError
+from vmc.parallel import host_arrays
 from vmc.parallel.communicator import Communicator
-from vmc.parallel.shard import Shard
 from vmc.spaces.base import Continuum, Space
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.spins import SpinSpace
@@ -51,10 +49,8 @@ class Source(Protocol):
     def rows(self, indices: np.ndarray) -> Examples:
         """Return the rows with these rising indices."""
 
-
-def in_parts(source: Source, rows: np.ndarray, size: int) -> Iterator[Examples]:
-    """Yield the rows, so many at a time."""
-    return (source.rows(rows[start : start + size]) for start in range(0, len(rows), size))
+    def shard(self, indices: np.ndarray, size: int) -> Examples:
+        """Return this rank's part of those rows, padded to `size` by rows without weight."""
 
 
 def refuse_rows(is_bad: np.ndarray, where: str, first_row: int, cause: str) -> None:
@@ -88,28 +84,41 @@ def checked_configurations(
     return x
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _joined(psi: Wavefunction, x: Array, comm: Communicator) -> Array:
-    return comm.concatenate(psi.log_amplitudes(x) + 1j * jax.numpy.angle(psi.sign(x)))
+@jax.jit
+def _log_psi(psi: Wavefunction, x: Array) -> Array:
+    return psi.log_amplitudes(x) + 1j * jax.numpy.angle(psi.sign(x))
+
+
+_joined = jax.jit(Communicator.concatenate)
 
 
 def predict(psi: Wavefunction, x: np.ndarray, comm: Communicator) -> np.ndarray:
     """Return log psi in the physical basis for rows that all ranks hold."""
     # Few lengths mean few compilations.
-    mine = Shard(2 ** (len(x) - 1).bit_length(), comm.rank, comm.size).indices
-    return np.asarray(_joined(psi, x[np.minimum(mine, len(x) - 1)], comm))[: len(x)]
+    mine = comm.shard(2 ** (len(x) - 1).bit_length()).indices
+    return np.asarray(_joined(comm, _log_psi(psi, x[np.minimum(mine, len(x) - 1)])))[: len(x)]
 
 
-def scores(psi: Wavefunction, parts: Iterable[Examples], comm: Communicator) -> dict[str, float]:
-    """Return the loss of a fit over all the rows, and the fidelity of psi restricted to them."""
-    sums, logs, origin = np.zeros(4, complex), [], None
-    for x, labels, weights in parts:
-        found = predict(psi, x, comm)
-        origin = (found - labels)[0].real if origin is None else origin
+def scores(
+    psi: Wavefunction, source: Source, rows: np.ndarray, size: int, comm: Communicator
+) -> dict[str, float]:
+    """Return the loss of a fit over the rows, and the fidelity of psi restricted to them.
+
+    It takes `size` of them at a time.
+    """
+    sums, logs, origin, size = np.zeros(4, complex), np.full(3, -1e300), None, min(size, len(rows))
+    for start in range(0, len(rows), size):
+        x, labels, weights = source.shard(rows[start : start + size], size)
+        found = np.asarray(_log_psi(psi, x))
+        if origin is None:
+            (origin,) = comm.world.largest((found - labels)[0].real)
         real, imag = (found - labels).real - origin, (found - labels).imag
         sums += np.array([np.ones(len(x)), real, real**2, np.exp(1j * imag)]) @ weights
-        logs.append(logsumexp([found + labels.conj(), 2 * found.real, 2 * labels.real], axis=1))
-    _, mean, square, phase = sums / sums[0]
-    overlap, ours, theirs = logsumexp(logs, axis=0).real
+        terms = np.array([found + labels.conj(), 2 * found.real, 2 * labels.real])
+        logs = logsumexp(np.column_stack([logs, terms[:, weights > 0]]), axis=1)
+    peaks = np.array(comm.world.largest(*logs.real))
+    sums = host_arrays.summed(comm.world, np.append(sums, np.exp(logs - peaks)))
+    _, mean, square, phase = sums[:4] / sums[0]
+    overlap, ours, theirs = peaks + np.log(np.abs(sums[4:]))
     loss = (square - mean**2).real + 2 * (1 - abs(phase))
     return {"loss": max(float(loss), 0), "fidelity": float(np.exp(2 * overlap - ours - theirs))}

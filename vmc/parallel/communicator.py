@@ -3,83 +3,82 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import os
-import warnings
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.experimental import io_callback
 
-from vmc.errors import InputError, suggest
+from vmc.parallel import transports
 from vmc.parallel.devices import take_device
+from vmc.parallel.shard import Shard
+from vmc.parallel.transports import Transport
 from vmc.parallel.world import World, world
 
 PyTree = Any
 """Arrays, nested in any containers that JAX knows."""
 Tree = TypeVar("Tree")
 
-_PANELS = 8
 # MPI counts the numbers of a message in 32 bits.
 _LONGEST_MESSAGE = 2**30
 
 
-class Transport(Protocol):
-    """Collectives on one array."""
-
-    name: str
-
-    def sum(self, buffer: Array) -> Array:
-        """[...] -> [...]"""
-
-    def gather(self, buffer: Array) -> Array:
-        """[...] -> [ranks, ...]"""
-
-    def alltoall(self, buffer: Array) -> Array:
-        """[ranks, ...] -> [ranks, ...]"""
-
-    def broadcast(self, buffer: Array) -> Array:
-        """[...] -> rank 0's [...]"""
-
-
+@jax.tree_util.register_pytree_node_class
 class Communicator:
     """Collectives among the ranks, with one message for each dtype in a pytree.
 
     Do not differentiate through them: take local derivatives, then reduce.
+
+    It is a pytree, whose leaf is `index`, this rank's number. Pass it to a compiled function as an
+    argument, and compute with `index` rather than `rank`: then all ranks compile one program.
     """
 
-    def __init__(self, ranks: World, transport: Transport) -> None:
-        self.world = ranks
-        self.rank = ranks.rank
-        self.size = ranks.size
-        self.name = transport.name
-        self._transport = transport
+    def __init__(self, ranks: World, transport: Transport, index: Array | np.ndarray) -> None:
+        self.world, self.rank, self.size, self.index = ranks, ranks.rank, ranks.size, index
+        self.name, self._transport = transport.name, transport
+
+    def tree_flatten(self) -> tuple[tuple[PyTree], tuple[World, Transport]]:
+        """Return the leaf, and what is fixed."""
+        return (self.index,), (self.world, self._transport)
+
+    @classmethod
+    def tree_unflatten(cls, fixed: tuple[World, Transport], leaves: tuple[PyTree]) -> Communicator:
+        """Invert `tree_flatten`."""
+        return cls(*fixed, *leaves)
+
+    def shard(self, total: int) -> Shard:
+        """Return this rank's block of so many items."""
+        return Shard(total, self.index, self.size)
+
+    def groups(self, size: int) -> tuple[Communicator, Communicator]:
+        """Cut the ranks into groups. Return this rank's, and the ranks at its place in each."""
+        if size in (1, self.size):
+            return (single_process(), self) if size == 1 else (self, single_process())
+        within, across = transports.split(self._transport, size)
+        return (
+            Communicator(World(self.rank % size, size), within, self.index % size),
+            Communicator(World(self.rank // size, self.size // size), across, self.index // size),
+        )
 
     def sum(self, tree: Tree) -> Tree:
         """Return the sum over ranks."""
         return self._fused(self._transport.sum, tree)
 
-    def sum_hermitian(self, matrix: Array) -> Array:
-        """Return a sum that is known to be Hermitian, sending little more than one triangle."""
-        if self.size == 1:
-            return matrix
-        edges = sorted({len(matrix) * i // _PANELS for i in range(_PANELS + 1)})
-        spans = list(itertools.pairwise(edges))
-        panels = self.sum([matrix[start:end, :end] for start, end in spans])
-        return jnp.block(
-            [
-                [panel, *(below[:, start:end].conj().T for below in panels[i + 1 :])]
-                for i, (panel, (start, end)) in enumerate(zip(panels, spans, strict=True))
-            ]
-        )
-
     def max(self, tree: Tree) -> Tree:
-        """Return the maximum over ranks. A NaN on any rank gives NaN, unlike MPI's own."""
-        return jax.tree.map(lambda stacked: stacked.max(axis=0), self.gather(tree))
+        """Return the largest float over ranks. A NaN on any rank gives NaN, unlike MPI's own."""
+        if self.size == 1:
+            return tree
+        numbers = jax.tree.map(lambda leaf: jnp.where(jnp.isnan(leaf), 0, leaf), tree)
+        flags = jax.tree.map(lambda leaf: jnp.isnan(leaf).astype(float), tree)
+        numbers, flags = self._fused(self._transport.max, (numbers, flags))
+        return jax.tree.map(lambda x, flag: jnp.where(flag > 0, jnp.nan, x), numbers, flags)
+
+    def logsumexp(self, logs: Array) -> Array:
+        """Return the log of the sum over ranks of exp(logs)."""
+        peak = self.max(jnp.maximum(logs, jnp.finfo(float).min))
+        return peak + jnp.log(self.sum(jnp.exp(logs - peak)))
 
     def any(self, tree: Tree) -> Tree:
         """Return whether each flag is set on any rank."""
@@ -126,72 +125,14 @@ class Communicator:
         return jax.tree.unflatten(structure, results)
 
 
-compiled_sum = jax.jit(Communicator.sum, static_argnums=0)
+compiled_sum = jax.jit(Communicator.sum)
 """For calls outside jit, where a plain one costs many times more."""
 
 
-class _Identity:
-    name = "none"
-
-    def sum(self, buffer: Array) -> Array:
-        return buffer
-
-    def gather(self, buffer: Array) -> Array:
-        return buffer[None]
-
-    alltoall = broadcast = sum
-
-
-class _Mpi4jax:
-    name = "mpi4jax"
-
-    def __init__(self, ranks: World) -> None:
-        import mpi4jax
-        from mpi4py import MPI
-
-        # Sharing a communicator with the host's messages silently mixes them up.
-        comm = ranks.mpi.Clone()
-        self.sum = functools.partial(mpi4jax.allreduce, op=MPI.SUM, comm=comm)
-        self.gather = functools.partial(mpi4jax.allgather, comm=comm)
-        self.alltoall = functools.partial(mpi4jax.alltoall, comm=comm)
-        self.broadcast = functools.partial(mpi4jax.bcast, root=0, comm=comm)
-
-
-class _Mpi4py:
-    name = "mpi4py"
-
-    def __init__(self, ranks: World) -> None:
-        self._comm = ranks.mpi.Clone()
-
-    def sum(self, buffer: Array) -> Array:
-        return self._on_host(self._comm.Allreduce, buffer, buffer.shape)
-
-    def gather(self, buffer: Array) -> Array:
-        return self._on_host(self._comm.Allgather, buffer, (self._comm.size, *buffer.shape))
-
-    def alltoall(self, buffer: Array) -> Array:
-        return self._on_host(self._comm.Alltoall, buffer, buffer.shape)
-
-    def broadcast(self, buffer: Array) -> Array:
-        def send_from_root(sent: np.ndarray, received: np.ndarray) -> None:
-            received[...] = sent
-            self._comm.Bcast(received, root=0)
-
-        return self._on_host(send_from_root, buffer, buffer.shape)
-
-    @staticmethod
-    def _on_host(collective: Callable[..., None], buffer: Array, shape: tuple[int, ...]) -> Array:
-        def call(sent: Array) -> np.ndarray:
-            received = np.empty(shape, sent.dtype)
-            collective(np.ascontiguousarray(sent), received)
-            return received
-
-        return io_callback(call, jax.ShapeDtypeStruct(shape, buffer.dtype), buffer, ordered=True)
-
-
+@functools.cache
 def single_process() -> Communicator:
     """Return a communicator that holds this process alone, whatever job it is part of."""
-    return Communicator(World(), _Identity())
+    return Communicator(World(), transports.Alone(), np.array(0))
 
 
 @functools.cache
@@ -202,25 +143,4 @@ def communicator() -> Communicator:
     jax.config.update("jax_enable_x64", True)
     if ranks.size == 1:
         return single_process()
-    transports: dict[str, Any] = {"mpi4jax": _Mpi4jax, "mpi4py": _Mpi4py}
-    usable = all(ranks.gather(_mpi4jax_serves_this_device()))
-    wanted = ranks.from_root(lambda: os.environ.get("VMC_COLLECTIVES", "").lower())
-    if wanted and wanted not in transports:
-        raise InputError(f"VMC_COLLECTIVES is '{wanted}'. {suggest(wanted, transports)}")
-    if wanted == "mpi4jax" and not usable:
-        raise InputError(
-            "VMC_COLLECTIVES asks for mpi4jax, which some rank lacks or has not built for its "
-            "device. Run `make install`, or unset the variable."
-        )
-    return Communicator(ranks, transports[wanted or ("mpi4jax" if usable else "mpi4py")](ranks))
-
-
-def _mpi4jax_serves_this_device() -> bool:
-    try:
-        with warnings.catch_warnings():
-            # It warns on every rank about any jax that is newer than itself.
-            warnings.filterwarnings("ignore", message=r"\s*The latest supported JAX")
-            import mpi4jax
-    except (ImportError, RuntimeError):  # The second: it was built for another MPI library.
-        return False
-    return jax.default_backend() == "cpu" or bool(mpi4jax.has_cuda_support())
+    return Communicator(ranks, transports.choose_transport(ranks), np.array(ranks.rank))

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import os
 import platform
 import time
@@ -24,19 +25,23 @@ def cache_home(name: str) -> Path:
 
 
 @functools.cache
-def keep_compilations() -> None:
-    """Turn on JAX's persistent cache, unless the user has a setting of their own."""
+def keep_compilations(writes: bool) -> None:
+    """Turn on JAX's persistent cache, unless the user has a setting of their own.
+
+    All ranks compile the same programs, so one `writes` them, and the others only read.
+    """
     if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
         return
     # Without a home that can be written, each run compiles for itself.
     with suppress(OSError, RuntimeError):
         folder = cache_home(_processor())
-        _prune(folder)
-        _repair(folder)
-        # Another rank may be in the middle of an entry.
+        if writes:
+            _prune(folder)
+            _repair(folder)
+        # That rank may be in the middle of an entry.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1 if writes else math.inf)
         compilation_cache.reset_cache()
 
 
@@ -63,7 +68,7 @@ def _repair(folder: Path) -> None:
     stamp, started = folder / "checked", time.time()
     since = stamp.stat().st_mtime if stamp.exists() else 0.0
     for entry in folder.glob("*-cache"):
-        with suppress(FileNotFoundError):  # Another rank has removed it.
+        with suppress(FileNotFoundError):  # Another job has removed it.
             if entry.stat().st_mtime >= since and not _is_whole(entry.read_bytes()):
                 entry.unlink()
     stamp.touch()

@@ -39,6 +39,8 @@ class Device:
     is_gpu: bool = False
     is_present: bool = True
     """False for a card that is only planned for."""
+    can_grow: bool = False
+    """Whether a job that needs more memory can ask for it."""
     activation_bytes: int = 2**24
     """For the intermediates of one call of a model: on a CPU, they should stay in its cache."""
     table_bytes: int = 2**25
@@ -47,6 +49,11 @@ class Device:
     """For the block of the Jacobian that a rank holds, a few times over while it is sent."""
     least_rows: int = 1
     """A call on fewer configurations would take no less time."""
+    flops: float = 4e10
+    """In a second, of products of large matrices in float64."""
+    latency: float = 2e-6
+    """The seconds that a message takes at least. This and the next are those of InfiniBand."""
+    bandwidth: float = 1e10
 
 
 def gpu(name: str, memory: float, host_memory: float, is_present: bool = True) -> Device:
@@ -61,6 +68,9 @@ def gpu(name: str, memory: float, host_memory: float, is_present: bool = True) -
         table_bytes=int(memory / 32),
         block_bytes=int(memory / 32),
         least_rows=2**15,
+        # Assumed: most of an H100's peak. Each message also waits for the card to fall idle.
+        flops=4e13,
+        latency=2e-5,
     )
 
 

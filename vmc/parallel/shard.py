@@ -1,6 +1,6 @@
 """How items, such as chains or basis states, are dealt out to the ranks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,8 @@ class Shard(NamedTuple):
     """One rank's block of `total` items. All blocks have one length, so the last are padded."""
 
     total: int
-    rank: int
+    rank: Any
+    """A number, which may be traced. The arrays below then are too."""
     n_ranks: int
 
     @property
@@ -20,7 +21,7 @@ class Shard(NamedTuple):
     @property
     def indices(self) -> np.ndarray:
         """The global index of each item. Padding repeats the last one, so it is valid input."""
-        return np.minimum(self._positions, self.total - 1)
+        return self._positions.clip(max=self.total - 1)
 
     @property
     def is_real(self) -> np.ndarray:

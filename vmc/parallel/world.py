@@ -80,6 +80,14 @@ class World:
         self.mpi.Gather(data, joined if self.is_root else None)
         return bytes(joined)
 
+    def scatter(self, data: bytes, length: int) -> bytes:
+        """Invert `collect`, for parts of this length."""
+        if self.size == 1:
+            return data
+        part = bytearray(length)
+        self.mpi.Scatter(data if self.is_root else None, part)
+        return bytes(part)
+
     def from_root(self, action: Callable[[], T]) -> T:
         """Run `action` on rank 0, and give all ranks its JSON-like value or its error."""
         value = failure = None

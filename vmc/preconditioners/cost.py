@@ -1,13 +1,17 @@
 """What each form of the QGT costs, and the choice among them."""
 
+import dataclasses
+import math
 from typing import NamedTuple
 
 import jax
 from flax import struct
 
 from vmc.errors import InputError
+from vmc.kernels.backends import JaxBackend
 from vmc.parallel import devices
 from vmc.parallel.communicator import communicator
+from vmc.preconditioners.blocks import Tiling, group_sizes
 from vmc.preconditioners.gram import factored_layers
 from vmc.preconditioners.qgt import Form, Method
 from vmc.preconditioners.solvers import SolverName
@@ -16,9 +20,10 @@ from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Wavefunction
 
-# Conjugate gradients take about this many products at the usual shifts, each a forward
-# and a backward derivative that run well below the speed of a matrix product.
-_MODEL_CALLS_FOR_CG = 300 * 10
+# Conjugate gradients take about this many products at the usual shifts. Each is a forward and
+# a backward derivative, which run well below the speed of a matrix product.
+_PRODUCTS_FOR_CG, _MODEL_CALLS_IN_A_PRODUCT = 300, 10
+_COPIES_FOR_EIGENVECTORS = 5
 
 
 class Sizes(NamedTuple):
@@ -33,6 +38,7 @@ class Sizes(NamedTuple):
     """The columns of X that no such factor covers."""
     model_flops: float
     """For one configuration."""
+    backend: JaxBackend
 
 
 class Sampled(struct.PyTreeNode):
@@ -58,32 +64,85 @@ def sizes_of(psi: Wavefunction, x: jax.Array, n_samples: int, model_flops: float
         width = sum(layer.n_inputs + layer.n_outputs for layer in layers)
         plain = coordinates.size - len(coordinates.columns(leaves_of(layers, coordinates)))
     rows = n_samples * (2 if psi.ansatz.mode == "complex" else 1)
-    return Sizes(rows, coordinates.size, coordinates.dtype.itemsize, width, plain, model_flops)
+    item_bytes, backend = coordinates.dtype.itemsize, psi.ansatz.backend
+    return Sizes(rows, coordinates.size, item_bytes, width, plain, model_flops, backend)
 
 
-def flops(method: Method, sizes: Sizes) -> float:
-    """Estimate the arithmetic of a solve, summed over the ranks."""
-    n, p = sizes.rows, sizes.columns
-    complex_factor = (sizes.item_bytes / 8) ** 2
+class Work(NamedTuple):
+    """What a solve takes of each rank."""
+
+    flops: float
+    n_bytes: float = 0.0
+    """Those that it receives."""
+    n_messages: float = 0.0
+    """Those that it waits for, one after another."""
+
+    def seconds(self, device: devices.Device) -> float:
+        """Estimate its time."""
+        messages = self.n_messages * device.latency + self.n_bytes / device.bandwidth
+        return self.flops / device.flops + messages
+
+
+def _order(method: Method, sizes: Sizes) -> int:
+    return sizes.rows if method.form == "sample_space" else sizes.columns
+
+
+def _tiling(method: Method, sizes: Sizes, n_ranks: int) -> Tiling:
+    order = _order(method, sizes)
+    return Tiling.of(order, method.group_size or group_sizes(order, n_ranks)[-1], sizes.backend)
+
+
+def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
+    """Estimate a solve, the building of its matrix included."""
+    n, p, item = sizes.rows, sizes.columns, sizes.item_bytes
+    if method.is_iterative and method.form != "sample_space":
+        _, n_bytes, n_messages = _allreduce(p * item, n_ranks)
+        flops = _MODEL_CALLS_IN_A_PRODUCT * n * sizes.model_flops / n_ranks
+        return Work(*(_PRODUCTS_FOR_CG * part for part in (flops, n_bytes, n_messages)))
+    tiling, order = _tiling(method, sizes, n_ranks), _order(method, sizes)
+    ranks, n_stages = tiling.group_size, len([*tiling.stages()])
+    # The stages send somewhat more than a triangle.
+    triangle = order**2 * item / 2 * (1 + 1 / n_stages) * (1 - 1 / ranks)
+    repeated = order * tiling.width**2 / 3 if ranks > 1 else 0
+    parts = [
+        Work(order**3 / 3 / ranks + repeated, triangle, 4 * tiling.n_panels * math.log2(ranks))
+    ]
+    summed, n_sums = n, 1
     if method.form == "sample_space":
-        return complex_factor * (n * n * (sizes.factor_columns + sizes.plain_columns) + n**3 / 3)
-    if method.is_iterative:
-        return _MODEL_CALLS_FOR_CG * n * sizes.model_flops
-    return complex_factor * (n * p * p + p**3 / 3)
+        summed, remote = sizes.plain_columns, 1 - 1 / n_ranks
+        n_sums = math.ceil(n * summed * item / n_ranks / devices.planned().block_bytes)
+        n_entries = n * (sizes.factor_columns + summed / n_ranks)
+        parts.append(Work(n * n * sizes.factor_columns / ranks, n_entries * item * remote))
+        parts.append(Work(0, 0, n_sums * (n_ranks - 1)))
+    if summed:
+        n_messages = n_sums * tiling.n_panels * (ranks - 1)
+        parts.append(Work(order**2 * summed / n_ranks, n_sums * triangle, n_messages))
+        parts.append(_allreduce(order**2 * item / ranks, n_ranks // ranks))
+    flops, n_bytes, n_messages = map(sum, zip(*parts, strict=True))
+    return Work(flops * (item / 8) ** 2, n_bytes, n_messages)
+
+
+def _allreduce(n_bytes: float, n_ranks: int) -> Work:
+    return Work(0, 2 * n_bytes * (1 - 1 / n_ranks), 2 * math.log2(n_ranks))
 
 
 def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
     """Estimate the bytes that a solve needs on each rank."""
     n, p, item = sizes.rows, sizes.columns, sizes.item_bytes
-    share_of_x = n * p * item // n_ranks
-    # The matrix, its centred or shifted copy, the factor, and room for the fallback.
-    matrices = 5
     if method.form == "on_the_fly":
-        return 10 * p * item
+        return 12 * p * item
+    tiling = _tiling(method, sizes, n_ranks)
+    # Summing over the groups takes a copy, and a few panels are gathered at a time.
+    copies = sizes.backend.copies_of_a_matrix + (tiling.group_size < n_ranks)
+    matrix = tiling.padded * (
+        copies * tiling.padded / tiling.group_size + 4 * tiling.width * (tiling.n_panels > 1)
+    )
+    if method.solver == "pinv":
+        matrix += _COPIES_FOR_EIGENVECTORS * tiling.padded**2
     if method.form != "sample_space":
-        return 3 * share_of_x + (0 if method.is_iterative else matrices * p * p * item)
+        return round(item * (3 * n * p / n_ranks + (0 if method.is_iterative else matrix)))
     block = min(n * sizes.plain_columns * item // n_ranks, devices.planned().block_bytes)
-    return (matrices * n + 3 * sizes.factor_columns) * n * item + 4 * block
+    return round((matrix + 4 * sizes.factor_columns * n) * item + 5 * block)
 
 
 def form_for(form: Form | None, has_shift: bool) -> Form | None:
@@ -93,6 +152,16 @@ def form_for(form: Form | None, has_shift: bool) -> Form | None:
     return form if has_shift else form or "dense"
 
 
+def _methods(form: Form, solver: SolverName | None, sizes: Sizes, n_ranks: int) -> list[Method]:
+    """Return a form with each size of group. Cholesky by several ranks is called distributed."""
+    plain = Method(form, solver or ("cg" if form in ("on_the_fly", "pytree") else "cholesky"))
+    counts = group_sizes(_order(plain, sizes), n_ranks)
+    if solver == "distributed":
+        counts = counts[1:] or counts
+    shared = plain if solver or plain.is_iterative else Method(form, "distributed")
+    return [dataclasses.replace(shared if n > 1 else plain, group_size=n) for n in counts]
+
+
 def choose_method(
     sizes: Sizes,
     n_ranks: int,
@@ -100,20 +169,16 @@ def choose_method(
     form: Form | None = None,
     solver: SolverName | None = None,
 ) -> Method:
-    """Return the cheapest method that fits in `budget` bytes, or else the smallest.
+    """Return the fastest method on so many ranks that fits in `budget` bytes, or else the smallest.
 
-    The cost ignores the rank count, so that the choice depends on it only through memory.
     Without a budget, a solve may take half of the memory of a rank's device.
     """
     if budget is None:
         budget = devices.planned().memory / 2
     forms: list[Form] = [form] if form else ["dense", "sample_space", "on_the_fly"]
-    if form is None and solver in ("cholesky", "pinv"):
+    if form is None and solver not in (None, "cg"):
         forms.remove("on_the_fly")
-    methods = [
-        Method(f, solver or ("cg" if f in ("on_the_fly", "pytree") else "cholesky")) for f in forms
-    ]
-    fitting = [method for method in methods if memory(method, sizes, n_ranks) <= budget]
-    if fitting:
-        return min(fitting, key=lambda method: flops(method, sizes))
+    methods = [method for each in forms for method in _methods(each, solver, sizes, n_ranks)]
+    if fitting := [method for method in methods if memory(method, sizes, n_ranks) <= budget]:
+        return min(fitting, key=lambda each: work(each, sizes, n_ranks).seconds(devices.planned()))
     return min(methods, key=lambda method: memory(method, sizes, n_ranks))

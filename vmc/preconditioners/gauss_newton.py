@@ -4,6 +4,7 @@ SR follows exp(-t L^H L), whose slowest rate is the square of the Lindbladian's 
 K = (L d rho) / rho - L_loc Re <O> in the place of O, a step inverts L instead, whatever its gap.
 """
 
+import functools
 from dataclasses import dataclass
 
 import jax
@@ -14,8 +15,8 @@ from vmc.kernels.chunks import map_chunks, sum_chunks
 from vmc.operators.base import DiscreteOperator
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners.base import Direction, Preconditioner, Step, bounded_step
-from vmc.preconditioners.gram import add_outer
-from vmc.preconditioners.solvers import Equations, cholesky, conjugate_gradients
+from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.solvers import Equations, Matrix, Product, cholesky, conjugate_gradients
 from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 from vmc.wavefunction.batch import Batch
@@ -93,16 +94,17 @@ class GaussNewton(Preconditioner):
         coordinates, shift = Coordinates(psi.params, "complex"), controls["diag_shift"]
         k, backend = image_jacobian(self.operator, psi, batch, comm), psi.ansatz.backend
         b = coordinates.ravel(force.gradient) / 2
-        limits = _TOLERANCE, _MOST_ITERATIONS
-        equations = Equations(lambda v: comm.sum(k @ v @ k) + shift * v, b, comm, *limits)
         if state.ndim == 2:
-            latest = comm.sum_hermitian(add_outer(jnp.zeros_like(state), k.T, backend))
+            layout = Layout(len(b), comm, backend)
+            latest = layout.over_all_groups(layout.add_own_outer(layout.zeros(k.dtype), k.T))
             # Few samples leave directions unseen, which the average remembers.
-            state = self.decay * state + (1 - self.decay) * latest
-            matrix = state + shift * jnp.eye(len(b))
-            delta, metrics = cholesky(equations._replace(matrix=lambda: matrix, backend=backend))
+            state = self.decay * state + (1 - self.decay) * layout.whole(latest)
+            matrix = Matrix(layout, functools.partial(layout.of_whole, state))
+            delta, metrics = cholesky(Equations(b, shift, matrix=matrix))
         else:
-            delta, metrics = conjugate_gradients(equations._replace(start=state))
+            product, limits = Product(comm, lambda v: k @ v @ k), (_TOLERANCE, _MOST_ITERATIONS)
+            equations = Equations(b, shift, lambda: product, None, *limits, state)
+            delta, metrics = conjugate_gradients(equations)
             state = delta
         if self.max_step is not None:
             jacobian = Jacobian(psi, batch, comm)

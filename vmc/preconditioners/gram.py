@@ -1,4 +1,4 @@
-"""The Gram matrix X X^H over the samples of all ranks. No rank ever holds all of X."""
+"""The Gram matrix X X^H over the samples of all ranks. No rank ever holds all of X, or of that."""
 
 from collections.abc import Callable, Iterator
 
@@ -7,30 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.kernels.backends import JaxBackend
+from vmc.kernels.backends import GramFactor
 from vmc.parallel import devices
 from vmc.parallel.communicator import PyTree
 from vmc.parallel.shard import Shard
+from vmc.preconditioners.blocks import Layout
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
-from vmc.wavefunction.fast_paths import GramFactor
 from vmc.wavefunction.layers import Layer
 from vmc.wavefunction.psi import Wavefunction
-
-
-def add_gram(
-    gram: Array, factor: GramFactor, backend: JaxBackend, rank: int = 0, n_ranks: int = 1
-) -> Array:
-    """Add one rank's share of a factor's term; the shares of all ranks sum to the whole."""
-    a, g = factor.inputs, factor.gradients.astype(gram.dtype)
-    a = a.astype(jnp.result_type(a, jnp.float64))
-    return backend.add_gram(gram, a, g, factor.coefficient, rank, n_ranks)
-
-
-def add_outer(gram: Array, matrix: Array, backend: JaxBackend) -> Array:
-    """Add matrix matrix^H."""
-    return add_gram(gram, GramFactor(jnp.ones((len(matrix), 1)), matrix), backend)
 
 
 def column_blocks(jacobian: Jacobian, columns: np.ndarray) -> Iterator[Shard]:
@@ -80,14 +66,14 @@ def builds_whole_jacobian(jacobian: Jacobian) -> bool:
     return not is_structured and len(list(column_blocks(jacobian, columns))) == 1
 
 
-def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
-    """Return X X^H on every rank, after scaling the columns of X if asked.
+def sample_gram(
+    jacobian: Jacobian, layout: Layout, weights: Array, column_scale: Array | None = None
+) -> Array:
+    """Return this rank's rows of X X^H, after scaling the columns of X if asked.
 
-    Its rows are ordered by group, then rank, then sample.
+    Its rows are ordered by group, then rank, then sample, as are the `weights` [groups, samples].
     """
-    comm, psi = jacobian.comm, jacobian.psi
-    weights = comm.concatenate(jacobian.weights, axis=1)
-    gram = jnp.zeros((weights.size, weights.size), jacobian.coordinates.dtype)
+    comm, psi, roots = jacobian.comm, jacobian.psi, jnp.sqrt(weights).reshape(-1, 1)
 
     def add_block(gram: Array, block: Array, indices: Array) -> Array:
         if column_scale is not None:
@@ -96,7 +82,7 @@ def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
         block = jnp.pad(block, ((0, 0), (0, 0), (0, -block.shape[2] % comm.size)))
         dealt = jnp.moveaxis(block.reshape(*block.shape[:2], comm.size, -1), 2, 0)
         received = comm.alltoall(dealt).swapaxes(0, 1)
-        return add_outer(gram, received.reshape(weights.size, -1), psi.ansatz.backend)
+        return layout.add_own_outer(gram, roots * received.reshape(weights.size, -1))
 
     factors, columns = [], np.arange(jacobian.coordinates.size)
     if column_scale is None and psi.has_gram_factors:
@@ -110,9 +96,12 @@ def sample_gram(jacobian: Jacobian, column_scale: Array | None = None) -> Array:
         ]
         covered = jacobian.coordinates.columns(leaves_of(layers, jacobian.coordinates))
         columns = np.setdiff1d(columns, covered)
+    gram = layout.zeros(jacobian.coordinates.dtype)
+    if len(columns):
+        gram = layout.over_all_groups(fold_columns(jacobian, columns, add_block, gram))
     for factor in factors:
-        gram = add_gram(gram, factor, psi.ansatz.backend, comm.rank, comm.size)
-    return _centred(comm.sum_hermitian(fold_columns(jacobian, columns, add_block, gram)), weights)
+        gram = layout.add(gram, factor._replace(inputs=roots * factor.inputs))
+    return _centred(gram, layout, weights)
 
 
 def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
@@ -129,15 +118,12 @@ def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
     return layers if n_covered >= coordinates.size / 10 else []
 
 
-def _centred(gram: Array, weights: Array) -> Array:
-    """Turn O O^H into X X^H, for weights [groups, samples]."""
-    blocks = gram.reshape(*weights.shape, *weights.shape)
-    # Not a product and a sum: from about 5,000 rows on, XLA fuses those into minutes of work.
-    row_means = jnp.einsum("anbm,bm->anb", blocks, weights)
-    means = jnp.einsum("an,anb->ab", weights, row_means)
-    column_means = row_means.conj().transpose(2, 0, 1) - means[:, :, None]
-    roots = jnp.sqrt(weights)
-    blocks = (
-        (blocks - row_means[..., None] - column_means[:, None]) * roots[..., None, None] * roots
-    )
-    return blocks.reshape(gram.shape)
+def _centred(gram: Array, layout: Layout, weights: Array) -> Array:
+    """Turn G = sqrt(w) O O^H sqrt(w) into X X^H = (1 - Q Q^T) G (1 - Q Q^T).
+
+    Q has a column for each group of rows, with the roots of its weights.
+    """
+    q = (jnp.sqrt(weights)[:, :, None] * jnp.eye(len(weights))[:, None]).reshape(weights.size, -1)
+    image = layout.group.sum(layout.part_of_product(gram, q.astype(gram.dtype)))
+    z = image - q @ (q.T @ image) / 2
+    return layout.add_product(gram, -jnp.hstack([q, z]), jnp.hstack([z, q]))

@@ -20,7 +20,7 @@ from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator, PyTree
 from vmc.preconditioners.base import Direction, Preconditioner, Step, bounded_step
 from vmc.preconditioners.qgt import GeometricTensor, Method
-from vmc.preconditioners.solvers import Equations, conjugate_gradients
+from vmc.preconditioners.solvers import Equations, Product, conjugate_gradients
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of, sample_derivatives
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
@@ -136,12 +136,17 @@ def _inverses(factors: Curvature, damping: Array | float, comm: Communicator) ->
         dampings += [jnp.sqrt(damping * mean_a / mean_g), jnp.sqrt(damping * mean_g / mean_a)]
     matrices, structure = jax.tree.flatten(factors)
     dampings += [damping] * len(factors.others)
-    loads, results = np.zeros(comm.size), list(map(jnp.zeros_like, matrices))
+    loads, results = np.zeros(comm.size), list(matrices)
     for i in sorted(range(len(matrices)), key=lambda i: -matrices[i].size):
         owner = loads.argmin()
         loads[owner] += matrices[i].size ** 1.5
-        if owner == comm.rank:
-            results[i] = _inverse(matrices[i], dampings[i])
+        results[i] = jax.lax.cond(
+            owner == comm.index,
+            _inverse,
+            lambda matrix, _: jnp.zeros_like(matrix),
+            matrices[i],
+            dampings[i],
+        )
     return jax.tree.unflatten(structure, comm.sum(results))
 
 
@@ -178,7 +183,10 @@ def _refined(
     n_bytes = jacobian.weights.size * coordinates.size * coordinates.dtype.itemsize
     is_stored = n_iterations > 1 and n_bytes <= devices.planned().block_bytes
     qgt = GeometricTensor(jacobian, Method("dense" if is_stored else "on_the_fly", "cg"), shift)
-    equations = Equations(qgt.times, coordinates.ravel(gradient), jacobian.comm, None, n_iterations)
+    # So few products would not pay for the means that save each its second collective.
+    product = Product(jacobian.comm, qgt.part_of_product)
+    b = coordinates.ravel(gradient)
+    equations = Equations(b, shift, lambda: product, max_iterations=n_iterations)
     solution = conjugate_gradients(
         equations, lambda v: coordinates.ravel(approximate(coordinates.unravel(v)))
     )

@@ -1,19 +1,21 @@
 """The quantum geometric tensor S = X^H X, in forms that give the same numbers."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal, get_args
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from vmc.errors import InputError, suggest
-from vmc.preconditioners.gram import add_outer, builds_whole_jacobian, fold_columns, sample_gram
-from vmc.preconditioners.solvers import SOLVERS, Equations, LinearMap, Solution, SolverName
+from vmc.parallel.communicator import Communicator, PyTree
+from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.gram import builds_whole_jacobian, fold_columns, sample_gram
+from vmc.preconditioners.solvers import SOLVERS, Equations, Matrix, Product, Solution, SolverName
 from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
-from vmc.wavefunction.psi import Params
 
 Form = Literal["on_the_fly", "dense", "pytree", "sample_space"]
 
@@ -26,6 +28,8 @@ class Method:
     solver: SolverName
     tolerance: float = 1e-10
     max_iterations: int = 1000
+    group_size: int | None = None
+    """How many ranks share the matrix; by default as many as can. It changes only the rounding."""
 
     def __post_init__(self) -> None:
         for value, choices in ((self.form, get_args(Form)), (self.solver, SOLVERS)):
@@ -52,7 +56,7 @@ class Method:
 class GeometricTensor:
     """S + diag_shift + diag_scale diag(S), over the samples of all ranks.
 
-    Vectors are pytrees shaped like the parameters, or flat arrays in the order of `to_dense`.
+    Vectors are flat arrays, in the order of `to_dense`.
     """
 
     def __init__(
@@ -77,28 +81,18 @@ class GeometricTensor:
             is_idle = (diagonal <= 1e-24 * diagonal.max()) & (diag_shift == 0)
             self._shift = jnp.where(is_idle, 1, shift)
 
-    def __matmul__(self, vector: Params) -> Params:
-        return self._like(vector, self.times(self._flat(vector)))
-
-    def solve(self, vector: Params, start: Params | None = None) -> Params:
-        """Return the inverse times `vector`. Conjugate gradients begin at `start`."""
-        flat_start = None if start is None else self._flat(start)
-        return self._like(vector, self.solution(self._flat(vector), start=flat_start).x)
-
     def to_dense(self) -> Array:
         """Return the matrix. Outside holomorphic mode, each complex leaf is split: Re, then Im."""
-        stored = self._x
-        if not isinstance(stored, StoredJacobian):
-            stored = StoredJacobian(self._jacobian)
-        size = self._coordinates.size
-        x = stored.matrix.reshape(-1, size)
-        zeros = jnp.zeros((size, size), x.dtype)
-        local = add_outer(zeros, x.conj().T, self._jacobian.psi.ansatz.backend)
-        return self._comm.sum_hermitian(local) + jnp.eye(size) * self._shift
+        layout, rows = self._s()
+        return layout.whole(rows()) + jnp.eye(layout.size) * self._shift
+
+    def part_of_product(self, vector: Array) -> Array:
+        """Return this rank's part of S v, without the shift."""
+        return self._x.adjoint(self._x.times(vector))
 
     def times(self, vector: Array) -> Array:
         """Return the product with a flat vector."""
-        return self._x.adjoint(self._x.times(vector)) + self._shift * vector
+        return self._comm.sum(self.part_of_product(vector)) + self._shift * vector
 
     def squared_norm(self, vector: Array) -> Array:
         """Return v^H (S + shift) v."""
@@ -115,7 +109,8 @@ class GeometricTensor:
         """Solve (S + shift) v = b + shift anchor. Give `rows` if b = X^H rows."""
         if self.method.form != "sample_space":
             b = b if anchor is None else b + self._shift * anchor
-            return self._solved(self.times, self.to_dense, b, start)
+            matrix = None if self.method.is_iterative else self._s()
+            return self._solved(Equations(b, self._shift, self._product, matrix, start=start))
         offset = jnp.zeros_like(b) if anchor is None else anchor
         if rows is None:
             # Woodbury's identity. It subtracts large numbers when the shift is small.
@@ -129,31 +124,47 @@ class GeometricTensor:
     def _in_sample_space(self, rows: Array) -> Solution:
         """Return (S + shift)^-1 X^H rows = X^H (X X^H + shift)^-1 rows."""
         joined, weights = self._comm.concatenate((rows, self._jacobian.weights), axis=1)
-        gram = self._shifted_gram
-        solution = self._solved(lambda y: gram @ y, lambda: gram, joined.ravel(), None)
+        # With a shift D that differs by column: (X^H X + D)^-1 X^H = D^-1 X^H (X D^-1 X^H + 1)^-1.
+        scale = jnp.asarray(self._shift) ** -0.5 if self._is_scaled else None
+        layout = self._layout(weights.size)
+        gram = Matrix(layout, lambda: sample_gram(self._jacobian, layout, weights, scale))
+        b = joined.ravel().astype(self._coordinates.dtype)
+        solution = self._solved(Equations(b, 1.0 if self._is_scaled else self._shift, matrix=gram))
         # The solve has magnified the rounding along sqrt(w), which X X^H maps to zero.
-        y = solution.x.reshape(joined.shape)
-        roots = jnp.sqrt(weights)
+        y, roots = solution.x.reshape(joined.shape), jnp.sqrt(weights)
         y -= roots * (roots * y).sum(axis=1, keepdims=True)
-        x = self._x.adjoint(y.reshape(len(y), self._comm.size, -1)[:, self._comm.rank])
+        mine = y.reshape(len(y), self._comm.size, -1)[:, self._comm.index]
+        x = self._comm.sum(self._x.adjoint(mine))
         return solution._replace(x=x / self._shift if self._is_scaled else x)
 
-    @cached_property
-    def _shifted_gram(self) -> Array:
-        # With a shift D that differs by column: (X^H X + D)^-1 X^H = D^-1 X^H (X D^-1 X^H + 1)^-1.
-        gram = sample_gram(
-            self._jacobian, jnp.asarray(self._shift) ** -0.5 if self._is_scaled else None
-        )
-        return gram + jnp.eye(len(gram)) * (1 if self._is_scaled else self._shift)
+    def _layout(self, size: int) -> Layout:
+        return Layout(size, self._comm, self._jacobian.psi.ansatz.backend, self.method.group_size)
 
-    def _solved(
-        self, times: LinearMap, matrix: Callable[[], Array], b: Array, start: Array | None
-    ) -> Solution:
-        method, backend = self.method, self._jacobian.psi.ansatz.backend
-        limits = method.tolerance, method.max_iterations
-        return SOLVERS[method.solver](
-            Equations(times, b, self._comm, *limits, start, matrix, backend)
+    def _s(self) -> Matrix:
+        layout = self._layout(self._coordinates.size)
+
+        def rows() -> Array:
+            stored = (
+                self._x if isinstance(self._x, StoredJacobian) else StoredJacobian(self._jacobian)
+            )
+            adjoint = stored.matrix.reshape(-1, layout.size).conj().T
+            zeros = layout.zeros(self._coordinates.dtype)
+            return layout.over_all_groups(layout.add_own_outer(zeros, adjoint))
+
+        return Matrix(layout, rows)
+
+    def _product(self) -> Product:
+        if isinstance(self._x, StoredJacobian) or self._comm.size == 1:
+            return Product(self._comm, self.part_of_product)
+        x, means = self._x, self._x.means()
+        return Product(self._comm, lambda vector: x.adjoint(x.times(vector, means)))
+
+    def _solved(self, equations: Equations) -> Solution:
+        method = self.method
+        limited = equations._replace(
+            tolerance=method.tolerance, max_iterations=method.max_iterations
         )
+        return SOLVERS[method.solver](limited)
 
     def _diagonal(self) -> Array:
         def add(total: Array, block: Array, indices: Array) -> Array:
@@ -166,14 +177,16 @@ class GeometricTensor:
             local = fold_columns(self._jacobian, np.arange(size), add, jnp.zeros(size))
         return self._comm.sum(local)
 
-    def _flat(self, vector: Params) -> Array:
-        if not isinstance(vector, Array | np.ndarray):
-            self._coordinates.require_representable(vector)
-            return self._coordinates.ravel(vector)
-        dtype, size = self._coordinates.dtype, self._coordinates.size
-        if vector.shape != (size,) or not np.can_cast(vector.dtype, dtype):
-            raise InputError(f"A flat vector for this QGT has {size} entries of type {dtype}.")
-        return jnp.asarray(vector, dtype)
 
-    def _like(self, vector: Params, flat: Array) -> Params:
-        return flat if isinstance(vector, Array | np.ndarray) else self._coordinates.unravel(flat)
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def compiled(
+    action: Callable[..., PyTree],
+    method: Method,
+    comm: Communicator,
+    parts: PyTree,
+    *arguments: PyTree,
+) -> PyTree:
+    """Call a method of the tensor with the `parts` psi, batch, diag_shift and diag_scale."""
+    psi, batch, diag_shift, diag_scale = parts
+    tensor = GeometricTensor(Jacobian(psi, batch, comm), method, diag_shift, diag_scale)
+    return action(tensor, *arguments)

@@ -1,4 +1,4 @@
-"""Solvers for A x = b, where A is Hermitian and positive semi-definite. All have one shape."""
+"""Solvers for (A + shift) x = b, where A is Hermitian and positive semi-definite."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple
@@ -8,25 +8,48 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.kernels.backends import JaxBackend
 from vmc.parallel.communicator import Communicator
+from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.cholesky import factored, substituted
 
 LinearMap = Callable[[Array], Array]
-SolverName = Literal["cholesky", "pinv", "cg"]
+SolverName = Literal["cholesky", "distributed", "pinv", "cg"]
+
+# Of the largest entry. A smaller one would let rounding, and so the rank count, into the result.
+_RAISED_SHIFT = 1e-6
+# With M = (A + e)^-1, the pseudo-inverse is M times a series in e M. These terms give it to the
+# fifth order, and sum to 0 on the null space, where e M = 1.
+_SERIES = np.array([1.0, 1, 1, 1, 1, -5])
+
+
+class Matrix(NamedTuple):
+    """A by its rows. They are built on demand, and a solver may overwrite them."""
+
+    layout: Layout
+    rows: Callable[[], Array]
+
+
+class Product(NamedTuple):
+    """A by its action: A v is the sum of `part(v)` over the ranks."""
+
+    comm: Communicator
+    part: LinearMap
 
 
 class Equations(NamedTuple):
-    """A x = b, with the same vectors on all ranks. A solver takes A in the form that it needs."""
+    """What every solver takes. Each asks for A in the form that it needs."""
 
-    times: LinearMap
     b: Array
-    comm: Communicator
-    tolerance: float | None
+    """The same on all ranks, as is the solution."""
+    shift: Array | float
+    """A number, or the diagonal of a matrix."""
+    product: Callable[[], Product] | None = None
+    matrix: Matrix | None = None
+    """If there is no `product`, it gives that too."""
+    tolerance: float | None = None
     """Iterations end once the residual is below this times |b|; with None, at their limit."""
-    max_iterations: int
+    max_iterations: int = 0
     start: Array | None = None
-    matrix: Callable[[], Array] | None = None
-    backend: JaxBackend = JaxBackend()
 
 
 class Solution(NamedTuple):
@@ -36,36 +59,53 @@ class Solution(NamedTuple):
     metrics: dict[str, Array]
 
 
-def _resolution(matrix: Array) -> float:
+def _resolution(b: Array) -> float:
     """Return the ratio of eigenvalues below which rounding decides."""
-    return float(len(matrix) * np.finfo(matrix.dtype).eps)
-
-
-def _within_resolved(matrix: Array, b: Array) -> Array:
-    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
-    is_resolved = values > 10 * _resolution(matrix) * values[-1]
-    return jnp.dot(vectors, jnp.where(is_resolved, 1 / values, 0) * (b.conj() @ vectors).conj())
+    return float(len(b) * np.finfo(b.dtype).eps)
 
 
 def pseudo_inverse(equations: Equations) -> Solution:
-    """Solve within the eigenvectors whose eigenvalues stand above rounding."""
+    """Solve within the eigenvectors that stand above rounding. Each rank takes the whole matrix."""
     assert equations.matrix is not None
-    return Solution(_within_resolved(equations.matrix(), equations.b), {})
+    (layout, rows), b = equations.matrix, equations.b
+    matrix = layout.whole(rows()) + jnp.eye(len(b)) * equations.shift
+    values, vectors = jnp.linalg.eigh(matrix, symmetrize_input=False)
+    inverse = jnp.where(values > 10 * _resolution(b) * values[-1], 1 / values, 0)
+    return Solution(vectors @ (inverse * (b.conj() @ vectors).conj()), {})
 
 
 def cholesky(equations: Equations) -> Solution:
-    """Solve by Cholesky, or as `pseudo_inverse` does if the matrix is singular to rounding."""
+    """Solve by Cholesky, shared among a group of ranks.
+
+    If the matrix is singular to rounding, all ranks build it again with a raised shift e. That
+    gives its pseudo-inverse, within the eigenvectors that stand well above e.
+    """
     assert equations.matrix is not None
-    matrix = equations.matrix()
-    diagonal, b = jnp.diagonal(matrix), equations.b.astype(matrix.dtype)
-    x, pivots, matrix = equations.backend.cholesky_solve(matrix, b.conj())
+    (layout, build), comm = equations.matrix, equations.matrix.layout.comm
+    b, shift = equations.b, jnp.broadcast_to(equations.shift, equations.b.shape)
 
-    def fall_back() -> Array:
-        lower = jnp.tril(matrix, -1)  # A kernel may have overwritten the rest.
-        return _within_resolved(lower + lower.conj().T + jnp.diag(diagonal), b)
+    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        count, rows = carry[0], build()
+        largest = comm.max(
+            (layout.diagonal(rows).real + layout.padded(shift)[layout.indices]).max()
+        )
+        largest = jnp.where(largest > 0, largest, 1)
+        raised = count * _RAISED_SHIFT * largest
+        factor = factored(layout, layout.shifted(rows, layout.padded(shift + raised, largest)))
+        is_sound = jnp.all(layout.diagonal(factor).real ** 2 > _resolution(b) * largest)
 
-    succeeded = pivots.min() > _resolution(matrix) * pivots.max()
-    return Solution(jax.lax.cond(succeeded, x.conj, fall_back), {"solver_fallback": ~succeeded})
+        def add_term(k: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            term = substituted(layout, factor, sums[1])
+            return sums[0] + jnp.asarray(_SERIES)[k] * term, raised * term
+
+        padded = layout.padded(b).astype(rows.dtype)
+        n_terms = jnp.where(count > 0, len(_SERIES), 1)
+        x, _ = jax.lax.fori_loop(0, n_terms, add_term, (jnp.zeros_like(padded), padded))
+        return count + 1, (count == 0) & comm.any(~is_sound), x[: len(b)]
+
+    start = jnp.asarray(0), jnp.asarray(True), jnp.zeros_like(b)
+    count, _, x = jax.lax.while_loop(lambda carry: carry[1], attempt, start)
+    return Solution(x, {"solver_fallback": count > 1})
 
 
 def _dot(u: Array, v: Array) -> Array:
@@ -76,48 +116,59 @@ def _ratio(top: Array, bottom: Array) -> Array:
     return jnp.where(bottom > 0, top / bottom, 0)
 
 
-def conjugate_gradients(equations: Equations, precondition: LinearMap = lambda v: v) -> Solution:
-    """JAX's own version allows no collective in the product, and does not say if it converged."""
-    times, b, comm, tolerance, max_iterations, start, *_ = equations
+def _product(equations: Equations) -> Product:
+    if equations.product is not None:
+        return equations.product()
+    assert equations.matrix is not None
+    layout, rows = equations.matrix.layout, equations.matrix.rows()
+    return Product(layout.group, lambda vector: layout.part_of_product(rows, vector))
 
-    def unfinished(residual: Array) -> Array:
-        if tolerance is None:
-            return jnp.asarray(True)
-        # MPI does not promise equal sums on all ranks, and all must leave the loop together.
-        return comm.any(_dot(residual, residual) > tolerance**2 * _dot(b, b))
+
+def conjugate_gradients(equations: Equations, precondition: LinearMap = lambda v: v) -> Solution:
+    """Iterate, with one collective each time. JAX's own version allows none in the product."""
+    b, shift, _, _, tolerance, max_iterations, start = equations
+    comm, part = _product(equations)
+
+    def is_large(residual: Array) -> Array:
+        limit = -1 if tolerance is None else tolerance**2 * _dot(b, b)
+        return _dot(residual, residual) > limit
 
     def iterate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         count, _, x, residual, search, last_size = carry
         guess = precondition(residual)
         size = _dot(residual, guess)
         search = guess + _ratio(size, last_size) * search
-        image = times(search)
-        step = _ratio(size, _dot(search, image))
-        residual -= step * image
-        return count + 1, unfinished(residual), x + step * search, residual, search, size
+        # MPI does not promise equal sums on all ranks, and all must leave the loop together. So
+        # their votes ride with the product, which is one too many if none is for going on.
+        image, votes = comm.sum((part(search), is_large(residual).astype(b.dtype)))
+        image, goes_on = image + shift * search, votes.real > 0
+        step = jnp.where(goes_on, _ratio(size, _dot(search, image)), 0)
+        return count + goes_on, goes_on, x + step * search, residual - step * image, search, size
 
     x, residual = 0 * b, b
     if start is not None:
         # The best multiple of the start is never worse than zero, however far b has moved.
-        image = times(start)
+        image = comm.sum(part(start)) + shift * start
         scale = _ratio(_dot(start, b), _dot(start, image))
         x, residual = scale * start, b - scale * image
     first: tuple[Array, ...] = (
         jnp.asarray(0),
-        unfinished(residual),
+        jnp.asarray(True),
         x,
         residual,
         0 * b,
         jnp.zeros(()),
     )
-    count, failed, x, *_ = jax.lax.while_loop(
+    count, went_on, x, residual, *_ = jax.lax.while_loop(
         lambda carry: carry[1] & (carry[0] < max_iterations), iterate, first
     )
-    return Solution(x, {"solver_iterations": count, "solver_unconverged": failed})
+    unconverged = went_on & is_large(residual)
+    return Solution(x, {"solver_iterations": count, "solver_unconverged": unconverged})
 
 
 SOLVERS: dict[SolverName, Callable[[Equations], Solution]] = {
     "cholesky": cholesky,
+    "distributed": cholesky,
     "pinv": pseudo_inverse,
     "cg": conjugate_gradients,
 }

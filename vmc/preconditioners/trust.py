@@ -31,14 +31,11 @@ def distances(weights: Array, log_ratios: Array, comm: Communicator) -> Array:
     F is the fidelity of psi' with psi. For a short step, this is its length as S measures it.
     """
     log_ratios = jnp.where(weights > 0, log_ratios, -jnp.inf)
-    # Each rank scales by its own largest ratio, so that one collective is enough.
-    peak = jnp.maximum(log_ratios.real.max(axis=(1, 2)), jnp.finfo(float).min)
+    peak = comm.max(jnp.maximum(log_ratios.real.max(axis=(1, 2)), jnp.finfo(float).min))
     ratios = jnp.exp(log_ratios - peak[:, None, None])
     first, second = ((weights * each).sum(axis=(1, 2)) for each in (ratios, jnp.abs(ratios) ** 2))
-    peaks, real, imag, second = comm.gather((peak, first.real, first.imag, second))
-    scales = jnp.exp(peaks - peaks.max(axis=0))
-    overlap = jnp.hypot((scales * real).sum(axis=0), (scales * imag).sum(axis=0))
-    fidelity = overlap**2 / (scales**2 * second).sum(axis=0)
+    real, imag, second = comm.sum((first.real, first.imag, second))
+    fidelity = jnp.hypot(real, imag) ** 2 / second
     return jnp.sqrt(jnp.abs(jnp.log(fidelity)))
 
 

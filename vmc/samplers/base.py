@@ -8,7 +8,7 @@ from jax import Array
 
 from vmc.parallel.communicator import Communicator, PyTree
 from vmc.spaces.base import Space
-from vmc.stats import Stats
+from vmc.stats import Stats, Total
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Wavefunction
 
@@ -80,5 +80,5 @@ class Sampler(Protocol):
     ) -> tuple[SamplerState, Batch]:
         """Return the advanced chains and this rank's part of a batch."""
 
-    def statistics(self, values: np.ndarray, weights: np.ndarray) -> Stats:
-        """Summarise one member's local values from all ranks, [chains, length]."""
+    def statistics(self, values: np.ndarray, weights: np.ndarray, total: Total) -> Stats:
+        """Summarise one member's local values, given this rank's as [chains, length]."""

@@ -5,16 +5,15 @@ import enum
 import functools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from vmc.errors import InputError
 from vmc.io.trees import Arrays, Tree, filled_from
+from vmc.parallel import host_arrays
 from vmc.parallel.communicator import Communicator
-from vmc.parallel.shard import Shard
 from vmc.samplers.base import Sampler, SamplerState
-from vmc.stats import Stats
+from vmc.stats import Stats, Total
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Wavefunction
 
@@ -47,9 +46,9 @@ class Chains:
 
     def __init__(self, sampler: Sampler, seed: int, comm: Communicator) -> None:
         self.sampler, self.seed, self.comm = sampler, seed, comm
-        self._sample = jax.jit(lambda psi, state, key: sampler.sample(psi, state, key, comm))
+        self._sample = jax.jit(lambda *arguments: sampler.sample(*arguments))
         self._parts: dict[Sampler, Chains] = {}
-        self._gather = jax.jit(functools.partial(comm.concatenate, axis=1))
+        self.total: Total = functools.partial(host_arrays.summed, comm.world)
 
     @functools.cached_property
     def measuring(self) -> "Chains":
@@ -65,7 +64,7 @@ class Chains:
         self, psi: Wavefunction, state: SamplerState, stream: int, index: Array | int
     ) -> tuple[SamplerState, Batch]:
         """Draw the batch with this index in a stream."""
-        return self._sample(psi, state, random_key(self.seed, int(stream), index))
+        return self._sample(psi, state, random_key(self.seed, int(stream), index), self.comm)
 
     def burn_in(
         self, psi: Wavefunction, state: SamplerState, index: int = 0, flat_from: float | None = None
@@ -93,34 +92,30 @@ class Chains:
 
     def acceptance(self, state: SamplerState) -> float:
         """Return the share of proposals that all chains accepted in their last batch."""
-        rates = np.asarray(self._gather(state.acceptance[None]))
-        return float(rates[0, : self.sampler.n_chains].mean())
+        rates = np.asarray(state.acceptance)[self.comm.shard(self.sampler.n_chains).is_real]
+        return float(self.total(rates.sum(dtype=float, keepdims=True))[0] / self.sampler.n_chains)
 
-    def means(self, rows: dict[str, Array]) -> dict[str, Array]:
-        """Average vectors [chains, members..., k] over the chains of all ranks, and the members."""
-        shard = Shard(self.sampler.n_chains, self.comm.rank, self.comm.size)
+    def gather(self, values: Array | np.ndarray) -> np.ndarray:
+        """Join [members, chains, ...] of all ranks, padding included, on every rank."""
+        return np.asarray(_joined(self.comm, values))
 
-        def own_share(leaf: Array) -> Array:
-            by_chain = leaf.reshape(shard.size, -1, leaf.shape[-1]).mean(axis=1, dtype=float)
-            return shard.is_real @ by_chain / shard.total
+    def statistics(self, values: Array | np.ndarray, weights: Array | np.ndarray) -> list[Stats]:
+        """Summarise each member over all ranks, from this rank's [members, chains, length]."""
+        pairs = zip(np.asarray(values), np.asarray(weights), strict=True)
+        return [self.sampler.statistics(*pair, self.total) for pair in pairs]
 
-        return jax.tree.map(jnp.squeeze, self.comm.sum(jax.tree.map(own_share, rows)))
-
-    def gather(self, values: Array, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
-        """Return the values and weights of all ranks, [members, chains, length]."""
-        return jax.device_get(self._gather((values, batch.weights)))
-
-    def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
-        """Summarise gathered values, member by member."""
-        return [self.sampler.statistics(v, w) for v, w in zip(values, weights, strict=True)]
-
-    def real_statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
+    def real_statistics(
+        self, values: Array | np.ndarray, weights: Array | np.ndarray
+    ) -> list[Stats]:
         """Summarise a Hermitian operator. Imaginary parts add to its variance, not to its error."""
-        real = self.statistics(values.real, weights)
+        real = self.statistics(np.asarray(values).real, weights)
         if not np.iscomplexobj(values):
             return real
         pairs = zip(real, self.statistics(values, weights), strict=True)
         return [dataclasses.replace(part, variance=whole.variance) for part, whole in pairs]
+
+
+_joined = jax.jit(functools.partial(Communicator.concatenate, axis=1))
 
 
 def all_rows(shard: Tree, chains: Chains) -> Tree:
@@ -133,17 +128,19 @@ def all_rows(shard: Tree, chains: Chains) -> Tree:
     return jax.tree.map(joined, jax.device_get(shard))
 
 
+def own_rows(stored: np.ndarray, chains: Chains) -> np.ndarray:
+    """Invert `all_rows`, for one array. Its rows repeat if there are too few."""
+    n_chains, comm = chains.sampler.n_chains, chains.comm
+    return host_arrays.scattered(comm.world, stored[:n_chains], comm.shard(n_chains).size)
+
+
 def own_chains(arrays: Arrays, chains: Chains) -> tuple[SamplerState, bool]:
-    """Return this rank's shard of the stored chains, which repeat if there are too few.
+    """Return this rank's shard of the stored chains, whose rows only rank 0 needs to have.
 
     What was stored for another kind of sampler starts anew. The flag is true if nothing did.
     """
-    indices = Shard(chains.sampler.n_chains, chains.comm.rank, chains.comm.size).indices
-    rows = {
-        name: stored[indices % len(stored)]
-        for name, stored in arrays.items()
-        if name.startswith("chains/")
-    }
+    names = sorted(name for name in arrays if name.startswith("chains/"))
+    rows = {name: own_rows(arrays[name], chains) for name in names}
     state, is_whole = chains.scatter(), True
     for field in dataclasses.fields(state):
         if (template := getattr(state, field.name)) is not None:

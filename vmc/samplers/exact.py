@@ -4,7 +4,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.parallel.communicator import Communicator
-from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.spaces.base import Space, require_listable
 from vmc.spaces.foreign import as_space
@@ -36,7 +35,7 @@ class ExactSum:
         return 1
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
-        shard = Shard(self.n_chains, comm.rank, comm.size)
+        shard = comm.shard(self.n_chains)
         states = self.space.all_states()[shard.indices]
         return SamplerState(jnp.asarray(states), jnp.ones(shard.size))
 
@@ -44,12 +43,15 @@ class ExactSum:
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
         """Return this rank's basis states with their probabilities."""
-        is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
+        is_real = comm.shard(self.n_chains).is_real
         log_weights = jnp.where(
             is_real, self.target * psi.log_amplitudes(state.walkers).real, -jnp.inf
         )
         weights, _ = normalised(log_weights, comm)
-        peaks, heaviest = comm.gather((weights.max(), state.walkers[weights.argmax()]))
+        holder = comm.max(jnp.where(weights.max() > 0, comm.index, -1.0))
+        possible = comm.sum(jnp.where(comm.index == holder, state.walkers[weights.argmax()], 0.0))
         # A node of psi has no weight, but its derivatives would still put NaN into the sums.
-        walkers = jnp.where(weights[:, None] > 0, state.walkers, heaviest[peaks.argmax()])
+        walkers = jnp.where(
+            weights[:, None] > 0, state.walkers, possible.astype(state.walkers.dtype)
+        )
         return state, Batch(walkers[None, :, None], weights[None, :, None])

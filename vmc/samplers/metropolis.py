@@ -13,7 +13,6 @@ from vmc.errors import InputError
 from vmc.kernels.chunks import map_chunks
 from vmc.kernels.updates import Cache, Moves, Updates, Walkers
 from vmc.parallel.communicator import Communicator, PyTree
-from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.rules import Conditions, Rule, TunedRule, follows_its_tables
 from vmc.spaces.base import Space
@@ -153,7 +152,7 @@ class Metropolis:
         return after, self._batch(psi, walk.samples[:, self.n_discard :], comm)
 
     def _batch(self, psi: Wavefunction, samples: Array, comm: Communicator) -> Batch:
-        is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
+        is_real = comm.shard(self.n_chains).is_real
         weights = jnp.broadcast_to(is_real[:, None] / self.n_samples, samples.shape[:2])
         if self.power == self.target:
             return Batch(samples[None], weights[None])
@@ -176,17 +175,18 @@ class Metropolis:
 
     def _mean_over_chains(self, values: Array, comm: Communicator) -> Array:
         """Average shares from 0 to 1 in whole numbers, whose sum no rank count can change."""
-        is_real = Shard(self.n_chains, comm.rank, comm.size).is_real
-        counts = jnp.round(values * _RESOLUTION).astype(int)[is_real].sum(axis=0)
+        is_real = comm.shard(self.n_chains).is_real
+        counts = jnp.round(values * _RESOLUTION).astype(int).T
+        counts = jnp.where(is_real, counts, 0).sum(axis=-1).T
         return comm.sum(counts) / (_RESOLUTION * self.n_chains)
 
-    @functools.partial(jax.jit, static_argnums=(0, 2))
+    @functools.partial(jax.jit, static_argnums=0)
     def _random_walkers(self, key: Array, comm: Communicator, *system: Array) -> Array:
         draw = getattr(self.rule, "initial_walker", self.space.random_state)
         return jax.vmap(lambda key: draw(key, *system))(self._chain_keys(key, comm))
 
     def _chain_keys(self, key: Array, comm: Communicator) -> Array:
-        indices = Shard(self.n_chains, comm.rank, comm.size).indices
+        indices = comm.shard(self.n_chains).indices
         return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
 
     def _walk(

@@ -9,7 +9,6 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from vmc.parallel.communicator import Communicator
-from vmc.parallel.shard import Shard
 from vmc.samplers.base import SamplerState
 from vmc.samplers.composed import Composed
 from vmc.samplers.metropolis import Metropolis
@@ -64,7 +63,7 @@ class Reusing(Composed):
         """Return the kept batch with new weights, or else a new one."""
         kept, psi = state.kept, psi.tabulated(state.walkers)
         # A resumed run may have other padding than the one that stored the weights.
-        is_real = Shard(self.n_chains, comm.rank, comm.size).is_real[:, None]
+        is_real = comm.shard(self.n_chains).is_real[:, None]
 
         def log_psi(samples: Array) -> Array:
             return psi.log_amplitudes(jax.lax.collapse(samples, 0, 2)).real.reshape(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from vmc.objectives.base import Objective
 from vmc.objectives.energy import Energy
 from vmc.objectives.lowest_states import LowestStates
 from vmc.operators.conversion import UsersOperator
+from vmc.parallel.world import World
 from vmc.samplers.base import Sampler
 from vmc.samplers.composed import EachMember
 from vmc.samplers.rules import Rule, TunedRule
@@ -115,6 +116,10 @@ class System:
     def yardstick(self) -> Yardstick:
         """What this system's energies are judged against."""
         return yardstick(self)
+
+    def shared(self, ranks: World) -> Self:
+        """Return the system with any long work at its start done by rank 0. All ranks call it."""
+        return self
 
     def on_request(self) -> dict[str, Callable[[], object]]:
         """Return what a user's factory gets if it has a parameter of that name."""

@@ -1,5 +1,6 @@
 """The kinds of `[optimizer]`."""
 
+import dataclasses
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import optax
@@ -11,6 +12,7 @@ from vmc.algorithms.descent import UpdateRule
 from vmc.config.fields import AnyCase, Count, NonNegative, Positive, Share, Table, Whole
 from vmc.config.schema import InverseTime, Optimizer, Ramp, Scheduled, Shape
 from vmc.errors import InputError
+from vmc.parallel import devices
 from vmc.preconditioners import cost, kfac
 from vmc.preconditioners.base import Preconditioner, StateByState
 from vmc.preconditioners.qgt import Form, Method
@@ -54,6 +56,18 @@ class Solve(NamedTuple):
     """The bytes that are left on a rank."""
 
 
+class Demands(NamedTuple):
+    """What a step's solve takes."""
+
+    memory: dict[str, float]
+    """Bytes on each rank, keyed by what the user can do about them."""
+    method: str = ""
+    """For the log."""
+    seconds_alone: float = 0.0
+    seconds_shared: float = 0.0
+    """On the ranks that are planned for."""
+
+
 class OptimizerKind(Table):
     """A kind of `[optimizer]`: a preconditioner, and then a transformation of optax."""
 
@@ -83,9 +97,9 @@ class OptimizerKind(Table):
         """Return whether it uses the model's linear layers."""
         return False
 
-    def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
-        """Return the table with the method of its solve, and its bytes by the cure for them."""
-        return self, {}
+    def sized(self, solve: Solve) -> tuple[Self, Demands]:
+        """Return the table with the method of its solve, and what that takes."""
+        return self, Demands({})
 
     def notes(self, solve: Solve) -> list[str]:
         """Return what the log should say of it."""
@@ -166,8 +180,9 @@ class KFACKind(_NaturalKind):
         """Its blocks are those layers."""
         return True
 
-    def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
-        return self, {"Choose narrower layers, or optimizer.kind = 'sr'": kfac.memory(solve.psi)}
+    def sized(self, solve: Solve) -> tuple[Self, Demands]:
+        cure = "Choose narrower layers, or optimizer.kind = 'sr'"
+        return self, Demands({cure: kfac.memory(solve.psi)})
 
     def notes(self, solve: Solve) -> list[str]:
         """Name the block of each parameter."""
@@ -190,6 +205,8 @@ class SRKind(_NaturalKind):
     tolerance: Positive | None = None
     max_iterations: Count | None = None
 
+    _group_size: int | None = None
+
     @classmethod
     def defaults(cls, given: Optimizer, unit: float) -> Optimizer:
         """A learning rate that the user gives means what it means in NetKet."""
@@ -207,7 +224,7 @@ class SRKind(_NaturalKind):
         """Their factors give the Gram matrix without the Jacobian."""
         return model_has_layers
 
-    def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
+    def sized(self, solve: Solve) -> tuple[Self, Demands]:
         """Choose the cheapest form and solver that fit, where the user has not."""
         sizes = cost.sizes_of(solve.psi, solve.x, solve.n_samples, solve.model_flops)
         form = None if self.qgt == "auto" else self.qgt
@@ -217,15 +234,22 @@ class SRKind(_NaturalKind):
         except InputError as error:
             raise InputError(f"optimizer.solver: {error}") from None
         table = self.updated(qgt=method.form, solver=method.solver, mode=solve.psi.ansatz.mode)
+        table._group_size = method.group_size
         if method.is_iterative:
             table = table.filled(tolerance=method.tolerance, max_iterations=method.max_iterations)
         cure = "Lower sampler.n_samples, or set optimizer.qgt to 'auto' or 'on_the_fly'"
-        return table, {cure: cost.memory(method, sizes, solve.n_ranks)}
+        alone = cost.work(dataclasses.replace(method, group_size=1), sizes, 1)
+        device, shared = devices.planned(), cost.work(method, sizes, solve.n_ranks)
+        how = f"{method.form} by {method.solver.replace('distributed', 'distributed cholesky')}"
+        if solve.n_ranks > 1 and not (method.is_iterative or method.solver == "pinv"):
+            how += f", shared by {method.group_size:,} of {solve.n_ranks:,} ranks"
+        needs = {cure: float(cost.memory(method, sizes, solve.n_ranks))}
+        return table, Demands(needs, how, alone.seconds(device), shared.seconds(device))
 
     def preconditioner(self, system: System) -> Preconditioner:
         """Return the preconditioner of one state, for a table that is `sized`."""
         keys = self.model_dump(
             include={"qgt", "solver", "tolerance", "max_iterations"}, exclude_none=True
         )
-        method = Method(keys.pop("qgt"), **keys)
+        method = Method(keys.pop("qgt"), **keys, group_size=self._group_size)
         return NaturalGradient(method, self.momentum, self.max_step or None)

@@ -59,12 +59,12 @@ class Batch(struct.PyTreeNode):
 
 def normalised(log_weights: Array, comm: Communicator) -> tuple[Array, Array]:
     """Return weights that sum to 1 over all ranks, and the log of what they summed to."""
-    log_norm = logsumexp(comm.gather(logsumexp(log_weights)))
+    log_norm = comm.logsumexp(logsumexp(log_weights))
     return jnp.exp(log_weights - log_norm), log_norm
 
 
 def effective_share(weights: Array, log_ratios: Array, comm: Communicator) -> Array:
     """Return ESS / n = <r>^2 / <r^2> for one member's samples, reweighted by r."""
     logs = (jnp.where(weights > 0, jnp.log(weights) + k * log_ratios, -jnp.inf) for k in range(3))
-    total, first, second = logsumexp(comm.gather(jnp.stack([*map(logsumexp, logs)])), axis=0)
+    total, first, second = comm.logsumexp(jnp.stack([*map(logsumexp, logs)]))
     return jnp.exp(2 * first - second - total)

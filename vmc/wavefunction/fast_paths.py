@@ -7,6 +7,7 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from vmc.kernels.backends import GramFactor
 from vmc.kernels.updates import FastUpdates
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.groups import Group
@@ -24,16 +25,6 @@ class Images(NamedTuple):
 
 
 PSI_ITSELF = Images(None, np.ones(1), 0.0)
-
-
-class GramFactor(NamedTuple):
-    """Log-derivatives of the form O = a (x) g, which add (a a^H) o (g g^H) to the Gram matrix."""
-
-    inputs: Array
-    """a, [n, A]"""
-    gradients: Array
-    """g, [n, G]"""
-    coefficient: float = 1.0
 
 
 class FastPaths(NamedTuple):

@@ -15,7 +15,7 @@ from flax import linen as nn
 from flax import struct
 from jax import Array
 
-from vmc.kernels.backends import BACKENDS, JaxBackend, Kernels
+from vmc.kernels.backends import BACKENDS, GramFactor, JaxBackend, Kernels
 from vmc.kernels.chunks import map_chunks, map_wanted
 from vmc.kernels.flips import MAX_FAST_FLIPS
 from vmc.kernels.updates import FastUpdates, FullEvaluation, HasJaxForm, JaxUpdates, Updates
@@ -23,7 +23,7 @@ from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.spins import SpinSpace
-from vmc.wavefunction.fast_paths import FastPaths, GramFactor, Variables, fast_paths
+from vmc.wavefunction.fast_paths import FastPaths, Variables, fast_paths
 from vmc.wavefunction.layers import Layer
 
 Params = PyTree

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from vmc.algorithms.base import Outcome, TrainState, loss_name, total_loss
+from vmc.algorithms.base import Algorithm, Outcome, TrainState, loss_name, total_loss
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.snapshot import state_arrays, whole_state
 from vmc.config.run_table import RunTable
@@ -15,7 +15,6 @@ from vmc.io.checkpoint import Checkpoint
 from vmc.io.parameters import write_parameters
 from vmc.io.text import Json
 from vmc.io.trees import Arrays, named_arrays
-from vmc.samplers.chains import Chains
 from vmc.stats import Metrics
 
 _OWN_NAME = "checkpoints"
@@ -35,12 +34,13 @@ class Checkpointer(Observer):
         self,
         folder: Path,
         run: RunTable,
-        chains: Chains,
+        algorithm: Algorithm,
         describe: Callable[[TrainState], Checkpoint],
         companions: Mapping[str, Observer],
     ) -> None:
         self._folder, self._dump = folder / files.CHECKPOINTS, folder / files.DUMP
-        self._run, self._chains, self._describe = run, chains, describe
+        self._run, self._algorithm, self._describe = run, algorithm, describe
+        self._chains = algorithm.chains
         self._savers = {**companions, _OWN_NAME: self}
         self._saved_step, self._saved_seconds = -1, 0.0
         self._recent: list[float] = []
@@ -75,12 +75,11 @@ class Checkpointer(Observer):
     def after_divergence(self, state: TrainState, failed: Outcome) -> None:
         """Write the last finite state with the failed step beside it, for a diagnosis."""
         good, bad = (whole_state(each, self._chains) for each in (state, failed.state))
+        metrics = failed.metrics | self._algorithm.all_samples(failed.metrics)
 
         def dump() -> None:
             stored = self._describe(good)
-            extra = state_arrays(bad, "failed/state") | named_arrays(
-                failed.metrics, "failed/metrics"
-            )
+            extra = state_arrays(bad, "failed/state") | named_arrays(metrics, "failed/metrics")
             whole = dataclasses.replace(stored, arrays=stored.arrays | extra)
             files.write_atomically(self._dump, checkpoint.encode(whole))
 

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 import numpy as np
 
-from vmc.algorithms.base import SAMPLE_METRICS, TrainState
+from vmc.algorithms.base import SAMPLE_METRICS, Algorithm, TrainState
 from vmc.algorithms.driver import Observer
 from vmc.io.trees import named_arrays
 from vmc.job.output.metrics import MetricsFile
 from vmc.job.output.tensorboard import EventFile
-from vmc.samplers.chains import Chains, all_rows
+from vmc.samplers.chains import all_rows
 from vmc.stats import Metrics
 
 
@@ -18,19 +18,17 @@ class Recorder(Observer):
 
     def __init__(
         self,
-        chains: Chains,
+        algorithm: Algorithm,
         extras: Collection[str],
         table: MetricsFile | None = None,
         events: EventFile | None = None,
     ) -> None:
-        self._chains, self._extras, self._table, self._events = chains, extras, table, events
+        self._algorithm, self._extras, self._table, self._events = algorithm, extras, table, events
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
-        bulky = {
-            name: metrics[name] for name in metrics.keys() & {*SAMPLE_METRICS} & {*self._extras}
-        }
+        bulky = self._algorithm.all_samples(metrics, self._extras)
         if "walkers" in self._extras:
-            bulky["walkers"] = all_rows(state.chains.walkers, self._chains)
+            bulky["walkers"] = all_rows(state.chains.walkers, self._algorithm.chains)
         if self._table is None:
             return
         if "parameters" in self._extras:

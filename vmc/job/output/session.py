@@ -47,7 +47,7 @@ class Session(Observer):
         """
         chains, folder, log = self.algorithm.chains, self.supervisor.folder, self.supervisor.log
         extras = self.run.extra_metrics or ()
-        self._observers = {**self.controllers, "metrics": Recorder(chains, extras)}
+        self._observers = {**self.controllers, "metrics": Recorder(self.algorithm, extras)}
         about = {
             "vmc_version": __version__,
             "jax_version": version("jax"),
@@ -64,14 +64,14 @@ class Session(Observer):
                 if self.run.tensorboard:
                     events = EventFile(folder / files.TENSORBOARD, state.step)
                     held.callback(events.close)
-                self._observers["metrics"] = Recorder(chains, extras, table, events)
+                self._observers["metrics"] = Recorder(self.algorithm, extras, table, events)
                 self._observers["progress"] = held.enter_context(
                     closing(Reporter(log, self.budget))
                 )
 
             self.supervisor.ranks.from_root(open_files)
             self._checkpointer = Checkpointer(
-                folder, self.run, chains, self.describe, self._observers
+                folder, self.run, self.algorithm, self.describe, self._observers
             )
             if stored is not None:
                 self._checkpointer.resume(state, stored)

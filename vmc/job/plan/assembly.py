@@ -12,6 +12,7 @@ from vmc.errors import InputError
 from vmc.job.plan import budgets, measuring, memory, stopping
 from vmc.job.plan.algorithms import AlgorithmKind, algorithm_kind
 from vmc.job.plan.context import Context
+from vmc.job.plan.sharing import Sharing
 from vmc.kernels.backends import choose_kernels
 from vmc.measure.final import Measurements
 from vmc.models.projection import Projected
@@ -54,6 +55,7 @@ class Plan:
     n_parameters: int
     memory: memory.Needs
     """On each rank's device."""
+    sharing: Sharing
     notes: list[str]
     rival: str | None = None
     """A sector that the search could not rule out."""
@@ -86,9 +88,10 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
     )
     if listed := None if kernels == "general" else system.listed_space(n_amplitudes):
         cost = cost._replace(ratio_seconds=2 * cost.ratio_seconds * listed.n_states / n_amplitudes)
-    seconds = setting.device.step_seconds(
-        budgets.step_seconds(system, cost, shapes, kinds.sampler, kinds.optimizer, n_samples)
+    on_a_core = budgets.step_seconds(
+        system, cost, shapes, kinds.sampler, kinds.optimizer, n_samples
     )
+    seconds = setting.device.step_seconds(sum(on_a_core))
     chunk_size = config.run.chunk_size or shapes.footprint.default_chunk_size
     steps = kinds.algorithm.steps(config.run, kinds.optimizer)
     config = config.updated(run=config.run.filled(chunk_size=chunk_size, steps=steps))
@@ -116,11 +119,11 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
         is_single_precision=is_mixed,
         wants_layers=kinds.optimizer.wants_layers(kinds.model.has_layers),
     )
-    room = 0.8 * devices.planned().memory - sum(needs.values())
+    room = memory.USABLE_SHARE * devices.planned().memory - sum(needs.values())
     x = probe_states(system.space, 1)
     solve = Solve(psi, x, n_rows, shapes.footprint.flops, context.n_ranks, room)
-    optimizer, for_the_solve = config.optimizer.as_kind(type(kinds.optimizer)).sized(solve)
-    memory.require_fit(needs := needs | for_the_solve)
+    optimizer, demands = config.optimizer.as_kind(type(kinds.optimizer)).sized(solve)
+    memory.require_fit(needs := needs | demands.memory)
     config = config.updated(optimizer=config.optimizer.with_only(optimizer), measure=measure)
 
     chains = Chains(sampler, config.seed, context.comm)
@@ -146,6 +149,9 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
         budget,
         shapes.n_parameters * system.n_levels,
         needs,
+        Sharing(
+            context.n_ranks, algorithm.n_rows, on_a_core.samples / setting.device.speed, demands
+        ),
         notes,
     )
 

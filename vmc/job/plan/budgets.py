@@ -1,5 +1,7 @@
 """How long a run trains, where its config does not say."""
 
+from typing import NamedTuple
+
 from vmc.config.control_tables import Stop
 from vmc.config.schema import Config, Optimizer, Ramp
 from vmc.systems.base import System
@@ -19,6 +21,14 @@ _RATIO_SECONDS, _DERIVATIVE_SECONDS, _MATRIX_SECONDS = 1.5e-7, 4e-10, 5e-11
 _RATIOS_IN_A_GRADIENT = 12
 
 
+class Seconds(NamedTuple):
+    """The parts of a step."""
+
+    samples: float
+    """Sampling, local values and derivatives."""
+    matrix: float
+
+
 def step_seconds(
     system: System,
     cost: Cost,
@@ -26,18 +36,18 @@ def step_seconds(
     sampler: SamplerKind,
     optimizer: OptimizerKind,
     n_samples: int,
-) -> float:
+) -> Seconds:
     """Estimate one core's time for a step with so many samples of each state."""
     n_ratios = sampler.proposals_per_sample + system.n_connected + _RATIOS_IN_A_GRADIENT
-    seconds = n_samples * n_ratios * (cost.ratio_seconds + _RATIO_SECONDS)
+    samples, matrix = n_samples * n_ratios * (cost.ratio_seconds + _RATIO_SECONDS), 0.0
+    if system.differentiates_neighbours:
+        n_derivatives = optimizer.passes_through_neighbours * system.n_connected * n_samples
+        samples += _DERIVATIVE_SECONDS * n_derivatives * shapes.footprint.flops
     if optimizer.builds_a_gram_matrix:
         rows = n_samples * (2 if shapes.has_complex_output and not system.has_only_signs else 1)
         size = min(rows, shapes.n_parameters)
-        seconds += _MATRIX_SECONDS * rows * max(cost.gram_width, size) * size
-    if system.differentiates_neighbours:
-        n_derivatives = optimizer.passes_through_neighbours * system.n_connected * n_samples
-        seconds += _DERIVATIVE_SECONDS * n_derivatives * shapes.footprint.flops
-    return seconds * system.n_levels
+        matrix = _MATRIX_SECONDS * rows * max(cost.gram_width, size) * size
+    return Seconds(samples * system.n_levels, matrix * system.n_levels)
 
 
 def with_steps(

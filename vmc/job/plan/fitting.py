@@ -22,7 +22,7 @@ from vmc.job.plan.algorithms import AlgorithmKind, Measure
 from vmc.job.plan.context import Context
 from vmc.measure import posterior
 from vmc.measure.spread import spreads
-from vmc.objectives.datasets import Dataset, shared
+from vmc.objectives.datasets import Dataset
 from vmc.objectives.examples import Examples
 from vmc.objectives.fit import Amplitudes, Fit
 from vmc.samplers.chains import Chains, Stream, random_key
@@ -79,7 +79,8 @@ class FitKind(AlgorithmKind):
                     f"fit.data: exact diagonalisation takes up to {MAX_EXACT_ELEMENTS:,} matrix "
                     "elements, and this system has more. Give a file or a run."
                 )
-            source = shared(lambda: ground_state(system), ranks)._asdict()
+            with ranks.agreeing():
+                source = ground_state(system)._asdict() if ranks.is_root else {}
             table = table.updated(**dict.fromkeys({*self.fixed_keys} - self.model_fields_set, 0.0))
         elif ranks.from_root(Path(self.data).is_dir):
             table = table.updated(n_rows=(n_wanted := self.n_rows or 2**14))
@@ -155,7 +156,7 @@ class FitKind(AlgorithmKind):
             return {"fit": found}
         rows, key = splits.indices("train", n_rows), random_key(splits.seed, Stream.POSTERIOR)
         noise = self.noise or math.sqrt(found.get("validation", found["train"])["loss"] + 1e-12)
-        batch = as_batch(splits.source.rows(rows), len(rows), key, comm)
+        batch = as_batch(splits.source, rows, len(rows), key, comm)
         density = posterior.log_posterior(psi, batch, len(rows) / noise**2, self.prior_scale, comm)
         counts = self.posterior_samples, self.posterior_warm_up
         draws, report = posterior.draw(psi, density, *counts, key, journal)

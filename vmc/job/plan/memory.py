@@ -15,6 +15,9 @@ from vmc.wavefunction.inspection import Outline
 Needs = dict[str, float]
 """Bytes on each rank, keyed by what the user can do about them."""
 
+USABLE_SHARE = 0.8
+"""Of a rank's memory: a solve is chosen to fit within it."""
+
 _MIB = 2**20
 # The libraries, and compiling the engine's own part of a step: see `benchmarks.memory_bound`.
 _RUNTIME_BYTES = 850 * _MIB
@@ -83,7 +86,7 @@ def require_fit(needs: Needs) -> None:
     if device.is_gpu:
         _require(needs, device.memory, f"memory on each rank's GPU ({device.name})")
         _require(needs_on_host(needs), device.host_memory, "host memory on each rank")
-    else:
+    elif not device.can_grow:
         _require(needs, device.memory, "memory on each rank")
 
 

@@ -38,6 +38,7 @@ def make_plan(given: Config, context: Context) -> Plan:
         system = build_system(given, inputs)
     if system.magnetizations and _leaves_total_sz_to_a_search(given):
         return _in_lowest_magnetization(given, list(system.magnetizations), context)
+    system = system.shared(ranks)
     opened = algorithm_kind(given).opened(system, given.seed, context)
     given = given.updated(**dict.fromkeys(given.algorithms, opened))
     setting = Setting(system, given.run, sources=inputs.sources)

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from vmc import __version__
 from vmc.job.plan.assembly import Plan
 from vmc.job.plan.memory import Needs, format_bytes, needs_on_host
+from vmc.job.plan.sharing import counts_for
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.resources import claim_resources
@@ -29,25 +30,52 @@ def kernels_in_use(plan: Plan) -> str:
 def summary(plan: Plan) -> list[str]:
     """Return the lines."""
     n_ranks, model, optimizer = plan.context.n_ranks, plan.config.model, plan.config.optimizer
-    solve = ""
-    if form := optimizer.get("qgt", ""):
-        solve = f", {form} by {optimizer.get('solver', '')}"
+    solve = plan.sharing.solve.method and f", {plan.sharing.solve.method}"
     return [
         f"vmc {__version__}, jax {version('jax')}, {n_ranks} {'rank' if n_ranks == 1 else 'ranks'}",
-        *_machine(plan.context.comm),
+        *_machine(plan.context.comm, n_ranks),
         f"System: {plan.system.description}",
         f"Model: {model.kind}, {plan.n_parameters:,} parameters, {plan.psi.ansatz.mode} mode, "
         f"{kernels_in_use(plan)} kernels",
         f"Sampler: {plan.kinds.sampler.describe(plan.algorithm.chains.sampler)}",
         f"Optimizer: {optimizer.kind}{solve}",
         *_memory(plan),
+        *_sharing(plan),
         *plan.notes,
     ]
 
 
+def _sharing(plan: Plan) -> list[str]:
+    if (sharing := plan.sharing).n_ranks == 1:
+        return []
+    n_ranks, n_chains = sharing.n_ranks, sharing.n_chains
+    lines = [
+        f"Scaling: {n_ranks:,} ranks can divide about {sharing.divided_share:.2%} of a step, and "
+        f"so be {sharing.speed_up:,.1f} times as fast as one. That is an estimate."
+    ]
+    if sharing.n_idle_ranks:
+        cure = "Run fewer ranks."
+        if plan.algorithm.moves_its_chains and (
+            n_samples := plan.config.sampler.get("n_samples", 0)
+        ):
+            chains, samples = counts_for(n_ranks, n_chains, n_samples)
+            cure = (
+                f"Set sampler.n_chains = {chains} and sampler.n_samples = {samples}, or run fewer."
+            )
+        lines.append(
+            f"Warning: {sharing.n_idle_ranks:,} of the {n_ranks:,} ranks get none of the "
+            f"{n_chains:,} chains. {cure}"
+        )
+    return lines
+
+
 def _memory(plan: Plan) -> list[str]:
     def line(label: str, needs: Needs, available: float) -> str:
-        limit = f", of {format_bytes(available)}" if math.isfinite(available) else ""
+        limit = (
+            f", of {format_bytes(available)}"
+            if math.isfinite(available) and not device.can_grow
+            else ""
+        )
         return f"{label}: about {format_bytes(sum(needs.values()))} on each rank{limit}"
 
     device = devices.planned()
@@ -57,9 +85,9 @@ def _memory(plan: Plan) -> list[str]:
     return lines
 
 
-def _machine(comm: Communicator) -> list[str]:
+def _machine(comm: Communicator, n_ranks: int) -> list[str]:
     device = devices.planned()
-    if not device.is_present:
+    if not device.is_present or n_ranks != comm.size:
         return [f"Device: planned for {device.name} on each rank"]
     lines = [f"Collectives: {_TRANSPORTS[comm.name]}"]
     if device.is_gpu:

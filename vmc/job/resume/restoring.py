@@ -130,7 +130,7 @@ class Restorer:
         if not self.origin.resumes:
             # The chains of a fit have not followed its psi.
             reuses = reuses and plan.config.run.reuse_walkers and not stored.algorithms
-            reuses = reuses and self._suit_this_run(arrays)
+            reuses = reuses and self._ranks.from_root(lambda: self._suit_this_run(arrays))
             self.notes.append(f"Its walkers are {'reused' if reuses else 'not reused'}.")
         state = plan.algorithm.init(psi, self._stored_chains(psi, arrays) if reuses else None)
         return self._with_history(state, arrays) if self.origin.resumes else state
@@ -157,8 +157,8 @@ class Restorer:
             walkers, total = chains.burn_in(psi, chains.scatter()), 0.0
             for index in range(_BATCHES_FOR_A_CANDIDATE):
                 walkers, batch = chains.sample(psi, walkers, Stream.CANDIDATES, index)
-                values = chains.gather(self.plan.measurements.energies(psi, batch), batch)
-                total += chains.real_statistics(*values)[0].mean.real
+                values = self.plan.measurements.energies(psi, batch)
+                total += chains.real_statistics(values, batch.weights)[0].mean.real
             energies.append(total / _BATCHES_FOR_A_CANDIDATE)
         listed = ", ".join(f"{energy:.5g}" for energy in energies)
         self.notes.append(f"{title}: the lowest of the energies {listed} is kept.")
@@ -181,7 +181,10 @@ class Restorer:
 
     def _stored_chains(self, psi: Wavefunction, arrays: Arrays) -> SamplerState:
         chains = self._chains
-        before, now = len(arrays["chains/walkers"]), chains.sampler.n_chains
+        before, now = (
+            self._ranks.from_root(lambda: len(arrays["chains/walkers"])),
+            chains.sampler.n_chains,
+        )
         stored, is_whole = own_chains(arrays, chains)
         if now < before:
             self.notes.append(f"{now} of the {before} stored chains go on.")

@@ -14,7 +14,7 @@ _ROUTINES = {
     "gemm": ("blas", "dgemm", "zgemm"),
     "herk": ("blas", "dsyrk", "zherk"),
     "potrf": ("lapack", "dpotrf", "zpotrf"),
-    "trsv": ("blas", "dtrsv", "ztrsv"),
+    "trsm": ("blas", "dtrsm", "ztrsm"),
 }
 _BYTES = ir.IntType(8).as_pointer()
 
@@ -60,5 +60,5 @@ def fortran(
     return types.none(routine, like, arguments), generate
 
 
-PLAIN, ADJOINT, UPPER, LOWER = map(ord, "NCUL")
+PLAIN, ADJOINT, UPPER, LEFT = map(ord, "NCUL")
 """Letters. Fortran's upper triangle is the lower one of an array."""

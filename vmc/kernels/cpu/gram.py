@@ -1,63 +1,61 @@
-"""Gram matrices and their solve. See `vmc.preconditioners.gram` and `solvers`."""
+"""Gram matrices and their Cholesky factors, in place. `JaxBackend` says what each function does."""
 
 import numpy as np
 from numpy import ndarray
 
-from vmc.kernels.cpu.blas import ADJOINT, LOWER, PLAIN, UPPER, fortran
+from vmc.kernels.cpu.blas import ADJOINT, LEFT, PLAIN, UPPER, fortran
 from vmc.kernels.cpu.ffi import jitable
 from vmc.kernels.cpu.flips import Arrays
 
-_MIRRORED_AT_ONCE = 8
+Tile = tuple[int, int, int, int]
+"""Its top and left, and its height and width."""
 
 
 @jitable
-def _tile_product(a: ndarray, top: int, left: int, height: int, width: int, out: ndarray) -> None:
-    """Fill in a tile of a a^H: on the diagonal, only its lower triangle."""
-    k, stride = a.shape[1], out.shape[1]
-    if top == left:
+def _tile_product(a: ndarray, b: ndarray, tile: Tile, is_square: bool, out: ndarray) -> None:
+    """Fill in a tile of a b^H; or if a and b are the same there, only its lower triangle."""
+    (top, left, height, width), k, stride = tile, a.shape[1], out.shape[1]
+    if is_square:
         fortran("herk", a, (UPPER, ADJOINT, height, k, 1.0, a[top], k, 0.0, out, stride))
     else:
         shape = (ADJOINT, PLAIN, width, height, k)
-        fortran("gemm", a, (*shape, 1.0, a[left], k, a[top], k, 0.0, out, stride))
+        fortran("gemm", a, (*shape, 1.0, b[left], k, a[top], k, 0.0, out, stride))
 
 
 @jitable
-def add_gram(factors: Arrays, share: ndarray, gram: ndarray, work: Arrays) -> None:
-    """Add c (a a^H) o (g g^H) on this rank's tiles, which have the shape of `work`.
-
-    Only the lower triangle is computed, and the two products of a tile are multiplied while
-    they are in the cache.
-    """
-    (a, g, c), (first, second), rank, n_ranks = factors, work, share[0], share[1]
-    n, size, tile = len(gram), len(first), 0
-    for top in range(0, n, size):
-        for left in range(0, top + 1, size):
-            tile += 1
-            # Back and forth, since the tiles on the diagonal are cheaper.
-            if min(tile % (2 * n_ranks), ~tile % (2 * n_ranks)) != rank:
-                continue
-            height, width = min(size, n - top), min(size, n - left)
-            _tile_product(a, top, left, height, width, first)
-            _tile_product(g, top, left, height, width, second)
+def add_gram(factors: Arrays, indices: ndarray, gram: ndarray, work: Arrays) -> None:
+    """Go tile by tile, so that the two products are multiplied while they are in the cache."""
+    (a_rows, g_rows, a, g, c, is_mirrored), (first, second) = factors, work
+    size = len(first)
+    for top in range(0, len(a_rows), size):
+        height = min(size, len(a_rows) - top)
+        end = min(indices[top + height - 1] + 1, len(a))
+        for left in range(0, end, size):
+            tile = top, left, height, min(size, end - left)
+            is_square = is_mirrored[0] and indices[top] == left and end - left == height
+            _tile_product(a_rows, a, tile, is_square, first)
+            _tile_product(g_rows, g, tile, is_square, second)
             for i in range(height):
                 row = gram[top + i, left:]
-                for j in range(width if left < top else i + 1):
+                for j in range(min(tile[3], indices[top + i] + 1 - left)):
                     row[j] += c[0] * first[i, j] * second[i, j]
-            _mirror(gram, top, left, height, width)
 
 
 @jitable
-def _mirror(matrix: ndarray, top: int, left: int, height: int, width: int) -> None:
-    for start in range(top, top + height, _MIRRORED_AT_ONCE):
-        for j in range(left, left + width):
-            for i in range(max(start, j + 1), min(start + _MIRRORED_AT_ONCE, top + height)):
-                matrix[j, i] = np.conj(matrix[i, j])
+def subtract_known(above: ndarray, corner: ndarray, rows: ndarray) -> None:
+    """Take one product, over the columns before the panel and the rows from its top on."""
+    top, left, (width, stride), n = corner[0], corner[1], above.shape, rows.shape[1]
+    shape = (ADJOINT, PLAIN, width, len(rows) - top, left)
+    fortran("gemm", rows, (*shape, -1.0, above, stride, rows[top], n, 1.0, rows[top, left:], n))
 
 
 @jitable
-def cholesky_solve(matrix: ndarray, b: ndarray, status: ndarray) -> None:
-    """Overwrite the upper triangle with the factor, and b with conj(matrix)^-1 b."""
-    n = len(b)
-    fortran("potrf", matrix, (LOWER, n, matrix, n, status))
-    fortran("trsv", matrix, (LOWER, PLAIN, PLAIN, n, matrix, n, b, 1))
-    fortran("trsv", matrix, (LOWER, ADJOINT, PLAIN, n, matrix, n, b, 1))
+def divide(corner: ndarray, block: ndarray, rows: ndarray, status: ndarray) -> None:
+    """Factor the block, and solve for the rows below it."""
+    below, left, width = corner[0], corner[1], len(block)
+    fortran("potrf", block, (UPPER, width, block, width, status))
+    if status[0]:
+        block[:] = np.nan
+    elif below < len(rows):
+        shape = (LEFT, UPPER, ADJOINT, PLAIN, width, len(rows) - below)
+        fortran("trsm", rows, (*shape, 1.0, block, width, rows[below, left:], rows.shape[1]))

@@ -13,6 +13,7 @@ from vmc.errors import InputError
 from vmc.io.fcidump import Fcidump, read_fcidump
 from vmc.io.text import read_text
 from vmc.operators.integrals import Integrals
+from vmc.parallel import host_arrays
 from vmc.parallel.world import World
 from vmc.spaces.fermions import FermionSpace
 from vmc.systems.fermions import mean_field
@@ -32,7 +33,11 @@ class FcidumpKind(SystemKind):
     file: FilePath
 
     def read(self, ranks: World) -> Fcidump:
-        return read_fcidump(ranks.from_root(lambda: read_text(Path(self.file))), self.file)
+        parts = host_arrays.from_root(
+            ranks, lambda: map(np.asarray, read_fcidump(read_text(Path(self.file)), self.file))
+        )
+        counts, core, one_body, two_body = parts
+        return Fcidump((int(counts[0]), int(counts[1])), float(core), one_body, two_body)
 
     def build(self, contents: Contents | None, sources: Sources) -> FermionSystem:
         assert isinstance(contents, Fcidump)

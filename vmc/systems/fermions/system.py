@@ -1,8 +1,9 @@
 """A system of fermions in a finite set of orbitals."""
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
@@ -11,6 +12,8 @@ from vmc.config.schema import Config
 from vmc.measure.electrons import Occupations, SpinSquared
 from vmc.measure.final import Findings
 from vmc.measure.passes import Estimator
+from vmc.parallel import host_arrays
+from vmc.parallel.world import World
 from vmc.samplers.excitations import ExcitationRule
 from vmc.samplers.rules import HopRule
 from vmc.spaces.fermions import MOST_ORBITALS_FOR_AN_INDEX, FermionSpace
@@ -35,6 +38,21 @@ class FermionSystem(System):
     """Computes the starts that mean fields suggest, [starts, determinants, sites, fermions]."""
     multiplets: Callable[[], list[Polarised]]
     """Computes the states of higher spin that mean fields put lower, with their true energies."""
+
+    def shared(self, ranks: World) -> Self:
+        """Let rank 0 solve the mean fields."""
+        if ranks.size == 1:
+            return self
+
+        def solved() -> Iterator[np.ndarray]:
+            yield self.orbitals()
+            for each in self.multiplets():
+                yield from (*each.orbitals, np.asarray(each.energy))
+
+        orbitals, *rest = host_arrays.from_root(ranks, solved)
+        triples = zip(rest[::3], rest[1::3], rest[2::3], strict=True)
+        multiplets = [Polarised([down, up], float(energy)) for down, up, energy in triples]
+        return dataclasses.replace(self, orbitals=lambda: orbitals, multiplets=lambda: multiplets)
 
     def listed_space(self, n_amplitudes: float) -> FermionSpace | None:
         """Each amplitude is a determinant, so it pays to compute none twice."""

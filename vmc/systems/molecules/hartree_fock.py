@@ -4,6 +4,7 @@ import dataclasses
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,8 @@ from jax import Array
 from scipy.linalg import block_diag
 
 from vmc.models.molecular import Determinants
+from vmc.parallel import host_arrays
+from vmc.parallel.world import World
 from vmc.spaces.molecule import MoleculeSpace
 from vmc.wavefunction.psi import Wavefunction
 
@@ -53,6 +56,12 @@ class GaussianOrbitals:
 
     def losses(self, *_: object) -> Callable[[Array], Array]:
         return lambda deviations: (deviations**2).sum(axis=3).mean(axis=(1, 2))
+
+
+def solved_by_one(space: MoleculeSpace, ranks: World) -> GaussianOrbitals:
+    """Return what `solve` gives on rank 0, on all ranks."""
+    arrays = attrgetter(*(field.name for field in dataclasses.fields(GaussianOrbitals)[1:]))
+    return GaussianOrbitals(space, *host_arrays.from_root(ranks, lambda: arrays(solve(space))))
 
 
 def solve(space: MoleculeSpace) -> GaussianOrbitals:

@@ -60,7 +60,7 @@ class FermiNetKind(ModelKind[Molecule]):
         with chains.comm.world.agreeing():
             if not hartree_fock.is_available():
                 raise InputError("model.pretrain_steps needs PySCF: install vmc[chem], or set 0.")
-        orbitals = hartree_fock.solve(setting.system.space)
+        orbitals = hartree_fock.solved_by_one(setting.system.space, chains.comm.world)
         fitted = pretrained(start.psi, chains, orbitals, self.pretrain_steps, start.journal)
         return start._replace(psi=fitted.psi, walkers=fitted.chains)
 

@@ -13,7 +13,7 @@ from vmc.preconditioners.base import Preconditioner
 from vmc.samplers.metropolis import flattened_power
 from vmc.systems.base import System
 from vmc.systems.kinds import ModelKind, Setting
-from vmc.systems.optimizers import OptimizerKind, Solve, ramp
+from vmc.systems.optimizers import Demands, OptimizerKind, Solve, ramp
 from vmc.systems.steady_states.system import OpenSystem
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 
@@ -58,10 +58,10 @@ class GaussNewtonKind(OptimizerKind):
         shift = ramp("exponential", 2e-3 / unit, 1e-7 / unit)
         return given.filled(learning_rate=ramp("cosine", 0.5, 0.1), diag_shift=shift)
 
-    def sized(self, solve: Solve) -> tuple[Self, dict[str, float]]:
+    def sized(self, solve: Solve) -> tuple[Self, Demands]:
         n_columns = Coordinates(solve.psi.params, "complex").size
         n_bytes = gauss_newton.memory(n_columns, -(-solve.n_samples // solve.n_ranks))
-        return self, {"Lower sampler.n_samples or model.alpha": n_bytes}
+        return self, Demands({"Lower sampler.n_samples or model.alpha": n_bytes})
 
     def preconditioner(self, system: System) -> Preconditioner:
         """Return the preconditioner for the system's Lindbladian."""

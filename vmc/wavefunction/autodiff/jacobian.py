@@ -49,20 +49,21 @@ class Jacobian:
         """Turn one number for each sample of the batch into rows, scaled by sqrt(w)."""
         return jnp.sqrt(self.weights) * self._grouped(self._parts(values.ravel()))
 
-    def times(self, vector: Array) -> Array:
-        """Return this rank's rows of X v."""
+    def times(self, vector: Array, means: Array | None = None) -> Array:
+        """Return this rank's rows of X v. With the `means` of O, that takes no collective."""
+        mean = None if means is None else means @ vector
 
         def push(x: Array) -> Array:
             tangents = self.coordinates.split(vector)
             return jax.jvp(lambda point: self._model(point, x), [self._point], [tangents])[1]
 
         if self.batch.derivatives is not None:
-            return self.centred(self.raw_matrix @ vector)
+            return self.centred(self.raw_matrix @ vector, mean)
         product = self._by_fastest(push, lambda o: o @ vector, self._map)
-        return self.centred(self._grouped(product))
+        return self.centred(self._grouped(product), mean)
 
     def adjoint(self, rows: Array) -> Array:
-        """Return X^H y, summed over the ranks, for rows y that X or `rows` of centred values gave.
+        """Return this rank's part of X^H y, for rows y that X or `rows` of centred values gave.
 
         Such rows are orthogonal to sqrt(w), so O needs no centring here.
         """
@@ -76,10 +77,15 @@ class Jacobian:
 
         weighted = (jnp.sqrt(self.weights) * rows).conj()
         if self.batch.derivatives is not None:
-            return self.comm.sum(jnp.tensordot(weighted, self.raw_matrix).conj())
+            return jnp.tensordot(weighted, self.raw_matrix).conj()
         cotangents = weighted.reshape(self.n_parts, -1).T
         local = self._by_fastest(pull, lambda o, y: jnp.einsum("np,npk->k", y, o), add_up)
-        return self.comm.sum(local.conj())
+        return local.conj()
+
+    def means(self) -> Array:
+        """Return <O> over all ranks, [groups, coordinates]."""
+        roots = jnp.eye(len(self.weights))[:, :, None] * jnp.sqrt(self.weights)
+        return self.comm.sum(jax.lax.map(self.adjoint, roots.astype(self.coordinates.dtype))).conj()
 
     @functools.cached_property
     def raw_matrix(self) -> Array:
@@ -114,9 +120,10 @@ class Jacobian:
 
         return jax.tree.map(self._grouped, self._map(jax.vmap(factors)))
 
-    def centred(self, raw: Array) -> Array:
+    def centred(self, raw: Array, mean: Array | None = None) -> Array:
         """Centre and weight [groups, samples, ...]."""
-        mean = self.comm.sum(jnp.einsum("gn,gn...->g...", self.weights, raw))
+        if mean is None:
+            mean = self.comm.sum(jnp.einsum("gn,gn...->g...", self.weights, raw))
         root_weights = jnp.sqrt(self.weights).reshape(raw.shape[:2] + (1,) * (raw.ndim - 2))
         return root_weights * (raw - mean[:, None])
 
@@ -172,12 +179,12 @@ class StoredJacobian:
     """Holds this rank's rows of X, as a `matrix` [groups, samples, coordinates]."""
 
     def __init__(self, jacobian: Jacobian) -> None:
-        self.matrix, self._comm = jacobian.centred(jacobian.raw_matrix), jacobian.comm
+        self.matrix = jacobian.centred(jacobian.raw_matrix)
 
     def times(self, vector: Array) -> Array:
         """Return this rank's rows of X v."""
         return self.matrix @ vector
 
     def adjoint(self, rows: Array) -> Array:
-        """Return X^H y, summed over the ranks."""
-        return self._comm.sum(jnp.einsum("gn,gnp->p", rows.conj(), self.matrix).conj())
+        """Return this rank's part of X^H y."""
+        return jnp.einsum("gn,gnp->p", rows.conj(), self.matrix).conj()

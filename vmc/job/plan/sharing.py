@@ -1,0 +1,45 @@
+"""How well the ranks of a job can divide a step, by estimates that need no run."""
+
+from typing import NamedTuple
+
+from vmc.parallel.shard import Shard
+from vmc.systems.optimizers import Demands
+
+
+class Sharing(NamedTuple):
+    """A step on so many ranks."""
+
+    n_ranks: int
+    n_chains: int
+    """Or the rows of an exact sum or of a fit: what is dealt out."""
+    sample_seconds: float
+    """What those take of one rank."""
+    solve: Demands
+
+    @property
+    def n_idle_ranks(self) -> int:
+        """Those that get no chain."""
+        return self.n_ranks - -(-self.n_chains // self._chains_of_a_rank)
+
+    @property
+    def speed_up(self) -> float:
+        """Over one rank."""
+        shared = self.sample_seconds * self._chains_of_a_rank / self.n_chains
+        return (self.sample_seconds + self.solve.seconds_alone) / (
+            shared + self.solve.seconds_shared
+        )
+
+    @property
+    def divided_share(self) -> float:
+        """The f of Amdahl's law, speed-up = 1 / (1 - f + f / ranks)."""
+        return max((1 - 1 / self.speed_up) / (1 - 1 / self.n_ranks), 0.0)
+
+    @property
+    def _chains_of_a_rank(self) -> int:
+        return Shard(self.n_chains, 0, self.n_ranks).size
+
+
+def counts_for(n_ranks: int, n_chains: int, n_samples: int) -> tuple[int, int]:
+    """Return more chains, of which every rank gets as many, and about as many samples."""
+    n_chains = n_ranks * -(-n_chains // n_ranks)
+    return n_chains, n_chains * max(round(n_samples / n_chains), 1)
