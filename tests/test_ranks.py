@@ -70,11 +70,13 @@ def test_neither_ranks_nor_chunks_nor_kernels_change_the_run(config, tmp_path):
 
 
 @pytest.mark.one_mpi
-def test_the_jax_step_lowers_for_cuda_without_a_host_callback(config):
-    calls = succeed(PROGRAMS / "lowering.py", config, "run.kernels=jax", ranks=2).stdout
-    assert "mpi_allreduce" in calls
+@pytest.mark.parametrize("form", ["sample_space", slow("dense")])
+def test_the_distributed_step_compiles_for_h100s_without_a_host_callback(form, config):
+    solve = f"optimizer.qgt={form}", "optimizer.solver=distributed", "sampler.n_samples=2400"
+    calls = succeed(PROGRAMS / "lowering.py", config, *solve, "model.alpha=9", ranks=2).stdout
+    assert "shared by 2 of 2 ranks" in calls
+    assert "mpi_allgather" in calls
     assert "callback" not in calls
-    assert "vmc_" not in calls
 
 
 @pytest.mark.slow

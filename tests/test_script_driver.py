@@ -82,3 +82,42 @@ def test_a_folder_is_never_taken_over_and_a_stop_stands(tmp_path):
     with pytest.raises(vmc.InputError, match="belongs to a script"):
         vmc.solve({"system": system, "output": tmp_path})
     assert metrics_of(tmp_path)["step"].tolist() == [1, 2]
+
+
+def test_a_second_driver_cannot_take_the_first_ones_run_for_its_own(tmp_path):
+    state = summed()
+    vmc.VMC(ISING, 0.05, variational_state=state).run(2, out=tmp_path)
+    with pytest.raises(vmc.InputError, match="Another driver"):
+        vmc.VMC(ISING, 0.01, variational_state=state).run(2, out=tmp_path)
+
+
+def test_a_batch_by_hand_and_the_next_step_take_different_noise():
+    class Draws(vmc.FlipRule):
+        """Each proposal is a new configuration, which the noise alone decides."""
+
+        n_flips = None
+
+        def noise(self, key, n_proposals):
+            return jax.random.uniform(key, (n_proposals, 7))
+
+        def propose(self, memo, x, noise):
+            return vmc.Proposal((2 * (noise[:, :6] < 0.5) - 1).astype(x.dtype)), np.inf, memo
+
+    state = vmc.VariationalState(vmc.Metropolis(Draws(HILBERT), n_samples=256), vmc.RBM())
+    before = state.sample()[:, -1]
+    vmc.VMC(ISING, 0.0, variational_state=state).run(1)
+    assert np.mean(np.asarray(state._walkers.walkers) == before) < 0.6
+
+
+def test_a_solve_that_falls_back_says_so():
+    state = vmc.VariationalState(vmc.ExactSum(HILBERT), vmc.RBM(alpha=3))
+    with pytest.warns(UserWarning, match="singular"):
+        vmc.QGT(state, solver="cholesky").solve(state.expect_and_grad(ISING)[1])
+    with pytest.warns(UserWarning, match="singular"):
+        vmc.VMC(ISING, 0.0, variational_state=state, preconditioner=vmc.SR(diag_shift=0)).run(1)
+
+
+@pytest.mark.mpi
+@pytest.mark.one_mpi
+def test_ranks_of_a_script_never_part_in_silence():
+    assert succeed(PROGRAMS / "unlike_ranks.py", ranks=3).stdout.count("checked") == 3

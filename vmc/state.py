@@ -28,10 +28,10 @@ from vmc.objectives.datasets import Dataset
 from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import UsersOperator, local_values
 from vmc.operators.lindblad import on_rows
-from vmc.parallel.communicator import communicator
+from vmc.parallel.communicator import Communicator, communicator
 from vmc.preconditioners.cost import Sampled, form_for, sizes_of
 from vmc.preconditioners.qgt import Form, GeometricTensor, compiled
-from vmc.preconditioners.solvers import SolverName
+from vmc.preconditioners.solvers import SolverName, warn_of_troubles
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.spaces.base import Space, probe_states
@@ -128,7 +128,7 @@ class VariationalState:
 
     @property
     def parameters(self) -> Params:
-        """The model's parameters. Setting them discards the samples and keeps the chains."""
+        """The model's parameters. Setting them gives all ranks rank 0's, and keeps the chains."""
         return jax.tree.map(lambda leaf: leaf, self._psi.params)
 
     @parameters.setter
@@ -140,6 +140,7 @@ class VariationalState:
             return jnp.asarray(new, old.dtype)
 
         params = jax.tree.map_with_path(converted, self._psi.params, params)
+        params = jax.jit(Communicator.broadcast)(self._comm, params)
         self._psi, self._batch = self._psi.replace(params=params), None
 
     @property
@@ -283,15 +284,27 @@ class VariationalState:
         if self._batch is None:
             self._n_batches += 1
             self._walkers, self._batch = self._chains.sample(
-                self._psi, self._walkers, Stream.TRAINING, self._n_batches
+                self._psi, self._walkers, Stream.BY_HAND, self._n_batches
             )
         return self._batch
 
     def _evaluate(self, operator: UsersOperator) -> Array:
         (operator, space), batch = self._checked(operator), self._current_batch()
-        return local_values(self._psi.confined(space), operator, batch.rows).reshape(
-            batch.weights.shape
-        )
+        psi, x = self._psi.confined(space), batch.rows
+        if self._comm.size == 1:
+            return local_values(psi, operator, x).reshape(batch.weights.shape)
+        # All ranks also evaluate one and the same walker, which shows if their operators differ.
+        shared = jax.jit(Communicator.broadcast)(self._comm, x[:1])
+        values = local_values(psi, operator, jnp.concatenate([x, shared]))
+        self._require_one_operator(np.asarray(values))
+        return values[:-1].reshape(batch.weights.shape)
+
+    def _require_one_operator(self, values: np.ndarray) -> None:
+        last = values[-1].real + values[-1].imag
+        high, low, scale = self._comm.world.largest(last, -last, np.median(np.abs(values)))
+        tolerance = 1e-3 if self._psi.ansatz.is_single_precision else 1e-6
+        if high + low > tolerance * (scale + abs(high)):
+            raise InputError("The ranks hold different operators. Seed any random couplings.")
 
     def _checked(self, operator: UsersOperator) -> tuple[UsersOperator, Space]:
         """Return an operator as it acts on the walkers, and the space outside of which psi is 0."""
@@ -344,7 +357,9 @@ class QGT:
     def solve(self, vector: Params, start: Params | None = None) -> Params:
         """Return the inverse times `vector`. Conjugate gradients begin at `start`."""
         arguments = self._flat(vector), None, None, None if start is None else self._flat(start)
-        return self._like(vector, compiled(GeometricTensor.solution, *self._tensor, *arguments).x)
+        x, metrics = compiled(GeometricTensor.solution, *self._tensor, *arguments)
+        warn_of_troubles(metrics, self._tensor[1])
+        return self._like(vector, x)
 
     def to_dense(self) -> Array:
         """Return the matrix. Outside holomorphic mode, each complex leaf is split: Re, then Im."""

@@ -1,36 +1,24 @@
-"""Prints the custom calls of a whole step on the JAX kernels, lowered for CUDA."""
+"""Compiles a step of all ranks for an H100, and prints its custom calls: CONFIG SETTING..."""
 
-import re
 import sys
 
-import vmc
+from benchmarks import cuda_compiler, launches
 from vmc.job import entry
 
-comm = vmc.start()
+cuda_compiler.prepare_xla()
 
-import jax
+with entry.planning_for_card("h100"):
+    plan = entry.prepare(sys.argv[1], sys.argv[2:])
 
-from vmc.algorithms.schedules import Progress
-from vmc.samplers.chains import Stream
+    import jax
 
-if comm.name == "mpi4jax":
     # An mpi4jax that was built without CUDA refuses to lower for it, though the rule is the same.
-    sys.modules["mpi4jax._src.xla_bridge"].HAS_CUDA_EXT = True
-    sys.modules["mpi4jax._src.decorators"]._cuda_mpi_setup_done = True
+    bridge = sys.modules["mpi4jax._src.xla_bridge"]
+    bridge.HAS_CUDA_EXT = sys.modules["mpi4jax._src.decorators"]._cuda_mpi_setup_done = True
+    for name, never_called in bridge.mpi_xla_bridge_cpu.ffi_targets.items():
+        jax.ffi.register_ffi_target(f"{name}_ffi", never_called, platform="CUDA")
 
-plan = entry.prepare(sys.argv[1], sys.argv[2:])
-loop = plan.algorithm
+    phases = launches.compile_step(plan).values()
 
-
-def step(state):
-    chains, batch = loop.chains.sample(state.psi, state.chains, Stream.TRAINING, state.step)
-    values = loop.local_values(state.psi, batch)
-    return loop.update(
-        state.replace(chains=chains), batch, values, loop.controls(Progress(0, 0)), comm
-    )
-
-
-state = loop.init(plan.psi, loop.chains.scatter())
-text = jax.jit(step).trace(state).lower(lowering_platforms=("cuda",)).as_text()
-if comm.rank == 0:
-    print(*sorted(set(re.findall(r"custom_call @(\w+)", text))))
+if plan.context.comm.rank == 0:
+    print(plan.sharing.solve.method, *sorted({c for p in phases for c in p.program.custom_calls}))

@@ -1,18 +1,19 @@
 """A toy algorithm, with a memory and a metric of its own."""
 
+from math import isfinite
+
 import jax
 import optax
 
 from vmc.algorithms.base import Algorithm, Outcome
 from vmc.config.fields import Positive, Share
 from vmc.job.plan.algorithms import AlgorithmKind
-from vmc.objectives.energy import Energy
 from vmc.samplers.chains import Stream
 
 
 class HeavyBall(Algorithm):
     def __init__(self, chains, energy, table):
-        super().__init__(chains, schedules={})
+        super().__init__(chains, schedules={"learning_rate": lambda progress: table.rate})
         self.table, self.local_values = table, jax.jit(energy.local_values)
         self.force = jax.jit(lambda *batch: energy.force(*batch, chains.comm, {}))
 
@@ -25,11 +26,13 @@ class HeavyBall(Algorithm):
         values = self.local_values(psi, batch)
         gradient = self.force(psi, batch, values).gradient
         velocity = optax.tree.add_scale(gradient, self.table.inertia, state.memory["velocity"])
-        psi = psi.replace(params=optax.tree.add_scale(psi.params, -self.table.rate, velocity))
+        # After a step that is not finite, the driver tries again with a lower learning rate.
+        params = optax.tree.add_scale(psi.params, -controls["learning_rate"], velocity)
         metrics = self.losses(chains.real_statistics(values, batch.weights), batch)
         metrics["speed"] = float(optax.tree.norm(velocity))
+        changes = {"psi": psi.replace(params=params), "memory": {"velocity": velocity}}
         return Outcome(
-            state.replace(psi=psi, chains=walkers, memory={"velocity": velocity}), metrics
+            state.replace(chains=walkers, **changes), metrics, isfinite(metrics["speed"])
         )
 
 
@@ -40,4 +43,4 @@ class HeavyBallKind(AlgorithmKind):
     inertia: Share = 0.5
 
     def build(self, system, chains, table, rule):
-        return HeavyBall(chains, Energy(system.hamiltonian), self)
+        return HeavyBall(chains, system.energy(table), self)

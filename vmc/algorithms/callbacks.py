@@ -9,7 +9,7 @@ import numpy as np
 from vmc.algorithms.base import Algorithm, TrainState
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.stopping import Ending
-from vmc.errors import InputError
+from vmc.errors import InputError, VmcError
 from vmc.io.text import Json
 from vmc.io.trees import Arrays
 from vmc.state import VariationalState
@@ -101,7 +101,14 @@ class UserCallbacks(Observer):
         run = Run(state, self._algorithm, self._epoch_steps)
         if hook.endswith("epoch") and not run._is_between_epochs:
             return False
-        wishes = [getattr(callback, hook)(run, *arguments) for callback in self._callbacks]
+        ranks, wishes, failure = self._algorithm.chains.comm.world, [], None
+        try:
+            wishes = [getattr(callback, hook)(run, *arguments) for callback in self._callbacks]
+        except VmcError as error:
+            failure = error
+        # The other ranks would wait for this one in their next collective.
+        if self._callbacks and ranks.largest(failure is not None)[0]:
+            ranks.raise_first(failure)
         return any(wishes)
 
     def before_step(self, state: TrainState) -> bool:

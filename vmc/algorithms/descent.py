@@ -120,7 +120,7 @@ class Descent(Algorithm):
         psi, rule = state.psi, self.rule
         batch = rule.preconditioner.prepared(psi, batch, comm)
         force = self.objective.force(psi, batch, values, comm, controls)
-        direction, curvature, metrics = rule.preconditioner.update(
+        direction, remembered, metrics = rule.preconditioner.update(
             state.memory["preconditioner"], Step(psi, batch, force, controls, comm)
         )
         direction, moments = rule.transformation.update(
@@ -129,10 +129,10 @@ class Descent(Algorithm):
         change = optax.tree.scale(-controls["learning_rate"], direction)
         change, cuts = self._cut(state, change, batch, metrics.get("planned_length"), comm)
         if "halvings" in cuts:
-            curvature = rule.preconditioner.shortened(curvature, 0.5 ** cuts["halvings"])
+            remembered = rule.preconditioner.shortened(remembered, 0.5 ** cuts["halvings"])
             cuts["overshoot"] = comm.max(_overshoot(state, force.gradient, change))
         psi = psi.with_next_state(batch.rows).replace(params=optax.tree.add(psi.params, change))
-        memory = {"preconditioner": curvature, "optimizer": moments}
+        memory = {"preconditioner": remembered, "optimizer": moments}
 
         gradient_norm = optax.tree.norm(force.gradient)
         leaves = jax.tree.leaves((psi.params, memory, gradient_norm))

@@ -1,7 +1,6 @@
 """The preconditioners as a script holds them: with their settings, and a memory between calls."""
 
 import functools
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -12,7 +11,7 @@ from vmc.preconditioners import kfac
 from vmc.preconditioners.base import Direction, Preconditioner, Step
 from vmc.preconditioners.cost import Sampled, form_for
 from vmc.preconditioners.qgt import Form
-from vmc.preconditioners.solvers import SolverName
+from vmc.preconditioners.solvers import SolverName, warn_of_troubles
 from vmc.preconditioners.sr import NaturalGradient
 from vmc.state import VariationalState
 from vmc.stats import Metrics
@@ -23,11 +22,6 @@ from vmc.wavefunction.psi import Params
 
 Scheduled = float | Callable[[int], float]
 """A number, or a function of the steps finished, such as a schedule of optax."""
-
-_TROUBLES = {
-    "solver_fallback": "S is singular to rounding, so its weakest directions were left out.",
-    "solver_unconverged": "Conjugate gradients stopped before their tolerance.",
-}
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -96,8 +90,7 @@ class Preconditioning:
         comm = communicator()
         found = _update(method, comm, self.memory, view, widened(gradient), controls)
         self.memory = found.state
-        for name in filter(found.metrics.get, _TROUBLES) if comm.rank == 0 else ():
-            warnings.warn(f"{_TROUBLES[name]} A larger diag_shift avoids that.", stacklevel=3)
+        warn_of_troubles(found.metrics, comm)
         return found.direction, found.metrics
 
 

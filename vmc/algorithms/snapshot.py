@@ -16,7 +16,9 @@ HISTORY = ("step", "seconds", "recovery", "cursor")
 
 def _parts(state: TrainState) -> dict[str, PyTree]:
     """The names here are those of the checkpoint format."""
-    return {name: getattr(state, name) for name in (*HISTORY, "psi", "chains")} | state.memory
+    fields = {name: getattr(state, name) for name in (*HISTORY, "psi", "chains")}
+    assert fields.keys().isdisjoint(state.memory), f"A memory cannot be named as in {[*fields]}."
+    return fields | state.memory
 
 
 def whole_state(state: TrainState, chains: Chains) -> TrainState:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from vmc.algorithms import schedules
 from vmc.algorithms.base import TrainState
 from vmc.algorithms.callbacks import Callback, UserCallbacks
 from vmc.algorithms.descent import Descent, UpdateRule
-from vmc.algorithms.driver import Budget, train
+from vmc.algorithms.driver import Budget, Observer, train
 from vmc.algorithms.preconditioning import Preconditioning, Scheduled
 from vmc.algorithms.snapshot import state_arrays, stored_state
 from vmc.algorithms.stopping import Ending
@@ -30,11 +31,25 @@ from vmc.job.resume.probes import TOLERANCES, Probe
 from vmc.objectives.energy import Energy
 from vmc.operators.base import Operator
 from vmc.operators.conversion import UsersOperator, compilable
+from vmc.parallel.communicator import Communicator
 from vmc.parallel.interrupts import catching_signals
 from vmc.preconditioners.base import Preconditioner
+from vmc.preconditioners.solvers import warn_of_troubles
 from vmc.spaces.base import Space
 from vmc.state import VariationalState
+from vmc.stats import Metrics
 from vmc.wavefunction.psi import Wavefunction
+
+_FOLDERS = weakref.WeakKeyDictionary[VariationalState, set[Path]]()
+"""Where each state has been trained. A second driver would take that for its own finished run."""
+
+
+class _Warnings(Observer):
+    def __init__(self, comm: Communicator) -> None:
+        self._comm = comm
+
+    def after_step(self, state: TrainState, metrics: Metrics) -> None:
+        warn_of_troubles(metrics, self._comm)
 
 
 class _Within(NamedTuple):
@@ -71,6 +86,8 @@ class VMC:
         state._require_pure("VMC")
         operator, space = state._checked(hamiltonian)
         self._operator = _Within(compilable(operator), space)
+        if state._comm.size > 1:
+            state._evaluate(hamiltonian)  # It refuses operators that differ among the ranks.
         rule = _update_rule(optimizer, preconditioner, state)
         self._descent = Descent(state._chains, Energy(self._operator), rule)
         self._last = self._descent.init(state._psi, state._chains.scatter())
@@ -102,18 +119,24 @@ class VMC:
             self.state._comm.world,
             RunTable(checkpoint_every=checkpoint_every),
         )
-        state._current_batch()
+        if state._walkers is None:
+            state.thermalize()
         first = self._last.replace(psi=state._psi, chains=state._walkers)
-        budget, ending = Budget(first.step + n_iter), Ending(ranks)
+        start, budget, ending = first.step, Budget(first.step + n_iter), Ending(ranks)
         hooks = UserCallbacks(callbacks, self._descent, run.epoch_steps, ending)
         if n_iter < 1:
             return
         with ranks.aborting():
             if out is None:
                 hooks.call("before_run", first)
-                self._keep(train(self._descent, first, budget, [hooks] if callbacks else []))
+                observers = [_Warnings(self._descent.chains.comm), *([hooks] if callbacks else [])]
+                self._keep(train(self._descent, first, budget, observers))
                 return
             folder = files.folder_of_a_call(Path(out).expanduser().absolute(), first.step)
+            if folder in _FOLDERS.setdefault(state, set()):
+                raise InputError(
+                    f"Another driver has trained this state in {folder}. Choose another."
+                )
             with catching_signals(), supervising(ranks, folder, None) as supervisor:
                 first, stored = self._resumed(first, supervisor)
                 ending.reason = stored.callbacks.get("ending") if stored else None
@@ -126,6 +149,8 @@ class VMC:
                     saver.write(first)
                     hooks.call("before_run", first)
                     self._keep(first if ending.reason else session.train(first))
+                    if self._last.step > start:
+                        _FOLDERS[state].add(folder)
                     saver.write(self._last, again=bool(ending.reason))
                 if not (ending.reason or budget.is_spent(self._last)):
                     raise supervisor.stopped(f"at step {self.step_count}")

@@ -1,4 +1,4 @@
-"""A Hermitian matrix that no rank holds whole: its lower triangle, by blocks of rows.
+"""A Hermitian matrix that a group of ranks shares: its lower triangle, by blocks of rows.
 
 The blocks are dealt out in turn to the ranks of a group, so each has an equal share of any lower
 right corner. If the job has several groups, each holds the whole triangle and repeats the solve.
@@ -24,7 +24,10 @@ _FEWEST_ROWS = 32
 
 
 class Tiling(NamedTuple):
-    """How a matrix is cut. A panel is `width` columns, and as many rows: one block of each rank."""
+    """How a matrix is cut. A panel is `width` columns, and as many rows: one block of each rank.
+
+    Row i of panel p on the group's rank q is row p width + q height + i of the matrix.
+    """
 
     n_panels: int
     height: int

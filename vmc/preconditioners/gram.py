@@ -33,7 +33,7 @@ def fold_columns(
     add: Callable[[PyTree, Array, Array], PyTree],
     total: PyTree,
 ) -> PyTree:
-    """Fold `add(total, O[groups, samples, k], their indices [k])` over blocks of columns.
+    """Fold `add(total, O[parts, samples, k], their indices [k])` over blocks of columns.
 
     The last block is padded with zeros. A loop, unlike unrolled code, makes XLA finish
     with one block before it starts the next.
@@ -71,7 +71,8 @@ def sample_gram(
 ) -> Array:
     """Return this rank's rows of X X^H, after scaling the columns of X if asked.
 
-    Its rows are ordered by group, then rank, then sample, as are the `weights` [groups, samples].
+    Its rows are ordered as are the `weights` [parts, samples], whose samples go rank by rank. A part
+    is one member's real or imaginary rows.
     """
     comm, psi, roots = jacobian.comm, jacobian.psi, jnp.sqrt(weights).reshape(-1, 1)
 
@@ -121,7 +122,8 @@ def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
 def _centred(gram: Array, layout: Layout, weights: Array) -> Array:
     """Turn G = sqrt(w) O O^H sqrt(w) into X X^H = (1 - Q Q^T) G (1 - Q Q^T).
 
-    Q has a column for each group of rows, with the roots of its weights.
+    Q has a column for each part, with the roots of its weights. The product is G - Q Z^H - Z Q^H,
+    with Z = G Q - Q (Q^T G Q) / 2.
     """
     q = (jnp.sqrt(weights)[:, :, None] * jnp.eye(len(weights))[:, None]).reshape(weights.size, -1)
     image = layout.group.sum(layout.part_of_product(gram, q.astype(gram.dtype)))

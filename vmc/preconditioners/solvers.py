@@ -1,6 +1,7 @@
 """Solvers for (A + shift) x = b, where A is Hermitian and positive semi-definite."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 import jax
@@ -57,6 +58,16 @@ class Solution(NamedTuple):
 
     x: Array
     metrics: dict[str, Array]
+
+
+def warn_of_troubles(metrics: Mapping[str, object], comm: Communicator) -> None:
+    """Tell a script, which has no log, if a solution is not that of its equations."""
+    troubles = {
+        "solver_fallback": "S is singular to rounding, so its weakest directions were left out.",
+        "solver_unconverged": "Conjugate gradients stopped before their tolerance.",
+    }
+    for name in filter(metrics.get, troubles) if comm.rank == 0 else ():
+        warnings.warn(f"{troubles[name]} A larger diag_shift avoids that.", stacklevel=3)
 
 
 def _resolution(b: Array) -> float:

@@ -55,7 +55,8 @@ def halvings_needed(
     def halved(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         halvings = carry[0] + 1
         changes = _log_amplitudes(psi, step, 0.5**halvings, batch) - before
-        return halvings, distances(batch.weights, changes, comm).max()
+        # The ranks may round differently, and must leave the loop together.
+        return halvings, comm.max(distances(batch.weights, changes, comm).max())
 
     def is_too_long(carry: tuple[Array, Array]) -> Array:
         halvings, distance = carry
@@ -80,7 +81,7 @@ def trusted_fraction(
         shares = jax.lax.map(
             lambda pair: effective_share(pair[0], pair[1], comm), (batch.weights, changes)
         )
-        holds = (shares >= least_share).all()
+        holds = ~comm.any(~(shares >= least_share).all())
         good, bad = jnp.where(holds, fraction, good), jnp.where(holds, bad, fraction)
         return good, bad, (good + bad) / 2, n_left - (good > 0), n_tried + 1
 

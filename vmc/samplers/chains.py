@@ -31,6 +31,8 @@ class Stream(enum.IntEnum):
     POSTERIOR = 6
     SETBACKS = 7
     PLATEAUS = 8
+    BY_HAND = 9
+    """The batches that a script asks a `VariationalState` for."""
     LATER_PASSES = 1000
 
 

@@ -342,7 +342,8 @@ def _define(symbol: Callable[..., object], emit: Callable[..., Parts]) -> None:
 
     @overload(symbol, jit_options={"forceinline": True})
     def select(a: types.Type, b: types.Type) -> Callable[..., object] | None:
-        def implementation(a: Vector, b: Vector) -> Vector:
+        # Numba demands the same annotations on both.
+        def implementation(a: types.Type, b: types.Type) -> Vector:
             return apply(a, b)
 
         return implementation if isinstance(a, Vector) and b in (a, _REAL) else None
