@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import tomli_w
 
-from benchmarks import references
+from benchmarks import any_hamiltonian, references
 from benchmarks.references import STEADY_STATES, TARGETS, Target, on_lattice
 
 DRIVERS = Path(__file__).parent.parent / "drivers"
@@ -129,7 +129,10 @@ def script(path: Path, seed: int, folder: Path) -> Row:
 
 
 CHECKS: dict[str, Callable[[int, Path], Row]] = {
-    **{name: partial(energies, target) for name, target in TARGETS.items()},
+    **{
+        name: partial(energies, target)
+        for name, target in (TARGETS | any_hamiltonian.TARGETS).items()
+    },
     **{name: partial(fcidump, atoms) for name, atoms in references.GEOMETRIES_IN_ANGSTROM.items()},
     "ising_scan": ising_scan,
     **{"steady_{}_j{}_h{}_decay{}".format(*c): partial(steady_state, c) for c in STEADY_STATES},

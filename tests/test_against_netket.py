@@ -1,5 +1,6 @@
 """On the same samples, local energies, the gradient and the SR step equal NetKet's."""
 
+import built
 import netket as nk
 import pytest
 
@@ -7,7 +8,6 @@ import vmc
 from oracles import assert_close, netket_state
 from tiers import slow
 from vmc.systems.lattices import Lattice
-from vmc.systems.spins import lattice_models as spins
 
 PAIRS = {
     "real rbm": (vmc.RBM(2, init_scale=0.2), nk.models.RBM(alpha=2)),
@@ -17,14 +17,14 @@ PAIRS = {
 
 
 def heisenberg():
-    system = spins.heisenberg(Lattice("square", [4, 3], [True, False]), [1.0])
+    system = built.heisenberg(Lattice("square", [4, 3], [True, False]), [1.0])
     hilbert, graph = nk.hilbert.Spin(0.5, 12, total_sz=0), nk.graph.Grid([4, 3], pbc=[True, False])
     rule = vmc.ExchangeRule(system.space, system.exchange_bonds)
     return system, rule, nk.operator.Heisenberg(hilbert, graph, sign_rule=True)
 
 
 def ising():
-    system = spins.ising(Lattice("triangular", [3, 3], [True, True]), [0.8], 1.3)
+    system = built.on(Lattice("triangular", [3, 3], [True, True]), "ising", j=0.8, h=1.3)
     theirs = nk.operator.Ising(nk.hilbert.Spin(0.5, 9), nk.graph.Triangular([3, 3]), h=1.3, J=0.8)
     return system, vmc.FlipRule(system.space), theirs
 

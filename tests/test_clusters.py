@@ -147,8 +147,8 @@ def test_two_hosts_equal_one_and_survive_a_cut_link(tmp_path):
             assert done.returncode == 0, done
 
         assert_finishes_as_if_left_alone(config, folder, tmp_path, finish_at)
-        # In each of 6 steps, at least a triangle of the 68 x 68 matrix crossed the link.
-        assert hosts.bytes_received() - before > 6 * 68 * 34 * 8
+        # In each of 6 steps, at least this host's half of the triangle of a 68 x 68 matrix came in.
+        assert hosts.bytes_received() - before > 6 * 34 * 34 * 8 / 2
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from oracles import assert_close, dense_couplings, dense_pauli, random_couplings
 from vmc.config.reading import read_config
 from vmc.io.couplings import from_record, read_couplings
 from vmc.job import entry
+from vmc.operators.pauli import pauli_strings
 from vmc.systems.spins.exchange import on_basis_states
 
 PAIR = {"n_sites": 3, "exchange": [[0, 2, [1, 2, 3]], [0, 1, 0.5]], "field": [0, 0, 0.25]}
@@ -33,7 +34,9 @@ def system_of(record, total_sz=None):
 @given(st.integers(0, 10**6))
 def test_the_hamiltonian_equals_dense_algebra(seed):
     record = random_couplings(3, seed)
-    assert_close(dense_pauli(3, system_of(record).hamiltonian.terms), dense_couplings(record))
+    assert_close(
+        dense_pauli(3, pauli_strings(system_of(record).hamiltonian)), dense_couplings(record)
+    )
 
 
 @pytest.mark.parametrize(

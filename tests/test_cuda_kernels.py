@@ -84,7 +84,7 @@ def walk_and_ratios(rule, n_walkers=7, n_proposals=30):
         (_, chains), _ = jax.lax.scan(
             lambda carry, noise: (updates.sweep(*carry, moves, noise), None), start, noise
         )
-        return chains, updates.ratios(start[0], x, flips, jnp.asarray(wanted))
+        return chains, updates.ratios(start[0], x, jnp.asarray(flips[None]), jnp.asarray(wanted))
 
     return jax.jit(lambda psi: psi.with_updates(use, 2))
 
@@ -150,9 +150,10 @@ def test_the_largest_lattices(model):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_each_source_assembles(name, tmp_path):
+@pytest.mark.parametrize("has_steps", [False, True])
+def test_each_source_assembles(name, has_steps, tmp_path):
     model, rule = CASES[name]
-    ptx = compiler.ptx(size_of_kernels(wavefunction(model, rule.space.size)).program)
+    ptx = compiler.ptx(size_of_kernels(wavefunction(model, rule.space.size)).program(has_steps))
     # Lanes share nothing but shuffles, which is why the emulator's blindness to races is safe.
     assert not re.search(r"\.shared|\bbar\.|\batom\.", ptx)
     (tmp_path / "kernels.ptx").write_text(ptx)
@@ -166,7 +167,7 @@ REAL_LAUNCH = launch.launch
 
 
 def test_a_call_that_does_not_match_its_kernel_is_refused():
-    program, one = ModelSize("jastrow", False, 5).program, jnp.zeros(1)
+    program, one = ModelSize("jastrow", False, 5).program(), jnp.zeros(1)
     result = jax.ShapeDtypeStruct((1,), float)
     with pytest.raises(compiler.BuildError, match="takes 7 buffers, but the call has 3"):
         REAL_LAUNCH(program, "jastrow_ratios", 1, [one, one], [result])

@@ -24,7 +24,7 @@ def extended(tmp_path_factory):
     shutil.copytree(ROOT / "tests" / "toys", package, dirs_exist_ok=True)
     text = (package / "config" / "kinds.py").read_text()
     for name, line in LINES.items():
-        text = text.replace(f"{name} = Registry(\n", f'{name} = Registry(\n    "{line}",\n')
+        text = text.replace(f"{name} = Registry(", f'{name} = Registry("{line}",')
     (package / "config" / "kinds.py").write_text(text)
     return {"cwd": place, "env": {"PYTHONPATH": f"{place}:{environment()['PYTHONPATH']}"}}
 

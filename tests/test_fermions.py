@@ -1,5 +1,6 @@
 """Lattice fermions and FCIDUMP files, against NetKet, PySCF and dense algebra."""
 
+import built
 import jax
 import netket as nk
 import numpy as np
@@ -17,7 +18,6 @@ from vmc.io.fcidump import read_fcidump
 from vmc.job import entry
 from vmc.models.determinants import log_determinant_sum
 from vmc.spaces.foreign import netket_hilbert
-from vmc.systems.fermions import lattice_models as fermions
 from vmc.systems.fermions.integrals import from_integrals
 from vmc.systems.lattices import Lattice
 
@@ -46,9 +46,12 @@ def test_the_signs_equal_netkets_across_periodic_boundaries(counts):
     lattice = Lattice("chain" if counts[1:] else "square", size, [True] * len(size))
     edges = nk.graph.Grid(size).edges()
     if counts[1:]:
-        system, spins = fermions.hubbard(lattice, [0.7], 3.0, *counts), (1, -1)
+        system, spins = (
+            built.on(lattice, "hubbard", t=0.7, u=3, n_up=counts[0], n_down=counts[1]),
+            (1, -1),
+        )
     else:
-        system, spins = fermions.spinless(lattice, [0.7], [3.0], *counts), (None,)
+        system, spins = built.on(lattice, "tv", t=0.7, v=3, n_fermions=counts[0]), (None,)
     hi = netket_hilbert(system.space)
     both_ways = edges + [edge[::-1] for edge in edges]
     expected = sum(-0.7 * create(hi, i, s) @ destroy(hi, j, s) for i, j in both_ways for s in spins)
@@ -105,7 +108,7 @@ def test_a_hubbard_ring_reaches_its_ground_state(tmp_path):
     result = vmc.solve(
         {"system": system, "run": {"steps": 80}, "measure": measure, "output": tmp_path}
     )
-    exact = fermions.hubbard(Lattice("chain", [5], [True]), [1], 4, 3, 1)
+    exact = built.system_for(built.ring_of(5, "hubbard", u=4, n_up=3, n_down=1))
     levels, vectors = np.linalg.eigh(matrix_of(exact))
     assert -4 * result.energy.error < result.energy.mean - levels[0] < 0.01
     doubles = exact.space.by_species(exact.space.all_states()).prod(axis=1).mean(axis=1)

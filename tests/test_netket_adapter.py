@@ -3,6 +3,7 @@
 import re
 import warnings
 
+import built
 import flax
 import jax
 import netket as nk
@@ -15,12 +16,12 @@ from hypothesis import strategies as st
 import vmc
 import vmc.netket
 from launch import ROOT
-from oracles import Mixed, Perceptron, assert_close, basis_index, flat
+from oracles import Mixed, Perceptron, assert_close, flat
 from tiers import cases
 from vmc.job import entry
 from vmc.netket import private
 from vmc.netket.wavefunctions import wavefunction
-from vmc.operators.conversion import as_pauli_sum
+from vmc.operators.conversion import as_terms
 
 N = 4
 SPINS, CHAIN = nk.hilbert.Spin(0.5, N), nk.graph.Chain(N)
@@ -34,14 +35,8 @@ def state_of(model, hilbert=SPINS, sampler=None, kind=vmc.netket.MCState, **opti
     return kind(sampler, model, **{"n_samples": 48, "seed": 0} | options)
 
 
-def dense(pauli_sum):
-    x = SPINS.all_states()
-    diagonal, elements = map(np.asarray, pauli_sum.matrix_elements(x))
-    matrix = np.diag(diagonal).astype(complex)
-    for sites, column in zip(pauli_sum.flips, elements.T, strict=True):
-        flipped = np.where(np.isin(np.arange(N), sites), -x, x)
-        matrix[np.arange(len(x)), basis_index(flipped)] += column
-    return matrix
+def dense(terms):
+    return built.dense(terms, vmc.SpinSpace(N))
 
 
 @given(st.permutations(range(N)), st.integers(1, 3), st.integers(0, 99))
@@ -49,7 +44,7 @@ def dense(pauli_sum):
 def test_any_local_matrix_becomes_pauli_strings(sites, n_sites, seed):
     matrix = np.random.default_rng(seed).normal(size=(2**n_sites, 2**n_sites, 2)) @ [1, 1j]
     operator = nk.operator.LocalOperator(SPINS, [matrix], [sites[:n_sites]], constant=0.3)
-    found, expected = as_pauli_sum(operator), operator.to_dense()
+    found, expected = as_terms(operator), operator.to_dense()
     np.testing.assert_allclose(dense(found), expected, atol=1e-9)
 
 
@@ -57,7 +52,7 @@ def test_any_local_matrix_becomes_pauli_strings(sites, n_sites, seed):
 def test_known_operators_take_the_fast_path_even_after_a_change_in_place():
     strings = nk.operator.PauliStrings(SPINS, ["XYIZ", "IIII", "ZIYI"], [0.3, 1.5, -1j])
     for operator in (ISING, nk.operator.Heisenberg(SPINS, CHAIN), strings, strings + 2 * ISING):
-        np.testing.assert_allclose(dense(as_pauli_sum(operator)), operator.to_dense(), atol=1e-12)
+        np.testing.assert_allclose(dense(as_terms(operator)), operator.to_dense(), atol=1e-12)
     state, operator = state_of(nk.models.RBM()), SIGMA.sigmax(SPINS, 0)
     before = state.expect(operator).mean
     operator *= 2

@@ -11,6 +11,7 @@ import vmc
 from launch import PROGRAMS, metrics_of, result_of, succeed, write_config
 from oracles import basis_index, dense_lindbladian, dense_pauli, heisenberg_terms, ising_terms, ring
 from vmc.operators.lindblad import lindbladian
+from vmc.operators.pauli import pauli_strings
 
 TERMS = st.lists(
     st.tuples(
@@ -29,7 +30,9 @@ def chain(kind, size, **keys):
 
 @given(TERMS, TERMS)
 def test_the_lindbladian_of_any_strings(hamiltonian, jump):
-    found = dense_pauli(6, lindbladian(3, hamiltonian, [jump]).terms)
+    found = dense_pauli(
+        6, pauli_strings(lindbladian(vmc.PauliSum(3, hamiltonian), [vmc.PauliSum(3, jump)]))
+    )
     expected = dense_lindbladian(3, hamiltonian, jumps=[dense_pauli(3, jump)])
     np.testing.assert_allclose(found, expected, atol=1e-12)
 

@@ -2,6 +2,7 @@
 
 import functools
 
+import built
 import jax
 import numpy as np
 import pytest
@@ -19,14 +20,13 @@ from vmc.measure.convergence import Residual
 from vmc.measure.final import Findings, Measured
 from vmc.models.backflow import Backflow
 from vmc.models.slater_jastrow import MeanField
+from vmc.operators.pauli import pauli_strings
 from vmc.stats import Stats
 from vmc.systems.building import Inputs, build_system
 from vmc.systems.choosing import complete_model
-from vmc.systems.fermions import lattice_models as fermions
 from vmc.systems.fermions.surroundings import surroundings
 from vmc.systems.kinds import Setting
 from vmc.systems.lattices import Lattice
-from vmc.systems.spins import lattice_models as spins
 
 RING = Lattice("chain", [8], [True])
 FERROMAGNET = {
@@ -71,8 +71,8 @@ def test_a_search_that_is_cut_short_names_its_rival_also_after_a_resume(tmp_path
     [([-1, 0.3], True, True), ([1, 0.3], True, False), ([1, 0.3], False, False)],
 )
 def test_where_a_new_model_starts_on_a_low_eigenstate(j, use_sign_rule, expected):
-    system = spins.heisenberg(RING, j, use_sign_rule=use_sign_rule)
-    matrix = dense_pauli(8, system.hamiltonian.terms).real
+    system = built.heisenberg(RING, j, sign_rule=use_sign_rule)
+    matrix = dense_pauli(8, pauli_strings(system.hamiltonian)).real
     rule = np.ones(8) if system.sign_rule is None else system.sign_rule
     signs = functools.reduce(np.kron, [[1, sign] for sign in rule])
     energies = signs * (matrix @ signs)
@@ -90,7 +90,7 @@ def test_a_frustrated_run_that_ends_on_the_ferromagnet_gets_a_warning(energy, n_
 
 
 def test_a_polarised_determinant_turned_along_x_is_the_ferromagnets_ground_state():
-    system = fermions.hubbard(RING, [1, -1], 8, 2, 2)
+    system = built.on(RING, "hubbard", t=[1, -1], u=8, n_up=2, n_down=2)
     (found,), matrix, x = system.multiplets(), matrix_of(system), system.space.all_states()
     start = MeanField(system.space, found.along_x[None])
     model = Backflow(start, surroundings(RING, 8), width=2, depth=1, init_scale=0.0)

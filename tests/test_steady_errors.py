@@ -24,7 +24,8 @@ def field(axis, n_sites):
 
 
 def is_unique(n_sites, hamiltonian, jumps):
-    return uniqueness.is_unique(hamiltonian, jumps, lindbladian(n_sites, hamiltonian, jumps))
+    first, *rest = (vmc.PauliSum(n_sites, terms) for terms in (hamiltonian, *jumps))
+    return uniqueness.is_unique(hamiltonian, jumps, lindbladian(first, rest))
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import built
 import jax
 import netket as nk
 import numpy as np
@@ -10,9 +11,9 @@ from oracles import Perceptron, assert_close, basis_index, dense_pauli, heisenbe
 from vmc.job import entry
 from vmc.spaces.groups import Group
 from vmc.systems import sectors
-from vmc.systems.lattices import UNIT_CELLS, Bonds, EdgeGraph, Lattice, couplings
+from vmc.systems.lattices import Bonds, EdgeGraph, Lattice, couplings
 from vmc.systems.space_group import graph_group, lattice_group
-from vmc.systems.spins import lattice_models as spins
+from vmc.systems.unit_cells import UNIT_CELLS
 
 
 def as_set(permutations):
@@ -33,9 +34,7 @@ def as_set(permutations):
 def test_space_groups_are_those_of_netket(kind, graph):
     found = lattice_group(Lattice(kind, list(graph.extent), [True] * graph.ndim))
     assert as_set(found.group.permutations) == as_set(graph.space_group())
-    assert as_set(found.group.permutations[: len(found.shifts)]) == as_set(
-        graph.translation_group()
-    )
+    assert as_set(found.group.permutations[: len(found.torus)]) == as_set(graph.translation_group())
 
 
 @settings(max_examples=25)
@@ -111,7 +110,7 @@ def test_the_physical_state_is_in_the_sector_that_was_asked_for(tmp_path, system
 @pytest.mark.parametrize("n_sites", [8, 10])
 def test_the_derived_sector_holds_the_exact_ground_state(tmp_path, n_sites):
     lattice = Lattice("chain", [n_sites], [True])
-    system = spins.heisenberg(lattice, [1.0])
+    system = built.heisenberg(lattice, [1.0])
     x = system.space.all_states()
     dense = dense_pauli(n_sites, heisenberg_terms(couplings(lattice, [1.0]).pairs)).real
     ground = np.linalg.eigh(dense)[1][:, 0]

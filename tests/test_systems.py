@@ -1,3 +1,4 @@
+import built
 import netket as nk
 import numpy as np
 import pytest
@@ -6,10 +7,10 @@ from hypothesis import strategies as st
 
 import vmc
 from oracles import basis_index, dense_pauli, heisenberg_terms
-from vmc.systems.lattices import UNIT_CELLS, Bonds, EdgeGraph, Lattice, couplings
+from vmc.systems.lattices import Bonds, EdgeGraph, Lattice, couplings
 from vmc.systems.sign_rule import best_sign_rule
-from vmc.systems.spins import lattice_models as spins
-from vmc.systems.spins.custom import from_netket
+from vmc.systems.spins import black_box
+from vmc.systems.unit_cells import UNIT_CELLS
 
 GRAPHS = {
     "chain": (nk.graph.Grid, [9]),
@@ -19,6 +20,10 @@ GRAPHS = {
     "honeycomb": (nk.graph.Honeycomb, [4, 3]),
     "kagome": (nk.graph.Kagome, [3, 4]),
 }
+
+
+def from_netket(operator):
+    return black_box.system_of(operator, black_box.probed(operator), is_coded=True)
 
 
 def as_set(pairs):
@@ -79,7 +84,7 @@ def test_higher_orders_of_an_edge_list_follow_its_paths():
     ],
 )
 def test_what_is_derived_about_the_ground_state_is_true(lattice, j, is_positive):
-    system, bonds = spins.heisenberg(lattice, j), couplings(lattice, j)
+    system, bonds = built.heisenberg(lattice, j), couplings(lattice, j)
     terms = [t for pair, w in zip(*bonds, strict=True) for t in heisenberg_terms([pair], w)]
     dense, states = dense_pauli(lattice.n_sites, terms).real, system.space.all_states()
     sector = np.ix_(*[basis_index(states)] * 2)

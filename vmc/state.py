@@ -59,7 +59,7 @@ class VariationalState:
         chunk_size: The most configurations in one call of the model. No result depends on it.
         kernels: "cuda", "numba", "jax", or "general" to ignore the model's fast updates.
         mode: "real", "complex" or "holomorphic". Detected if left out, and checked if given.
-        sign_rule: A factor of modulus 1 for each site; psi gets it wherever that spin is down.
+        sign_rule: A factor of modulus 1 for each site; psi gets it for each level below the top.
     """
 
     hamiltonian: UsersOperator = None
@@ -176,7 +176,7 @@ class VariationalState:
         return self._as_shown(values[0, : self._chains.sampler.n_chains])
 
     def expect(self, operator: UsersOperator) -> Stats:
-        """Return the mean of a `PauliSum` or a discrete NetKet operator over the batch."""
+        """Return the mean of `Terms` or a discrete NetKet operator over the batch."""
         return self._statistics(self._evaluate(operator))
 
     def expect_and_grad(self, operator: UsersOperator) -> tuple[Stats, Params]:

@@ -31,12 +31,16 @@ class Registry:
 SYSTEMS = Registry(
     "heisenberg vmc.systems.spins.lattice_models:HeisenbergKind",
     "ising vmc.systems.spins.lattice_models:IsingKind",
+    "rydberg vmc.systems.spins.lattice_models:RydbergKind",
+    "bose_hubbard vmc.systems.spins.lattice_models:BoseHubbardKind",
+    "terms vmc.systems.terms.kind:TermsKind",
     "couplings vmc.systems.spins.couplings:CouplingsKind",
     "hubbard vmc.systems.fermions.lattice_models:HubbardKind",
     "tv vmc.systems.fermions.lattice_models:SpinlessKind",
+    "tj vmc.systems.fermions.lattice_models:TJKind",
     "fcidump vmc.systems.fermions.integrals:FcidumpKind",
     "molecule vmc.systems.molecules.system:MoleculeKind",
-    "python vmc.systems.spins.custom:PythonSystemKind",
+    "python vmc.systems.terms.factory:PythonSystemKind",
 )
 MODELS = Registry(
     "rbm vmc.systems.spins.shallow_models:RBMKind",

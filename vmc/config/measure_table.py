@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Discriminator, Tag
 
 from vmc.config.fields import AnyCase, Count, Factory, FilePath, Integer, OneOrMany, Positive, Table
+from vmc.config.term_table import TermList
 from vmc.io.text import Json
 
 
@@ -21,6 +22,10 @@ Observable = Literal[
     "v_score",
     "lanczos",
     "density",
+    "density_correlations",
+    "density_structure_factor",
+    "one_body",
+    "pairing",
     "energy_parts",
     "spin_squared",
     "dipole",
@@ -30,6 +35,12 @@ Observable = Literal[
 
 def _by_name(value: Json) -> Json:
     return value if isinstance(value, dict) else {"energy": value}
+
+
+_Operator = Annotated[
+    Annotated[Factory, Tag("<factory>")] | Annotated[TermList, Tag("<terms>")],
+    Discriminator(lambda value: "<terms>" if isinstance(value, list) else "<factory>"),
+]
 
 
 class Measure(Table):
@@ -44,4 +55,4 @@ class Measure(Table):
     region: Annotated[list[Integer], OneOrMany] | None = None
     fidelity_with: FilePath | None = None
     lanczos_samples: Count | None = None
-    operators: dict[str, Factory] | None = None
+    operators: dict[str, _Operator] | None = None

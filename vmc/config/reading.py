@@ -1,5 +1,6 @@
 """From a file or a dict, and `--set`, to a checked config. It needs no JAX, so errors come fast."""
 
+import itertools
 import os
 import re
 import tomllib
@@ -167,7 +168,12 @@ def _bare_value(text: str) -> Json:
 
 
 def _explain(error: ErrorDetails) -> str:
-    parts = [part for part in error["loc"] if isinstance(part, str) and not part.startswith("<")]
+    parts = list[str]()
+    for before, part in itertools.pairwise(("", *error["loc"])):
+        if isinstance(part, str) and not part.startswith("<"):
+            parts.append(part)
+        elif isinstance(part, int) and before in ("terms", "<terms>"):
+            parts[-1] += f"[{part}]"
     kind, value, context = error["type"], error["input"], error.get("ctx", {})
     key = ".".join(parts)
     if kind == "unknown_key":

@@ -118,6 +118,9 @@ class NumbaBackend(JaxBackend):
 
         work = tuple(jax.ShapeDtypeStruct((_TILE, _TILE), part.dtype) for part in rows[:2])
         settings = jnp.array([columns.coefficient], float), jnp.array([rows is columns])
+        if rows.inputs.shape[1] == 1:
+            plain = (*(each.inputs * each.gradients for each in (rows, columns)), *settings)
+            return ffi.call(kernels.add_product, (plain, indices), (gram,), (work[1],))[0]
         arguments = (*rows[:2], *columns[:2], *settings), indices
         return ffi.call(kernels.add_gram, arguments, updated=(gram,), results=(work,))[0]
 

@@ -1,10 +1,10 @@
-"""Local changes of spin configurations.
+"""Local changes of configurations, as flips of their unary spins: see `vmc.spaces.sites`.
 
-A flip is a list of sites, padded with -1. Models table its effect by *row*: row 2i is
-for flipping a down spin at site i, row 2i + 1 for an up spin, and row 2N for no flip.
-A fermion's hop is a flip of two occupations.
+A flip is a list of spins, padded with -1. Models table its effect by *row*: row 2i is
+for flipping a down spin i, row 2i + 1 for an up spin, and row 2N for no flip.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,8 +12,92 @@ import numpy as np
 from jax import Array
 
 from vmc.spaces.groups import Group
+from vmc.spaces.sites import Levels
 
-MAX_FAST_FLIPS = 2
+PAIR = 2
+"""A kernel takes so many flips at once, and a longer change pair by pair."""
+MAX_FAST_FLIPS = 16
+
+
+def padded(lists: Sequence[Sequence[int]], multiple: int, padding: int = -1) -> np.ndarray:
+    """Return lists as the rows of a table, whose width is some `multiple`."""
+    width = -(-max([1, *map(len, lists)]) // multiple) * multiple
+    rows = [[*row, *[padding] * (width - len(row))] for row in lists]
+    return np.array(rows, np.int32).reshape(-1, width)
+
+
+class Changes(NamedTuple):
+    """A table of changes, [changes, k] each. Every entry flips one unary spin of a site."""
+
+    sites: np.ndarray
+    """Padded with -1."""
+    steps: np.ndarray
+    """1 is the step up from the present level, 2 the one after it, and -1 the step down. For a
+    site of two levels, 0 is a flip either way."""
+
+    @classmethod
+    def of(cls, changes: Sequence[Sequence[tuple[int, int]]]) -> "Changes":
+        """Return the table for lists of a site and the levels that it moves by."""
+        units = [
+            [
+                (i, k * (shift > 0) - k * (shift < 0))
+                for i, shift in c
+                for k in range(1, abs(shift or 1) + 1)
+            ]
+            for c in changes
+        ]
+        sites, steps = ([[unit[part] for unit in change] for change in units] for part in (0, 1))
+        return cls(padded(sites, PAIR), padded(steps, PAIR, 0))
+
+    @classmethod
+    def of_flips(cls, sites: np.ndarray) -> "Changes":
+        """Return the table for flips of sites with two levels."""
+        return cls(padded(sites.tolist(), PAIR), padded((0 * sites).tolist(), PAIR, 0))
+
+    def flips(self, x: Array, levels: Levels) -> Array:
+        """Return the unary spins that each flips, [n, changes, k]; [1, ...] if all agree."""
+        if levels.width == 1:
+            return jnp.asarray(self.sites[None])
+        places = levels.of(x)[:, self.sites] + (self.steps - (self.steps > 0))
+        places = jnp.where(self.steps == 0, 0, jnp.clip(places, 0, levels.width - 1))
+        return jnp.where(self.sites < 0, -1, levels.width * self.sites + places).astype(jnp.int32)
+
+    def rises(self, x: Array, levels: Levels) -> Array:
+        """Return what each entry adds to its site's level, [n, changes, k]."""
+        of_flips = 1 - 2 * levels.of(x)[:, self.sites]
+        rises = jnp.where(self.steps == 0, of_flips, np.sign(self.steps).astype(np.int8))
+        return jnp.where(self.sites < 0, 0, rises)
+
+    def applied(self, x: Array, levels: Levels) -> Array:
+        """Return each walker after each change, [n, changes, sites]. No level leaves its range."""
+        shifts = np.zeros((2, len(self.sites), x.shape[1] + 1), np.int8)
+        rows = np.indices(self.sites.shape)[0]
+        np.add.at(
+            shifts,
+            (1 * (self.steps == 0), rows, self.sites),
+            np.sign(self.steps) + (self.steps == 0),
+        )
+        (rises, is_flipped), before = shifts[..., :-1], levels.of(x)[:, None]
+        after = jnp.clip((before ^ is_flipped) + rises, 0, levels.tops.astype(np.int8))
+        return levels.values(after).astype(x.dtype)
+
+
+class OpenMoves(NamedTuple):
+    """What a kernel needs to pick among the flips that are open to a walker."""
+
+    sites: np.ndarray
+    """[moves, 2]"""
+    toggles: np.ndarray
+    """The bits of the moves that a flip of each spin opens or closes, [spins + 1, words]."""
+
+
+class Steps(NamedTuple):
+    """What a kernel needs to pick any change, and to reject one that would leave the levels."""
+
+    sites: np.ndarray
+    steps: np.ndarray
+    tops: np.ndarray
+    """The highest level of each site."""
 
 
 def most_flipped(sites: np.ndarray) -> int:
@@ -21,10 +105,16 @@ def most_flipped(sites: np.ndarray) -> int:
     return int((sites >= 0).sum(axis=1).max(initial=1))
 
 
-def flipped(x: Array, sites: Array, are_occupations: bool = False) -> Array:
-    """Flip the spins, or the occupations 0 and 1, of each walker [n, N] at its own sites [n, k]."""
+def in_pairs(flips: Array) -> Array:
+    """Pad the last axis to whole pairs."""
+    ends = [(0, 0)] * (flips.ndim - 1) + [(0, flips.shape[-1] % PAIR)]
+    return jnp.pad(flips, ends, constant_values=-1)
+
+
+def flipped(x: Array, sites: Array) -> Array:
+    """Flip the spins of each walker [n, N] at its own sites [n, k]."""
     hit = (sites[:, :, None] == jnp.arange(x.shape[1], dtype=sites.dtype)).any(axis=1)
-    return jnp.where(hit, int(are_occupations) - x, x)
+    return jnp.where(hit, -x, x)
 
 
 def table_rows(x: Array, sites: Array) -> Array:

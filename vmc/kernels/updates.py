@@ -5,11 +5,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from vmc.kernels.chunks import map_wanted
-from vmc.kernels.flips import Proposal, flipped, most_flipped
+from vmc.kernels.flips import Proposal, flipped
 from vmc.parallel.communicator import PyTree
 
 Cache = PyTree
@@ -30,13 +29,16 @@ class Moves(NamedTuple):
     """How the chains move."""
 
     rule: Any
-    """A `vmc.samplers.rules.Rule`. Compiled kernels read the tables of `SpinMoves`."""
+    """A `vmc.samplers.rules.Rule`. Compiled kernels read its `tables`."""
     powers: Array
     """Each chain samples |psi|^power, [n]."""
 
 
 class Updates(Protocol):
-    """Ratios of amplitudes, and sweeps, at fixed parameters. Each back end has its own."""
+    """Ratios of amplitudes, and sweeps, at fixed parameters. Each back end has its own.
+
+    Where moves are flips, the walkers x are unary spins.
+    """
 
     @property
     def usable(self) -> Array | bool:
@@ -49,10 +51,10 @@ class Updates(Protocol):
     def start(self, x: Array, /) -> Cache:
         """Return the cache of the walkers x, [n, N]."""
 
-    def ratios(self, cache: Cache, x: Array, changes: np.ndarray, wanted: Array) -> Array:
-        """Return psi(x') / psi(x) where `wanted` [n, flips], and 0 elsewhere.
+    def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
+        """Return psi(x') / psi(x) where `wanted` [n, m], and 0 elsewhere.
 
-        x' is a walker with the sites in one row of `changes` [flips, k] flipped.
+        x' is a walker with the spins in one row of its `flips` [n or 1, m, k] flipped.
         """
 
     def sweep(
@@ -93,7 +95,7 @@ class HasCudaForm(Protocol):
 
 
 FastUpdates = HasJaxForm | HasNumbaForm | HasCudaForm
-"""What a model offers for flips of one or two spins: see `FastPaths`.
+"""What a model offers for flips of a few spins: see `FastPaths`.
 
 It has any of the three forms. Where the one for a back end is missing, the JAX form serves, and
 without that the whole model runs.
@@ -120,8 +122,6 @@ class JaxUpdates(NamedTuple):
 
     form: HasJaxForm
     chunk_size: int
-    are_occupations: bool
-    """Whether a flip turns 0 into 1, rather than -1."""
     derivatives: None = None
 
     @property
@@ -132,13 +132,12 @@ class JaxUpdates(NamedTuple):
     def start(self, x: Array) -> Cache:
         return self.form.start(x)
 
-    def ratios(self, cache: Cache, x: Array, changes: np.ndarray, wanted: Array) -> Array:
+    def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
         """Pack the wanted flips into chunks, and propose each."""
-        table = jnp.asarray(changes[:, : most_flipped(changes)])
 
-        def ratio(walkers: Array, flips: Array) -> Array:
-            old, sites = x[walkers], table[flips]
-            proposal = Proposal(flipped(old, sites, self.are_occupations), sites)
+        def ratio(walkers: Array, slots: Array) -> Array:
+            old, sites = x[walkers], flips[walkers % len(flips), slots]
+            proposal = Proposal(flipped(old, sites), sites)
             rows = jax.tree.map(lambda leaf: leaf[walkers], cache)
             return jnp.exp(self.form.propose(rows, old, proposal)[0])
 

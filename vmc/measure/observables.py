@@ -3,6 +3,8 @@
 They act on the first `n_sites` sites, which for a density matrix are those of its row.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
@@ -44,13 +46,36 @@ class Magnetization(struct.PyTreeNode):
         return jnp.stack([ratios.real, spins * ratios.imag, spins], axis=2).mean(axis=1)
 
 
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """What turns a matrix of correlations into a structure factor."""
+
+    name: str
+    positions: np.ndarray
+    momenta: np.ndarray
+
+    def results(
+        self, blocks: Blocks, matrix: Callable[[np.ndarray], np.ndarray]
+    ) -> dict[str, Json]:
+        """Return (1/N) sum_ij exp(i q . (r_i - r_j)) times the matrix that the means give."""
+        angles = self.momenta @ self.positions.T
+        waves = np.stack([np.cos(angles), np.sin(angles)])
+        found = blocks.estimate(
+            lambda m: (waves @ matrix(m) * waves).sum((0, 2)) / len(self.positions)
+        )
+        return {self.name: found | {"q": self.momenta.tolist()}}
+
+
 class Correlations(struct.PyTreeNode):
-    """<sigma_i . sigma_j> for all pairs, and their Fourier transform."""
+    """<sigma_i . sigma_j> for all pairs of spins one half, its Fourier transform, or both."""
 
     n_sites: int = fixed()
-    names: tuple[str, ...] = fixed()
-    positions: Any = None
-    momenta: Any = None
+    name: str | None = fixed()
+    waves: Waves | None = fixed()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.name, self.waves.name if self.waves else None)))
 
     @property
     def n_channels(self) -> int:
@@ -64,17 +89,8 @@ class Correlations(struct.PyTreeNode):
         return jnp.where(differ, 2 * psi.flip_ratios(rows.x, pairs, differ).real - 1, 1)
 
     def results(self, blocks: Blocks) -> dict[str, Json]:
-        """Return the matrix, and (1/N) sum_ij exp(i q . (r_i - r_j)) times it."""
-        found = {}
-        if "correlations" in self.names:
-            found["correlations"] = blocks.estimate(self._matrix)
-        if "structure_factor" in self.names:
-            angles = self.momenta @ self.positions.T
-            waves = np.stack([np.cos(angles), np.sin(angles)])
-            found["structure_factor"] = blocks.estimate(
-                lambda means: (waves @ self._matrix(means) * waves).sum((0, 2)) / self.n_sites
-            ) | {"q": self.momenta.tolist()}
-        return found
+        matrix = {self.name: blocks.estimate(self._matrix)} if self.name else {}
+        return matrix | (self.waves.results(blocks, self._matrix) if self.waves else {})
 
     def _matrix(self, means: np.ndarray) -> np.ndarray:
         upper = 1.5 * np.eye(self.n_sites)

@@ -12,12 +12,12 @@ import numpy as np
 
 from vmc.io.text import Json
 from vmc.measure.final import Findings
-from vmc.operators.pauli import PauliSum
+from vmc.operators.terms import Terms
 
 
-def size_of(operator: PauliSum) -> float:
+def size_of(operator: Terms) -> float:
     """Return a bound on how far the operator's mean can lie from that of its spectrum."""
-    return float(sum(abs(weight) for weight, letters, _ in operator.terms if letters))
+    return float(sum(abs(weight) for string, weight in operator.strings.items() if string))
 
 
 def sizes_of_observables(n_sites: int) -> dict[str, Json]:

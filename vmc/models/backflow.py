@@ -47,11 +47,12 @@ class Backflow(nn.Module):
         orbitals = self.param("orbitals", start.perturbed, n_sums, self.init_scale)
         dense, sites = dense_layers(), start.sites(x)
 
-        h = smooth_ramp(dense(self.width)(self._seen(x, sites).astype(orbitals.dtype)))
+        h = smooth_ramp(dense(self.width)(self._seen(x, sites).astype(orbitals.real.dtype)))
         for _ in range(self.depth - 1):
             h += smooth_ramp(dense(self.width)(h))
         small = nn.initializers.normal(self.init_scale / self.width**0.5)
-        out = dense(n_sums * window.shape[1] + 1, kernel_init=small)(h)
+        n_outputs = start.n_parts * (n_sums * window.shape[1] + 1)
+        out = start.joined(dense(n_outputs, kernel_init=small)(h))
         eta = out[..., 1:].reshape(*sites.shape, n_sums, 1, -1)
 
         blocks = []

@@ -79,4 +79,4 @@ class CNNUpdates(NamedTuple):
                 jnp.zeros(len(cells) + 1, jnp.int64),
             )
 
-        return NumbaUpdates(tables, start, cnn.cnn_sweep, cnn.cnn_ratios)
+        return NumbaUpdates(tables, start, cnn.KERNELS)

@@ -33,13 +33,14 @@ class DenseBackflow(nn.Module):
         start, dense = self.start, functools.partial(nn.Dense, param_dtype=float)
         orbitals = self.param("orbitals", start.perturbed, self.determinants, self.init_scale)
 
-        h = smooth_ramp(dense(self.width, name="input")((2 * x - 1).astype(orbitals.dtype)))
+        h = smooth_ramp(dense(self.width, name="input")((2 * x - 1).astype(orbitals.real.dtype)))
         for layer in range(1, self.depth):
             h += smooth_ramp(dense(self.width, name=f"hidden_{layer}")(h))
         # Scaled so that a step moves the orbitals alike at any width.
         h *= _GAIN / self.width**0.5
         small = nn.initializers.normal(self.init_scale)
-        out = dense(orbitals.size + 1, use_bias=False, kernel_init=small, name="output")(h)
+        n_outputs = start.n_parts * (orbitals.size + 1)
+        out = start.joined(dense(n_outputs, use_bias=False, kernel_init=small, name="output")(h))
         moved = orbitals + out[:, 1:].reshape(len(x), *orbitals.shape)
 
         places = start.sites(x)

@@ -1,4 +1,4 @@
-"""Sums of real determinants, as complex logarithms whose phase is 0 or pi."""
+"""Sums of determinants, as complex logarithms. For real ones, the phase is exactly 0 or pi."""
 
 import itertools
 import math
@@ -14,7 +14,9 @@ _LARGEST_BY_MINORS = 5
 
 
 def signed_log(values: Array) -> Array:
-    """Return the complex logarithm of real numbers."""
+    """Return the complex logarithm, also of real numbers."""
+    if jnp.iscomplexobj(values):
+        return jnp.log(values)
     return jax.lax.complex(jnp.log(jnp.abs(values)), jnp.where(values < 0, math.pi, 0.0))
 
 
@@ -39,9 +41,9 @@ def log_determinant_sum(blocks: Sequence[Array]) -> Array:
     factors, logs = jnp.ones(blocks[0].shape[:2]), jnp.zeros(blocks[0].shape[:2])
     for block in blocks:
         if block.shape[-1] > _LARGEST_BY_MINORS:
-            sign, log = jnp.linalg.slogdet(block.astype(float))
+            sign, log = jnp.linalg.slogdet(block.astype(jnp.result_type(block, jnp.float64)))
             factors, logs = factors * sign, logs + log
         elif block.size:
-            factors *= _by_minors(block.astype(float))
+            factors *= _by_minors(block.astype(jnp.result_type(block, jnp.float64)))
     peak = jax.lax.stop_gradient(jnp.maximum(logs.max(axis=1), -1e300))
     return peak + signed_log((factors * jnp.exp(logs - peak[:, None])).sum(axis=1))

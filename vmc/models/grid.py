@@ -3,12 +3,15 @@
 import functools
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from vmc.spaces.torus import Torus
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,18 @@ class Grid:
 
     size: tuple[int, ...]
     periodic: tuple[bool, ...]
+    tilted: Torus | None = None
+    """If the boundaries do not join straight: how they do."""
+
+    @property
+    def torus(self) -> Torus:
+        """Its cells, as if all axes wrapped."""
+        return self.tilted or Torus.of(self.size)
+
+    def of_patches(self, patch: Sequence[int]) -> "Grid":
+        """Return the grid whose cells are patches of so many of these."""
+        tilted = self.tilted and Torus.of(self.tilted.matrix // patch)
+        return Grid(tuple((np.array(self.size) // patch).tolist()), self.periodic, tilted)
 
     @property
     def n_cells(self) -> int:
@@ -31,15 +46,19 @@ class Grid:
     @property
     def neighbours(self) -> np.ndarray:
         """The cells within 1 on every axis, [cells, window]; `n_cells` outside."""
-        offsets = np.array(list(itertools.product((-1, 0, 1), repeat=len(self.size))))
+        return self.displaced(np.array([*itertools.product((-1, 0, 1), repeat=len(self.size))]))
+
+    def displaced(self, offsets: np.ndarray) -> np.ndarray:
+        """Return the cell at each offset from each cell, [cells, offsets]; `n_cells` outside."""
         moved = self.cells[:, None] + offsets
         is_inside = (np.array(self.periodic) | ((moved >= 0) & (moved < self.size))).all(axis=2)
-        indices = np.ravel_multi_index(tuple(np.moveaxis(moved, 2, 0)), self.size, mode="wrap")
-        return np.where(is_inside, indices, self.n_cells)
+        return np.where(is_inside, self.torus.index(moved), self.n_cells)
 
     @functools.partial(jax.jit, static_argnums=0)
     def windows(self, x: Array) -> Array:
         """[n, cells, channels] -> the channels of each cell's `neighbours`, side by side."""
+        if self.tilted:
+            return x[:, self.neighbours].reshape(*x.shape[:2], -1)
         # Slices, since the derivative of an index array is a slow scatter.
         windows = x.reshape(len(x), *self.size, -1)
         for axis in range(len(self.size), 0, -1):
@@ -54,7 +73,9 @@ class Grid:
     def displacements(self) -> np.ndarray:
         """Number the displacements between cells from 0, [cells, cells]."""
         steps = self.cells[:, None] - self.cells
-        steps = np.where(self.periodic, steps % self.size, steps).reshape(-1, len(self.size))
+        steps = np.where(self.periodic, self.torus.wrapped(steps), steps).reshape(
+            -1, len(self.size)
+        )
         return np.unique(steps, axis=0, return_inverse=True)[1].reshape(self.n_cells, -1)
 
 

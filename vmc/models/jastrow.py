@@ -22,9 +22,10 @@ def _symmetric(kernel: Array, n_sites: int) -> Array:
 
 
 class JastrowUpdates:
-    """Keeps the field h = W x of each walker."""
+    """Keeps the field h = W x + slopes of each walker."""
 
-    def __init__(self, couplings: Array) -> None:
+    def __init__(self, couplings: Array, slopes: np.ndarray | float = 0.0) -> None:
+        self._slopes = np.append(np.broadcast_to(slopes, len(couplings)), 0)
         # The extra site is the one that "no flip" reads.
         self._couplings = jnp.pad(couplings, (0, 1)).astype(jnp.result_type(couplings, jnp.float64))
         self._steps = jnp.asarray(spin_steps(len(couplings)))
@@ -32,7 +33,7 @@ class JastrowUpdates:
         self.usable = True
 
     def start(self, x: Array) -> tuple[Array]:
-        return (x @ self._couplings[:-1],)
+        return (x @ self._couplings[:-1] + self._slopes,)
 
     def propose(self, cache: tuple[Array], x: Array, proposal: Proposal) -> tuple[Array, PyTree]:
         """Return the log-ratio of each flip, and the fields after it."""
@@ -49,10 +50,13 @@ class JastrowUpdates:
         return CudaUpdates(size, (self._couplings,), self.start)
 
     def numba_form(self) -> Updates:
-        from vmc.kernels.cpu.jastrow import jastrow_ratios, jastrow_sweep
+        from vmc.kernels.cpu.jastrow import KERNELS
         from vmc.kernels.cpu.updates import NumbaUpdates
 
-        return NumbaUpdates((self._shifts, self._steps), self.start, jastrow_sweep, jastrow_ratios)
+        def start(x: Array) -> tuple[Array, ...]:
+            return *self.start(x), jnp.zeros(len(x), self._couplings.dtype)
+
+        return NumbaUpdates((self._shifts, self._steps), start, KERNELS)
 
 
 class Jastrow(nn.Module):
@@ -71,13 +75,13 @@ class Jastrow(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(flips=self.updates, gram_factors=self.gram_factors)
+        return FastPaths(self.updates, tilted_flips=self.updates, gram_factors=self.gram_factors)
 
     @nn.nowrap
-    def updates(self, variables: Variables) -> JastrowUpdates:
+    def updates(self, variables: Variables, slopes: np.ndarray | float = 0.0) -> JastrowUpdates:
         """Return ratios that cost a few look-ups."""
         kernel = variables["params"]["kernel"]
-        return JastrowUpdates(_symmetric(kernel, round((2 * kernel.size) ** 0.5 + 0.5)))
+        return JastrowUpdates(_symmetric(kernel, round((2 * kernel.size) ** 0.5 + 0.5)), slopes)
 
     @nn.nowrap
     def gram_factors(self, variables: Variables, x: Array) -> list[GramFactor]:

@@ -13,7 +13,10 @@ from vmc.errors import InputError
 from vmc.kernels.updates import FastUpdates
 from vmc.models.common import log_weighted_sum
 from vmc.models.nnx_bridge import as_linen
+from vmc.models.unary import Unary
+from vmc.spaces.fermions import permutation_signs, positions
 from vmc.spaces.groups import Group
+from vmc.spaces.sites import SPINS, Levels
 from vmc.wavefunction.fast_paths import FastPaths, Images, Variables, fast_paths
 from vmc.wavefunction.inspection import name_of
 
@@ -26,6 +29,14 @@ class Projector:
     characters: np.ndarray
     sign_rule: np.ndarray | None = None
     """Signs that the group does not preserve, and that must therefore be summed over with f."""
+    levels: Levels = SPINS
+    n_fermions: int = 0
+    """If x holds a fixed number of fermions: that, for each image has the sign of their order."""
+
+    def on_unary(self) -> "Projector":
+        """Return the projector for a model of the unary spins."""
+        rule = None if self.sign_rule is None else self.sign_rule.repeat(self.levels.width)
+        return Projector(self.levels.on_unary(self.group), self.characters, rule)
 
     @property
     def weights(self) -> np.ndarray:
@@ -35,8 +46,10 @@ class Projector:
 
     @property
     def slopes(self) -> np.ndarray | float:
-        """log sign(x) = slopes . x + a constant."""
-        return 0.0 if self.sign_rule is None else -0.5j * np.angle(self.sign_rule)
+        """log sign(x) = slopes . (the unary spins of x) + a constant."""
+        if self.sign_rule is None:
+            return 0.0
+        return -0.5j * np.angle(self.sign_rule).repeat(self.levels.width)
 
 
 class Projected(nn.Module):
@@ -63,7 +76,10 @@ class Projected(nn.Module):
             return terms  # The check of the output's shape then names the fault.
         terms = terms.reshape(images.shape[:-1]).astype(jnp.result_type(terms, jnp.float64))
         if self.projector.sign_rule is not None:
-            terms += images @ self.projector.slopes
+            terms += self.projector.levels.unary(images) @ self.projector.slopes
+        if count := self.projector.n_fermions:
+            signs = permutation_signs(self.projector.group.permutations, positions(x, count))
+            terms += 1j * np.pi * (signs < 0)
         return log_weighted_sum(terms, weights.value)
 
     @nn.nowrap
@@ -72,17 +88,27 @@ class Projected(nn.Module):
         if (of_images := fast_paths(self.model).flips_of_images) is None:
             return FastPaths()
 
-        def updates(variables: Variables) -> FastUpdates:
+        def updates(variables: Variables, slopes: np.ndarray | float = 0.0) -> FastUpdates:
             inner = {name: tree["model"] for name, tree in variables.items() if "model" in tree}
-            weights = variables["sector"]["weights"]
-            return of_images(inner, Images(self.projector.group, weights, self.projector.slopes))
+            weights, slopes = variables["sector"]["weights"], slopes + self.projector.slopes
+            return of_images(inner, Images(self.projector.group, weights, slopes))
 
-        return FastPaths(flips=updates)
+        # Slopes on each image are slopes on x, for the group leaves those of `Unary` unchanged.
+        return FastPaths(flips=updates, tilted_flips=updates)
 
 
 def unprojected(model: nn.Module) -> nn.Module:
     """Return the model whose images are summed, or else the model itself."""
+    if isinstance(model, Unary):
+        return unprojected(model.inner)
     return unprojected(model.model) if isinstance(model, Projected) else model
+
+
+def n_images(model: nn.Module) -> int:
+    """Return how many images of a configuration a model sums."""
+    if isinstance(model, Unary):
+        return n_images(model.inner)
+    return len(model.projector.group) if isinstance(model, Projected) else 1
 
 
 def project(

@@ -140,7 +140,7 @@ class RBMUpdates:
 
         # A single image's derivatives are an outer product, which is cheaper left as one.
         explicit = derivatives if self._has_derivatives and len(self._group) > 1 else None
-        return NumbaUpdates(tables, start, rbm.rbm_sweep, rbm.rbm_ratios, self.usable, explicit)
+        return NumbaUpdates(tables, start, rbm.KERNELS, self.usable, explicit)
 
     def _units(self, x: Array) -> Array:
         return self._padded(exp(2 * (real_times_complex(x, self._kernel) + self._hidden_bias)))

@@ -15,6 +15,7 @@ from vmc.models.jastrow import Jastrow, JastrowUpdates
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.fermions import FermionSpace, hop_signs, positions
 from vmc.wavefunction.fast_paths import FastPaths, Variables
+from vmc.wavefunction.inspection import widened
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,17 @@ class MeanField:
     def perturbed(self, key: Array, count: int, scale: float) -> Array:
         """Return determinants with noise. Exact orbitals have nodes that the true state lacks."""
         copies = self.orbitals[np.arange(count) % len(self.orbitals)]
-        return copies + scale * jax.random.normal(key, copies.shape) / copies.shape[1] ** 0.5
+        noise = jax.random.normal(key, copies.shape, self.orbitals.dtype)
+        return copies + scale * noise / copies.shape[1] ** 0.5
+
+    @property
+    def n_parts(self) -> int:
+        """The real numbers in one entry of an orbital."""
+        return 1 + np.iscomplexobj(self.orbitals)
+
+    def joined(self, parts: Array) -> Array:
+        """Return entries [..., k] from a real network's output [..., n_parts * k]."""
+        return parts if self.n_parts == 1 else jax.lax.complex(*jnp.split(parts, 2, axis=-1))
 
     def sites(self, x: Array) -> Array:
         """Return where each fermion is, [n, fermions]."""
@@ -65,11 +76,12 @@ class SlaterUpdates:
     """A hop changes one row, so the ratios change by rank one."""
 
     def __init__(self, start: MeanField, orbitals: Array, jastrow: JastrowUpdates) -> None:
-        self._start, self._orbitals, self._jastrow = start, orbitals.astype(float), jastrow
+        self._start, self._orbitals, self._jastrow = start, widened(orbitals), jastrow
         self.usable = jastrow.usable
 
     def start(self, x: Array) -> _Cache:
         """Return orbitals @ inverse(their occupied rows)."""
+        spins, x = x, x > 0
         rows = self._orbitals[self._start.sites(x)]
         ratios = [
             jnp.einsum(
@@ -78,7 +90,7 @@ class SlaterUpdates:
             for species in self._start.columns
         ]
         fermions = jnp.cumsum(x, axis=1, dtype=jnp.int32) - 1
-        return _Cache(jnp.concatenate(ratios, axis=2), fermions, self._jastrow.start(2 * x - 1))
+        return _Cache(jnp.concatenate(ratios, axis=2), fermions, self._jastrow.start(spins))
 
     def propose(self, cache: _Cache, x: Array, proposal: Proposal) -> tuple[Array, _Cache]:
         """Return the log-ratio of each hop, and the cache after it."""
@@ -96,7 +108,9 @@ class SlaterUpdates:
             np.arange(space.size) == target[:, None], fermion[:, None], cache.fermions
         )
         after = _Cache(cache.ratios - column[:, :, None] * row[:, None], fermions, jastrow)
-        return change + signed_log(ratio * hop_signs(x, proposal.sites[:, None])[:, 0]), after
+        return change + signed_log(
+            ratio * hop_signs(1 * (x > 0), proposal.sites[:, None])[:, 0]
+        ), after
 
 
 class SlaterJastrow(nn.Module):

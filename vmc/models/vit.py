@@ -44,7 +44,7 @@ class ViT(nn.Module):
         """Return log psi for configurations [n, sites]."""
         dense, norm = dense_layers(), numbered("LayerNorm", nn.LayerNorm, param_dtype=float)
         attention = numbered("FactoredAttention", FactoredAttention)
-        patches = Grid(tuple(np.array(self.grid.size) // self.patch), self.grid.periodic)
+        patches = self.grid.of_patches(self.patch)
         owners = np.ravel_multi_index(tuple((self.grid.cells // self.patch).T), patches.size)
         cells = x.reshape(len(x), self.grid.n_cells, -1)[:, np.argsort(owners, kind="stable")]
         h = dense(self.width)(cells.reshape(len(x), patches.n_cells, -1))

@@ -47,7 +47,7 @@ def share_of(state: nk.vqs.MCState, comm: Communicator) -> Share:
     """Return this rank's rows."""
     rows = np.asarray(state.samples).reshape(-1, state.hilbert.size)
     shard = comm.shard(len(rows))
-    dtype = np.int8 if inspected(state).ansatz.sites == "spins" else rows.dtype
+    dtype = rows.dtype if inspected(state).ansatz.levels is None else np.int8
     return Share(shard, jnp.asarray(rows[shard.indices].astype(dtype)))
 
 

@@ -16,6 +16,7 @@ from vmc.netket.signs import HeisenbergState, heisenberg_bonds
 from vmc.netket.states import MCState, plain, recast
 from vmc.samplers.rules import SpinMoves
 from vmc.spaces.foreign import is_constrained, netket_hilbert
+from vmc.spaces.sites import Levels
 from vmc.spaces.spins import DiagonalSpace
 from vmc.state import VariationalState
 
@@ -25,6 +26,7 @@ class Signed(nn.Module):
 
     unsigned: nn.Module
     angles: tuple[float, ...]
+    levels: Levels
 
     def setup(self) -> None:
         """Add no level to the variables."""
@@ -32,7 +34,9 @@ class Signed(nn.Module):
 
     def __call__(self, x: Array) -> Array:
         """Return log psi for configurations [..., sites]."""
-        return self.unsigned(x) + 1j * ((x < 0) @ jnp.array(self.angles))
+        return self.unsigned(x) + 1j * (
+            (self.levels.tops - self.levels.of(x)) @ jnp.array(self.angles)
+        )
 
 
 def _sampler(ours: Any) -> Any:
@@ -72,7 +76,7 @@ def to_netket(
         raise InputError("to_netket takes wave functions, and this run holds a density matrix.")
     model, signs = psi.ansatz.model, psi.ansatz.sign_rule
     if sign_rule is not False and signs is not None:
-        model = Signed(model, tuple(np.angle(signs).tolist()))
+        model = Signed(model, tuple(np.angle(signs).tolist()), psi.levels)
     state = nk.vqs.MCState(
         sampler or _sampler(engines),
         model,

@@ -12,8 +12,9 @@ import numpy as np
 from flax import serialization
 
 from vmc.netket.states import recast
-from vmc.operators.conversion import as_pauli_sum
-from vmc.operators.pauli import PauliSum
+from vmc.operators.conversion import as_terms
+from vmc.operators.pauli import pauli_strings
+from vmc.spaces.sites import SPINS
 from vmc.wavefunction.psi import Params
 
 _XX_PLUS_YY = np.array([[0, 0, 0, 0], [0, 0, 2, 0], [0, 2, 0, 0], [0, 0, 0, 0]])
@@ -26,9 +27,9 @@ def heisenberg_bonds(
 
     Any other operator has none.
     """
-    strings = operator if isinstance(operator, PauliSum) else as_pauli_sum(operator)
+    terms = as_terms(operator)
     weights = defaultdict[tuple[int, ...], dict[str, complex]](lambda: defaultdict(complex))
-    for weight, letters, sites in strings.terms if strings else ():
+    for weight, letters, sites in pauli_strings(terms) if terms and terms.levels == SPINS else ():
         if weight and letters:
             weights[tuple(sorted(sites))][letters] += weight
     bonds = {}

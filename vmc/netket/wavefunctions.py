@@ -21,6 +21,7 @@ from vmc.netket import private
 from vmc.parallel.world import world
 from vmc.spaces.base import probe_states
 from vmc.spaces.foreign import NetKetSpace, has_spins
+from vmc.spaces.sites import SPINS
 from vmc.wavefunction.autodiff.capture import verified_layers
 from vmc.wavefunction.fast_paths import FastPaths, Variables, fast_paths
 from vmc.wavefunction.footprint import Footprint
@@ -90,7 +91,7 @@ class Inspected:
             examine(model, self._first, self._space),
             state.chunk_size or self.footprint.default_chunk_size,
             choose_kernels(None),
-            sites="spins" if has_spins(state.hilbert) else "other",
+            levels=SPINS if has_spins(state.hilbert) else None,
             is_single_precision=all(jnp.finfo(leaf.dtype).bits < 64 for leaf in leaves),
             most_gradients=self.footprint.most_gradients,
         )

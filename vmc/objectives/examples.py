@@ -13,6 +13,7 @@ from vmc.parallel import host_arrays
 from vmc.parallel.communicator import Communicator
 from vmc.spaces.base import Continuum, Space
 from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.foreign import values_of_sites
 from vmc.spaces.spins import SpinSpace
 from vmc.wavefunction.psi import Wavefunction
 
@@ -75,7 +76,7 @@ def checked_configurations(
     elif isinstance(space, FermionSpace):
         refuse_rows((x != 0) & (x != 1), where, first_row, "occupations must be 0 and 1")
     elif not isinstance(space, Continuum):
-        levels = map(space.hilbert.states_at_index, range(space.size))  # type: ignore[attr-defined]
+        levels = values_of_sites(space)
         is_level = np.column_stack([np.isin(x[:, i], allowed) for i, allowed in enumerate(levels)])
         refuse_rows(~is_level, where, first_row, "a site has a value that the space lacks")
     x = x.astype(jax.eval_shape(space.random_state, jax.random.key(0)).dtype)

@@ -1,46 +1,43 @@
 """Users' operators, NetKet's among them, by the fastest path that serves them."""
 
 import functools
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike
 
 from vmc.errors import InputError
 from vmc.kernels.chunks import map_chunks
 from vmc.operators.base import Operator
 from vmc.operators.connected import ConnectedOperator, Connections
-from vmc.operators.pauli import PauliSum, Term
-from vmc.spaces.foreign import has_spins
+from vmc.operators.netket_terms import terms_of
+from vmc.operators.rows import Rows
+from vmc.operators.terms import Terms, Weighted
+from vmc.spaces.sites import Levels
 from vmc.wavefunction.psi import Wavefunction
 
 UsersOperator = Any
 """An `Operator`, or a discrete operator of NetKet, which is imported only if a user has."""
 
-# A matrix on k sites has up to 4^k Pauli strings.
-_MOST_SITES_IN_A_TERM = 4
-_PAULI: dict[str, ArrayLike] = {
-    "i": np.eye(2),
-    "x": [[0, 1], [1, 0]],
-    "y": [[0, -1j], [1j, 0]],
-    "z": [[1, 0], [0, -1]],
-}
 
-
-def as_pauli_sum(operator: UsersOperator) -> PauliSum | None:
-    """Return a NetKet operator on spins one half as Pauli strings, if its kind is known.
+def as_terms(operator: UsersOperator) -> Terms | None:
+    """Return an operator as terms, if it is made of them or is of a known kind of NetKet.
 
     It reads the operator anew each time, because NetKet's operators can change in place.
     """
-    if not (_is_netkets(operator) and has_spins(operator.hilbert)):
-        return None
-    terms = _terms(operator)
-    return None if terms is None else _pauli_sum(operator.hilbert.size, tuple(terms))
+    if isinstance(operator, Terms):
+        return operator
+    found = terms_of(operator)
+    return found and _with_tables(found.n_sites, found.levels, tuple(found.strings.items()))
+
+
+@functools.lru_cache(maxsize=32)
+def _with_tables(n_sites: int, levels: Levels, strings: tuple[Weighted, ...]) -> Terms:
+    """Equal operators share the tables that `Terms` builds on first use."""
+    return Terms(n_sites, levels, strings)
 
 
 def compilable(operator: UsersOperator) -> Operator:
@@ -48,7 +45,7 @@ def compilable(operator: UsersOperator) -> Operator:
     if hasattr(operator, "local_values"):
         return operator
     _require_connections(operator)
-    return as_pauli_sum(operator) or ConnectedOperator(operator)
+    return as_terms(operator) or ConnectedOperator(operator)
 
 
 def _require_connections(operator: UsersOperator) -> None:
@@ -61,9 +58,9 @@ def _require_connections(operator: UsersOperator) -> None:
 
 def local_values(psi: Wavefunction, operator: UsersOperator, x: Array) -> Array:
     """Return (A psi)(x) / psi(x), outside jit. New matrix elements need no new compilation."""
-    operator = as_pauli_sum(operator) or operator
-    if isinstance(operator, PauliSum):
-        return _in_chunks(psi, operator, x)
+    terms = as_terms(operator)
+    if terms is not None and (terms is operator or terms.levels == psi.ansatz.levels):
+        return _in_chunks(psi, terms.rows, x)
     if hasattr(operator, "local_values"):
         return _in_chunks_fixed(psi, _ByIdentity(operator), x)
     _require_connections(operator)
@@ -103,66 +100,9 @@ class _ByIdentity:
         return isinstance(other, _ByIdentity) and self.operator is other.operator
 
 
-def _chunked(psi: Wavefunction, operator: Operator, x: Array) -> Array:
+def _chunked(psi: Wavefunction, operator: Operator | Rows, x: Array) -> Array:
     return map_chunks(lambda rows: operator.local_values(psi, rows), x, psi.ansatz.chunk_size)
 
 
 _in_chunks, _in_chunks_fixed = jax.jit(_chunked), jax.jit(_chunked, static_argnums=1)
 _from_connections = jax.jit(Connections.local_values)
-_pauli_sum = functools.lru_cache(maxsize=32)(PauliSum)
-
-
-def _is_netkets(operator: UsersOperator) -> bool:
-    """A user's subclass may have changed what the operator does."""
-    return type(operator).__module__.startswith("netket.") and hasattr(operator, "get_conn_padded")
-
-
-def _terms(operator: UsersOperator) -> list[Term] | None:
-    def has(*names: str) -> bool:
-        return _is_netkets(operator) and all(hasattr(operator, name) for name in names)
-
-    if has("h", "J", "edges"):
-        j, h, sites = complex(operator.J), complex(operator.h), range(operator.hilbert.size)
-        bonds: list[Term] = [(j, "zz", tuple(e)) for e in np.asarray(operator.edges).tolist()]
-        return bonds + [(-h, "x", (site,)) for site in sites]
-    if has("operators", "weights"):
-        pairs = zip(np.asarray(operator.weights).tolist(), operator.operators, strict=True)
-        return [_term(weight, string.lower(), range(len(string))) for weight, string in pairs]
-    if has("operators", "acting_on", "constant"):
-        if max(map(len, operator.acting_on), default=0) > _MOST_SITES_IN_A_TERM:
-            return None
-        return [(complex(operator.constant), "", ())] + [
-            _term(weight, letters, sites)
-            for matrix, sites in zip(operator.operators, operator.acting_on, strict=True)
-            for weight, letters in _strings(_dense(matrix).tobytes(), len(sites))
-        ]
-    if has("operators", "coefficients"):
-        parts, factors = map(_terms, operator.operators), np.asarray(operator.coefficients).tolist()
-        terms: list[Term] = []
-        for factor, part in zip(factors, parts, strict=True):
-            if part is None:
-                return None
-            terms += [(factor * weight, letters, sites) for weight, letters, sites in part]
-        return terms
-    return None
-
-
-def _term(weight: complex, letters: str, sites: Iterable[int]) -> Term:
-    kept = tuple(int(site) for site, letter in zip(sites, letters, strict=True) if letter != "i")
-    return weight, letters.replace("i", ""), kept
-
-
-def _dense(matrix: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, complex)
-
-
-@functools.lru_cache(maxsize=4096)
-def _strings(matrix_bytes: bytes, n_sites: int) -> list[tuple[complex, str]]:
-    """Return the weights Tr(P M) / 2^k of the Pauli strings P in a matrix M on k sites."""
-    matrix = np.frombuffer(matrix_bytes, complex)
-    found = []
-    for letters in itertools.product(_PAULI, repeat=n_sites):
-        string = functools.reduce(np.kron, [np.asarray(_PAULI[letter]) for letter in letters])
-        if weight := complex(np.vdot(string, matrix)) / 2**n_sites:
-            found.append((weight, "".join(letters)))
-    return found

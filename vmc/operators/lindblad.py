@@ -1,67 +1,41 @@
-"""Operators on a density matrix of N spins, as Pauli strings on the 2N of its row and column."""
+"""Operators on a density matrix of N spins, as terms on the 2N of its row and column."""
 
-import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from vmc.errors import InputError
-from vmc.operators.conversion import UsersOperator, as_pauli_sum
-from vmc.operators.pauli import PauliSum, Term
+from vmc.operators.conversion import UsersOperator, as_terms
+from vmc.operators.terms import Terms
+from vmc.spaces.sites import SPINS
 
 
-def terms_of(operator: UsersOperator, n_sites: int) -> list[Term]:
-    """Return the strings of a `PauliSum`, or of a NetKet operator on so many spins."""
-    found = operator if isinstance(operator, PauliSum) else as_pauli_sum(operator)
-    if found is None or found.n_sites != n_sites:
+def on_spins(operator: UsersOperator, n_sites: int) -> Terms:
+    """Return terms, or a NetKet operator, if it acts on so many spins one half."""
+    found = as_terms(operator)
+    if found is None or (found.n_sites, found.levels) != (n_sites, SPINS):
         raise InputError(
-            f"An operator of a steady state must act on its {n_sites} spins one half, and be a "
-            "vmc.PauliSum or a NetKet operator whose terms act on up to 4 sites each."
+            f"An operator of a steady state must act on its {n_sites} spins one half, and be made "
+            "of terms, or be a NetKet operator whose terms act on up to 8 sites each."
         )
-    return [(weight, letters.lower(), sites) for weight, letters, sites in found.terms]
+    return found
 
 
-def on_rows(operator: UsersOperator, n_sites: int) -> PauliSum:
+def on_rows(operator: UsersOperator, n_sites: int) -> Terms:
     """Return rho -> A rho. Its local values on the diagonal average to Tr rho A."""
-    return PauliSum(2 * n_sites, terms_of(operator, n_sites))
+    return Terms(2 * n_sites, SPINS, on_spins(operator, n_sites).strings.items())
 
 
-def _product(left: Term, right: Term) -> Term:
-    weight, factors = left[0] * right[0], dict(zip(left[2], left[1], strict=True))
-    for site, second in zip(right[2], right[1], strict=True):
-        first = factors.pop(site, None)
-        if first is None:
-            factors[site] = second
-        elif first != second:
-            (factors[site],) = set("xyz") - {first, second}
-            weight *= 1j if first + second in "xyzx" else -1j
-    return weight, "".join(factors.values()), tuple(factors)
+def _on_columns(operator: Terms) -> Terms:
+    """Return rho -> rho A."""
+    n_sites = operator.n_sites
+    return Terms(2 * n_sites, SPINS, operator.transposed().moved(range(n_sites, 2 * n_sites)))
 
 
-def _products(left: Iterable[Term], right: Iterable[Term]) -> list[Term]:
-    return list(itertools.starmap(_product, itertools.product(left, right)))
-
-
-def _scaled(factor: complex, terms: Iterable[Term]) -> list[Term]:
-    return [(factor * weight, letters, sites) for weight, letters, sites in terms]
-
-
-def commutator(left: list[Term], right: list[Term]) -> list[Term]:
-    """Return the strings of [left, right], of which some may cancel."""
-    return _products(left, right) + _scaled(-1, _products(right, left))
-
-
-def lindbladian(n_sites: int, hamiltonian: list[Term], jumps: Sequence[list[Term]]) -> PauliSum:
+def lindbladian(hamiltonian: Terms, jumps: Sequence[Terms]) -> Terms:
     """Return rho -> -i [H, rho] + sum_J (J rho J^H - {J^H J, rho} / 2)."""
-
-    def on_columns(terms: list[Term]) -> list[Term]:
-        """Multiplying from the right applies the transpose, and that of sigma^y is -sigma^y."""
-        return [
-            (weight * (-1) ** letters.count("y"), letters, [site + n_sites for site in sites])
-            for weight, letters, sites in terms
-        ]
-
-    terms = _scaled(-1j, hamiltonian) + _scaled(1j, on_columns(hamiltonian))
+    n_sites = hamiltonian.n_sites
+    parts = [-1j * on_rows(hamiltonian, n_sites), 1j * _on_columns(hamiltonian)]
     for jump in jumps:
-        adjoint = [(complex(weight).conjugate(), letters, sites) for weight, letters, sites in jump]
-        loss = _scaled(-0.5, _products(adjoint, jump))
-        terms += _products(jump, on_columns(adjoint)) + loss + on_columns(loss)
-    return PauliSum(2 * n_sites, terms)
+        loss = -0.5 * jump.H @ jump
+        parts += on_rows(jump, n_sites) @ _on_columns(jump.H), on_rows(loss, n_sites)
+        parts.append(_on_columns(loss))
+    return parts[0].like(each for part in parts for each in part.strings.items())

@@ -71,8 +71,8 @@ def sample_gram(
 ) -> Array:
     """Return this rank's rows of X X^H, after scaling the columns of X if asked.
 
-    Its rows are ordered as are the `weights` [parts, samples], whose samples go rank by rank. A part
-    is one member's real or imaginary rows.
+    Its rows are ordered as are the `weights` [parts, samples], whose samples go rank by rank.
+    A part is one member's real or imaginary rows.
     """
     comm, psi, roots = jacobian.comm, jacobian.psi, jnp.sqrt(weights).reshape(-1, 1)
 

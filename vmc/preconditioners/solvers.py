@@ -66,8 +66,10 @@ def warn_of_troubles(metrics: Mapping[str, object], comm: Communicator) -> None:
         "solver_fallback": "S is singular to rounding, so its weakest directions were left out.",
         "solver_unconverged": "Conjugate gradients stopped before their tolerance.",
     }
-    for name in filter(metrics.get, troubles) if comm.rank == 0 else ():
-        warnings.warn(f"{troubles[name]} A larger diag_shift avoids that.", stacklevel=3)
+    for name, text in troubles.items():
+        # Inside a user's own jit, it is not known yet.
+        if comm.rank == 0 and not isinstance(flag := metrics.get(name), jax.core.Tracer) and flag:
+            warnings.warn(f"{text} A larger diag_shift avoids that.", stacklevel=3)
 
 
 def _resolution(b: Array) -> float:

@@ -36,8 +36,8 @@ class ExactSum:
 
     def init(self, key: Array, comm: Communicator) -> SamplerState:
         shard = comm.shard(self.n_chains)
-        states = self.space.all_states()[shard.indices]
-        return SamplerState(jnp.asarray(states), jnp.ones(shard.size))
+        states = jnp.asarray(self.space.all_states())[shard.indices]
+        return SamplerState(states, jnp.ones(shard.size))
 
     def sample(
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator

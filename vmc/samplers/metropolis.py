@@ -221,7 +221,11 @@ class Metropolis:
             return Walk(samples.swapaxes(0, 1), accepted / n_proposals, rates)
 
         def in_chunks(updates: Updates) -> Walk:
-            chains = x, keys, powers, tuning
+            chains = x if n_flips is None else psi.levels.unary(x), keys, powers, tuning
             return map_chunks(lambda rows: run(updates, *rows), chains, psi.ansatz.chunk_size)
 
-        return psi.with_updates(in_chunks, self.rule.n_flips, follows_its_tables(self.rule))
+        n_flips = self.rule.n_flips
+        walk = psi.with_updates(in_chunks, n_flips, follows_its_tables(self.rule))
+        if n_flips is None:
+            return walk
+        return walk._replace(samples=psi.levels.from_unary(walk.samples).astype(x.dtype))

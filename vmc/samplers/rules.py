@@ -15,11 +15,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from vmc.errors import InputError
-from vmc.kernels.flips import MAX_FAST_FLIPS, Proposal, flipped, most_flipped
+from vmc.kernels.flips import PAIR, OpenMoves, Proposal, flipped, most_flipped
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
-from vmc.spaces.foreign import NetKetSpace, as_space
+from vmc.spaces.foreign import as_space, values_of_sites
 from vmc.spaces.spins import SpinSpace
 
 _WORD = 64
@@ -34,7 +34,7 @@ class Rule(Protocol):
 
     @property
     def n_flips(self) -> int | None:
-        """The most spins that a move flips; None if moves are not flips."""
+        """The most spins that a move flips, if the rule takes unary spins. Otherwise None."""
 
     def noise(self, key: Array, n_proposals: int) -> Array:
         """Return one chain's noise, [n_proposals, k]. The last column is uniform, to accept by."""
@@ -85,7 +85,7 @@ class SpinMoves:
     Each walker keeps one bit for each move, set while the move is open to it.
     """
 
-    n_flips = MAX_FAST_FLIPS
+    n_flips = PAIR
 
     def __init__(self, space: Space, free: ArrayLike, pairs: ArrayLike) -> None:
         self.space = space
@@ -129,25 +129,27 @@ class SpinMoves:
         after = memo ^ toggles[sites[:, 0]] ^ toggles[sites[:, 1]]
         correction = n_open / jnp.maximum(population_count(after).sum(axis=1), 1).astype(float)
         sites = sites[:, : most_flipped(self.sites)]
-        return (
-            Proposal(flipped(x, sites, isinstance(self.space, FermionSpace)), sites),
-            correction,
-            after,
-        )
+        return Proposal(flipped(x, sites), sites), correction, after
+
+    @property
+    def tables(self) -> OpenMoves:
+        """What the compiled kernels read."""
+        return OpenMoves(self.sites, self.toggles)
 
 
 def follows_its_tables(rule: Rule | TunedRule) -> bool:
-    """Return whether a compiled sweep, which reads the tables of `SpinMoves`, draws these moves."""
+    """Return whether a compiled sweep draws these moves: a subclass may have changed them."""
+    owner = next((cls for cls in type(rule).__mro__ if "tables" in vars(cls)), None)
+    if owner is None or rule.tables is None:  # type: ignore[union-attr]
+        return False
     methods = "noise", "start", "propose"
-    return all(getattr(type(rule), name, None) is getattr(SpinMoves, name) for name in methods)
+    return all(getattr(type(rule), name) is getattr(owner, name) for name in methods)
 
 
 def _spin_space(space: Space, rule: str) -> SpinSpace:
     space = as_space(space)
     if not isinstance(space, SpinSpace):
-        raise InputError(
-            f"The {rule} rule is for spins one half. A config can take the 'site' rule."
-        )
+        raise InputError(f"The {rule} rule is for spins one half. Take the 'terms' rule.")
     return space
 
 
@@ -158,7 +160,7 @@ def _checked_pairs(pairs: ArrayLike, n_sites: int) -> np.ndarray:
     return pairs
 
 
-def _connected(pairs: np.ndarray, n_sites: int) -> np.ndarray:
+def connected(pairs: np.ndarray, n_sites: int) -> np.ndarray:
     """Join the parts of a graph, each of which would keep the sum that it started with."""
     graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(n_sites, n_sites))
     _, firsts = np.unique(connected_components(graph, directed=False)[1], return_index=True)
@@ -194,28 +196,27 @@ class ExchangeRule(SpinMoves):
                 "Exchanges keep the magnetisation, but this system has no fixed sector, so the "
                 "chains could not reach all its states. Use the flip rule."
             )
-        super().__init__(space, [], _connected(_checked_pairs(bonds, space.size), space.size))
+        super().__init__(space, [], connected(_checked_pairs(bonds, space.size), space.size))
 
 
 class HopRule(SpinMoves):
     """Moves one fermion across a bond."""
 
     def __init__(self, space: FermionSpace, bonds: ArrayLike) -> None:
-        pairs = _connected(_checked_pairs(bonds, space.n_orbitals), space.n_orbitals)
+        pairs = connected(_checked_pairs(bonds, space.n_orbitals), space.n_orbitals)
         super().__init__(space, [], space.for_each_species(pairs))
 
 
 class SiteRule:
-    """Moves for any discrete NetKet space; those that break its constraint are rejected.
+    """Moves for any discrete space; those that break its constraint are rejected.
 
     It sets one site to another value, swaps two sites, or raises one and lowers another.
     """
 
     n_flips = None
 
-    def __init__(self, space: NetKetSpace) -> None:
-        self.space = space
-        values = [sorted(space.hilbert.states_at_index(site)) for site in range(space.size)]
+    def __init__(self, space: Space) -> None:
+        self.space, values = space, values_of_sites(space)
         self._n_levels = np.array([len(levels) for levels in values])
         self._values = np.full((space.size, self._n_levels.max()), np.nan)
         for row, levels in zip(self._values, values, strict=True):

@@ -3,13 +3,14 @@
 import functools
 import itertools
 import math
-from typing import Protocol
+from typing import NamedTuple, Protocol, TypeGuard
 
 import jax
 import numpy as np
 from jax import Array
 
 from vmc.errors import InputError
+from vmc.spaces.sites import Levels
 
 MAX_LISTED_STATES = 2**22
 
@@ -36,6 +37,40 @@ class Space(Protocol):
 
     def contains(self, x: Array) -> Array:
         """[n, size] -> whether each configuration obeys the space's constraint, [n]."""
+
+
+class Sum(NamedTuple):
+    """A conserved charge: the levels of the sites first:end add up to `total`."""
+
+    first: int
+    end: int
+    total: int
+
+
+class LocalSpace(Space, Protocol):
+    """A space of sites with levels, on which sums of terms act."""
+
+    @property
+    def levels(self) -> Levels:
+        """What its sites are."""
+
+    @property
+    def sums(self) -> tuple[Sum, ...]:
+        """The charges that are fixed."""
+
+    @property
+    def has_only_sums(self) -> bool:
+        """False if `contains` demands more than those."""
+
+
+def is_local(space: Space) -> TypeGuard[LocalSpace]:
+    """Return whether a space has sites with levels."""
+    return getattr(space, "levels", None) is not None
+
+
+def levels_of(space: Space) -> Levels | None:
+    """Return a space's sites, if they have levels."""
+    return space.levels if is_local(space) else None
 
 
 def require_listable(space: Space) -> None:

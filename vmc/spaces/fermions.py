@@ -1,14 +1,15 @@
 """Fermions in a finite set of orbitals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.spaces.base import require_listable, subsets
+from vmc.spaces.base import Sum, require_listable, subsets
+from vmc.spaces.sites import FERMIONS
 
 MOST_ORBITALS_FOR_AN_INDEX = 20
 
@@ -31,6 +32,19 @@ def hop_signs(x: Array, pairs: Array | np.ndarray) -> Array:
     return 1 - 2 * ((below_last - jnp.take_along_axis(up_to, pairs.min(axis=2), axis=1)) & 1)
 
 
+def permutation_signs(permutations: np.ndarray, filled: Array) -> Array:
+    """Return the sign that it takes to sort the fermions of each image x[permutation].
+
+    Args:
+        permutations: [images, modes]
+        filled: Their `positions` in x, [n, fermions].
+    """
+    moved = jnp.asarray(np.argsort(permutations, axis=1).T)[filled]
+    is_earlier = np.triu(np.ones((filled.shape[1],) * 2, bool), 1)[..., None]
+    swaps = (is_earlier & (moved[:, :, None] > moved[:, None])).sum(axis=(1, 2), dtype=jnp.int32)
+    return 1 - 2 * (swaps & 1)
+
+
 @dataclass(frozen=True)
 class FermionSpace:
     """Occupations 0 and 1, species after species, as in NetKet's `SpinOrbitalFermions`.
@@ -41,6 +55,21 @@ class FermionSpace:
     n_orbitals: int
     counts: tuple[int, ...]
     """The fermions of each species: down and then up, or one number without spin."""
+    double_occupancy: bool = field(default=True, repr=False)
+    """Whether a site may hold two electrons. In the t-J model it may not."""
+
+    levels = FERMIONS
+
+    @property
+    def has_only_sums(self) -> bool:
+        """Whether the counts are its only constraint."""
+        return self.double_occupancy
+
+    @property
+    def sums(self) -> tuple[Sum, ...]:
+        """The count of each species."""
+        size = self.n_orbitals
+        return tuple(Sum(k * size, (k + 1) * size, n) for k, n in enumerate(self.counts))
 
     @property
     def size(self) -> int:
@@ -53,7 +82,13 @@ class FermionSpace:
 
     @property
     def n_states(self) -> int:
-        return math.prod(math.comb(self.n_orbitals, count) for count in self.counts)
+        return math.prod(map(math.comb, self._room, self.counts))
+
+    @property
+    def _room(self) -> list[int]:
+        """The sites that are open to each species, once those before it are placed."""
+        taken = np.cumsum([0, *self.counts[:-1]]) * (not self.double_occupancy)
+        return (self.n_orbitals - taken).tolist()
 
     def by_species(self, x: Array) -> Array:
         """[..., modes] -> [..., species, orbitals]"""
@@ -66,9 +101,14 @@ class FermionSpace:
     def all_states(self) -> np.ndarray:
         """Return all configurations, [n_states, size], in NetKet's order."""
         require_listable(self)
-        parts = [subsets(self.n_orbitals, count)[::-1] for count in self.counts]
+        parts = [subsets(*pair)[::-1] for pair in zip(self._room, self.counts, strict=True)]
         choices = np.indices([len(part) for part in parts]).reshape(len(parts), -1)
-        return np.hstack([part[rows] for part, rows in zip(parts, choices, strict=True)])
+        species = [part[rows] for part, rows in zip(parts, choices, strict=True)]
+        if not self.double_occupancy:
+            down, packed = species
+            species = [down, up := np.zeros_like(down)]
+            up[down == 0] = packed.ravel()
+        return np.hstack(species)
 
     def index(self, x: Array) -> Array:
         """Return each configuration's row in `all_states`."""
@@ -83,8 +123,13 @@ class FermionSpace:
 
     def random_state(self, key: Array) -> Array:
         order = jnp.argsort(jax.random.uniform(key, (len(self.counts), self.n_orbitals)))
+        if not self.double_occupancy:
+            order = (order[0] - np.array([[0], [self.counts[0]]])) % self.n_orbitals
         return (order < np.array(self.counts)[:, None]).astype(jnp.int8).ravel()
 
     def contains(self, x: Array) -> Array:
         """Return whether each configuration has the right numbers of fermions."""
-        return (self.by_species(x).sum(axis=-1) == np.array(self.counts)).all(axis=-1)
+        has_counts = (self.by_species(x).sum(axis=-1) == np.array(self.counts)).all(axis=-1)
+        if self.double_occupancy:
+            return has_counts
+        return has_counts & (self.by_species(x).sum(axis=-2) < 2).all(axis=-1)

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.spaces.base import require_listable, subsets
+from vmc.spaces.base import Sum, require_listable, subsets
+from vmc.spaces.sites import SPINS
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class SpinSpace:
 
     size: int
     total_sz: float | None = None
+
+    levels = SPINS
+    has_only_sums = True
 
     def __post_init__(self) -> None:
         if self.total_sz is None:
@@ -33,6 +37,11 @@ class SpinSpace:
     def n_up(self) -> int | None:
         """The number of up spins, if it is fixed."""
         return None if self.total_sz is None else int(self.size / 2 + self.total_sz)
+
+    @property
+    def sums(self) -> tuple[Sum, ...]:
+        """The number of up spins, if it is fixed."""
+        return () if self.n_up is None else (Sum(0, self.size, self.n_up),)
 
     @property
     def n_states(self) -> int:
@@ -63,6 +72,8 @@ class DiagonalSpace:
     """The configurations (s, s) on the diagonal of a density matrix of spins."""
 
     spins: SpinSpace
+
+    levels, sums, has_only_sums = SPINS, (), False
 
     @property
     def size(self) -> int:

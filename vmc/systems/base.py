@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -19,13 +19,16 @@ from vmc.objectives.base import Objective
 from vmc.objectives.energy import Energy
 from vmc.objectives.lowest_states import LowestStates
 from vmc.operators.conversion import UsersOperator
+from vmc.operators.invariance import Invariance
+from vmc.operators.terms import Terms
 from vmc.parallel.world import World
 from vmc.samplers.base import Sampler
 from vmc.samplers.composed import EachMember
 from vmc.samplers.rules import Rule, TunedRule
-from vmc.spaces.base import Space
+from vmc.spaces.base import Space, is_local, probe_states
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import netket_hilbert
+from vmc.spaces.sites import FERMION, Levels
 from vmc.systems.lattices import Graph
 from vmc.systems.yardstick import yardstick
 from vmc.wavefunction.psi import Wavefunction
@@ -35,6 +38,15 @@ if TYPE_CHECKING:
     from vmc.systems.sectors import Sector
 
 Rules = dict[str, Callable[[], Rule | TunedRule]]
+
+
+class OpenCharge(NamedTuple):
+    """A conserved charge of which no rule says where the ground state lies."""
+
+    key: str
+    """That of `[system]` which fixes it."""
+    values: tuple[float, ...]
+    """Those worth a search."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,17 +74,20 @@ class System:
     """About how many amplitudes a local energy takes."""
     exchange_bonds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
     """Pairs of sites whose contents the Hamiltonian exchanges, [n, 2]."""
+    has_long_changes: bool = False
+    """Whether it takes more than flips and exchanges of two sites to follow the Hamiltonian."""
     is_positive: bool = False
     """Whether the ground state has no signs beyond those of `sign_rule`."""
     sign_rule: np.ndarray | None = None
     graph: Graph | None = None
+    gauge: np.ndarray | None = None
+    """Phases that act like a sign rule, but outside any projection: see `Lattice.gauge`."""
     has_spin_flip: bool = False
     """Whether a flip of all spins is known to be a symmetry within the space."""
     has_slow_spins: bool = False
     """Whether its spins order far below the energies of its charges, which set the span."""
     is_in_hartree: bool = False
-    magnetizations: tuple[float, ...] = ()
-    """If the ground state lies at one of several total_sz: those worth a search."""
+    open_charge: OpenCharge | None = None
     notes: list[str] = field(default_factory=list)
     """What was derived rather than given, for the log."""
     n_levels: int = 1
@@ -81,6 +96,8 @@ class System:
     """If the space is a family: what tells its systems apart, for the result."""
     digest: str = ""
     """Of a Hamiltonian from a user's code, which the ranks compare."""
+    given_hilbert: object = None
+    """That of a NetKet operator, whatever sector the run takes."""
 
     @property
     def n_systems(self) -> int:
@@ -117,6 +134,52 @@ class System:
         """What this system's energies are judged against."""
         return yardstick(self)
 
+    @property
+    def has_loose_fermions(self) -> bool:
+        """Whether it has terms on fermions whose numbers are not fixed, species by species."""
+        is_loose = isinstance(self.hamiltonian, Terms) and not isinstance(self.space, FermionSpace)
+        return is_loose and FERMION in self.hamiltonian.levels.sites
+
+    @property
+    def ferromagnets_energy(self) -> float | None:
+        """That of equal amplitudes, if they are a low eigenstate but perhaps not the lowest."""
+        return None
+
+    @property
+    def unary_levels(self) -> Levels | None:
+        """The sites, if built-in models are to see their unary spins."""
+        return None
+
+    def on_modes(self, permutations: np.ndarray) -> np.ndarray:
+        """Return permutations of the graph's sites as those of a configuration's entries."""
+        n_sites = permutations.shape[-1]
+        return np.hstack([permutations + first for first in range(0, self.space.size, n_sites)])
+
+    def keeps(self, permutation: np.ndarray, flips: bool = False) -> bool:
+        """Return whether terms and sector stay the same under a permutation, and a spin flip."""
+        space, moved = self.space, self.on_modes(permutation)
+        if not (isinstance(self.hamiltonian, Terms) and is_local(space)):
+            return False
+        kinds = np.broadcast_to([hash(site) for site in space.levels.sites], space.size).copy()
+        for number, (first, end, _) in enumerate(space.sums):
+            kinds[first:end] = number
+        are_like_spins = [site.kind for site in space.levels.sites] == ["spin"]
+        if (kinds[moved] != kinds).any() or (flips and not are_like_spins):
+            return False
+        if flips and any(
+            2 * n != (end - first) * space.levels.width for first, end, n in space.sums
+        ):
+            return False
+        if not space.has_only_sums:
+            images = probe_states(space, 256)[:, moved] * (-1 if flips else 1)
+            if not space.contains(images).all():
+                return False
+        return self._invariance.under_permutation(moved, flips)
+
+    @functools.cached_property
+    def _invariance(self) -> Invariance:
+        return Invariance(self.hamiltonian, self.gauge)
+
     def shared(self, ranks: World) -> Self:
         """Return the system with any long work at its start done by rank 0. All ranks call it."""
         return self
@@ -124,7 +187,10 @@ class System:
     def on_request(self) -> dict[str, Callable[[], object]]:
         """Return what a user's factory gets if it has a parameter of that name."""
         space = self.physical_space
-        offered = {"n_sites": lambda: space.size, "hilbert": lambda: netket_hilbert(space)}
+        offered = {
+            "n_sites": lambda: space.size,
+            "hilbert": lambda: self.given_hilbert or netket_hilbert(space),
+        }
         names = [name for name in ("n_up", "n_down", "charges") if hasattr(space, name)]
         return offered | {name: functools.partial(getattr, space, name) for name in names}
 

@@ -55,7 +55,7 @@ def read_inputs(config: Config, ranks: World) -> Inputs:
 def build_system(config: Config, inputs: Inputs) -> System:
     """Return the system of a config. It takes no collective."""
     table = system_kind(config).completed(inputs.contents)
-    closed = table.build(inputs.contents, inputs.sources)
+    closed = table.build_for(config.model, inputs.contents, inputs.sources)
     if (rates := table.dissipation) is not None:
         jumps = []
         if rates.factory is not None:

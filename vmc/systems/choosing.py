@@ -30,6 +30,13 @@ def is_worth_a_search(run: RunTable) -> bool:
     return (run.steps or math.inf) >= _STEPS_WORTH_A_SEARCH and (run.max_minutes or 1) >= 1
 
 
+def with_implied_symmetry(given: Model) -> Model:
+    """Fill in the symmetry that a label of a sector asks for."""
+    if given.irrep is not None or given.group is not None:
+        return given.filled(symmetry="full")
+    return given if given.momentum is None else given.filled(symmetry="translation")
+
+
 def kind_of(
     given: Choices, base: type[K], suits: Callable[[type[K]], bool] | None = None
 ) -> type[K]:

@@ -19,9 +19,12 @@ from vmc.config.schema import Model, Optimizer, Sampler
 from vmc.config.system_tables import SystemTable
 from vmc.io.journal import Journal
 from vmc.io.trees import Arrays
+from vmc.models.projection import Projected, Projector
+from vmc.models.unary import Unary
 from vmc.parallel.world import World
 from vmc.samplers.base import SamplerState
 from vmc.spaces.groups import Group
+from vmc.spaces.sites import Levels
 from vmc.systems import sectors
 from vmc.systems.base import System
 from vmc.systems.capacity import Capacity, capacity
@@ -87,6 +90,20 @@ class BuiltModel(NamedTuple):
     sign_rule: np.ndarray | None = None
 
 
+def wrapped(
+    module: nn.Module, system: System, projector: Projector | None, levels: Levels | None
+) -> BuiltModel:
+    """Project a module, if asked. With `levels`, it gets the unary spins of a configuration."""
+    sign_rule = system.sign_rule
+    if projector is not None:
+        module = Projected(module, projector.on_unary() if levels else projector)
+        sign_rule = sign_rule if projector.sign_rule is None else None
+    if system.gauge is not None:
+        sign_rule = system.gauge * (1 if sign_rule is None else sign_rule)
+        sign_rule = None if np.allclose(sign_rule, 1) else sign_rule
+    return BuiltModel(Unary(module, levels, system.space.size) if levels else module, sign_rule)
+
+
 class ModelKind(Table, abc.ABC, Generic[Served]):
     """A kind of `[model]`. It needs `suits` and `module`; all else has a plain default."""
 
@@ -123,12 +140,18 @@ class ModelKind(Table, abc.ABC, Generic[Served]):
 
     def build(self, setting: Setting[Served]) -> BuiltModel:
         """Return the module, projected on the sector if there is one."""
-        module, system = self.module(setting), setting.system
-        if setting.sector is None:
-            return BuiltModel(module, system.sign_rule)
-        return BuiltModel(
-            *sectors.projected(module, setting.sector, system, self.invariances(setting))
+        module, system, sector, projector = (
+            self.module(setting),
+            setting.system,
+            setting.sector,
+            None,
         )
+        if sector is not None:
+            projector = sectors.projector(sector, system, self.invariances(setting))
+            # A density matrix's parameters are stored as those of a projection, even on one image.
+            is_plain = len(projector.group) == 1 and sector.spin_flip is not None
+            projector = None if is_plain and projector.sign_rule is None else projector
+        return wrapped(module, system, projector, system.unary_levels if self.is_built_in else None)
 
     def sampler_defaults(self, given: Sampler, setting: Setting[Served]) -> Sampler:
         """Fill in what this model needs otherwise than others do."""
@@ -171,6 +194,8 @@ class Defaults(Generic[Served]):
     """Whether the verdict's distance is calibrated well enough to end a run by it."""
     started: Callable[[Start, Setting[Served]], Start] = lambda start, setting: start
     """The last starter, after the model's own."""
+    trial_model: Callable[[Served], nn.Module] | None = None
+    """A small one with a part in every sector, which a search trains in each."""
 
 
 class Contents(Protocol):
@@ -196,6 +221,10 @@ class SystemKind(SystemTable, abc.ABC):
     @abc.abstractmethod
     def build(self, contents: Contents | None, sources: Sources) -> System:
         """Return the closed system. It takes no collective."""
+
+    def build_for(self, model: Model, contents: Contents | None, sources: Sources) -> System:
+        """Return the same, unless what the user has set of `[model]` bears on it."""
+        return self.build(contents, sources)
 
     @property
     def one_sector(self) -> bool:

@@ -7,43 +7,102 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from vmc.config.fields import AnyCase, Count, FilePath, OneOrMany, Table, by_kind
+from vmc.config.fields import AnyCase, Count, FilePath, Integer, OneOrMany, Table, by_kind
+from vmc.config.term_table import MAX_ORDERS, Coupling
 from vmc.errors import InputError
 from vmc.io.edge_list import EdgeList, read_edge_list
 from vmc.parallel.world import World
 from vmc.systems.base import System
 from vmc.systems.kinds import Contents, Sources, SystemKind
-from vmc.systems.lattices import UNIT_CELLS, Bonds, EdgeGraph, Graph, Lattice
+from vmc.systems.lattices import Bonds, EdgeGraph, Graph, Lattice
+from vmc.systems.unit_cells import PRECISION, UNIT_CELLS, UnitCell
 
 MAX_SITES = 20_000
-MAX_ORDERS = 64
+_MOST_SITES_IN_A_CELL = 256
 
-# A variance's error holds its fourth power.
-Coupling = Annotated[float, Field(ge=-1e50, le=1e50)]
 ByOrder = Annotated[list[Coupling], Field(min_length=1, max_length=MAX_ORDERS), OneOrMany]
-LatticeName = Literal["chain", "square", "cubic", "triangular", "honeycomb", "kagome"]
+LatticeName = Literal[
+    "chain", "square", "cubic", "triangular", "honeycomb", "kagome", "shuriken", "pyrochlore"
+]
+Vector = Annotated[
+    list[Annotated[float, Field(ge=-1e6, le=1e6)]], Field(min_length=1, max_length=3), OneOrMany
+]
+Period = Annotated[list[Annotated[Integer, Field(ge=-MAX_SITES, le=MAX_SITES)]], OneOrMany]
 
 
 class RegularLattice(Table):
-    """`system.lattice`, built from a unit cell."""
+    """`system.lattice`, built from a unit cell that has a name."""
 
     kind: Annotated[LatticeName, AnyCase]
-    size: Annotated[list[Count], OneOrMany]
+    size: Annotated[list[Count], OneOrMany] | None = None
+    supercell: list[Period] | None = None
     periodic: Annotated[list[bool], OneOrMany] = Field(default=[True])
+    twist: Vector | None = None
+
+    def unit_cell(self) -> UnitCell:
+        """Return the cell."""
+        return UNIT_CELLS[self.kind]
+
+    def lattice(self) -> Lattice:
+        """Return the lattice."""
+        cell = None if self.kind in UNIT_CELLS else self.unit_cell()
+        return Lattice(
+            self.kind, self.size or self.supercell or [], self.periodic, self.twist, cell
+        )
 
     @model_validator(mode="after")
     def _one_entry_for_each_axis(self) -> Self:
-        sites_in_a_cell, n_axes = UNIT_CELLS[self.kind].sites.shape
-        for key in ("size", "periodic"):
-            values = getattr(self, key)
-            if len(values) not in (1, n_axes):
+        cell = self.unit_cell()
+        n_axes, prefix = len(cell.vectors), f"is a {self.kind} lattice"
+        if (self.size is None) == (self.supercell is None):
+            raise ValueError("needs either 'size' or 'supercell', and not both")
+        for key in ("size", "periodic", "twist"):
+            if (values := getattr(self, key)) is not None:
+                if len(values) not in (1, n_axes):
+                    raise ValueError(
+                        f"{prefix}: '{key}' needs {n_axes} entries, or one for all axes"
+                    )
+                values[:] = values * (n_axes // len(values))
+        n_cells = math.prod(self.size or ())
+        if self.supercell is not None:
+            if {len(self.supercell), *map(len, self.supercell)} != {n_axes}:
                 raise ValueError(
-                    f"is a {self.kind} lattice: '{key}' needs {n_axes} entries, or one for all axes"
+                    f"{prefix}: 'supercell' needs {n_axes} vectors of {n_axes} entries"
                 )
-            values[:] = values * (n_axes // len(values))
-        if not 2 <= (n_sites := sites_in_a_cell * math.prod(self.size)) <= MAX_SITES:
+            if not (n_cells := round(abs(np.linalg.det(self.supercell)))):
+                raise ValueError("has a 'supercell' whose vectors are not independent")
+            if not all(self.periodic):
+                raise ValueError("has a 'supercell', which is a torus: remove 'periodic'")
+        if not 2 <= (n_sites := len(cell.sites) * n_cells) <= MAX_SITES:
             raise ValueError(f"has {n_sites:,} sites, but 'size' must give from 2 to {MAX_SITES:,}")
+        if any(t and not wraps for t, wraps in zip(self.twist or (), self.periodic, strict=False)):
+            raise ValueError("has a 'twist' on an open axis. Set that entry to 0")
         return self
+
+
+class CellLattice(RegularLattice):
+    """`system.lattice`, built from any unit cell. Its vectors and sites are Cartesian."""
+
+    kind: Annotated[Literal["cell"], AnyCase]  # type: ignore[assignment]
+    vectors: Annotated[list[Vector], Field(min_length=1, max_length=3)]
+    sites: Annotated[list[Vector], Field(min_length=1, max_length=_MOST_SITES_IN_A_CELL)] | None = (
+        None
+    )
+
+    def unit_cell(self) -> UnitCell:
+        """Return the cell, or say what is wrong with it."""
+        if len({*map(len, [*self.vectors, *(self.sites or ())])}) > 1:
+            raise ValueError("needs the same number of coordinates in all 'vectors' and 'sites'")
+        vectors = np.array(self.vectors)
+        cell = UnitCell(vectors, np.array(self.sites or 0 * vectors[:1]))
+        lengths = np.linalg.norm(vectors, axis=1)
+        if np.linalg.det(vectors @ vectors.T) <= (PRECISION * lengths.prod()) ** 2:
+            raise ValueError("has 'vectors' that are not independent")
+        apart = cell.sites[:, None] - cell.sites
+        gaps = np.linalg.norm(apart - np.rint(cell.in_cells(apart)) @ vectors, axis=2)
+        if (gaps < PRECISION * lengths.min()).sum() > len(gaps):
+            raise ValueError("has two 'sites' at one place, or a whole number of cells apart")
+        return cell
 
 
 class EdgeLattice(Table):
@@ -54,10 +113,13 @@ class EdgeLattice(Table):
     n_sites: Annotated[Count, Field(le=MAX_SITES)] | None = None
 
 
+_LATTICES = dict.fromkeys(UNIT_CELLS, RegularLattice) | {"cell": CellLattice, "edges": EdgeLattice}
+
+
 class LatticeKind(SystemKind):
     """A kind of system on a lattice or on a list of edges. It needs `on_graph`."""
 
-    lattice: by_kind(dict.fromkeys(UNIT_CELLS, RegularLattice) | {"edges": EdgeLattice})  # type: ignore[valid-type]
+    lattice: by_kind(_LATTICES)  # type: ignore[valid-type]
 
     def read(self, ranks: World) -> EdgeList | None:
         if not isinstance(table := self.lattice, EdgeLattice):
@@ -69,8 +131,7 @@ class LatticeKind(SystemKind):
 
     def build(self, contents: Contents | None, sources: Sources) -> System:
         if not isinstance(contents, EdgeList):
-            table: RegularLattice = self.lattice
-            return self.on_graph(Lattice(table.kind, table.size, table.periodic))
+            return self.on_graph(self.lattice.lattice())
         bonds = Bonds(np.array(contents.pairs), np.array(contents.weights))
         system = self.on_graph(EdgeGraph(contents.n_sites, bonds))
         if contents.first_label:

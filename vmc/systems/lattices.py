@@ -5,10 +5,10 @@ bonds on short periodic axes.
 """
 
 import itertools
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -17,6 +17,9 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from vmc.errors import InputError
+from vmc.models.grid import Grid
+from vmc.spaces.torus import Torus
+from vmc.systems.unit_cells import PRECISION, UNIT_CELLS, UnitCell
 
 _MOST_PAIRS_TO_SORT = 2_000_000
 
@@ -48,111 +51,193 @@ class Graph(Protocol):
         """Return the bonds of the first orders: fewer lists if there are no more."""
 
 
-class UnitCell(NamedTuple):
-    """Cartesian primitive vectors, and the sites in units of them."""
+class Paths(NamedTuple):
+    """The shortest way from one site to another, for some pairs."""
 
-    vectors: np.ndarray
-    sites: np.ndarray
-
-    @property
-    def zones(self) -> np.ndarray:
-        """The reciprocal lattice vectors that give the sites of a cell distinct phases, 0 first."""
-        offsets = self.sites - self.sites[0]
-        period = math.lcm(*(Fraction(x).limit_denominator(12).denominator for x in offsets.ravel()))
-        shifts = np.array(list(itertools.product(range(period), repeat=offsets.shape[1])))
-        phases = np.rint(period * shifts @ offsets.T) % period
-        return shifts[np.sort(np.unique(phases, axis=0, return_index=True)[1])]
-
-
-_HEXAGONAL = np.array([[1, 0], [0.5, math.sqrt(0.75)]])
-UNIT_CELLS = {
-    "chain": UnitCell(np.eye(1), np.zeros((1, 1))),
-    "square": UnitCell(np.eye(2), np.zeros((1, 2))),
-    "cubic": UnitCell(np.eye(3), np.zeros((1, 3))),
-    "triangular": UnitCell(_HEXAGONAL, np.zeros((1, 2))),
-    "honeycomb": UnitCell(_HEXAGONAL, np.array([[1, 1], [2, 2]]) / 3),
-    "kagome": UnitCell(_HEXAGONAL, np.array([[1, 0], [0, 1], [1, 1]]) / 2),
-}
+    displacements: np.ndarray
+    """Cartesian, [n, dimensions]."""
+    turns: np.ndarray
+    """The twists of the boundaries that it crosses, summed. NaN if two shortest ways disagree."""
 
 
 @dataclass(frozen=True)
 class Lattice:
-    """Copies of a unit cell. A pair's order is that of its shortest distance."""
+    """Copies of a unit cell. A pair's order is that of its shortest distance.
+
+    Args:
+        extent: The cells along each axis, or the periods of a tilted torus.
+        twist: Across each boundary, what is created there takes a phase of so many turns.
+        own_cell: The cell, unless `kind` names one.
+    """
 
     kind: str
-    size: Sequence[int]
+    extent: Sequence[int] | Sequence[Sequence[int]]
     periodic: Sequence[bool]
+    twist: Sequence[float] | None = None
+    own_cell: UnitCell | None = None
 
     def __str__(self) -> str:
         boundary = ["open", "partly periodic", "periodic"][any(self.periodic) + all(self.periodic)]
-        return f"{boundary} {'x'.join(map(str, self.size))} {self.kind} lattice"
+        shape = str(self.extent) if self.torus.is_tilted else "x".join(map(str, self.size))
+        twist = f" with the twist {self.twist}" if self.is_twisted else ""
+        return f"{boundary} {shape} {self.kind} lattice{twist}"
 
     @property
     def cell(self) -> UnitCell:
         """The unit cell."""
-        return UNIT_CELLS[self.kind]
+        return self.own_cell or UNIT_CELLS[self.kind]
+
+    @cached_property
+    def torus(self) -> Torus:
+        """Its cells."""
+        return Torus.of(self.extent)
+
+    @property
+    def translations(self) -> Torus:
+        """An open axis has none."""
+        return self.torus if all(self.periodic) else Torus.of(np.where(self.periodic, self.size, 1))
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        """The lengths of the box in which the cells are counted."""
+        return self.torus.size
+
+    @property
+    def grid(self) -> Grid:
+        """Its cells, as a deep model sees them."""
+        return Grid(self.size, tuple(self.periodic), self.torus if self.torus.is_tilted else None)
 
     @property
     def n_sites(self) -> int:
-        return math.prod(self.size) * len(self.cell.sites)
+        return len(self.torus) * len(self.cell.sites)
 
     @property
+    def is_twisted(self) -> bool:
+        """Whether any boundary has a phase."""
+        return bool(np.any(np.mod(self.twist or 0, 1)))
+
+    @cached_property
     def positions(self) -> np.ndarray:
         """Cartesian positions, [sites, dimensions]. The site within a cell counts fastest."""
-        cells = np.indices(self.size).reshape(len(self.size), -1).T
-        return (cells[:, None] + self.cell.sites).reshape(self.n_sites, -1) @ self.cell.vectors
+        corners = self.torus.points @ self.cell.vectors
+        return (corners[:, None] + self.cell.sites).reshape(self.n_sites, -1)
+
+    @property
+    def gauge(self) -> np.ndarray | None:
+        """A phase for each site that spreads the twist evenly, so that translations hold again."""
+        if not self.is_twisted:
+            return None
+        least = np.array(self.twist) - np.round(self.twist or 0)
+        return np.exp(-2j * np.pi * self.torus.shares(self.cell.in_cells(self.positions)) @ least)
 
     @property
     def momenta(self) -> np.ndarray:
         """Cartesian momenta at which order can show, [n, dimensions].
 
-        First comes one for each cell, in the cells' order. Then come those that an open axis
-        allows as well, and then all of these again in each further zone.
+        First comes one for each cell. Then come those that an open axis allows as well, and then
+        all of these again in each further zone.
         """
-        grid = [[Fraction(m, length) for m in range(length)] for length in self.size]
-        # Neel order repeats after 2 cells, and order at 120 degrees after 3.
-        periods = (2, 3) if self.cell.vectors is _HEXAGONAL else (2,)
-        ordered = sorted({Fraction(m, period) for period in periods for m in range(period)})
-        wider = [
-            axis if wraps else axis + ordered
-            for axis, wraps in zip(grid, self.periodic, strict=True)
-        ]
-        distinct = dict.fromkeys([*itertools.product(*grid), *itertools.product(*wider)])
-        fractions = np.vstack([zone + np.array([*distinct], float) for zone in self.cell.zones])
-        return 2 * np.pi * fractions @ np.linalg.inv(self.cell.vectors).T
+        fractions = self.torus.dual.shares(self.torus.dual.points)
+        if not all(self.periodic):
+            grid = [[Fraction(m, length) for m in range(length)] for length in self.size]
+            # Neel order repeats after 2 cells, and order at 120 degrees after 3.
+            periods = (
+                (2, 3) if len(self.cell.point_operations) % 3 == 0 and len(grid) == 2 else (2,)
+            )
+            ordered = sorted({Fraction(m, period) for period in periods for m in range(period)})
+            wider = [
+                axis + ordered * (not wraps)
+                for axis, wraps in zip(grid, self.periodic, strict=True)
+            ]
+            distinct = dict.fromkeys([*itertools.product(*grid), *itertools.product(*wider)])
+            fractions = np.array([*distinct], float)
+        fractions = np.vstack([zone + np.round(fractions, 12) % 1 for zone in self.cell.zones])
+        return 2 * np.pi * fractions @ np.linalg.pinv(self.cell.vectors).T
+
+    def sites_at(self, positions: np.ndarray) -> np.ndarray:
+        """Return the site at each Cartesian position, or -1."""
+        cell, found = self.cell, np.full(len(positions), -1)
+        for place, offset in enumerate(cell.sites):
+            cells = np.rint(cell.in_cells(positions - offset)).astype(int)
+            miss = np.linalg.norm(cells @ cell.vectors + offset - positions, axis=1)
+            is_inside = (np.array(self.periodic) | ((cells >= 0) & (cells < self.size))).all(axis=1)
+            is_there = is_inside & (miss < 10 * PRECISION * self._shortest_bond)
+            found[is_there] = len(cell.sites) * self.torus.index(cells[is_there]) + place
+        return found
+
+    def paths(self, pairs: np.ndarray) -> Paths:
+        """Return the shortest way from the first site of each pair to the second."""
+        direct, periods = self.positions[pairs[:, 1]] - self.positions[pairs[:, 0]], self._periods
+        near = direct - np.rint(direct @ np.linalg.pinv(periods)) @ periods
+        # Among equals, the way that crosses no boundary comes first.
+        ways = np.stack([direct, *(near + shift for shift in self._images([1] * len(periods)))])
+        lengths = np.linalg.norm(ways, axis=2)
+        is_shortest = lengths < lengths.min(axis=0) + PRECISION * self._shortest_bond
+        best = is_shortest.argmax(axis=0), np.arange(len(pairs))
+        if not self.is_twisted:
+            return Paths(ways[best], np.zeros(len(pairs)))
+        turns = np.rint(self.torus.shares(self.cell.in_cells(ways - direct))) @ np.array(self.twist)
+        agree = ~is_shortest | np.isclose(np.exp(2j * np.pi * (turns - turns[best])), 1)
+        return Paths(ways[best], np.where(agree.all(axis=0), turns[best], np.nan))
 
     def shells(self, n_orders: int) -> list[Bonds]:
         """Return the bonds of the first orders. No pair occurs twice."""
-        # The n-th distance is at most n primitive vectors, which have length 1.
-        longest, radius = min(n_orders, sum(self.size)), 1.0
-        while len(shells := self._shells_within(radius + 1e-6)) < n_orders and radius < longest:
-            radius = min(1.25 * radius, longest)
+        radius, longest = 1.01 * self._shortest_bond, np.linalg.norm(np.ptp(self.positions, axis=0))
+        if all(self.periodic):
+            across = np.linalg.norm(self._periods, axis=1).sum() / 2
+            longest = min(longest, across + np.linalg.norm(np.ptp(self.cell.sites, axis=0)))
+        while len(shells := self._shells_within(radius)) < n_orders and radius < 1.01 * longest:
+            radius *= 1.25
         return shells[:n_orders]
 
+    @cached_property
+    def _shortest_bond(self) -> float:
+        cells = (
+            np.array([*itertools.product((-1, 0, 1), repeat=len(self.size))]) @ self.cell.vectors
+        )
+        patch = (cells[:, None] + self.cell.sites).reshape(-1, cells.shape[1])
+        return float(KDTree(patch).query(patch, [2])[0].min())
+
+    @cached_property
+    def _periods(self) -> np.ndarray:
+        """Cartesian periods of the axes that wrap, shortened by one another."""
+        periods = (self.torus.matrix @ self.cell.vectors)[np.array(self.periodic)]
+        while True:
+            before = periods.copy()
+            for a, b in itertools.permutations(periods, 2):
+                a -= np.trunc(a @ b / (b @ b) + 0.499 * np.sign(a @ b)) * b
+            if np.array_equal(periods, before):
+                return periods
+
+    def _images(self, reach: Sequence[int]) -> np.ndarray:
+        counts = [*itertools.product(*(range(-k, k + 1) for k in reach))]
+        return np.array(counts).reshape(len(counts), -1) @ self._periods
+
     def _shells_within(self, radius: float) -> list[Bonds]:
-        reach = [range(-k, k + 1) for k in self._images_needed(radius)]
-        shifts = (np.array(list(itertools.product(*reach))) * self.size) @ self.cell.vectors
-        images = KDTree((shifts[:, None] + self.positions).reshape(-1, len(self.size)))
+        inverse, margin = np.linalg.pinv(self._periods), PRECISION * self._shortest_bond
+        positions = self.positions - np.floor(self.positions @ inverse) @ self._periods
+        shifts = self._images([int(k) + 1 for k in radius * np.linalg.norm(inverse, axis=0)])
+        images = KDTree((shifts[:, None] + positions).reshape(-1, positions.shape[1]))
         n_neighbours = images.query_ball_point(
-            self.positions[self.n_sites // 2], radius, return_length=True
+            positions[self.n_sites // 2], radius, return_length=True
         )
         if n_neighbours * self.n_sites > 2 * _MOST_PAIRS_TO_SORT:
             raise InputError(
                 f"system: so many neighbour orders give the {self} more bonds than the limit of "
                 f"about {_MOST_PAIRS_TO_SORT // 2:,}. List fewer couplings."
             )
-        found = KDTree(self.positions).sparse_distance_matrix(images, radius, output_type="ndarray")
-        found.sort(order="v")
+        found = KDTree(positions).sparse_distance_matrix(images, radius, output_type="ndarray")
+        found = found[np.argsort(found["v"])]
         pairs = np.column_stack([found["i"], found["j"] % self.n_sites])
         is_ordered = pairs[:, 0] < pairs[:, 1]
         pairs, nearest = np.unique(pairs[is_ordered], axis=0, return_index=True)
-        _, orders = np.unique(found["v"][is_ordered][nearest].round(6), return_inverse=True)
-        shells = (pairs[orders == order] for order in range(orders.max(initial=-1) + 1))
+        distances = found["v"][is_ordered][nearest]
+        # A shell ends at a gap. The radius may have cut the last one short.
+        distinct = np.unique(distances)
+        ends = distinct[np.diff(distinct, append=radius) > margin]
+        orders = np.searchsorted(ends, distances)
+        shells = (pairs[orders == order] for order in range(len(ends)))
         return [Bonds(shell, np.ones(len(shell))) for shell in shells]
-
-    def _images_needed(self, radius: float) -> list[int]:
-        axes = zip(self.size, self.periodic, strict=True)
-        return [math.ceil((1.2 * radius + 1) / length) if wraps else 0 for length, wraps in axes]
 
 
 @dataclass(frozen=True)
@@ -179,15 +264,20 @@ class EdgeGraph:
         return [Bonds(shell, np.ones(len(shell))) for shell in shells if len(shell)]
 
 
+def neighbours(graph: Graph, n_orders: int, key: str) -> list[Bonds]:
+    """Return the bonds of the first orders, or blame a key if the graph has fewer."""
+    if len(shells := graph.shells(n_orders)) < n_orders:
+        raise InputError(
+            f"{key} has {n_orders} neighbour orders, but the {graph} has only {len(shells)}. "
+            "Take fewer, or enlarge the lattice."
+        )
+    return shells
+
+
 def couplings(graph: Graph, j: Sequence[float], key: str = "j") -> Bonds:
     """Return the bonds whose coupling is not zero, with j[k] on the neighbours of order k + 1."""
     n_orders = max((order + 1 for order, value in enumerate(j) if value), default=1)
-    shells = graph.shells(n_orders)
-    if len(shells) < n_orders:
-        raise InputError(
-            f"system.{key} has {n_orders} neighbour orders, but the {graph} has only "
-            f"{len(shells)}. Shorten the list, or enlarge the lattice."
-        )
+    shells = neighbours(graph, n_orders, f"system.{key}")
     pairs = np.vstack([shell.pairs for shell in shells])
     values = np.concatenate(
         [value * shell.weights for value, shell in zip(j, shells, strict=False)]

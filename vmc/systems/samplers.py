@@ -16,7 +16,9 @@ from vmc.samplers.reuse import Reusing
 from vmc.systems.base import System
 from vmc.systems.kinds import Setting
 
-RuleName = Literal["flip", "exchange", "site", "hop", "excitation", "gaussian", "langevin", "su2"]
+RuleName = Literal[
+    "flip", "exchange", "terms", "site", "hop", "excitation", "gaussian", "langevin", "su2"
+]
 Sweeps = Annotated[Whole, Field(le=10**7)]
 
 _OPTIONS_OF_CHAINS = {"n_samples", "n_chains", "sweep_size", "n_discard", "n_burn_in", "power"}

@@ -6,12 +6,14 @@ from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
-from flax import linen as nn
 
-from vmc.models.projection import Projected, Projector
+from vmc.models.projection import Projector
 from vmc.models.rbm import RBM
-from vmc.spaces.base import probe_states
+from vmc.operators.terms import Terms
+from vmc.spaces.base import is_local, levels_of, probe_states
+from vmc.spaces.fermions import FermionSpace, permutation_signs
 from vmc.spaces.groups import Group
+from vmc.spaces.sites import SPINS
 from vmc.systems.base import System
 from vmc.systems.space_group import SpaceGroup
 from vmc.wavefunction.psi import Ansatz, Wavefunction
@@ -20,7 +22,10 @@ Level = Literal["none", "translation", "full"]
 
 
 class Sector(NamedTuple):
-    """psi(g x) = characters[g] psi(x), in the physical basis. Labelled as in `[model]`."""
+    """psi(g x) = characters[g] psi(x), in the physical basis. Labelled as in `[model]`.
+
+    Fermions take the sign of their new order too, and a twist is first spread evenly.
+    """
 
     symmetry: Level
     momentum: list[int] | None
@@ -43,41 +48,39 @@ class Sector(NamedTuple):
 
 def momenta(symmetry: SpaceGroup) -> list[list[int]]:
     """Return one momentum for each set that the point group and time reversal relate."""
-    kept, seen = [], set()
-    for momentum in symmetry.shifts:
-        if tuple(momentum) not in seen:
+    kept, seen, dual = [], set(), symmetry.torus.dual
+    for index, momentum in enumerate(dual.points):
+        if index not in seen:
             kept.append(momentum.tolist())
             star = _turned(symmetry, momentum)
-            seen |= set(map(tuple, np.vstack([star, -star % symmetry.periods])))
+            seen |= {*dual.index(star), *dual.index(-star)}
     return kept
 
 
 def _turned(symmetry: SpaceGroup, momentum: np.ndarray) -> np.ndarray:
     """Return what each element of the group makes of a momentum, [elements, axes]."""
-    group, periods = symmetry.group, symmetry.periods
+    group, torus = symmetry.group, symmetry.torus
     inverses = np.argsort(group.permutations, axis=1)
-    turned = np.zeros((len(group), len(periods)), int)
-    for axis in np.flatnonzero(periods > 1):
-        step = group.permutations[periods[axis + 1 :].prod()]
+    phases = np.zeros((len(group), len(torus.size)))
+    for axis, step in enumerate(group.permutations[torus.index(np.eye(len(torus.size)))]):
         conjugates = Group(
             np.take_along_axis(group.permutations, step[inverses], 1), group.spin_signs
         )
-        phases = symmetry.shifts[group.find(conjugates)] @ (momentum / periods)
-        turned[:, axis] = np.rint(phases * periods[axis]) % periods[axis]
-    return turned
+        phases[:, axis] = symmetry.phases(momentum)[group.find(conjugates)]
+    return torus.dual.wrapped(np.rint(phases @ torus.matrix.T))
 
 
 def sectors(
     symmetry: SpaceGroup, level: Level, momentum: list[int], spin_flip: int
 ) -> Iterator[Sector]:
     """Yield the sectors at one momentum: one, or one for each irrep of its little group."""
-    k = np.array(momentum, int) % symmetry.periods
-    n_translations = 1 if level == "none" else len(symmetry.shifts)
+    k = symmetry.torus.dual.wrapped(momentum)
+    n_translations = 1 if level == "none" else len(symmetry.torus)
     kept = np.arange(n_translations)
     if level == "full":
         kept = np.flatnonzero((_turned(symmetry, k) == k).all(axis=1))
     group = symmetry.group[kept]
-    phases = np.exp(-2j * np.pi * symmetry.shifts[:n_translations] @ (k / symmetry.periods))
+    phases = np.exp(-2j * np.pi * symmetry.phases(k)[:n_translations])
     for irrep, characters in enumerate(group.characters(dict(enumerate(phases)))):
         values = [
             f"{symmetry.names[kept[g]]}: {_phase(characters[g])}"
@@ -101,20 +104,33 @@ def _phase(value: complex) -> str:
 
 def is_empty(sector: Sector, system: System) -> bool:
     """Return whether the projector annihilates all of many random configurations."""
-    for x in np.asarray(probe_states(system.space, 256)):
-        if np.allclose(sector.characters[(sector.group.images(x) == x).all(axis=1)], 1):
+    space, group = system.space, sector.group
+    for x in np.asarray(probe_states(space, 256)):
+        is_fixed = (group.images(x) == x).all(axis=1)
+        values = sector.characters[is_fixed]
+        if isinstance(space, FermionSpace) and is_fixed.sum() > 1:
+            filled = jax.device_put(np.flatnonzero(x)[None])
+            values = values * permutation_signs(group.permutations[is_fixed], filled)[0]
+        if np.allclose(values, 1):
             return False
     return True
 
 
 def sign_rule_characters(group: Group, system: System) -> np.ndarray:
     """Return sign(g x) / sign(x) for each element, or 0 where that depends on x."""
-    signs = np.ones(system.space.size) if system.sign_rule is None else system.sign_rule
-    changes = signs[group.permutations] * signs
-    n_up = getattr(system.space, "n_up", None)
-    exchanged = 0 if n_up is None else (-1) ** (system.space.size - n_up)
-    values = np.select([(changes > 0).all(axis=1), (changes < 0).all(axis=1)], [1, exchanged], 0)
-    return values * np.where(group.spin_signs < 0, signs.prod(), 1)
+    space, signs = system.space, system.sign_rule
+    if signs is None or not is_local(space):
+        return np.ones(len(group))
+    changes, tops = (
+        signs[group.permutations] / signs,
+        np.broadcast_to(space.levels.tops, space.size),
+    )
+    is_fixed = [(each.first, each.end) for each in space.sums] == [(0, space.size)]
+    exchanged = (-1) ** int(tops.sum() - space.sums[0].total) if is_fixed else 0
+    values = np.select(
+        [np.isclose(changes, sign).all(axis=1) for sign in (1, -1)], [1, exchanged], 0
+    )
+    return values * np.where(group.spin_signs < 0, (signs**tops).prod(), 1)
 
 
 def holds_positive_state(sector: Sector, system: System) -> bool:
@@ -129,42 +145,41 @@ def projector(sector: Sector, system: System, invariances: Group | None = None) 
 
     If its `sign_rule` is set, it takes the place of the system's.
     """
-    gauge = sign_rule_characters(sector.group, system)
-    is_inside = not gauge.all()
-    characters = sector.characters if is_inside else sector.characters * gauge
+    of_the_rule = sign_rule_characters(sector.group, system)
+    is_inside = not of_the_rule.all()
+    characters = sector.characters if is_inside else sector.characters * of_the_rule
     kept = np.arange(len(sector.group))
     if invariances is not None:
         kept = sector.group.coset_leaders(invariances)
-    return Projector(sector.group[kept], characters[kept], system.sign_rule if is_inside else None)
-
-
-def projected(
-    module: nn.Module, sector: Sector, system: System, invariances: Group | None
-) -> tuple[nn.Module, np.ndarray | None]:
-    """Return a model in the sector, and the sign rule that still has to multiply it."""
-    found = projector(sector, system, invariances)
-    if found.sign_rule is not None:
-        return Projected(module, found), None
-    # A density matrix's parameters are stored as those of a projection, even on one image.
-    is_plain = len(found.group) == 1 and sector.spin_flip is not None
-    return module if is_plain else Projected(module, found), system.sign_rule
+    space, rule = system.space, system.sign_rule if is_inside else None
+    n_fermions = space.n_fermions if isinstance(space, FermionSpace) else 0
+    return Projector(
+        sector.group[kept], characters[kept], rule, levels_of(space) or SPINS, n_fermions
+    )
 
 
 def admits(sector: Sector, system: System, invariances: Group) -> bool:
     """Return whether a model that `invariances` leave unchanged has a part in the sector."""
     elements = sector.group.find(invariances)
-    gauge = sign_rule_characters(invariances, system)
-    return bool((elements >= 0).all()) and np.allclose(sector.characters[elements], gauge)
+    of_the_rule = sign_rule_characters(invariances, system)
+    return bool((elements >= 0).all()) and np.allclose(sector.characters[elements], of_the_rule)
 
 
 def broken_element(group: Group, system: System) -> int | None:
     """Return an element that does not commute with the Hamiltonian, if there is one.
 
-    It compares local energies of an arbitrary function at x and at the images of x.
+    Without terms, it compares local energies of an arbitrary function at x and at the images of x.
     """
+    if isinstance(system.hamiltonian, Terms):
+        broken = (
+            g
+            for g in group.generators
+            if not system.keeps(group.permutations[g], group.spin_signs[g] < 0)
+        )
+        return next(broken, None)
     x = np.asarray(probe_states(system.space, 8))
     kernel = np.random.default_rng(0).normal(size=(x.shape[1], x.shape[1])) / x.shape[1]
-    ansatz = Ansatz(RBM(), "real", len(x), "general")
+    ansatz = Ansatz(RBM(), "real", len(x), "general", levels=None)
 
     @jax.jit
     def local_energies(kernel: np.ndarray, x: np.ndarray) -> jax.Array:

@@ -1,6 +1,6 @@
 """The permutations of sites that map a lattice or a graph onto itself."""
 
-import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -8,20 +8,20 @@ from numpy.typing import ArrayLike
 
 from vmc.errors import InputError
 from vmc.spaces.groups import MAX_ORDER, Group
-from vmc.systems.lattices import EdgeGraph, Lattice
+from vmc.spaces.torus import Torus
+from vmc.systems.lattices import EdgeGraph, Graph, Lattice
 
-# Sites lie at multiples of 1/2 and 1/3 of the primitive vectors.
-_STEPS_PER_CELL = 6
+Keeps = Callable[[np.ndarray], bool]
+"""Whether a permutation of the sites leaves a Hamiltonian as it is."""
+
+_LONGEST_NAME = 24
 
 
 class SpaceGroup(NamedTuple):
-    """A group whose first elements are the translations."""
+    """A group whose first elements are the translations, in the order of the torus' points."""
 
     group: Group
-    shifts: np.ndarray
-    """Each translation in cells, [translations, axes]."""
-    periods: np.ndarray
-    """The number of translations along each axis."""
+    torus: Torus
     names: list[str]
 
     @classmethod
@@ -32,67 +32,67 @@ class SpaceGroup(NamedTuple):
         if len(given) > MAX_ORDER:
             raise InputError(f"The group has {len(given):,} elements; the limit is {MAX_ORDER:,}.")
         group = Group.of_sites(np.vstack([identity, given.permutations]))
-        names = [f"the permutation {row.tolist()}" for row in group.permutations]
-        return cls(group, np.zeros((1, 0), int), np.zeros(0, int), names)
+        names = [f"the permutation {row[:_LONGEST_NAME].tolist()}" for row in group.permutations]
+        return cls(group, Torus(()), names)
+
+    def phases(self, momentum: ArrayLike) -> np.ndarray:
+        """Return k . shift / 2 pi for each translation."""
+        return self.torus.shares(self.torus.points) @ np.asarray(momentum)
 
 
-def n_translations(lattice: Lattice) -> int:
-    """Return the number of translations, without listing them."""
-    return int(np.where(lattice.periodic, lattice.size, 1).prod())
+def _translated(lattice: Lattice, shift: np.ndarray) -> np.ndarray:
+    cells, basis = lattice.torus.index(lattice.torus.points + shift), len(lattice.cell.sites)
+    return (basis * cells[:, None] + np.arange(basis)).ravel()
+
+
+def n_translations(graph: Graph | None, keeps: Keeps) -> int:
+    """Return the number of translations if all are symmetries, and else 1, without listing them."""
+    if not isinstance(graph, Lattice):
+        return 1
+    steps = np.eye(len(graph.size), dtype=int)[np.array(graph.periodic)]
+    return len(graph.translations) if all(keeps(_translated(graph, s)) for s in steps) else 1
 
 
 def lattice_group(lattice: Lattice, with_point_group: bool = True) -> SpaceGroup:
-    """Return NetKet's space group, or what open boundaries leave of it."""
-    if n_translations(lattice) > MAX_ORDER:
+    """Return NetKet's space group, or what the boundaries leave of it."""
+    torus, cell, wraps = lattice.translations, lattice.cell, np.array(lattice.periodic)
+    if len(torus) > MAX_ORDER:
         raise InputError(
             f"The lattice has more translations than the limit of {MAX_ORDER:,}. Set "
             'model.symmetry = "none".'
         )
-    vectors, n_axes = lattice.cell.vectors, len(lattice.size)
-    points = np.rint(_STEPS_PER_CELL * lattice.positions @ np.linalg.inv(vectors)).astype(int)
-    extent, wraps = _STEPS_PER_CELL * np.array(lattice.size), np.array(lattice.periodic)
-    site_at = np.full(extent, -1)
-    site_at[tuple(points.T)] = np.arange(len(points))
-
-    def permutation(moved: np.ndarray) -> np.ndarray | None:
-        moved = np.where(wraps, moved % extent, moved)
-        if ((moved < 0) | (moved >= extent)).any():
-            return None
-        sites = site_at[tuple(moved.T)]
-        return sites if len(np.unique(sites[sites >= 0])) == len(sites) else None
-
-    periods = np.where(wraps, lattice.size, 1)
-    shifts = np.indices(periods.tolist()).reshape(n_axes, -1).T
-    translations = np.array([permutation(points + _STEPS_PER_CELL * shift) for shift in shifts])
+    translations = np.array([_translated(lattice, shift) for shift in torus.points])
     if not with_point_group:
-        names = [_formula(np.eye(n_axes))] * len(shifts)
-        group = Group(translations.astype(np.int32), np.ones(len(shifts), np.int8))
-        return SpaceGroup(group, shifts, periods, names)
+        names = [_formula(np.eye(len(wraps)))] * len(torus)
+        group = Group(translations.astype(np.int32), np.ones(len(torus), np.int8))
+        return SpaceGroup(group, torus, names)
+    offsets = lattice.positions - lattice.positions[0]
+    along = cell.in_cells(offsets)
+    # The legs of a ladder, or the layers of a bilayer, may change places too.
+    across = offsets - along @ cell.vectors
     elements, names, seen = [], [], set()
-    for matrix in _point_operations(vectors):
-        # The periods must go to periods, or the map would tear the torus.
-        images = np.diag(extent)[wraps] @ matrix
-        if np.where(wraps, images % extent, images).any():
-            continue
-        for target in points:
-            found = permutation((points - points[0]) @ matrix + target)
+    for side in (1, -1) if np.abs(across).max() > 1e-9 else (1,):
+        for matrix in cell.point_operations:
+            # The periods must go to periods, or the map would tear the torus.
+            images = lattice.torus.matrix[wraps] @ matrix
+            if np.where(wraps, lattice.torus.wrapped(images), images).any():
+                continue
+            found = _permutation(lattice, along @ matrix @ cell.vectors + side * across)
             if found is not None and found.tobytes() not in seen:
                 elements += list(coset := translations[:, found])
-                names += [_formula(matrix)] * len(coset)
+                names += [_formula(matrix) + (", mirrored" if side < 0 else "")] * len(coset)
                 seen |= {row.tobytes() for row in coset}
-            if found is not None:
-                break
-    return SpaceGroup(Group.of_sites(np.array(elements)), shifts, periods, names)
+    return SpaceGroup(Group.of_sites(np.array(elements)), torus, names)
 
 
-def _point_operations(vectors: np.ndarray) -> list[np.ndarray]:
-    """Return the rotations and reflections of a Bravais lattice, on rows of its coordinates."""
-    n, metric = len(vectors), vectors @ vectors.T
-    matrices = np.array(list(itertools.product((1, 0, -1), repeat=n * n))).reshape(-1, n, n)
-    kept = matrices[
-        np.isclose(matrices @ metric @ matrices.swapaxes(1, 2), metric).all(axis=(1, 2))
-    ]
-    return sorted(kept, key=lambda matrix: (-round(np.linalg.det(matrix)), -np.trace(matrix)))
+def _permutation(lattice: Lattice, turned: np.ndarray) -> np.ndarray | None:
+    """Return where the sites go, if some shift puts these positions onto the lattice."""
+    some = turned[:: max(len(turned) // 8, 1)], turned
+    for target in lattice.positions[: len(lattice.cell.sites) if all(lattice.periodic) else None]:
+        if all((lattice.sites_at(part + target) >= 0).all() for part in some):
+            sites = lattice.sites_at(turned + target)
+            return sites if len(np.unique(sites)) == len(sites) else None
+    return None
 
 
 def _formula(matrix: np.ndarray) -> str:
@@ -114,8 +114,16 @@ def graph_group(graph: EdgeGraph) -> SpaceGroup:
     return SpaceGroup.without_translations(np.asarray(coloured.automorphisms()))
 
 
-def group_of(graph: Lattice | EdgeGraph, with_point_group: bool = True) -> SpaceGroup:
-    """Return the group of either kind of graph."""
-    if isinstance(graph, Lattice):
-        return lattice_group(graph, with_point_group)
-    return graph_group(graph)
+def group_of(graph: Graph, keeps: Keeps, with_point_group: bool = True) -> SpaceGroup:
+    """Return the part of a graph's group that a Hamiltonian keeps.
+
+    If that lacks some of the translations, the others are elements like any, without a momentum.
+    """
+    if isinstance(graph, Lattice) and n_translations(graph, keeps) == len(graph.translations):
+        whole, count = lattice_group(graph, with_point_group), len(graph.translations)
+        is_kept = np.repeat([*map(keeps, whole.group.permutations[::count])], count)
+        names = [name for name, kept in zip(whole.names, is_kept, strict=True) if kept]
+        return SpaceGroup(whole.group[is_kept], whole.torus, names)
+    assert isinstance(graph, Lattice | EdgeGraph)
+    whole = lattice_group(graph) if isinstance(graph, Lattice) else graph_group(graph)
+    return SpaceGroup.without_translations([*filter(keeps, whole.group.permutations)])

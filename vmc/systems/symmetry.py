@@ -3,14 +3,16 @@
 import itertools
 from dataclasses import dataclass
 
+import numpy as np
+
 from vmc.config.schema import Model
 from vmc.errors import InputError
 from vmc.io.factories import call_factory
+from vmc.spaces.groups import Group
 from vmc.spaces.spins import SpinSpace
 from vmc.systems import sectors
 from vmc.systems.base import System
 from vmc.systems.kinds import Sources
-from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.sectors import Level, Sector
 from vmc.systems.space_group import SpaceGroup, group_of
 
@@ -30,7 +32,7 @@ class SectorChoices:
 
     def at(self, level: Level, known: Sector | None = None) -> list[Sector]:
         """Return the non-empty sectors that agree with the config, and with a coarser one."""
-        table, origin = self.table, [0] * len(self.symmetry.periods)
+        table, origin = self.table, [0] * len(self.symmetry.torus.size)
         given = known or table
         momenta = [given.momentum or origin]
         if level != "none" and given.momentum is None:
@@ -51,8 +53,8 @@ class SectorChoices:
         if not self.system.is_positive:
             return None
         # A positive state has real characters, which rules most momenta out cheaply.
-        periods = self.symmetry.periods
-        real = [k.tolist() for k in self.symmetry.shifts if not (2 * k % periods).any()]
+        dual = self.symmetry.torus.dual
+        real = [k.tolist() for k in dual.points if not dual.index(2 * k)]
         for momentum in real if self.table.momentum is None else [self.table.momentum]:
             narrowed = SectorChoices(
                 self.table.filled(momentum=momentum), self.system, self.symmetry
@@ -74,11 +76,18 @@ class SectorChoices:
         )
 
 
+def _on_modes(symmetry: SpaceGroup, system: System) -> SpaceGroup:
+    group = Group(system.on_modes(symmetry.group.permutations), symmetry.group.spin_signs)
+    return symmetry._replace(group=group)
+
+
 def space_group(table: Model, system: System, sources: Sources) -> SpaceGroup:
     """Return the permutations that the config offers: the user's own, or the lattice's."""
     if table.group is not None:
         group = call_factory(table.group, sources[table.group], {}, {})
         found = SpaceGroup.without_translations(group)
+        if found.group.permutations.shape[1] == getattr(system.space, "n_orbitals", None):
+            found = _on_modes(found, system)
         if found.group.permutations.shape[1] != system.space.size:
             raise InputError(f"model.group must permute the system's {system.space.size} sites.")
         if (broken := sectors.broken_element(found.group, system)) is not None:
@@ -86,10 +95,11 @@ def space_group(table: Model, system: System, sources: Sources) -> SpaceGroup:
                 f"model.group: the Hamiltonian is not symmetric under {found.names[broken]}."
             )
         return found
-    if isinstance(system.graph, Lattice | EdgeGraph):
+    if system.graph is not None:
         # At the level of translations, the point group only spares a search some momenta.
         needs_a_search = table.momentum is None and not system.is_positive
-        return group_of(system.graph, table.symmetry == "full" or needs_a_search)
+        wants_all = table.symmetry == "full" or needs_a_search
+        return _on_modes(group_of(system.graph, system.keeps, wants_all), system)
     raise InputError(
         "model.symmetry: this system has no lattice to take a group from. Give one as "
         'model.group = "file.py:function".'
@@ -117,15 +127,19 @@ def sector_choices(table: Model, system: System, sources: Sources) -> SectorChoi
                 "model.spin_flip: a flip of all spins is not a symmetry of this Hamiltonian within "
                 "its sector. Remove the key."
             )
+    if level != "none" and system.has_loose_fermions:
+        raise InputError(
+            "model.symmetry: a projection of fermions needs their numbers to be fixed."
+        )
     if level != "none":
         symmetry = space_group(table, system, sources)
-    if (level == "translation" or table.momentum is not None) and len(symmetry.shifts) == 1:
+    if (level == "translation" or table.momentum is not None) and len(symmetry.torus) == 1:
         raise InputError(
-            "model.symmetry: the Hamiltonian has no translation symmetry, as it has no periodic "
-            'axis. Use "full" or "none", without a momentum.'
+            "model.symmetry: the Hamiltonian has no translation symmetry: it has no periodic "
+            'axis, or its terms differ from cell to cell. Use "full" or "none", without a momentum.'
         )
     if table.momentum is not None:
-        periods = symmetry.periods
+        periods = np.abs(symmetry.torus.matrix).sum(axis=1)
         if (
             len(table.momentum) != len(periods)
             or (periods[[k != 0 for k in table.momentum]] == 1).any()

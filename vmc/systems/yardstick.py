@@ -56,7 +56,5 @@ def _diagonal(hamiltonian: UsersOperator, x: Array) -> Array:
     """Return <x|H|x>, without listing the connected configurations if there is a way."""
     if hasattr(hamiltonian, "diagonal"):
         return hamiltonian.diagonal(x)
-    if hasattr(hamiltonian, "matrix_elements"):
-        return hamiltonian.matrix_elements(x)[0]
     x, others, elements = hamiltonian.connections(x)
     return jnp.where((others == x[:, None]).all(axis=2), elements, 0).sum(axis=1)

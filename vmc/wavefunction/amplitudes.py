@@ -13,6 +13,7 @@ from vmc.errors import InputError
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import probe_states
 from vmc.spaces.quaternions import QuaternionSpace, first_rows, of_basis_states
+from vmc.spaces.sites import SPINS
 from vmc.spaces.spins import SpinSpace
 from vmc.wavefunction.fast_paths import Variables
 from vmc.wavefunction.psi import Wavefunction
@@ -32,7 +33,7 @@ class _AtBasisStates(NamedTuple):
 def on_basis_states(psi: Wavefunction, space: QuaternionSpace) -> Wavefunction:
     """Return the spin state of a model that is linear in each first row."""
     model = cast(nn.Module, _AtBasisStates(psi.ansatz.model, space.n_sites))
-    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, model=model, sites="spins"))
+    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, model=model, levels=SPINS))
 
 
 def spin_state(

@@ -31,11 +31,15 @@ class FastPaths(NamedTuple):
     """What a model's method `fast_paths()` returns."""
 
     flips: Callable[[Variables], FastUpdates] | None = None
-    """Ratios under flips of one or two spins."""
+    """Ratios under flips of a few spins one half."""
     flips_of_images: Callable[[Variables, Images], FastUpdates] | None = None
     """The same for a projection of the model."""
+    tilted_flips: Callable[[Variables, np.ndarray], FastUpdates] | None = None
+    """The same for exp(slopes . x) psi(x), if `flips_of_images` does not give that."""
+    unary_flips: Callable[[Variables], FastUpdates] | None = None
+    """For any other sites: ratios under flips of their unary spins."""
     hops: Callable[[Variables], FastUpdates] | None = None
-    """Ratios under the hop of a fermion."""
+    """Ratios under the hop of a fermion, which is a flip of two unary spins."""
     gram_factors: Callable[[Variables, Array], list[GramFactor]] | None = None
     """The log-derivatives at walkers [n, sites], up to a constant, as structured terms."""
     spin_energies: Callable[[Variables, Array, Array, Array], tuple[Array, Array]] | None = None

@@ -11,15 +11,11 @@ from jax import Array
 from vmc.errors import InputError
 from vmc.kernels.backends import Kernels
 from vmc.parallel.communicator import PyTree
-from vmc.spaces.base import Space, probe_states
-from vmc.spaces.fermions import FermionSpace
-from vmc.spaces.spins import SpinSpace
+from vmc.spaces.base import Space, levels_of, probe_states
 from vmc.wavefunction.autodiff.capture import verified_layers
 from vmc.wavefunction.footprint import Footprint
 from vmc.wavefunction.inspection import N_PROBES, examine, initial_variables, name_of
-from vmc.wavefunction.psi import Ansatz, Mode, Sites, Wavefunction
-
-_SITES: dict[type, Sites] = {SpinSpace: "spins", FermionSpace: "occupations"}
+from vmc.wavefunction.psi import Ansatz, Mode, Wavefunction
 
 
 def with_more_states(psi: Wavefunction, space: Space, key: Array, n_levels: int) -> Wavefunction:
@@ -54,8 +50,8 @@ def initial_wavefunction(
     wants_layers: bool = False,
 ) -> Wavefunction:
     """Draw a model's parameters, check it, and return it as a wave function."""
-    if sign_rule is not None and not isinstance(space, SpinSpace):
-        raise InputError("A sign rule is for spins one half.")
+    if sign_rule is not None and levels_of(space) is None:
+        raise InputError("A sign rule is for spins, bosons and fermions on sites.")
     x = probe_states(space, N_PROBES)[:1]
     variables = jax.jit(lambda key: initial_variables(model, key, x))(key)
     if not jax.tree.leaves(variables["params"]):
@@ -66,13 +62,11 @@ def initial_wavefunction(
         chunk_size or footprint.default_chunk_size,
         kernels,
         sign_rule,
+        levels=levels_of(space),
         most_gradients=footprint.most_gradients,
     )
     psi = Wavefunction(ansatz, variables.pop("params"), variables)
     layers = verified_layers(psi, probe_states(space, N_PROBES)) if wants_layers else ()
-    sites = _SITES.get(type(space), "other")
     return psi.replace(
-        ansatz=dataclasses.replace(
-            ansatz, layers=layers, is_single_precision=is_single_precision, sites=sites
-        )
+        ansatz=dataclasses.replace(ansatz, layers=layers, is_single_precision=is_single_precision)
     )

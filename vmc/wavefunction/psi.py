@@ -17,19 +17,18 @@ from jax import Array
 
 from vmc.kernels.backends import BACKENDS, GramFactor, JaxBackend, Kernels
 from vmc.kernels.chunks import map_chunks, map_wanted
-from vmc.kernels.flips import MAX_FAST_FLIPS
+from vmc.kernels.flips import MAX_FAST_FLIPS, PAIR, Changes, most_flipped
 from vmc.kernels.updates import FastUpdates, FullEvaluation, HasJaxForm, JaxUpdates, Updates
 from vmc.parallel.communicator import PyTree
-from vmc.spaces.base import Space
+from vmc.spaces.base import Space, is_local
 from vmc.spaces.fermions import FermionSpace
-from vmc.spaces.spins import SpinSpace
+from vmc.spaces.sites import SPINS, Levels
 from vmc.wavefunction.fast_paths import FastPaths, Variables, fast_paths
 from vmc.wavefunction.layers import Layer
 
 Params = PyTree
 T = TypeVar("T")
 Mode = Literal["real", "complex", "holomorphic"]
-Sites = Literal["spins", "occupations", "other"]
 
 
 def narrowed(params: Params) -> Params:
@@ -50,11 +49,11 @@ class Ansatz:
     chunk_size: int
     kernels: Kernels = "jax"
     sign_rule: np.ndarray | None = None
-    """One factor of modulus 1 for each site; sign(x) is their product over the down spins."""
+    """One factor of modulus 1 for each site, which psi gets for each level below the top."""
     layers: tuple[Layer, ...] = ()
     """The linear layers whose inputs and outputs are known to give their derivatives."""
-    sites: Sites = "spins"
-    """What a configuration holds, which decides the fast updates that apply."""
+    levels: Levels | None = SPINS
+    """What the sites are, unless they are continuous or of no known kind."""
     is_single_precision: bool = False
     """Whether the model runs in single precision."""
     n_levels: int = 1
@@ -174,7 +173,13 @@ class Wavefunction(struct.PyTreeNode):
         """Return the sign rule's factor for each configuration."""
         if self.ansatz.sign_rule is None:
             return 1.0
-        return jnp.where(x < 0, self.ansatz.sign_rule, 1).prod(axis=-1)
+        return self.levels.factors(self.ansatz.sign_rule, jnp.asarray(x))
+
+    @property
+    def levels(self) -> Levels:
+        """The sites, for what is asked only of a psi that has some."""
+        assert self.ansatz.levels is not None
+        return self.ansatz.levels
 
     def log_amplitudes(self, x: Array) -> Array:
         """Return `log_model` for any number of configurations."""
@@ -183,32 +188,48 @@ class Wavefunction(struct.PyTreeNode):
     def with_updates(
         self, use: Callable[[Updates], T], n_flips: int | None, allows_kernels: bool = True
     ) -> T:
-        """Call `use` with the fastest updates for moves that flip this many spins.
+        """Call `use` with the fastest updates for moves that flip so many unary spins.
 
-        `n_flips` is None for moves of any other kind.
+        With None, the moves are of any other kind, and the walkers are configurations as they are.
         """
-        full = self._in_jax(FullEvaluation(self.log_model))
-        is_local = n_flips is not None and n_flips <= MAX_FAST_FLIPS
-        fast = self._fast_updates(allows_kernels) if is_local else None
-        if fast is None:
+        if n_flips is None:
+            return use(self._in_jax(FullEvaluation(self.log_model)))
+        full = self._in_jax(FullEvaluation(lambda x: self.log_model(self.levels.from_unary(x))))
+        if (fast := self._fast_updates(n_flips, allows_kernels)) is None:
             return use(full)
         if fast.usable is True:
             return use(fast)
         return jax.lax.cond(fast.usable, lambda: use(fast), lambda: use(full))
 
-    def flip_ratios(self, x: Array, sites: np.ndarray, wanted: Array) -> Array:
-        """Return psi(x') / psi(x) where `wanted` [n, flips], and 0 elsewhere.
+    def change_ratios(self, x: Array, changes: Changes, wanted: Array) -> Array:
+        """Return psi(x') / psi(x) where `wanted` [n, changes], and 0 elsewhere.
 
-        x' is the walker x [n, N] with the spins at `sites` [flips, k] flipped.
+        x' is the walker x [n, sites] after a change, which must keep it within its levels.
         """
-        x, table = jnp.asarray(x), jnp.asarray(sites)
-        if isinstance(space := self.ansatz.confinement, SpinSpace) and space.total_sz is not None:
-            wanted &= jnp.where(table < 0, 0, x[:, table]).sum(axis=2) == 0
+        x, n_flips = jnp.asarray(x), most_flipped(changes.sites)
+        spins, flips = self.levels.unary(x), changes.flips(x, self.levels)[..., :n_flips]
+        wanted &= self._stays_inside(x, changes)
 
         def compute(updates: Updates) -> Array:
-            return updates.ratios(updates.start(x), x, sites, wanted)
+            return updates.ratios(updates.start(spins), spins, flips, wanted)
 
-        return self.with_updates(compute, sites.shape[1]) * self._sign_ratios(x, sites)
+        return self.with_updates(compute, n_flips) * self._sign_ratios(x, changes)
+
+    def flip_ratios(self, x: Array, sites: np.ndarray, wanted: Array) -> Array:
+        """Return the same for flips of spins one half at `sites` [flips, k], padded with -1."""
+        return self.change_ratios(x, Changes.of_flips(sites), wanted)
+
+    def _stays_inside(self, x: Array, changes: Changes) -> Array | bool:
+        if (space := self.ansatz.confinement) is None or not is_local(space):
+            return True
+        if not space.has_only_sums:
+            others = changes.applied(x, self.levels)
+            return space.contains(jax.lax.collapse(others, 0, 2)).reshape(others.shape[:2])
+        stays: Array | bool = True
+        for first, end, _ in space.sums:
+            counts = (first <= changes.sites) & (changes.sites < end)
+            stays &= (changes.rises(x, self.levels) * counts).sum(axis=2) == 0
+        return stays
 
     def ratios(self, x: Array, others: Array, wanted: Array) -> Array:
         """Return psi(others) / psi(x) where `wanted`, for x [n, N] and others [n, m, N]."""
@@ -244,17 +265,17 @@ class Wavefunction(struct.PyTreeNode):
         answers = []
 
         def ask(psi: Wavefunction) -> None:
-            if (updates := psi.state(0)._fast_updates()) is not None:
+            if (updates := psi.state(0)._fast_updates(PAIR)) is not None:
                 answers.append(question(updates))
 
         jax.eval_shape(ask, self)
         return answers[0] if answers else None
 
-    def _fast_updates(self, allows_kernels: bool = True) -> Updates | None:
-        build = {"spins": self.ansatz.paths.flips, "occupations": self.ansatz.paths.hops}.get(
-            self.ansatz.sites
-        )
-        if build is None or self.ansatz.kernels == "general":
+    def _fast_updates(self, n_flips: int, allows_kernels: bool = True) -> Updates | None:
+        paths = self.ansatz.paths
+        build = paths.flips if self.ansatz.levels == SPINS else paths.unary_flips
+        build = build or (paths.hops if n_flips == PAIR else None)
+        if build is None or self.ansatz.kernels == "general" or n_flips > MAX_FAST_FLIPS:
             return None
         fast: FastUpdates = build(self._working_variables)
         if allows_kernels and (compiled := self.ansatz.backend.compiled_updates(fast)) is not None:
@@ -262,7 +283,7 @@ class Wavefunction(struct.PyTreeNode):
         return self._in_jax(fast) if isinstance(fast, HasJaxForm) else None
 
     def _in_jax(self, form: HasJaxForm) -> Updates:
-        return JaxUpdates(form, self.ansatz.chunk_size, self.ansatz.sites == "occupations")
+        return JaxUpdates(form, self.ansatz.chunk_size)
 
     @property
     def has_gram_factors(self) -> bool:
@@ -275,10 +296,10 @@ class Wavefunction(struct.PyTreeNode):
         assert self.ansatz.paths.gram_factors is not None
         return self.ansatz.paths.gram_factors(self.variables, x)
 
-    def _sign_ratios(self, x: Array, sites: np.ndarray) -> Array | np.ndarray | float:
+    def _sign_ratios(self, x: Array, changes: Changes) -> Array | np.ndarray | float:
         if self.ansatz.sign_rule is None:
             return 1.0
-        factors = np.where(sites < 0, 1, self.ansatz.sign_rule[sites])
+        factors = np.where(changes.sites < 0, 1, self.ansatz.sign_rule[changes.sites])
         if not np.iscomplexobj(factors):
             return factors.prod(axis=1)
-        return jnp.where(x[:, sites] > 0, factors, factors.conj()).prod(axis=2)
+        return jnp.where(changes.rises(x, self.levels) < 0, factors, factors.conj()).prod(axis=2)

@@ -45,7 +45,7 @@ def quantities(result: Mapping[str, Json]) -> Iterator[Quantity]:
             yield Quantity(name, number(**entry))
         elif name in ("dipole", "gaps"):
             yield Quantity(name, ", ".join(map(number, entry["mean"], entry["error"])))
-        if "imaginary" in entry:
+        if "imaginary" in entry and not isinstance(entry["mean"], list):
             yield Quantity(f"{name}, imaginary part", number(**entry["imaginary"]))
         if "zero_variance" in entry:
             label = f"{name} at zero variance (not variational)"

@@ -18,8 +18,8 @@ _LINES_PER_RUN = 20
 _LOSSES = ("cost", "scaled_energy", "loss", "validation_loss")
 _DETAILS = {"energy_variance": "variance {:.3g}", "acceptance": "acceptance {:.2f}"}
 _EVENTS = {
-    "solver_fallback": "the matrix is singular to rounding, so its weakest directions "
-    "were left out. A larger optimizer.diag_shift avoids that",
+    "solver_fallback": "the matrix is singular to rounding, so Cholesky gave way to its "
+    "pseudo-inverse. A larger optimizer.diag_shift avoids that",
     "solver_unconverged": "conjugate gradients stopped before their tolerance. Raise "
     "optimizer.diag_shift or optimizer.max_iterations",
     "retries": "it gave numbers that are not finite, and was taken again more cautiously",

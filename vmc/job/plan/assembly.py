@@ -15,7 +15,7 @@ from vmc.job.plan.context import Context
 from vmc.job.plan.sharing import Sharing
 from vmc.kernels.backends import choose_kernels
 from vmc.measure.final import Measurements
-from vmc.models.projection import Projected
+from vmc.models.projection import n_images
 from vmc.parallel import devices
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.spaces.base import probe_states
@@ -81,8 +81,7 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
     n_samples = sampler.n_samples * min(config.sampler.get("n_systems", 1), system.n_systems)
 
     # The budget follows from what a step costs.
-    n_images = len(module.projector.group) if isinstance(module, Projected) else 1
-    cost = kinds.model.cost(setting, shapes, n_images)
+    cost = kinds.model.cost(setting, shapes, n_images(module))
     n_amplitudes = n_samples * min(
         system.n_connected, 4 * config.sampler.get("sweep_size", math.inf)
     )

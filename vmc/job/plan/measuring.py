@@ -9,41 +9,43 @@ import numpy as np
 
 from vmc.config.measure_table import Measure, Observable
 from vmc.config.schema import Sampler
+from vmc.config.term_table import TermTable
 from vmc.errors import InputError, suggest
 from vmc.io.factories import call_factory
+from vmc.job.plan import site_observables
 from vmc.job.plan.context import Context
 from vmc.measure import observables
 from vmc.measure.entanglement import Renyi2
 from vmc.measure.final import Measurements
 from vmc.measure.passes import Estimator
-from vmc.operators.conversion import compilable
+from vmc.operators.conversion import UsersOperator, compilable
 from vmc.operators.lindblad import on_rows
-from vmc.operators.pauli import PauliSum
-from vmc.spaces.base import Continuum, probe_states
+from vmc.operators.sites import Sites
+from vmc.operators.terms import Terms
+from vmc.spaces.base import Continuum, levels_of, probe_states
 from vmc.spaces.foreign import has_same_levels, n_fermions_in
 from vmc.spaces.quaternions import QuaternionSpace
-from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
 from vmc.systems.choosing import complete_sampler
 from vmc.systems.kinds import Setting
-from vmc.systems.lattices import Lattice
 from vmc.systems.steady_states.system import OpenSystem
+from vmc.systems.terms.placing import Placing
 from vmc.wavefunction.amplitudes import spin_state
 from vmc.wavefunction.psi import Wavefunction
 
-MAX_SITES_FOR_PAIRS = 2048
 _MOST_SAMPLES_FOR_A_TARGET = 2**26
 # In squared local excitations for each site: above it, a state does not pass for converged anyway.
 _SUSPECT_VARIANCE = 2e-3
 # A sample of the check takes the local energy of each connected configuration.
 _MOST_CONNECTED_TO_CHECK, _LOCAL_ENERGIES_IN_A_CHECK = 100, 2**14
-_FOR_SPINS = ("magnetization", "correlations", "structure_factor")
 _RESERVED = {
     *get_args(Observable),
     "energy",
     "gaps",
     "overlaps",
     "double_occupancy",
+    "pairing_s",
+    "pairing_d",
     "kinetic_energy",
     "potential_energy",
     "exchange_energy",
@@ -77,9 +79,9 @@ def build(
     names, space = list[str](table.observables or ()), system.physical_space
     if (basis := system.in_basis()) is not None and ({*names} - {*special} or table.operators):
         return _split_between(table, setting, basis, sampler, context)
-    possible = [*special, *_general_observables(system)]
+    possible = [*dict.fromkeys([*special, *_general_observables(system)])]
     if impossible := [name for name in names if name not in possible]:
-        purpose = "spins one half" if impossible[0] in _FOR_SPINS else "other systems"
+        purpose = "spins" if impossible[0] in site_observables.OF_SPINS else "other systems"
         purpose = "wave functions" if isinstance(system, OpenSystem) else purpose
         raise InputError(
             f"measure.observables: {impossible[0]} is for {purpose}. Choose from "
@@ -87,16 +89,17 @@ def build(
         )
     estimators: list[Estimator] = [special[name] for name in names if name in special]
     names = [name for name in names if name not in special]
-    if "magnetization" in names:
-        estimators.append(observables.Magnetization(space.size))
-    if {"correlations", "structure_factor"} & {*names}:
-        estimators.append(_correlations(names, system))
+    if sites := Sites.of(space):
+        try:
+            estimators += site_observables.estimators(names, sites, system.graph)
+        except InputError as error:
+            raise InputError(f"measure.observables: {error}") from None
     if "renyi2" in names:
         estimators.append(_renyi2(table.region or [], space.size, sampler))
     if "v_score" in names:
         estimators.append(v_score(system))
-    for name, factory in (table.operators or {}).items():
-        estimators.append(_expectation(name, factory, setting))
+    for name, source in (table.operators or {}).items():
+        estimators.append(_expectation(name, source, setting))
     known = {"energy", *(name for estimator in estimators for name in estimator.names)}
     if unknown := min((table.target_error or {}).keys() - known, default=None):
         cure = suggest(unknown, known)
@@ -136,32 +139,16 @@ def _split_between(
 
 
 def _general_observables(system: System) -> list[str]:
-    space = system.physical_space if isinstance(system, OpenSystem) else system.space
-    names = [*_FOR_SPINS] if isinstance(space, SpinSpace) else []
     if isinstance(system, OpenSystem):
-        return names
+        return [*site_observables.OF_SPINS]
+    space, sites = system.space, Sites.of(system.space)
+    names = site_observables.possible(sites) if sites else []
     if system.n_systems == 1:
         names.append("fidelity")
     if isinstance(space, Continuum):
         return names
     # Exchanging a region of fermions would need signs that the estimator lacks.
     return [*names, "v_score", "lanczos", *(["renyi2"] if n_fermions_in(space) is None else [])]
-
-
-def _correlations(names: list[str], system: System) -> Estimator:
-    n_sites, lattice = system.physical_space.size, system.graph
-    if n_sites > MAX_SITES_FOR_PAIRS:
-        raise InputError(
-            f"measure.observables: all pairs are limited to {MAX_SITES_FOR_PAIRS:,} sites."
-        )
-    wanted = tuple(name for name in ("correlations", "structure_factor") if name in names)
-    if "structure_factor" not in names:
-        return observables.Correlations(n_sites, wanted)
-    if not isinstance(lattice, Lattice):
-        raise InputError(
-            "measure.observables: structure_factor needs a regular lattice. Use correlations."
-        )
-    return observables.Correlations(n_sites, wanted, lattice.positions, lattice.momenta)
 
 
 def _renyi2(region: list[int], n_sites: int, sampler: Sampler) -> Estimator:
@@ -189,10 +176,10 @@ def v_score(system: System) -> observables.VScore:
 def _mean_energy(system: System) -> float:
     """Return the mean of the spectrum: for spins, over all sectors, as in VarBench."""
     hamiltonian, space = system.hamiltonian, system.space
-    if isinstance(hamiltonian, PauliSum):
-        return float(
-            np.real(sum(weight for weight, letters, _ in hamiltonian.terms if not letters))
-        )
+    if isinstance(hamiltonian, Terms) and all(
+        site.kind == "spin" for site in hamiltonian.levels.sites
+    ):
+        return hamiltonian.mean
     states = space.all_states() if space.n_states <= 2**16 else probe_states(space, 2**14)
     connections, total = jax.jit(hamiltonian.connections), 0.0
     for chunk in np.array_split(np.asarray(states), -(-len(states) // 512)):
@@ -201,19 +188,25 @@ def _mean_energy(system: System) -> float:
     return float(total / len(states))
 
 
-def _expectation(name: str, factory: str, setting: Setting[System]) -> Estimator:
+def _expectation(name: str, source: str | list[TermTable], setting: Setting[System]) -> Estimator:
     key, system, space = f"measure.operators.{name}", setting.system, setting.system.physical_space
     if name in _RESERVED:
         raise InputError(f"{key}: that name belongs to a built-in result. Choose another.")
+    operator: UsersOperator = None
+    if not isinstance(source, str):
+        if (sites := Sites.of(space)) is None:
+            raise InputError(f"{key}: terms need a system whose sites are all alike.")
+        operator = Placing(sites, system.graph).operator(source, key)
     try:
-        operator = call_factory(factory, setting.sources[factory], {}, system.on_request())
+        if isinstance(source, str):
+            operator = call_factory(source, setting.sources[source], {}, system.on_request())
         is_hermitian = bool(getattr(operator, "is_hermitian", False))
         if isinstance(system, OpenSystem):
             return observables.Expectation((name,), on_rows(operator, space.size), is_hermitian)
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
-    if isinstance(operator, PauliSum):
-        fits = isinstance(space, SpinSpace) and operator.n_sites == space.size
+    if isinstance(operator, Terms):
+        fits = (operator.n_sites, operator.levels) == (space.size, levels_of(space))
     elif hasattr(operator, "local_values") or isinstance(space, Continuum):
         fits = hasattr(operator, "local_values")
     else:
@@ -221,7 +214,7 @@ def _expectation(name: str, factory: str, setting: Setting[System]) -> Estimator
         operator = fits and compilable(operator)
     if not fits:
         raise InputError(
-            f"{key} must return an object with `local_values`, or a vmc.PauliSum or a discrete "
+            f"{key} must return an object with `local_values`, or vmc.Terms or a discrete "
             f"NetKet operator on the system's {space.size} sites. Give the function a parameter "
             "`hilbert` to get that space."
         )

@@ -15,13 +15,13 @@ from vmc.job.plan.algorithms import algorithm_kind
 from vmc.job.plan.assembly import Plan, assemble
 from vmc.job.plan.context import Context
 from vmc.models.verification.trust import with_trusted_kernels
-from vmc.systems.base import System
+from vmc.systems.base import OpenCharge, System
 from vmc.systems.building import build_system, system_kind
 from vmc.systems.choosing import is_worth_a_search, model_choice
 from vmc.systems.kinds import Setting
+from vmc.systems.sector_search import SectorSearch
 from vmc.systems.sectors import Sector
-from vmc.systems.spins.magnetization_search import lowest_magnetization
-from vmc.systems.spins.sector_search import SectorSearch
+from vmc.systems.spins.charge_search import lowest_charge
 from vmc.systems.symmetry import sector_choices
 
 # A step of the search costs a small part of one of the run.
@@ -36,8 +36,8 @@ def make_plan(given: Config, context: Context) -> Plan:
     ranks, inputs = context.comm.world, context.inputs
     with ranks.agreeing():
         system = build_system(given, inputs)
-    if system.magnetizations and _leaves_total_sz_to_a_search(given):
-        return _in_lowest_magnetization(given, list(system.magnetizations), context)
+    if system.open_charge and _leaves_the_charge_to_a_search(given):
+        return _in_lowest_charge(given, system.open_charge, context)
     system = system.shared(ranks)
     opened = algorithm_kind(given).opened(system, given.seed, context)
     given = given.updated(**dict.fromkeys(given.algorithms, opened))
@@ -65,42 +65,46 @@ def make_plan(given: Config, context: Context) -> Plan:
     return _after_search(_in_sector(given, found.label, setting, context), found, len(candidates))
 
 
-def _leaves_total_sz_to_a_search(given: Config) -> bool:
+def _leaves_the_charge_to_a_search(given: Config) -> bool:
     """A run that is too short for a search fixes no sector, and anneals instead."""
     is_free = not given.sampler.has("rule") and given.sampler.kind != "exact"
     return is_free and is_worth_a_search(given.run)
 
 
-def _in_lowest_magnetization(given: Config, candidates: list[float], context: Context) -> Plan:
-    def plan_at(total_sz: float, config: Config) -> Plan:
-        return make_plan(config.updated(system=given.system.updated(total_sz=total_sz)), context)
+def _in_lowest_charge(given: Config, charge: OpenCharge, context: Context) -> Plan:
+    def plan_at(value: float, config: Config, context: Context) -> Plan:
+        return make_plan(
+            config.updated(system=given.system.updated(**{charge.key: value})), context
+        )
 
     # Data, and a state to compare with, lie in the one sector that is not yet known.
     names = [name for name in given.measure.observables or () if name != "fidelity"]
     measure = given.measure.updated(fidelity_with=None, observables=names)
-    alone, middle = (
-        given.only_minimising().updated(measure=measure, stop=None),
-        min(candidates, key=abs),
-    )
-    plan = plan_at(middle, alone)
+    alone, count = given.only_minimising().updated(measure=measure, stop=None), len(charge.values)
+    # The sector with the most states.
+    middle = min(charge.values, key=abs) if charge.key == "total_sz" else charge.values[count // 2]
+    plan = plan_at(middle, alone, context._replace(searches=False))
     if not context.searches:
-        plan.notes.append(f"Sector: the run will try {len(candidates)} values of total_sz.")
-        return dataclasses.replace(plan, config=plan.config.updated(system=given.system))
-    _announce_search(len(candidates), context)
+        plan.notes.append(f"Sector: the run will try {count} values of {charge.key}.")
+        open_keys = {"system": given.system, "model": plan.config.model}
+        if plan.config.model.symmetry != "none":
+            open_keys["model"] = given.model
+        return dataclasses.replace(plan, config=plan.config.updated(**open_keys))
+    _announce_search(count, context)
     brief = alone.updated(
-        model=Model(),
+        model=Model().updated(symmetry="none"),
         sampler=Sampler().updated(n_samples=256),
         optimizer=Optimizer(),
         measure=Measure(),
         run=given.run.filled(steps=plan.budget.steps),
     )
-    trial, yardstick = plan_at(middle, brief), plan.system.yardstick
-    found = lowest_magnetization(
-        trial.algorithm, trial.psi, candidates, _effort(plan), yardstick, context.journal
+    trial = plan_at(middle, brief, context)
+    found = lowest_charge(
+        trial.algorithm, trial.psi, plan.system, charge, _effort(plan), context.journal
     )
-    plan = plan_at(float(found.label), given)
+    plan = plan_at(found.label.value, given, context)
     plan.notes.append(f"Sector: {found.label}.")
-    return _after_search(plan, found, len(candidates))
+    return _after_search(plan, found, count)
 
 
 def _announce_search(n_candidates: int, context: Context) -> None:
@@ -119,7 +123,9 @@ def _after_search(plan: Plan, found: Winner[Label], n_candidates: int) -> Plan:
     plan.notes.append(
         f"That sector was the lowest of {n_candidates} in a search of {found.seconds:.0f} s."
     )
-    return dataclasses.replace(plan, budget=plan.budget.less(found.seconds), rival=found.rival)
+    return dataclasses.replace(
+        plan, budget=plan.budget.less(found.seconds), rival=found.rival or plan.rival
+    )
 
 
 def _in_sector(

@@ -23,7 +23,7 @@ def kernels_in_use(plan: Plan) -> str:
     """Return the path that sampling and local energies take."""
     if plan.psi.ansatz.listed is not None:
         return "tabulated"
-    has_flips = plan.config.sampler.get("rule", "flip") in ("flip", "exchange", "hop")
+    has_flips = plan.config.sampler.get("rule", "flip") in ("flip", "exchange", "hop", "terms")
     return plan.psi.kernels_for_flips if has_flips else "general"
 
 

@@ -14,6 +14,7 @@ from vmc.io.checkpoint import Found, read_newest, steps_in
 from vmc.io.mpack import read_mpack
 from vmc.io.parameters import read_parameters
 from vmc.io.text import Json
+from vmc.job.resume.migrations import migrated
 from vmc.parallel.world import World
 
 Settings = dict[str, Json]
@@ -25,6 +26,7 @@ _PLACES = ("output", ".file", ".factory", ".group", ".data")
 # Leaving out one of these is a change too.
 _NOT_KEPT = ("system.", "stop.", "run.callbacks")
 _READERS = {".mpack": read_mpack, ".npz": read_parameters}
+_SEARCHED_CHARGES = ("system.total_sz", "system.n_particles")
 _LABELS = ("model.momentum", "model.irrep", "model.spin_flip")
 _CHOSEN_FOR_A_SECTOR = (*_LABELS, "model.alpha", "model.bias", "model.dtype", "model.init_scale")
 _DEPENDANTS = {
@@ -74,12 +76,12 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
     """Return the same origin on every rank, or raise the same error."""
     folder = given.folder
     if not fresh and ranks.from_root(lambda: can_resume(folder)):
-        return _resumed(given, read_newest(folder, ranks), ranks)
+        return _resumed(given, migrated(read_newest(folder, ranks)), ranks)
     if given.run.init_from is None:
         return Origin(given, given)
     try:
         path = Path(given.run.init_from)
-        source = _READERS.get(path.suffix.lower(), read_newest)(path, ranks)
+        source = migrated(_READERS.get(path.suffix.lower(), read_newest)(path, ranks))
     except InputError as error:
         raise InputError(f"run.init_from: {error}") from None
     wanted = _settings(to_toml(given, given_only=True))
@@ -91,10 +93,11 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
     asked = _settings(source.checkpoint.given)
     is_same_table = _within(asked, "system.") == _within(wanted, "system.")
     opened = _with_open_sector(merged, asked | wanted)
-    found_sz = _settings(source.checkpoint.config).get("system.total_sz")
-    if is_same_table and found_sz is not None:
-        # The parameters were trained only in the `total_sz` that a search found for this system.
-        merged["system.total_sz"] = found_sz
+    stored = _settings(source.checkpoint.config)
+    # The parameters were trained only in the charge that a search found for this system.
+    merged |= {key: stored[key] for key in _SEARCHED_CHARGES if is_same_table and key in stored}
+    if "system.factory" in wanted and "system.as_terms" in stored:
+        merged.setdefault("system.as_terms", stored["system.as_terms"])
     return Origin(
         _config(merged, source),
         given,
@@ -117,7 +120,7 @@ def _with_open_sector(merged: Settings, set_by_users: Settings) -> Settings | No
 
 def stored_origin(path: Path, ranks: World) -> Origin:
     """Return the origin that goes on from a run or a checkpoint, just as it is stored."""
-    source = read_newest(path, ranks)
+    source = migrated(read_newest(path, ranks))
     if source.checkpoint.is_from_a_script:
         raise InputError(f"{source.path} is from a script, so it holds no model to load.")
     stored, folder = tomllib.loads(source.checkpoint.config), source.path.resolve().parent

@@ -146,7 +146,7 @@ def _amplitude(tables: Arrays, cache: Arrays, walker: int, a: int, b: int) -> Am
 @jitable
 def _accept(
     tables: Arrays, cache: Arrays, walker: int, a: int, b: int, proposed: Amplitude
-) -> Amplitude:
+) -> None:
     logs, planes, cells, counts, _ = cache
     n_layers = len(tables[0])
     for image in range(logs.shape[1]):
@@ -155,7 +155,6 @@ def _accept(
             level = plane if plane <= n_layers else 2 * (plane - n_layers) - 1
             changed = cells[image, : counts[image, level]]
             _copy(planes[-1, image, plane], planes[walker, image, plane], changed)
-    return proposed
 
 
 @jitable
@@ -171,13 +170,4 @@ def cnn_planes(tables: Arrays, images: ndarray, cells: ndarray, planes: ndarray)
                 _layer(tables, planes[walker, image], layer, cells, len(cells))
 
 
-@jitable
-def cnn_sweep(tables: Arrays, moves: Arrays, cache: Arrays, chains: Arrays) -> None:
-    """Take one Metropolis step in each chain for each row of its noise."""
-    flips.sweep(_amplitude, _accept, tables, moves, cache, chains)
-
-
-@jitable
-def cnn_ratios(tables: Arrays, wanted_flips: Arrays, cache: Arrays, out: Arrays) -> None:
-    """Fill in psi(x') / psi(x) for each flip that is wanted."""
-    flips.ratios(_amplitude, tables, cache, wanted_flips, out)
+KERNELS = flips.kernels("cnn", _amplitude, _accept)

@@ -42,6 +42,24 @@ def add_gram(factors: Arrays, indices: ndarray, gram: ndarray, work: Arrays) -> 
 
 
 @jitable
+def add_product(factors: Arrays, indices: ndarray, gram: ndarray, work: ndarray) -> None:
+    """The same for c g g'^H alone, which BLAS adds in place wherever it lies below the diagonal."""
+    (g_rows, g, c, is_mirrored), size, k = factors, len(work), factors[1].shape[1]
+    for top in range(0, len(g_rows), size):
+        height = min(size, len(g_rows) - top)
+        below, end = min(indices[top], len(g)), min(indices[top + height - 1] + 1, len(g))
+        shape, out = (ADJOINT, PLAIN, below, height, k), (gram[top], gram.shape[1])
+        fortran("gemm", g, (*shape, c[0], g, k, g_rows[top], k, 1.0, *out))
+        for left in range(below, end, size):
+            tile = top, left, height, min(size, end - left)
+            _tile_product(g_rows, g, tile, is_mirrored[0] and end - below == height, work)
+            for i in range(height):
+                row = gram[top + i, left:]
+                for j in range(min(tile[3], indices[top + i] + 1 - left)):
+                    row[j] += c[0] * work[i, j]
+
+
+@jitable
 def subtract_known(above: ndarray, corner: ndarray, rows: ndarray) -> None:
     """Take one product, over the columns before the panel and the rows from its top on."""
     top, left, (width, stride), n = corner[0], corner[1], above.shape, rows.shape[1]

@@ -115,7 +115,7 @@ def _scaled(number: Any, exponent: float) -> Any:
 @jitable
 def _accept(
     tables: Arrays, cache: Arrays, walker: int, a: int, b: int, proposed: Amplitude
-) -> Amplitude:
+) -> None:
     factors, linear_factors, image_rows, _ = tables
     u, linear, linear_exponents = cache
     n_images, n_units = u.shape[1:]
@@ -129,19 +129,9 @@ def _accept(
         shift = simd.exponent_of(term)
         linear[walker, image] = _scaled(term, -shift)
         linear_exponents[walker, image] += shift
-    return proposed
 
 
-@jitable
-def rbm_sweep(tables: Arrays, moves: Arrays, cache: Arrays, chains: Arrays) -> None:
-    """Take one Metropolis step in each chain for each row of its noise."""
-    flips.sweep(_amplitude, _accept, tables, moves, cache, chains)
-
-
-@jitable
-def rbm_ratios(tables: Arrays, wanted_flips: Arrays, cache: Arrays, out: Arrays) -> None:
-    """Fill in psi(x') / psi(x) for each flip that is wanted."""
-    flips.ratios(_amplitude, tables, cache, wanted_flips, out)
+KERNELS = flips.kernels("rbm", _amplitude, _accept)
 
 
 @jitable

@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.cpu import ffi
+from vmc.kernels.cpu.flips import Kernels
+from vmc.kernels.flips import PAIR, OpenMoves, in_pairs
 from vmc.kernels.updates import Moves, Walkers
 from vmc.parallel.communicator import PyTree
 
@@ -22,25 +24,29 @@ class NumbaUpdates(NamedTuple):
 
     tables: tuple[Array, ...]
     start: Callable[[Array], Cache]
-    sweep_kernel: Callable[..., None]
-    ratios_kernel: Callable[..., None]
+    kernels: Kernels
     usable: Array | bool = True
     derivatives: Callable[[Array], PyTree] | None = None
 
-    def ratios(self, cache: Cache, x: Array, changes: np.ndarray, wanted: Array) -> Array:
+    def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
         """Return psi(x') / psi(x) for each walker and flip that is wanted, and 0 elsewhere."""
-        dtype = cache[0].dtype
-        block = int(np.clip(_FAST_CACHE_BYTES // (sum(a.nbytes for a in cache) // len(x)), 1, 16))
-        shape = jax.ShapeDtypeStruct
-        out = (shape(wanted.shape, dtype), shape((block,), dtype), shape((block,), jnp.float64))
-        arguments = (self.tables, (x, jnp.asarray(changes), wanted))
-        return ffi.call(self.ratios_kernel, arguments, (cache,), (out,))[1][0]
+        dtype, shape, flips = cache[0].dtype, jax.ShapeDtypeStruct, in_pairs(flips)
+        if flips.shape[2] > PAIR:
+            kernel, room = self.kernels.long_ratios, [shape(flips.shape[2:], int)]
+        else:
+            block = int(
+                np.clip(_FAST_CACHE_BYTES // (sum(a.nbytes for a in cache) // len(x)), 1, 16)
+            )
+            kernel, room = self.kernels.ratios, [shape((block,), dtype), shape((block,), float)]
+        out = (shape(wanted.shape, dtype), *room)
+        return ffi.call(kernel, (self.tables, (x, flips, wanted)), (cache,), (out,))[1][0]
 
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
         """Return the cache and the walkers after one proposal for each row of noise."""
-        rule = moves.rule
-        listed = jnp.asarray(rule.sites), jnp.asarray(rule.toggles), moves.powers, noise
-        cache, chains = ffi.call(self.sweep_kernel, (self.tables, listed), updated=(cache, chains))
+        tables = moves.rule.tables
+        kernel = self.kernels.sweep if isinstance(tables, OpenMoves) else self.kernels.step_sweep
+        listed = *map(jnp.asarray, tables), moves.powers, noise
+        cache, chains = ffi.call(kernel, (self.tables, listed), updated=(cache, chains))
         return cache, chains

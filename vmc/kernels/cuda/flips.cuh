@@ -3,10 +3,10 @@
 // A model supplies two methods, where a and b are the rows (see vmc/kernels/flips.py) of the spins to
 // flip. All lanes call them together, and lane 0's result counts.
 //
-//   amplitude(a, b)         psi of the new configuration, up to a constant
-//   accept(a, b, proposed)  takes the move, and returns the walker's new amplitude
+//   amplitude(a, b)  psi of the new configuration, up to a constant
+//   accept(a, b)     takes the move
 //
-// N_SITES is defined when the kernel is compiled.
+// N_SITES, the number of spins, is defined when the kernel is compiled.
 #pragma once
 #include "warp.cuh"
 
@@ -43,9 +43,9 @@ class Spins {
   Spin* spins;
 
  public:
-  __device__ Spins(const Sweep& sweep) : spins(sweep.spins + walker() * N_SITES) {
+  __device__ Spins(const Spin* old_spins, Spin* all) : spins(all + walker() * N_SITES) {
     for (int site = lane(); site < N_SITES; site += LANES) {
-      spins[site] = sweep.old_spins[walker() * N_SITES + site];
+      spins[site] = old_spins[walker() * N_SITES + site];
     }
   }
 
@@ -121,12 +121,36 @@ class OpenMoves {
   }
 };
 
+// The ratio of two zeros is NaN. A walker that started on a node must walk off it.
+__device__ inline double odds_or_one(Amplitude proposed, Amplitude current, double power) {
+  const double found = odds(proposed, current, power);
+  return isnan(found) ? 1 : found;
+}
+
+// The arguments of a call for ratios, for this walker.
+struct Flips {
+  int count, width;
+  const int* sites;  // [count, width], padded with -1
+  const Spin* spins;
+  const bool* wanted;
+  Number* ratios;
+
+  // `counts` has the flips, their width, and whether each walker has a table of its own.
+  __device__ Flips(const int* counts, const int* sites, const Spin* spins, const bool* wanted,
+                   Number* ratios)
+      : count(counts[0]), width(counts[1]), sites(sites + counts[2] * walker() * count * width),
+        spins(spins + walker() * N_SITES), wanted(wanted + walker() * count),
+        ratios(ratios + walker() * count) {}
+
+  __device__ int row(Index flip, int k) const { return row_of(spins, sites[flip * width + k]); }
+};
+
 template <class Model>
 __device__ __forceinline__ void run_sweep(Model& model, const Sweep& sweep) {
   const int n_proposals = sweep.counts[0];
   const double power = sweep.powers[walker()];
   const double* noise = sweep.noise + walker() * n_proposals * 2;
-  Spins spins(sweep);
+  Spins spins(sweep.old_spins, sweep.spins);
   OpenMoves moves(sweep);
   Tally open = moves.tally(-1, -1);
   Amplitude current = model.amplitude(NO_FLIP, NO_FLIP);
@@ -138,13 +162,12 @@ __device__ __forceinline__ void run_sweep(Model& model, const Sweep& sweep) {
     const int a = spins.row(i), b = spins.row(j);
     const Tally open_after = moves.tally(i, j);
     const Amplitude proposed = model.amplitude(a, b);
-    double probability = odds(proposed, current, power);
-    // The ratio of two zeros is NaN. A walker that started on a node must walk off it.
-    if (isnan(probability)) probability = 1;
+    double probability = odds_or_one(proposed, current, power);
     probability *= double(open.total) / max(open_after.total, 1);
     // Lanes may round differently, so one decides for all.
     if (from_lane(int(noise[2 * proposal + 1] < probability), 0)) {
-      current = model.accept(a, b, proposed);
+      model.accept(a, b);
+      current = proposed;
       spins.flip(i);
       spins.flip(j);
       moves.flip(i, j);

@@ -5,8 +5,8 @@
 // A team of lanes shares the hidden units of one image, and the teams take the images in rounds.
 // Each kernel computes the units from the spins first, so no cache passes between launches.
 //
-// N_UNITS, N_IMAGES, TEAM and IN_REGISTERS are defined when the kernel is compiled.
-#include "flips.cuh"
+// N_UNITS, N_IMAGES, TEAM, IN_REGISTERS and HAS_STEPS are defined when the kernel is compiled.
+#include "steps.cuh"
 
 constexpr int N_TEAMS = LANES / TEAM;
 constexpr int N_ROUNDS = (N_IMAGES + N_TEAMS - 1) / N_TEAMS;
@@ -152,7 +152,7 @@ class RBM {
     return normalised(sum);
   }
 
-  __device__ __forceinline__ Amplitude accept(int a, int b, Amplitude proposed) {
+  __device__ __forceinline__ void accept(int a, int b) {
     OVER_SLOTS
     for (int round = 0; round < N_ROUNDS; round++) {
       const int row_a = row_in(round, a), row_b = row_in(round, b);
@@ -162,61 +162,56 @@ class RBM {
       }
       slots[round * SLOTS_PER_ROUND + UNITS_PER_LANE] = linear_after(round, row_a, row_b);
     }
-    return proposed;
   }
 };
 
-template <bool IS_TABLED>
-__device__ __forceinline__ void sweep_with(const Tables& tables, const Sweep& sweep,
+template <bool IS_TABLED, class Arguments>
+__device__ __forceinline__ void sweep_with(const Tables& tables, const Arguments& sweep,
                                            Number* scratch) {
   RBM<IS_TABLED> model(tables, sweep.old_spins + walker() * N_SITES, scratch);
   run_sweep(model, sweep);
 }
 
 template <bool IS_TABLED>
-__device__ __forceinline__ void ratios_with(const Tables& tables, int n_flips, const int* sites,
-                                            const Spin* spins, const bool* wanted, Number* ratios,
+__device__ __forceinline__ void ratios_with(const Tables& tables, const Flips& flips,
                                             Number* scratch) {
-  RBM<IS_TABLED> model(tables, spins, scratch);
+  RBM<IS_TABLED> model(tables, flips.spins, scratch);
   const Amplitude current = model.amplitude(NO_FLIP, NO_FLIP);
-  for (int flip = 0; flip < n_flips; flip++) {
+  for (int flip = 0; flip < flips.count; flip++) {
     Number result = number(0);
-    if (wanted[flip]) {
-      const int a = row_of(spins, sites[2 * flip]), b = row_of(spins, sites[2 * flip + 1]);
-      result = ratio(model.amplitude(a, b), current);
+    if (flips.wanted[flip]) {
+#if HAS_STEPS
+      result = ratio(amplitude_after(model, flips, flip), current);
+#else
+      result = ratio(model.amplitude(flips.row(flip, 0), flips.row(flip, 1)), current);
+#endif
     }
-    if (lane() == 0) ratios[flip] = result;
+    if (lane() == 0) flips.ratios[flip] = result;
   }
 }
 
 extern "C" __global__ void __launch_bounds__(LANES) rbm_sweep(
     const Number* kernel, const Number* biases, const Number* slopes, const Number* factors,
-    const Number* weights, const int* image_rows, const bool* is_tabled, const int* counts,
-    const int* sites, const Bits* toggles, const double* powers, const double* noise,
-    const Spin* old_spins, const Bits* old_open_moves, const long long* old_accepted, Spin* spins,
-    Bits* open_moves, long long* accepted, Number* scratch) {
+    const Number* weights, const int* image_rows, const bool* is_tabled, SWEEP_PARAMETERS,
+    Number* scratch) {
   const Tables tables{kernel, biases, slopes, factors, weights, image_rows};
-  const Sweep sweep{counts,         sites,        toggles, powers,     noise,   old_spins,
-                    old_open_moves, old_accepted, spins,   open_moves, accepted};
   if (*is_tabled) {
-    sweep_with<true>(tables, sweep, scratch);
+    sweep_with<true>(tables, SWEEP_ARGUMENTS, scratch);
   } else {
-    sweep_with<false>(tables, sweep, scratch);
+    sweep_with<false>(tables, SWEEP_ARGUMENTS, scratch);
   }
 }
 
 // Fills `ratios` [walkers, flips] with psi(x') / psi(x) where `wanted`, and with 0 elsewhere.
 extern "C" __global__ void __launch_bounds__(LANES) rbm_ratios(
     const Number* kernel, const Number* biases, const Number* slopes, const Number* factors,
-    const Number* weights, const int* image_rows, const bool* is_tabled, const int* n_flips,
+    const Number* weights, const int* image_rows, const bool* is_tabled, const int* counts,
     const int* sites, const Spin* spins, const bool* wanted, Number* ratios, Number* scratch) {
   const Tables tables{kernel, biases, slopes, factors, weights, image_rows};
-  spins += walker() * N_SITES;
-  wanted += walker() * *n_flips;
-  ratios += walker() * *n_flips;
+  const Flips flips(counts, sites, spins, wanted, ratios);
   if (*is_tabled) {
-    ratios_with<true>(tables, *n_flips, sites, spins, wanted, ratios, scratch);
+    ratios_with<true>(tables, flips, scratch);
   } else {
-    ratios_with<false>(tables, *n_flips, sites, spins, wanted, ratios, scratch);
+    ratios_with<false>(tables, flips, scratch);
   }
 }

@@ -12,6 +12,7 @@ from jax import Array
 from vmc.kernels.cuda import launch
 from vmc.kernels.cuda.compiler import Program
 from vmc.kernels.cuda.launch import LANES
+from vmc.kernels.flips import PAIR, Steps, in_pairs
 from vmc.kernels.updates import Moves, Walkers
 
 Cache = tuple[Array, ...]
@@ -57,10 +58,10 @@ class ModelSize(NamedTuple):
         """Otherwise the slots lie in the card's memory."""
         return self.n_slots * self.dtype.itemsize <= _REGISTER_BYTES
 
-    @property
-    def program(self) -> Program:
-        """The source, with these sizes."""
+    def program(self, has_steps: bool = False) -> Program:
+        """Return the source with these sizes, for pairs of flips or for any changes."""
         constants = {"IS_COMPLEX": int(self.is_complex), "N_SITES": self.n_sites}
+        constants["HAS_STEPS"] = int(has_steps)
         if self.model == "rbm":
             constants |= {"N_UNITS": self.n_units, "N_IMAGES": self.n_images, "TEAM": self.team}
             constants["IN_REGISTERS"] = int(self.fits_in_registers)
@@ -88,30 +89,37 @@ class CudaUpdates(NamedTuple):
     """The kernels take weights of any size."""
     derivatives: None = None
 
-    def ratios(self, cache: Cache, x: Array, changes: np.ndarray, wanted: Array) -> Array:
+    def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
         """Return psi(x') / psi(x) for each walker and flip that is wanted, and 0 elsewhere."""
-        flips = np.array([len(changes)], np.int32), changes.astype(np.int32)
-        arguments = *cache, *flips, x.astype(jnp.int8), wanted
+        flips = in_pairs(flips).astype(jnp.int32)
+        counts = np.array([*flips.shape[1:], len(flips) > 1], np.int32)
+        arguments = *cache, counts, flips, x.astype(jnp.int8), wanted
         ratios = jax.ShapeDtypeStruct(wanted.shape, self.size.dtype)
-        return self._launch("ratios", len(x), arguments, (ratios,))[0]
+        return self._launch("ratios", flips.shape[2] > PAIR, arguments, (ratios,))[0]
 
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
         """Return the cache and the walkers after one proposal for each row of noise."""
-        sites, toggles = moves.rule.sites, moves.rule.toggles
-        counts = np.array([noise.shape[1], toggles.shape[1]], np.int32)
-        before = chains._replace(x=chains.x.astype(jnp.int8))
-        arguments = *cache, counts, sites, toggles, moves.powers.astype(float), noise, *before
-        x, memo, accepted, *after = self._launch("sweep", len(noise), arguments, (*before, *cache))
-        return tuple(after), Walkers(x.astype(chains.x.dtype), memo, accepted)
+        tables, before = moves.rule.tables, chains._replace(x=chains.x.astype(jnp.int8))._asdict()
+        if has_steps := isinstance(tables, Steps):
+            sizes = [*tables.sites.shape, chains.x.shape[1] // len(tables.tops)]
+            del before["memo"]
+        else:
+            sizes = [tables.toggles.shape[1]]
+        counts = np.array([noise.shape[1], *sizes], np.int32)
+        arguments = *cache, counts, *tables, moves.powers.astype(float), noise, *before.values()
+        found = self._launch("sweep", has_steps, arguments, (*before.values(), *cache))
+        after = chains._replace(**dict(zip(before, found, strict=False)))
+        return found[len(before) :], after._replace(x=after.x.astype(chains.x.dtype))
 
     def _launch(
-        self, kernel: str, n_walkers: int, arguments: tuple, results: tuple
+        self, kernel: str, has_steps: bool, arguments: tuple, results: tuple
     ) -> tuple[Array, ...]:
         shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
+        n_walkers = shapes[0].shape[0]
         found = launch.launch(
-            self.size.program,
+            self.size.program(has_steps),
             f"{self.size.model}_{kernel}",
             n_walkers,
             [jnp.asarray(argument) for argument in (*self.tables, *arguments)],

@@ -4,6 +4,8 @@
 kernel that faults leaves its process without a GPU. SIZE is a `ModelSize` in JSON.
 """
 
+import functools
+import itertools
 import json
 import sys
 from typing import NamedTuple
@@ -15,11 +17,13 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
+from vmc.kernels.flips import Changes
 from vmc.kernels.updates import Moves, Updates, Walkers
 from vmc.models.jastrow import Jastrow
 from vmc.models.projection import Projected, Projector
 from vmc.models.rbm import RBM
-from vmc.samplers.rules import FlipRule
+from vmc.samplers.rules import FlipRule, SpinMoves
+from vmc.samplers.steps import StepMoves
 from vmc.spaces.groups import Group
 from vmc.spaces.spins import SpinSpace
 from vmc.wavefunction.psi import Ansatz, Params, Wavefunction
@@ -74,28 +78,37 @@ def largest_error(size: ModelSize) -> float:
     pairs = rng.integers(n_sites, size=(_N_EXCHANGES, 2))
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     rule = FlipRule(SpinSpace(n_sites), pairs)
-    moves = Moves(rule, jnp.resize(jnp.array([2.0, 1.3]), (_N_WALKERS,)))
+    lists = [rng.permutation(n_sites)[: rng.integers(1, 6)] for _ in range(_N_FLIPS)]
+    long = Changes.of([[(i, int(rng.integers(-1, 2))) for i in each] for each in lists])
+    powers = jnp.resize(jnp.array([2.0, 1.3]), (_N_WALKERS,))
     noise = jnp.asarray(rng.random((2, _N_WALKERS, _N_PROPOSALS, 2)))
-    flips = rule.sites[rng.integers(len(rule.sites), size=_N_FLIPS)]
+    pair_flips = rule.sites[rng.integers(len(rule.sites), size=(1, _N_FLIPS))]
+    long_flips = long.sites[rng.integers(_N_FLIPS, size=(_N_WALKERS, _N_FLIPS))]
+    cases = (rule, pair_flips), (StepMoves(SpinSpace(n_sites), long), long_flips)
     wanted = jnp.asarray(rng.random((_N_WALKERS, _N_FLIPS)) < 0.8)
 
-    def exercise(updates: Updates) -> Findings:
-        first = jnp.asarray(x)
+    def exercise(rule: SpinMoves | StepMoves, flips: np.ndarray, updates: Updates) -> Findings:
+        first, moves = jnp.asarray(x), Moves(rule, powers)
         start = updates.start(first), Walkers(first, rule.start(first), jnp.zeros(len(x), int))
         (_, chains), _ = jax.lax.scan(
             lambda carry, noise: (updates.sweep(*carry, moves, noise), None), start, noise
         )
-        return Findings(chains, updates.ratios(start[0], first, flips, wanted))
+        return Findings(chains, updates.ratios(start[0], first, jnp.asarray(flips), wanted))
 
     model = _model(size, rng)
     variables = jax.jit(model.init)(jax.random.key(0), x[:1])
     psi = Wavefunction(Ansatz(model, "complex", 256, "cuda"), variables.pop("params"), variables)
     assert size_of_kernels(psi) == size
     reference = psi.with_kernels("jax")
-    run = jax.jit(lambda psi: psi.with_updates(exercise, rule.n_flips))
+
+    @functools.partial(jax.jit, static_argnums=1)
+    def run(psi: Wavefunction, case: int) -> Findings:
+        return psi.with_updates(functools.partial(exercise, *cases[case]), cases[case][0].n_flips)
+
     errors = []
-    for params in (psi.params, _with_large_biases(psi.params)):
-        found, expected = jax.device_get([run(p.replace(params=params)) for p in (psi, reference)])
+    for case, params in itertools.product((0, 1), (psi.params, _with_large_biases(psi.params))):
+        both = [run(each.replace(params=params), case) for each in (psi, reference)]
+        found, expected = jax.device_get(both)
         if not all(map(np.array_equal, found.chains, expected.chains)):
             return np.inf
         errors.append(np.abs(found.ratios - expected.ratios) / (np.abs(expected.ratios) + 1e-3))

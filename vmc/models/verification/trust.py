@@ -63,7 +63,8 @@ def _identity(size: ModelSize) -> str:
     package = Path(__file__).parents[2]
     sources = [*sorted(package.glob("kernels/cuda/*.py")), *sorted(package.glob("models/*.py"))]
     software = jax.__version__, device.client.platform_version, driver
-    parts = ptx(size.program), device.device_kind, software, [*map(Path.read_bytes, sources)]
+    programs = [ptx(size.program(has_steps)) for has_steps in (False, True)]
+    parts = programs, device.device_kind, software, [*map(Path.read_bytes, sources)]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vmc.config.schema import Sampler
+from vmc.models.dense_backflow import DenseBackflow
+from vmc.models.slater_jastrow import MeanField
+from vmc.systems.choosing import with_implied_symmetry
 from vmc.systems.kinds import Defaults, Setting
 from vmc.systems.lattices import Lattice
 
@@ -31,7 +33,16 @@ def models(setting: Setting[FermionSystem]) -> list[str]:
 
 def hops(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
     """Fill in about one proposal for each fermion."""
-    return given.filled(rule="hop", sweep_size=setting.system.space.n_fermions | 1)
+    system = setting.system
+    if system.has_long_changes:
+        # These moves are drawn blindly, and few are open to a walker.
+        return given.filled(rule="terms", sweep_size=4 * system.space.n_fermions | 1)
+    return given.filled(rule="hop", sweep_size=system.space.n_fermions | 1)
+
+
+def trial_model(system: FermionSystem) -> DenseBackflow:
+    """Return a small network, far enough from its mean field to have a part in every sector."""
+    return DenseBackflow(MeanField(system.space, system.orbitals()[0]), 32, 1, 2, init_scale=0.3)
 
 
 def excitations(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
@@ -45,7 +56,11 @@ def excitations(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
 
 
 # A backflow network takes longer to train than an RBM.
-ON_A_LATTICE = Defaults(models, hops, patience=3)
-IN_ORBITALS = dataclasses.replace(
-    ON_A_LATTICE, sampler=excitations, observables=lambda system: ["spin_squared"]
+IN_ORBITALS = Defaults(models, excitations, observables=lambda system: ["spin_squared"], patience=3)
+ON_A_LATTICE = Defaults(
+    models,
+    hops,
+    symmetry=lambda given, kind, setting: with_implied_symmetry(given),
+    patience=3,
+    trial_model=trial_model,
 )

@@ -20,13 +20,13 @@ def lowest_orbitals(matrices: Iterable[np.ndarray], counts: Sequence[int]) -> li
 
 def densities(orbitals: Sequence[np.ndarray]) -> np.ndarray:
     """Return each species' density matrix."""
-    return np.array([filled @ filled.T for filled in orbitals])
+    return np.array([filled @ filled.conj().T for filled in orbitals])
 
 
 def energy(one_body: np.ndarray, fock: Fock, orbitals: Sequence[np.ndarray]) -> float:
     """Return the energy of a determinant, from each species' orthonormal orbitals."""
     density = densities(orbitals)
-    return float(np.sum((one_body + fock(density)) * density) / 2)
+    return float(np.sum((one_body + fock(density)) * density.conj()).real / 2)
 
 
 def hartree_fock(
@@ -37,7 +37,7 @@ def hartree_fock(
     counts, found = [filled.shape[1] for filled in starts[0]], []
     for start in starts:
         mixed = densities(start)
-        for _ in range(int(np.clip(_MOST_WORK / len(one_body) ** 3, 3, _ITERATIONS))):
+        for _ in range(int(np.clip(_MOST_WORK / one_body.shape[-1] ** 3, 3, _ITERATIONS))):
             orbitals = lowest_orbitals(fock(mixed), counts)
             mixed += _MIXING * (change := densities(orbitals) - mixed)
             if np.abs(change).max() < _TOLERANCE:

@@ -48,7 +48,10 @@ class _FromMeanField(ModelKind[FermionSystem]):
         if len(fields) == 1 or not (isinstance(algorithm, Descent) and algorithm.moves_its_chains):
             return start
         search, key = algorithm.of_one_state(), random_key(start.seed, Stream.PARAMETERS)
-        like = first.params["orbitals"]
+        # A projection nests the model's own parameters.
+        (path, like), *_ = (
+            p for p in jax.tree.leaves_with_path(first.params) if p[0][-1].key == "orbitals"
+        )
 
         def first_state(name: str) -> TrainState:
             orbitals = fields[name].perturbed(
@@ -56,7 +59,10 @@ class _FromMeanField(ModelKind[FermionSystem]):
             )
             # Each rank has its own rounding in a degenerate shell.
             orbitals = search.chains.comm.broadcast(orbitals.reshape(like.shape))
-            return search.init(first.replace(params=first.params | {"orbitals": orbitals}))
+            params = jax.tree.map_with_path(
+                lambda p, leaf: orbitals if p == path else leaf, first.params
+            )
+            return search.init(first.replace(params=params))
 
         share = min((len(fields) - 1) / _RIVALS_OF_A_FULL_SEARCH, 1)
         steps, seconds = run.steps or math.inf, 60 * (run.max_minutes or math.inf)
@@ -81,7 +87,9 @@ class SlaterJastrowKind(_FromMeanField):
     def defaults(cls, given: Model, setting: Setting[FermionSystem]) -> Model:
         """Refuse what only the Jastrow state of spins has."""
         if given.get("dtype", "real") != "real":
-            raise InputError("model.dtype: the models of fermions are real. Remove the key.")
+            raise InputError(
+                "model.dtype: the terms decide whether fermions are complex. Remove the key."
+            )
         return given
 
     def module(self, setting: Setting[FermionSystem]) -> nn.Module:

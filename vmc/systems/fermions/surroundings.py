@@ -15,18 +15,17 @@ def surroundings(graph: Graph | None, n_sites: int) -> Surroundings:
     if not isinstance(graph, Lattice):
         return Surroundings(np.tile(np.arange(n_sites), (n_sites, 1)), np.arange(n_sites))
     reach, size, basis = _REACH_BY_AXES[len(graph.size)], graph.size, len(graph.cell.sites)
-    steps = [
-        range(
-            -min(reach, (n - 1) // 2 if wraps else n - 1),
-            1 + min(reach, n // 2 if wraps else n - 1),
-        )
-        for n, wraps in zip(size, graph.periodic, strict=True)
-    ]
-    moved = np.indices(size).reshape(len(size), -1, 1).transpose(1, 2, 0)
-    moved = moved + np.array([*itertools.product(*steps)])
-    is_inside = (np.array(graph.periodic) | ((moved >= 0) & (moved < size))).all(axis=2)
-    cells = np.ravel_multi_index(tuple(moved.T), size, mode="wrap").T
-    sites = np.where(is_inside[..., None], basis * cells[..., None] + np.arange(basis), n_sites)
+    if graph.torus.is_tilted:
+        offsets = np.array([*itertools.product(range(-reach, reach + 1), repeat=len(size))])
+        offsets = offsets[np.unique(graph.torus.index(offsets), return_index=True)[1]]
+    else:
+        ends = [
+            ((n - 1) // 2, n // 2) if wraps else (n - 1,) * 2
+            for n, wraps in zip(size, graph.periodic, strict=True)
+        ]
+        steps = [range(-min(reach, back), 1 + min(reach, forth)) for back, forth in ends]
+        offsets = np.array([*itertools.product(*steps)])
+    sites = np.minimum(basis * graph.grid.displaced(offsets)[..., None] + np.arange(basis), n_sites)
     return Surroundings(
         sites.reshape(len(sites), -1).repeat(basis, axis=0), np.arange(n_sites) % basis
     )

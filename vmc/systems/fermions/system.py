@@ -15,11 +15,13 @@ from vmc.measure.passes import Estimator
 from vmc.parallel import host_arrays
 from vmc.parallel.world import World
 from vmc.samplers.excitations import ExcitationRule
-from vmc.samplers.rules import HopRule
+from vmc.samplers.rules import HopRule, SiteRule
 from vmc.spaces.fermions import MOST_ORBITALS_FOR_AN_INDEX, FermionSpace
 from vmc.systems.base import Rules, System
 from vmc.systems.fermions import defaults as usual
 from vmc.systems.fermions.polarisation import Polarised
+from vmc.systems.kinds import Setting
+from vmc.systems.terms.moves import TermsRule
 
 # Of a local excitation. A determinant that is lower by less proves nothing beyond rounding.
 _NEGLIGIBLE_SHARE = 1e-3
@@ -56,12 +58,23 @@ class FermionSystem(System):
 
     def listed_space(self, n_amplitudes: float) -> FermionSpace | None:
         """Each amplitude is a determinant, so it pays to compute none twice."""
-        has_index = self.space.n_orbitals <= MOST_ORBITALS_FOR_AN_INDEX
+        has_index = (
+            self.space.n_orbitals <= MOST_ORBITALS_FOR_AN_INDEX and self.space.double_occupancy
+        )
         is_small = self.space.n_states <= min(n_amplitudes, _MOST_STATES_IN_A_TABLE)
         return self.space if has_index and is_small else None
 
+    def notes_on_model(self, setting: Setting[System], is_complex: bool) -> list[str]:
+        """Name the sector."""
+        sector = setting.sector
+        return [f"Symmetry: {len(sector.group)} elements; {sector}."] if sector else []
+
     def rules(self) -> Rules:
-        return {"hop": lambda: HopRule(self.space, self.exchange_bonds)}
+        hops: Rules = {"hop": lambda: HopRule(self.space, self.exchange_bonds)}
+        return (hops if self.space.double_occupancy else {}) | {
+            "terms": lambda: TermsRule(self.space, self.hamiltonian),
+            "site": lambda: SiteRule(self.space),
+        }
 
     def estimators(self) -> dict[str, Estimator]:
         """Return the density, and for electrons their total spin."""

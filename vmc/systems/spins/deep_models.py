@@ -10,7 +10,6 @@ from vmc.config.fields import Count, Depth, OneOrMany, Width, require_whole_head
 from vmc.config.schema import Model, Sampler
 from vmc.errors import InputError
 from vmc.models.cnn import CNN
-from vmc.models.grid import Grid
 from vmc.models.vit import ViT
 from vmc.samplers.metropolis import default_sweep_size
 from vmc.spaces.groups import Group
@@ -31,16 +30,12 @@ def _lattice(setting: Setting[SpinSystem]) -> Lattice:
     return setting.system.graph
 
 
-def _grid(setting: Setting[SpinSystem]) -> Grid:
-    return Grid(tuple(_lattice(setting).size), tuple(_lattice(setting).periodic))
-
-
 def _translations(setting: Setting[SpinSystem], stride: list[int] | int) -> Group | None:
     """Return those by whole strides, if the sector lets a model be invariant under them."""
     if setting.sector is None or setting.sector.momentum is None:
         return None
     symmetry = lattice_group(_lattice(setting), with_point_group=False)
-    strides = symmetry.group[np.flatnonzero(~(symmetry.shifts % stride).any(axis=1))]
+    strides = symmetry.group[np.flatnonzero(~(symmetry.torus.points % stride).any(axis=1))]
     return strides if sectors.admits(setting.sector, setting.system, strides) else None
 
 
@@ -86,14 +81,15 @@ class CNNKind(SpinModelKind):
     def module(self, setting: Setting[SpinSystem]) -> nn.Module:
         """Return the model, invariant under translations if the sector allows."""
         is_complex, is_invariant = self.dtype == "complex", self.invariances(setting) is not None
-        return CNN(_grid(setting), self.width, self.depth, is_complex, is_invariant)
+        return CNN(_lattice(setting).grid, self.width, self.depth, is_complex, is_invariant)
 
     def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
         return _translations(setting, 1)
 
     def sampler_defaults(self, given: Sampler, setting: Setting[SpinSystem]) -> Sampler:
         """Its moves cost as much as its local energy, so a sweep takes half as many."""
-        sweep_size = default_sweep_size(setting.system.space.size // 2)
+        n_proposals = setting.system.space.size // (1 if setting.system.unary_levels else 2)
+        sweep_size = default_sweep_size(n_proposals)
         return given.filled(n_samples=_n_samples(setting, self.width), sweep_size=sweep_size)
 
     def cost(self, setting: Setting[SpinSystem], shapes: Outline, n_images: int) -> Cost:
@@ -113,14 +109,14 @@ class ViTKind(SpinModelKind):
     def defaults(cls, given: Model, setting: Setting[SpinSystem]) -> Model:
         """Fill in patches of two cells along each axis that allows it."""
         width = given.get("width", 32 * setting.device.width)
-        patch = [2 if length % 2 == 0 else 1 for length in _lattice(setting).size]
+        patch = [1 if (axis % 2).any() else 2 for axis in _lattice(setting).torus.matrix.T]
         given = given.filled(width=width, heads=math.gcd(width, 4), patch=patch)
         return SpinModelKind.defaults(given, setting)
 
     def module(self, setting: Setting[SpinSystem]) -> nn.Module:
         """Return the model, invariant under translations by whole patches if the sector allows."""
-        grid = _grid(setting)
-        if len(self.patch) != len(grid.size) or np.mod(grid.size, self.patch).any():
+        grid = _lattice(setting).grid
+        if len(self.patch) != len(grid.size) or np.mod(grid.torus.matrix, self.patch).any():
             raise InputError(f"model.patch needs one divisor of each length in {list(grid.size)}.")
         require_whole_heads(self.heads, self.width)
         flags = self.dtype == "complex", self.invariances(setting) is not None

@@ -10,15 +10,17 @@ from typing import TYPE_CHECKING
 
 from vmc.config.schema import Model, Optimizer, Sampler
 from vmc.errors import InputError
-from vmc.samplers.metropolis import Metropolis, flattened_power
+from vmc.models.rbm import RBM
+from vmc.samplers.metropolis import Metropolis, default_sweep_size, flattened_power
 from vmc.samplers.replicas import ReplicaExchange
 from vmc.spaces.groups import MAX_ORDER
+from vmc.spaces.levels import LevelSpace
 from vmc.spaces.spins import SpinSpace
-from vmc.systems.choosing import is_worth_a_search
+from vmc.systems.choosing import is_worth_a_search, with_implied_symmetry
 from vmc.systems.kinds import Defaults, ModelKind, Setting, Start
-from vmc.systems.lattices import EdgeGraph, Lattice
+from vmc.systems.lattices import Lattice
 from vmc.systems.optimizers import ramp
-from vmc.systems.space_group import graph_group, lattice_group, n_translations
+from vmc.systems.space_group import group_of, n_translations
 
 if TYPE_CHECKING:
     from vmc.systems.spins.system import SpinSystem
@@ -40,10 +42,13 @@ _FLAT = 0.8
 def models(setting: Setting[SpinSystem]) -> list[str]:
     """Return a CNN first where it should beat an RBM, within this run's budget."""
     system, lattice, space = setting.system, setting.system.graph, setting.system.space
-    if not (isinstance(lattice, Lattice) and isinstance(space, SpinSpace)) or system.n_levels > 1:
+    has_kernels = isinstance(space, SpinSpace | LevelSpace) and space.size == getattr(
+        lattice, "n_sites", 0
+    )
+    if not (isinstance(lattice, Lattice) and has_kernels) or system.n_levels > 1:
         return ["rbm"]
     has_time = (setting.run.max_minutes or math.inf) >= _MINUTES_TO_LEARN_SIGNS
-    if space.total_sz is None:
+    if not getattr(space, "sums", ()):
         largest_rbm = _RBM_WITH_FLIPS
     elif len(lattice.size) == 1:
         largest_rbm = _RBM_ON_A_CHAIN
@@ -58,39 +63,37 @@ def symmetry(
     """A model whose kind the user chose stays plain, unless a symmetry costs it nothing."""
     system, graph = setting.system, setting.system.graph
     can_find_its_sector = system.is_positive or is_worth_a_search(setting.run)
-    if given.irrep is not None or given.group is not None:
-        given = given.filled(symmetry="full")
-    elif given.momentum is not None:
-        given = given.filled(symmetry="translation")
-    elif system.n_levels > 1 or given.symmetry is not None:
+    given = with_implied_symmetry(given)
+    if system.n_levels > 1 or given.symmetry is not None:
         pass  # The lowest states lie in several sectors.
+    elif system.has_many_sectors or system.has_loose_fermions:
+        pass  # Annealing must find a charge first, on which the sector depends.
     elif kind.shares_translations:
-        is_periodic = isinstance(graph, Lattice) and 1 < n_translations(graph) <= MAX_ORDER
-        if system.is_positive and is_periodic:
+        if system.is_positive and 1 < n_translations(graph, system.keeps) <= MAX_ORDER:
             # A spin flip would double its cost.
             given = given.filled(symmetry="translation", spin_flip=0)
     elif given.kind is None and kind.is_built_in and can_find_its_sector:
         given = given.filled(symmetry=_affordable_symmetry(setting))
-    if given.symmetry not in (None, "none") and system.has_spin_flip and kind.is_even(given):
+    is_even = kind.is_even(given) and isinstance(system.space, SpinSpace)
+    if given.symmetry not in (None, "none") and system.has_spin_flip and is_even:
         given = given.filled(spin_flip=system.parity_of_even_models)
     return given
 
 
 def _affordable_symmetry(setting: Setting[SpinSystem]) -> str:
     """Return the largest group under which an RBM with one unit for each site stays cheap."""
-    graph, n_sites = setting.system.graph, setting.system.space.size
-    most = setting.device.units * _MOST_UNITS // n_sites
-    if n_sites > _RBM_WITH_FLIPS:
+    system, graph = setting.system, setting.system.graph
+    most = setting.device.units * _MOST_UNITS // system.space.size
+    if graph is None or system.space.size > _RBM_WITH_FLIPS:
         return "none"
-    if isinstance(graph, Lattice) and n_translations(graph) <= most:
-        if len(lattice_group(graph).group) <= most:
-            return "full"
-        return "translation" if n_translations(graph) > 1 else "none"
+    if (count := n_translations(graph, system.keeps)) > most:
+        return "none"
     try:
-        is_affordable = isinstance(graph, EdgeGraph) and len(graph_group(graph).group) <= most
+        if len(group_of(graph, system.keeps).group) <= most:
+            return "full"
     except InputError:
-        is_affordable = False
-    return "full" if is_affordable else "none"
+        pass  # There are too many to list.
+    return "translation" if count > 1 else "none"
 
 
 def sampler(given: Sampler, setting: Setting[SpinSystem]) -> Sampler:
@@ -101,6 +104,9 @@ def sampler(given: Sampler, setting: Setting[SpinSystem]) -> Sampler:
             given = given.filled(power=flattened_power(space.size))
         if space.size > _FEWEST_SITES_FOR_A_SHORT_BURN_IN:
             given = given.filled(n_burn_in=10)
+    if isinstance(space, LevelSpace) or system.has_long_changes:
+        # About half of these moves would leave the levels, which costs a kernel nothing.
+        return given.filled(rule="terms", sweep_size=default_sweep_size(2 * space.size))
     if not isinstance(space, SpinSpace):
         return given.filled(rule="site")
     return given.filled(rule="flip" if space.total_sz is None else "exchange")
@@ -139,4 +145,21 @@ def started(start: Start, setting: Setting[SpinSystem]) -> Start:
     return start._replace(walkers=chains.burn_in(start.psi, walkers, flat_from=_FLAT))
 
 
-DEFAULTS = Defaults(models, sampler, optimizer, symmetry, started=started)
+def projected_init_scale(system: SpinSystem) -> float:
+    """Small parameters give nearly equal amplitudes, and would never leave a ferromagnet."""
+    return 0.05 if system.ferromagnets_energy is None else 0.2
+
+
+def rbm_density(n_units: int, system: SpinSystem) -> float:
+    """Return the alpha at which an RBM has so many units, whatever spins code a site."""
+    width = system.unary_levels.width if system.unary_levels else 1
+    return (n_units + 0.5) / (system.space.size * width)
+
+
+def trial_model(system: SpinSystem) -> RBM:
+    """Return an RBM with the fewest whole SIMD vectors that give each site a hidden unit."""
+    alpha = rbm_density(8 * math.ceil(system.space.size / 8), system)
+    return RBM(alpha, complex, init_scale=projected_init_scale(system))
+
+
+DEFAULTS = Defaults(models, sampler, optimizer, symmetry, started=started, trial_model=trial_model)

@@ -8,10 +8,13 @@ import numpy as np
 from vmc.errors import InputError
 from vmc.io.couplings import Couplings
 from vmc.operators.pauli import PauliSum, Term
+from vmc.operators.sites import Sites
+from vmc.systems.base import OpenCharge
 from vmc.systems.lattices import Bonds
 from vmc.systems.sign_rule import best_sign_rule
 from vmc.systems.spins.recognition import graph_of
-from vmc.systems.spins.system import SpinSystem, spin_space
+from vmc.systems.spins.system import SpinSystem
+from vmc.systems.terms.kind import space_of
 
 
 def pauli_sum(record: Couplings) -> PauliSum:
@@ -96,8 +99,10 @@ def on_basis_states(record: Couplings, total_sz: float | None, one_sector: bool)
     if total_sz is not None and breach:
         raise InputError(f"system.total_sz is not conserved, because of {breach}. Remove the key.")
     is_isotropic = _is_isotropic(record)
-    space = spin_space(n_sites, total_sz, is_isotropic and one_sector, notes)
-    if (total_sz := space.total_sz) is None and not breach:
+    if total_sz is None and is_isotropic and one_sector:
+        total_sz = n_sites % 2 / 2
+        notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
+    if total_sz is None and not breach:
         notes.append("Sector: none is fixed, as conservation does not say which is lowest.")
     hamiltonian, (signs, is_positive) = pauli_sum(record), _signs(record)
     bonds = record.pairs[j[:, :2, :2].any(axis=(1, 2))]
@@ -105,17 +110,17 @@ def on_basis_states(record: Couplings, total_sz: float | None, one_sector: bool)
     is_open = total_sz is None and not breach and one_sector and len(bonds) > 0
     system = SpinSystem(
         description=f"{n_sites} spins with {len(j):,} couplings",
-        space=space,
+        space=space_of(Sites("spin", n_sites), total_sz=total_sz),
         hamiltonian=hamiltonian,
         exchange_bonds=bonds if len(bonds) or total_sz is None else record.pairs,
         paired_bonds=record.pairs[(j[:, 0, 0] != j[:, 1, 1]) | (j[:, 0, 1] != -j[:, 1, 0])],
         energy_scale=excitation_scale(record),
-        n_connected=len(hamiltonian.flips) * (3 if breach else 2) // 3,
+        n_connected=len(hamiltonian.rows.changes.sites) * (3 if breach else 2) // 3,
         is_positive=is_positive,
         sign_rule=signs if (signs < 0).any() else None,
         notes=notes,
         records=[record],
-        magnetizations=_magnetizations(record) if is_open else (),
+        open_charge=OpenCharge("total_sz", _magnetizations(record)) if is_open else None,
         ordering_temperature=float(np.sqrt(_squared_fields(record).mean())),
         has_many_sectors=is_torn,
     )

@@ -1,87 +1,49 @@
-"""The Heisenberg and Ising models, in Pauli matrices."""
+"""Short forms for models of spins and bosons. Spins are in Pauli matrices, sigma = 2 S."""
 
-from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
+from vmc.config.fields import Count, Positive
+from vmc.config.term_table import Coupling
 from vmc.errors import InputError
-from vmc.operators.pauli import PauliSum, Term
-from vmc.spaces.spins import SpinSpace
-from vmc.systems.lattice_tables import ByOrder, Coupling, LatticeKind
-from vmc.systems.lattices import Bonds, Graph, couplings
-from vmc.systems.sign_rule import best_sign_rule
-from vmc.systems.spins.system import SpinSystem, spin_space
-
-
-def _terms(bonds: Bonds, *strings: str) -> list[Term]:
-    return [(j, string, pair) for pair, j in zip(*bonds, strict=True) for string in strings]
-
-
-def heisenberg(
-    graph: Graph,
-    j: Sequence[float],
-    total_sz: float | None = None,
-    use_sign_rule: bool = True,
-    one_sector: bool = True,
-) -> SpinSystem:
-    """Return H = sum j sigma . sigma. With `one_sector`, a state of each multiplet is enough."""
-    n_sites, bonds, notes = graph.n_sites, couplings(graph, j), list[str]()
-    if not len(bonds.pairs):
-        raise InputError("system.j makes every coupling zero, so there is nothing to solve.")
-    space = spin_space(n_sites, total_sz, one_sector, notes)
-    signs, is_positive = best_sign_rule(n_sites, bonds)
-    if not use_sign_rule:
-        signs, is_positive = np.ones(n_sites), bool((bonds.weights < 0).all())
-    if n_flipped := int((signs < 0).sum()):
-        quality = "exact" if is_positive else "approximate, as the bonds are frustrated"
-        notes.append(f"Sign rule: on {n_flipped} sites; {quality}.")
-    return SpinSystem(
-        description=f"Heisenberg model, {graph}, {n_sites} sites",
-        space=space,
-        hamiltonian=PauliSum(n_sites, _terms(bonds, "xx", "yy", "zz")),
-        exchange_bonds=bonds.pairs,
-        energy_scale=2 * bonds.largest_sum(n_sites),
-        n_connected=len(bonds.pairs) * 2 // 3,
-        is_positive=is_positive,
-        sign_rule=signs if n_flipped else None,
-        graph=graph,
-        has_spin_flip=not space.total_sz,
-        notes=notes,
-    )
-
-
-def ising(graph: Graph, j: Sequence[float], h: float) -> SpinSystem:
-    """Return H = j sum sigma^z sigma^z - h sum sigma^x."""
-    n_sites, bonds = graph.n_sites, couplings(graph, j)
-    if not (h or len(bonds.pairs)):
-        raise InputError("system.j and system.h are both zero, so there is nothing to solve.")
-    terms = _terms(bonds, "zz") + [(-h, "x", (site,)) for site in range(n_sites)]
-    return SpinSystem(
-        description=f"Ising model, {graph}, {n_sites} sites",
-        space=SpinSpace(n_sites),
-        hamiltonian=PauliSum(n_sites, terms),
-        energy_scale=bonds.largest_sum(n_sites) + abs(h),
-        n_connected=n_sites if h else 0,
-        is_positive=True,
-        sign_rule=-np.ones(n_sites) if h < 0 else None,
-        graph=graph,
-        has_spin_flip=True,
-    )
+from vmc.operators.sites import Sites
+from vmc.spaces.sites import MAX_LEVELS
+from vmc.systems.base import System
+from vmc.systems.lattice_tables import ByOrder, LatticeKind
+from vmc.systems.lattices import Graph, Lattice
+from vmc.systems.terms.kind import MostBosons, SpinLength, space_of, system_of
+from vmc.systems.terms.placing import by_order, term
 
 
 class HeisenbergKind(LatticeKind):
-    """H = sum j sigma . sigma, with one j for each order of neighbours."""
+    """H = sum j (sigma^x sigma^x + sigma^y sigma^y + delta sigma^z sigma^z) - h sum sigma^z."""
 
     energy_unit: ClassVar = "that of j, in H = sum j sigma.sigma; divide by 4 for S.S"
 
     j: ByOrder = Field(default=[1.0])
+    delta: Coupling | None = None
+    h: Coupling | None = None
+    s: SpinLength | None = None
     total_sz: float | None = None
     sign_rule: bool = True
 
-    def on_graph(self, graph: Graph) -> SpinSystem:
-        return heisenberg(graph, self.j, self.total_sz, self.sign_rule, self.one_sector)
+    def on_graph(self, graph: Graph) -> System:
+        if not (any(self.j) or self.h):
+            raise InputError("system.j makes every coupling zero, so there is nothing to solve.")
+        sites, delta = (
+            Sites("spin", graph.n_sites, s=self.s or 0.5),
+            1 if self.delta is None else self.delta,
+        )
+        entries = [term(-2 * (self.h or 0), "Sz(i)", "sites")]
+        for order, j in by_order(graph, "j", self.j):
+            entries += (
+                term(2 * j, "Sp(i) Sm(j)", order, hc=True),
+                term(4 * j * delta, "Sz(i) Sz(j)", order),
+            )
+        name = "Heisenberg model" + (f" of spin {sites.s:g}" if sites.s > 0.5 else "")
+        parts = entries, sites, space_of(sites, total_sz=self.total_sz), graph
+        return system_of(name, *parts, one_sector=self.one_sector, use_sign_rule=self.sign_rule)
 
 
 class IsingKind(LatticeKind):
@@ -101,5 +63,65 @@ class IsingKind(LatticeKind):
             )
         return self
 
-    def on_graph(self, graph: Graph) -> SpinSystem:
-        return ising(graph, self.j, self.h)
+    def on_graph(self, graph: Graph) -> System:
+        if not (any(self.j) or self.h):
+            raise InputError("system.j and system.h are both zero, so there is nothing to solve.")
+        sites = Sites("spin", graph.n_sites)
+        entries = [term(j, "Z(i) Z(j)", order) for order, j in by_order(graph, "j", self.j)]
+        entries.append(term(-self.h, "X(i)", "sites"))
+        return system_of("Ising model", entries, sites, space_of(sites), graph, one_sector=False)
+
+
+class RydbergKind(LatticeKind):
+    """H = sum (omega X / 2 - detuning n) + omega sum over all pairs of (radius / r)^6 n n."""
+
+    energy_unit: ClassVar = "that of omega and the detuning"
+    observables_unit: ClassVar = "Pauli matrices, and n, the projector on up"
+
+    omega: Coupling = 1.0
+    detuning: Coupling
+    radius: Annotated[Positive, Field(le=1e6)]
+
+    def on_graph(self, graph: Graph) -> System:
+        if not isinstance(graph, Lattice):
+            raise InputError(
+                'system.lattice: atoms need positions. List them in a lattice of the kind "cell".'
+            )
+        sites, entries = (
+            Sites("spin", graph.n_sites),
+            [
+                term(self.omega / 2, "X(i)", "sites"),
+                term(-self.detuning, "n(i)", "sites"),
+                term(self.omega * self.radius**6, "n(i) n(j)", "pairs", power=6),
+            ],
+        )
+        return system_of("Rydberg atoms", entries, sites, space_of(sites), graph, one_sector=False)
+
+
+class BoseHubbardKind(LatticeKind):
+    """H = -t sum (b^+ b + h.c.) + u / 2 sum n (n - 1)."""
+
+    energy_unit: ClassVar = "that of t and u"
+    observables_unit: ClassVar = "numbers of particles"
+
+    t: ByOrder = Field(default=[1.0])
+    u: Coupling
+    n_particles: Count
+    n_max: MostBosons | None = None
+
+    def on_graph(self, graph: Graph) -> System:
+        """Without n_max, a site may hold all the bosons."""
+        if self.n_max is None and self.n_particles >= MAX_LEVELS:
+            raise InputError(f"system.n_max is needed for {MAX_LEVELS} bosons or more. Add it.")
+        sites = Sites("boson", graph.n_sites, n_max=self.n_max or self.n_particles)
+        entries = [
+            term(-t, "bdag(i) b(j)", order, hc=True) for order, t in by_order(graph, "t", self.t)
+        ]
+        entries.append(term(self.u / 2, "bdag(i) bdag(i) b(i) b(i)", "sites"))
+        return system_of(
+            "Bose-Hubbard model",
+            entries,
+            sites,
+            space_of(sites, n_particles=self.n_particles),
+            graph,
+        )

@@ -14,11 +14,12 @@ from vmc.models.jastrow import Jastrow
 from vmc.models.rbm import RBM
 from vmc.samplers.metropolis import flattened_power
 from vmc.spaces.groups import Group
+from vmc.spaces.levels import LevelSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.systems import sectors
 from vmc.systems.base import System
 from vmc.systems.kinds import Cost, ModelKind, Setting, Start
-from vmc.systems.spins.defaults import annealed
+from vmc.systems.spins.defaults import annealed, projected_init_scale, rbm_density
 from vmc.systems.spins.system import SpinSystem
 from vmc.wavefunction.inspection import Outline
 
@@ -49,11 +50,6 @@ class SpinModelKind(ModelKind[SpinSystem]):
         return given.filled(dtype="real" if setting.is_positive else "complex")
 
 
-def projected_init_scale(system: SpinSystem) -> float:
-    """Small parameters give nearly equal amplitudes, and would never leave a ferromagnet."""
-    return 0.05 if system.ferromagnets_energy is None else 0.2
-
-
 class JastrowKind(SpinModelKind):
     """A coupling for each pair of spins."""
 
@@ -81,7 +77,7 @@ class JastrowKind(SpinModelKind):
 
 
 def _spin_flip(setting: Setting[SpinSystem]) -> Group | None:
-    if setting.sector is None or not setting.sector.spin_flip:
+    if setting.sector is None or not setting.sector.spin_flip or setting.system.unary_levels:
         return None
     flip = Group.trivial(setting.system.space.size).with_spin_flip()
     if not sectors.admits(setting.sector, setting.system, flip):
@@ -106,6 +102,7 @@ class RBMKind(SpinModelKind):
         """Fill in about the same units over all images, whatever the group."""
         system, sector, n_sites = setting.system, setting.sector, setting.system.space.size
         is_even = sector is not None and sector.spin_flip == system.parity_of_even_models
+        is_even = is_even and not system.unary_levels
         bias = given.get("bias", not is_even)
         n_images = 1 if sector is None else len(sector.group) // (2 if is_even and not bias else 1)
         sizes = _SIZES_OF_WIDE_MODELS if n_images == 1 else _SIZES_OF_WIDE_MODELS[1:]
@@ -128,7 +125,8 @@ class RBMKind(SpinModelKind):
 
     def module(self, setting: Setting[SpinSystem]) -> nn.Module:
         dtype = jnp.float64 if self.dtype == "real" else jnp.complex128
-        return RBM(self.alpha, dtype, self.bias, self.init_scale)
+        alpha = rbm_density(int(self.alpha * setting.system.space.size), setting.system)
+        return RBM(alpha, dtype, self.bias, self.init_scale)
 
     def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
         """Return the flip of all spins, if the sector has it and there are no biases."""
@@ -159,7 +157,7 @@ class RBMKind(SpinModelKind):
         n_units = n_images * (self.alpha * space.size + 24)
         seconds = 4e-10 * n_units * (2.5 if shapes.has_complex_output else 1)
         return Cost(
-            seconds if isinstance(space, SpinSpace) else plain.ratio_seconds,
+            seconds if isinstance(space, SpinSpace | LevelSpace) else plain.ratio_seconds,
             round((1 + self.alpha) * space.size) if n_images == 1 else plain.gram_width,
         )
 

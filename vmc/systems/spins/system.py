@@ -8,16 +8,17 @@ from typing import ClassVar
 import numpy as np
 
 from vmc.config.schema import Config
-from vmc.errors import InputError
 from vmc.io.couplings import Couplings
 from vmc.measure.final import Findings
-from vmc.operators.pauli import PauliSum
+from vmc.operators.pauli import Term, pauli_strings
+from vmc.operators.terms import Terms
 from vmc.samplers.rules import ExchangeRule, FlipRule, SiteRule
-from vmc.spaces.foreign import NetKetSpace, netket_hilbert
-from vmc.spaces.spins import SpinSpace
+from vmc.spaces.base import levels_of
+from vmc.spaces.sites import SPINS, Levels
 from vmc.systems.base import Rules, System
 from vmc.systems.kinds import Setting
 from vmc.systems.spins.defaults import DEFAULTS
+from vmc.systems.terms.moves import TermsRule
 
 # The squared terms that flip spins, over those that do not. It is 1 in a critical Ising chain.
 _NEARLY_CLASSICAL = 0.3
@@ -25,7 +26,7 @@ _NEARLY_CLASSICAL = 0.3
 
 @dataclass(frozen=True, kw_only=True)
 class SpinSystem(System):
-    """Its Hamiltonian is a `PauliSum` wherever its sites are spins one half."""
+    """Its Hamiltonian is made of `Terms`, unless it is a black box of NetKet."""
 
     defaults: ClassVar = DEFAULTS
 
@@ -37,6 +38,18 @@ class SpinSystem(System):
     """Roughly, in the sense of the entropy of |psi|^2. It is 0 where no symmetry is broken."""
     has_many_sectors: bool = False
     """Whether H conserves more than the space fixes, and so cannot reach the lowest by itself."""
+    is_coded: bool = True
+    """Whether built-in models see the unary spins of sites, rather than their values."""
+
+    @property
+    def unary_levels(self) -> Levels | None:
+        levels = levels_of(self.space)
+        return levels if self.is_coded and levels != SPINS else None
+
+    @functools.cached_property
+    def _pauli_strings(self) -> list[Term]:
+        has_them = isinstance(self.hamiltonian, Terms) and self.hamiltonian.levels == SPINS
+        return pauli_strings(self.hamiltonian) if has_them else []
 
     @property
     def parity_of_even_models(self) -> int:
@@ -46,20 +59,19 @@ class SpinSystem(System):
     @functools.cached_property
     def is_nearly_classical(self) -> bool:
         """Whether a few configurations hold nearly all the weight, and freeze the chains."""
-        if not (isinstance(self.hamiltonian, PauliSum) and self.n_connected):
+        if not self.n_connected:
             return False
-        terms = [(abs(c) ** 2, letters) for c, letters, _ in self.hamiltonian.terms if letters]
+        terms = [(abs(c) ** 2, letters) for c, letters, _ in self._pauli_strings if letters]
         flipping = sum(square for square, letters in terms if letters.strip("z"))
         return flipping < _NEARLY_CLASSICAL * (sum(square for square, _ in terms) - flipping)
 
     @functools.cached_property
     def ferromagnets_energy(self) -> float | None:
-        """That of equal amplitudes, if they are a low eigenstate but perhaps not the lowest."""
-        is_open = self.sign_rule is None and not self.is_positive
-        if not (is_open and isinstance(self.hamiltonian, PauliSum)):
+        """That of a Heisenberg model that is frustrated, but mainly ferromagnetic."""
+        if self.sign_rule is not None or self.is_positive:
             return None
         bonds = collections.defaultdict[str, dict[tuple[int, ...], complex]](dict)
-        for weight, letters, sites in self.hamiltonian.terms:
+        for weight, letters, sites in self._pauli_strings:
             bonds[letters][tuple(sites)] = weight
         if bonds.keys() != {"xx", "yy", "zz"} or not bonds["xx"] == bonds["yy"] == bonds["zz"]:
             return None
@@ -79,11 +91,12 @@ class SpinSystem(System):
         return notes
 
     def rules(self) -> Rules:
-        """Return flips, exchanges, and for any other sites the moves that serve all."""
+        """Return flips and exchanges of spins one half, and the moves that serve any sites."""
         return {
             "flip": lambda: FlipRule(self.space, self.exchange_bonds, self.paired_bonds),
             "exchange": lambda: ExchangeRule(self.space, self.exchange_bonds),
-            "site": lambda: SiteRule(NetKetSpace(netket_hilbert(self.space))),
+            "terms": lambda: TermsRule(self.space, self.hamiltonian),
+            "site": lambda: SiteRule(self.space),
         }
 
     def caveats(self, config: Config, findings: Findings) -> list[str]:
@@ -97,16 +110,3 @@ class SpinSystem(System):
             "This may not be the ground state: it is the ferromagnet, and under frustration "
             "another state can be lower. Compare other seeds, and keep the lowest energy."
         ]
-
-
-def spin_space(
-    n_sites: int, total_sz: float | None, is_isotropic: bool, notes: list[str]
-) -> SpinSpace:
-    """Return the given sector, or else one that serves all multiplets of an isotropic system."""
-    if total_sz is None and is_isotropic:
-        total_sz = n_sites % 2 / 2
-        notes.append(f"Sector: total_sz = {total_sz:g}, which holds a state of every multiplet.")
-    try:
-        return SpinSpace(n_sites, total_sz)
-    except InputError as error:
-        raise InputError(f"system.{error}") from None

@@ -17,8 +17,9 @@ from vmc.measure.observables import Expectation
 from vmc.objectives.base import Objective
 from vmc.objectives.squared import SteadyState
 from vmc.operators.conversion import UsersOperator
-from vmc.operators.lindblad import lindbladian, on_rows, terms_of
-from vmc.operators.pauli import PauliSum, Term
+from vmc.operators.lindblad import lindbladian, on_rows, on_spins
+from vmc.operators.pauli import PauliSum, Term, pauli_strings
+from vmc.operators.terms import Terms
 from vmc.samplers.base import Sampler
 from vmc.samplers.composed import WithDiagonal, density_moves
 from vmc.samplers.exact import ExactSum
@@ -26,9 +27,8 @@ from vmc.samplers.metropolis import Metropolis
 from vmc.spaces.groups import Group
 from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import Rules, System
-from vmc.systems.lattices import EdgeGraph, Lattice
 from vmc.systems.sectors import Sector
-from vmc.systems.space_group import group_of
+from vmc.systems.space_group import SpaceGroup, group_of
 from vmc.systems.steady_states import uniqueness
 from vmc.systems.steady_states.defaults import DEFAULTS
 
@@ -50,12 +50,13 @@ class OpenSystem(System):
     defaults: ClassVar = DEFAULTS
     differentiates_neighbours: ClassVar = True
 
-    lindbladian: PauliSum
+    lindbladian: Terms
     relaxation_rate: float
     """The mean rate of the jumps on a site."""
     slowest_rate: float
     """Roughly, the rate at which the last deviation from the steady state decays."""
-    has_graphs_symmetry: bool
+    symmetries: Callable[[bool], SpaceGroup] | None
+    """Lists those of the sites, with or without the point group, if the jumps keep them."""
     is_unique: Callable[[], bool | None]
     """Works out whether there is only one steady state; None if that is not known."""
 
@@ -64,7 +65,7 @@ class OpenSystem(System):
         return SpinSpace(self.space.size // 2)
 
     @property
-    def operator(self) -> PauliSum:
+    def operator(self) -> Terms:
         return self.lindbladian
 
     @property
@@ -74,15 +75,13 @@ class OpenSystem(System):
 
     def group(self, level: str) -> Group:
         """Return permutations of row and column alike, which keep a unique steady state."""
-        graph = self.graph if self.has_graphs_symmetry else None
-        if not isinstance(graph, Lattice | EdgeGraph):
+        if self.symmetries is None:
             raise InputError(
-                'model.symmetry must be "none": a user\'s operators have no known symmetry.'
+                'model.symmetry must be "none": these operators have no known symmetry.'
             )
-        rows = group_of(graph, with_point_group=level == "full").group.permutations
-        if isinstance(graph, EdgeGraph) and level != "full":
-            rows = rows[:1]
-        return Group.of_sites(np.hstack([rows, rows + graph.n_sites]))
+        found = self.symmetries(level == "full")
+        rows = found.group.permutations[: None if level == "full" else len(found.torus)]
+        return Group.of_sites(np.hstack([rows, rows + rows.shape[1]]))
 
     def derived_sector(self, table: Model) -> Sector | None:
         """Return the mixture of the model's images: a sum of positive matrices is positive."""
@@ -115,7 +114,7 @@ class OpenSystem(System):
         sizes = steady_bias.sizes_of_observables(self.physical_space.size)
         sizes["energy"] = steady_bias.size_of(self.hamiltonian)
         for estimator in measurements.estimators:
-            if isinstance(estimator, Expectation) and isinstance(estimator.operator, PauliSum):
+            if isinstance(estimator, Expectation) and isinstance(estimator.operator, Terms):
                 sizes[estimator.names[0]] = steady_bias.size_of(estimator.operator)
         return steady_bias.with_bias(findings, self.slowest_rate, sizes)
 
@@ -134,7 +133,7 @@ class OpenSystem(System):
 def open_system(
     closed: System, decay: float, pump: float, dephasing: float, given: UsersOperator
 ) -> System:
-    """Return a spin system with these rates on every site, and with a user's `own` jumps."""
+    """Return a spin system with these rates on every site, and with a user's own jumps."""
     n_sites = closed.space.size
     if closed.space != SpinSpace(n_sites):
         raise InputError("system.dissipation is for spins one half without a fixed sector.")
@@ -144,15 +143,16 @@ def open_system(
         for site in range(n_sites * bool(rate))
     ]
     try:
-        hamiltonian = terms_of(closed.hamiltonian, n_sites)
+        hamiltonian = on_spins(closed.hamiltonian, n_sites)
         given = [
-            terms_of(j, n_sites) for j in (given if isinstance(given, list | tuple) else [given])
+            pauli_strings(on_spins(j, n_sites))
+            for j in (given if isinstance(given, list | tuple) else [given])
         ]
     except InputError as error:
         raise InputError(f"system.dissipation: {error}") from None
     if not (jumps or given):
         raise InputError(SEVERAL_STEADY_STATES)
-    operator = lindbladian(n_sites, hamiltonian, jumps + given)
+    operator = lindbladian(hamiltonian, [PauliSum(n_sites, jump) for jump in jumps + given])
     on_site = _rates_on_sites(jumps + given, n_sites)
     bonds = closed.exchange_bonds
     return OpenSystem(
@@ -162,13 +162,15 @@ def open_system(
         exchange_bonds=np.vstack([bonds, bonds + n_sites]),
         # The cost is a squared rate.
         energy_scale=(closed.energy_scale + on_site.max()) ** 2,
-        n_connected=len(operator.flips),
+        n_connected=len(operator.rows.changes.sites),
         graph=closed.graph,
         relaxation_rate=float(on_site.mean()),
         slowest_rate=_slowest_rate(jumps + given, n_sites, closed.energy_scale),
-        has_graphs_symmetry=not given,
+        symmetries=None
+        if given or closed.graph is None or closed.gauge is not None
+        else functools.partial(group_of, closed.graph, closed.keeps),
         is_unique=functools.cache(
-            lambda: uniqueness.is_unique(hamiltonian, jumps + given, operator)
+            lambda: uniqueness.is_unique(pauli_strings(hamiltonian), jumps + given, operator)
         ),
         lindbladian=operator,
         notes=closed.notes,

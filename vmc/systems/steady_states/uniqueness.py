@@ -9,9 +9,11 @@ import itertools
 
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import expm
 
-from vmc.operators.lindblad import commutator
+from vmc.operators.invariance import Invariance
 from vmc.operators.pauli import PauliSum, Term
+from vmc.operators.terms import Terms
 from vmc.spaces.spins import SpinSpace
 
 _MOST_SITES_TO_COUNT = 5
@@ -21,9 +23,7 @@ String = frozenset[tuple[int, str]]
 """A product of Pauli matrices, as pairs of a site and a letter."""
 
 
-def is_unique(
-    hamiltonian: list[Term], jumps: list[list[Term]], lindbladian: PauliSum
-) -> bool | None:
+def is_unique(hamiltonian: list[Term], jumps: list[list[Term]], lindbladian: Terms) -> bool | None:
     """Return None where no rule decides, and the system is too large to count the states."""
     n_sites = lindbladian.n_sites // 2
     energy, *others = (_strings(terms) for terms in (hamiltonian, *jumps))
@@ -31,7 +31,7 @@ def is_unique(
         return True
     if _conserves_a_string([energy, *others], n_sites):
         return False
-    if any(_conserves_total_spin([hamiltonian, *jumps], axis) for axis in "xyz"):
+    if any(_conserves_total_spin([hamiltonian, *jumps], n_sites, axis) for axis in "xyz"):
         return False
     return _count(lindbladian) == 1 if n_sites <= _MOST_SITES_TO_COUNT else None
 
@@ -95,18 +95,13 @@ def _conserves_a_string(operators: list[dict[String, complex]], n_sites: int) ->
     return len(by_highest_bit) < 2 * n_sites
 
 
-def _conserves_total_spin(operators: list[list[Term]], axis: str) -> bool:
-    def changes(terms: list[Term]) -> list[Term]:
-        return [
-            change
-            for term in terms
-            for change in commutator([term], [(1, axis, (site,)) for site in term[2]])
-        ]
-
-    return not any(_strings(changes(terms)) for terms in operators)
+def _conserves_total_spin(operators: list[list[Term]], n_sites: int, axis: str) -> bool:
+    pauli = {"x": [[0, 1], [1, 0]], "y": [[0, 1j], [-1j, 0]], "z": [[-1, 0], [0, 1]]}[axis]
+    rotation = expm(0.5j * np.array(pauli))
+    return all(Invariance(PauliSum(n_sites, terms)).under_rotation(rotation) for terms in operators)
 
 
-def _count(lindbladian: PauliSum) -> int:
+def _count(lindbladian: Terms) -> int:
     """Return the dimension of the kernel."""
     states = SpinSpace(lindbladian.n_sites).all_states()
     _, others, elements = map(np.asarray, lindbladian.connections(jnp.asarray(states)))

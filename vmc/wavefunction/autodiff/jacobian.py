@@ -148,7 +148,7 @@ class Jacobian:
                 return loop(by_autodiff)
 
             def explicit(x: Array, *rest: Array) -> Array:
-                found = flatten_dict(derivatives(x))
+                found = flatten_dict(derivatives(self.psi.levels.unary(x)))
                 pieces = [
                     next(o for key, o in found.items() if path[-len(key) :] == key)
                     for path in self.coordinates.paths

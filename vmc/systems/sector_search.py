@@ -1,4 +1,4 @@
-"""Finds the sector of the ground state by training a small RBM in each candidate.
+"""Finds the sector of the ground state by training a small model in each candidate.
 
 Momenta and spin flip come first, since every state has those. The irreps of the winner's
 point group follow. If none does as well as their mixture, the ground state belongs to an
@@ -18,17 +18,14 @@ from vmc.algorithms.tournament import Effort, Tournament, Winner
 from vmc.config import schema
 from vmc.io.journal import Journal
 from vmc.kernels.backends import Kernels
-from vmc.models.projection import Projected
-from vmc.models.rbm import RBM
 from vmc.models.verification.trust import with_trusted_kernels
 from vmc.parallel.communicator import Communicator
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.samplers.metropolis import flattened_power
 from vmc.systems import choosing, sectors
-from vmc.systems.kinds import Setting
+from vmc.systems.base import System
+from vmc.systems.kinds import Setting, wrapped
 from vmc.systems.sectors import Level, Sector
-from vmc.systems.spins.shallow_models import projected_init_scale
-from vmc.systems.spins.system import SpinSystem
 from vmc.systems.symmetry import SectorChoices
 from vmc.wavefunction.initialization import initial_wavefunction
 from vmc.wavefunction.inspection import outline
@@ -48,9 +45,8 @@ class SectorSearch:
     journal: Journal
 
     @property
-    def system(self) -> SpinSystem:
-        """Only spins have sectors to choose from."""
-        assert isinstance(self.choices.system, SpinSystem)
+    def system(self) -> System:
+        """What is searched."""
         return self.choices.system
 
     def run(self, effort: Effort) -> Winner[Sector]:
@@ -68,7 +64,7 @@ class SectorSearch:
     def _lowest(self, effort: Effort) -> Winner[Sector]:
         choices, level = self.choices, self.choices.level
         coarse_level: Level = (
-            "translation" if level != "none" and len(choices.symmetry.shifts) > 1 else "none"
+            "translation" if level != "none" and len(choices.symmetry.torus) > 1 else "none"
         )
         coarse = choices.at(coarse_level)
         if level == "full" and choices.table.irrep is not None:
@@ -93,19 +89,20 @@ class SectorSearch:
         self, candidates: list[Sector], params: Params, effort: Effort
     ) -> Winner[Sector]:
         """One compiled step serves all candidates, which differ in their weights alone."""
-        system, n_sites = dataclasses.replace(self.system, n_levels=1), self.system.space.size
-        # The fewest whole SIMD vectors that give each site a hidden unit.
-        alpha = 8 * math.ceil(n_sites / 8) / n_sites + 1e-9
-        model = RBM(alpha, jnp.complex128, init_scale=projected_init_scale(system))
-        projector = sectors.projector(candidates[0], system)
-        module = Projected(model, projector)
+        system = dataclasses.replace(self.system, n_levels=1)
+        assert system.defaults.trial_model is not None
+        model, projector = (
+            system.defaults.trial_model(system),
+            sectors.projector(candidates[0], system),
+        )
+        module, sign_rule = wrapped(model, system, projector, system.unary_levels)
         psi = initial_wavefunction(
             module,
             system.space,
             random_key(self.seed, Stream.PARAMETERS),
             footprint=outline(module, system.space).footprint,
             kernels=self.kernels,
-            sign_rule=system.sign_rule if projector.sign_rule is None else None,
+            sign_rule=sign_rule,
         )
         psi, notes = with_trusted_kernels(psi, self.comm.world)
         for note in notes:
@@ -126,7 +123,7 @@ class SectorSearch:
         tournament = Tournament(descent, like, candidates, start, yardstick)
         return tournament.run(effort, self.journal, task)
 
-    def _descent(self, system: SpinSystem) -> Descent:
+    def _descent(self, system: System) -> Descent:
         """Return SR with its usual settings, on few samples of a flattened psi."""
         power = flattened_power(system.space.size)
         brief = schema.Sampler().updated(n_samples=_N_SAMPLES, n_burn_in=4, power=power)

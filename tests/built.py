@@ -1,0 +1,40 @@
+"""Systems and states from the tables of a config."""
+
+import jax
+import numpy as np
+
+from vmc.config.reading import read_config
+from vmc.operators.sites import Sites
+from vmc.systems.building import Inputs, build_system
+
+
+def system_for(table):
+    return build_system(read_config({"system": table}), Inputs(None, {}))
+
+
+def on(lattice, kind, **keys):
+    table = {"kind": lattice.kind, "size": list(lattice.size), "periodic": list(lattice.periodic)}
+    return system_for({"kind": kind, "lattice": table} | keys)
+
+
+def heisenberg(lattice, j, **keys):
+    return on(lattice, "heisenberg", j=j, **keys)
+
+
+def ring_of(n_sites, kind, **keys):
+    return {"kind": kind, "lattice": {"kind": "chain", "size": [n_sites]}} | keys
+
+
+def sites_of(site, n_sites):
+    return Sites(n_sites=n_sites, **site)
+
+
+def dense(operator, space):
+    """Return the matrix within a space. Elements that lead out of it are an error."""
+    states = space.all_states()
+    places = {row.tobytes(): k for k, row in enumerate(states)}
+    _, others, elements = map(np.asarray, jax.jit(operator.connections)(states))
+    matrix = np.zeros((len(states),) * 2, complex)
+    for row, slot in np.argwhere(elements):
+        matrix[row, places[others[row, slot].tobytes()]] += elements[row, slot]
+    return matrix

@@ -1,0 +1,66 @@
+"""One entry of a list of terms, in `[system]` or in `measure.operators`."""
+
+import cmath
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from vmc.config.fields import Positive, Table
+from vmc.io.text import Json
+
+MAX_ORDERS, MAX_TERMS = 64, 100_000
+# A variance's error holds its fourth power.
+_LARGEST_COUPLING = 1e50
+
+Coupling = Annotated[float, Field(ge=-_LARGEST_COUPLING, le=_LARGEST_COUPLING)]
+
+
+def _number(text: str) -> complex:
+    return complex(text.replace(" ", "").lower().replace("i", "j"))
+
+
+def _coefficient(value: object) -> object:
+    try:
+        number = _number(value) if isinstance(value, str) else value
+    except ValueError:
+        number = None
+    if isinstance(number, bool) or not isinstance(number, int | float | complex):
+        raise ValueError(f'is {value!r}, but must be a number, or text such as "1+2j"')
+    if not (abs(number) <= _LARGEST_COUPLING and cmath.isfinite(number)):
+        raise ValueError(f"must be finite, and at most {_LARGEST_COUPLING:g} in size")
+    return str(value) if isinstance(value, complex) else value
+
+
+def _where(value: Json) -> Json:
+    def is_whole(number: Json) -> bool:
+        return type(number) is int or (type(number) is float and number.is_integer())
+
+    if isinstance(value, str) and (word := value.strip().lower()) in ("sites", "pairs"):
+        return word
+    if is_whole(value) and 1 <= value <= MAX_ORDERS:
+        return int(value)
+    is_nested = isinstance(value, list) and value and all(isinstance(row, list) for row in value)
+    if is_nested and all(is_whole(index) for row in value for index in row):
+        return [[*map(int, row)] for row in value]
+    raise ValueError(
+        f'is {str(value)[:40]}, but must be "sites", "pairs", a neighbour order from 1 to '
+        f"{MAX_ORDERS}, or lists of sites such as [[0, 1], [2, 3]]"
+    )
+
+
+class TermTable(Table):
+    """c times the product `op`, summed over the sites in `on`."""
+
+    c: Annotated[float | str, BeforeValidator(_coefficient)] = 1.0
+    op: Annotated[str, Field(max_length=1000)]
+    on: Annotated[Literal["sites", "pairs"] | int | list[list[int]], BeforeValidator(_where)]
+    hc: bool = False
+    power: Annotated[Positive, Field(le=64)] | None = None
+
+    @property
+    def coefficient(self) -> complex:
+        """`c` as a number."""
+        return _number(self.c) if isinstance(self.c, str) else self.c
+
+
+TermList = Annotated[list[TermTable], Field(min_length=1, max_length=MAX_TERMS)]

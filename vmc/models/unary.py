@@ -1,0 +1,60 @@
+"""Any model of spins one half as a model of sites with levels."""
+
+import numpy as np
+from flax import linen as nn
+from jax import Array
+
+from vmc.kernels.backends import GramFactor
+from vmc.kernels.updates import FastUpdates
+from vmc.spaces.sites import Levels
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Variables, fast_paths
+from vmc.wavefunction.inspection import name_of
+
+
+class Unary(nn.Module):
+    """psi(x) = f(the unary spins of x) times the sites' coherent states. It has f's variables.
+
+    So each level has weights of its own. The second factor gives bosons their 1 / sqrt(n!) from the
+    start, also at high levels that training seldom sees.
+    """
+
+    inner: nn.Module
+    levels: Levels
+    n_sites: int
+
+    @property
+    def label(self) -> str:
+        """Messages name the model within."""
+        return name_of(self.inner)
+
+    def setup(self) -> None:
+        """Add no level to the variables."""
+        nn.share_scope(self, self.inner)
+
+    def __call__(self, x: Array) -> Array:
+        """Return log psi for configurations [n, sites]."""
+        spins = self.levels.unary(x)
+        return self.inner(spins) + spins @ self.levels.envelope(self.n_sites)
+
+    @nn.nowrap
+    def fast_paths(self) -> FastPaths:
+        paths, slopes = fast_paths(self.inner), self.levels.envelope(self.n_sites)
+
+        def updates(variables: Variables) -> FastUpdates:
+            return _tilted(paths, variables, slopes)
+
+        def gram_factors(variables: Variables, x: Array) -> list[GramFactor]:
+            assert paths.gram_factors is not None
+            return paths.gram_factors(variables, self.levels.unary(x))
+
+        return FastPaths(
+            unary_flips=updates if paths.tilted_flips or paths.flips_of_images else None,
+            gram_factors=gram_factors if paths.gram_factors else None,
+        )
+
+
+def _tilted(paths: FastPaths, variables: Variables, slopes: np.ndarray) -> FastUpdates:
+    if paths.tilted_flips is not None:
+        return paths.tilted_flips(variables, slopes)
+    assert paths.flips_of_images is not None
+    return paths.flips_of_images(variables, PSI_ITSELF._replace(slopes=slopes))

@@ -1,0 +1,137 @@
+"""NetKet's operators as terms. It reads their public attributes, and does not import NetKet."""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from vmc.operators import letters
+from vmc.operators.terms import Terms, Weighted
+from vmc.spaces.foreign import levels_in
+from vmc.spaces.sites import FERMION, FERMIONS, SPINS, Levels, Site
+
+# A matrix of so many rows has 65,536 strings at most.
+_MOST_ROWS_OF_A_TERM = 256
+_PAULI = {"X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": [[1, 0], [0, -1]]}
+
+
+class _UnknownError(Exception):
+    """The operator, or a part of it, is of no kind that is known here."""
+
+
+def terms_of(operator: Any) -> Terms | None:
+    """Return the operator as it stands now, if its kind is known."""
+    if not _is_netkets(operator) or (levels := levels_in(operator.hilbert)) is None:
+        return None
+    try:
+        return _Reader(operator.hilbert, levels).read(operator)
+    except _UnknownError:
+        return None
+
+
+def _is_netkets(operator: Any) -> bool:
+    """A user's subclass may have changed what the operator does."""
+    return type(operator).__module__.startswith("netket.") and hasattr(operator, "get_conn_padded")
+
+
+class _Reader:
+    def __init__(self, hilbert: Any, levels: Levels) -> None:
+        self._hilbert, self._levels, self._zero = hilbert, levels, Terms(hilbert.size, levels)
+        self._on_site = functools.cache(self._named)
+
+    def read(self, operator: Any) -> Terms:
+        def has(*names: str) -> bool:
+            return _is_netkets(operator) and all(hasattr(operator, name) for name in names)
+
+        if has("h", "J", "edges") and self._levels == SPINS:
+            bonds = [(operator.J, [(i, "Z"), (j, "Z")]) for i, j in _edges(operator)]
+            return self._sum(bonds + [(-operator.h, [(i, "X")]) for i in range(self._zero.n_sites)])
+        if has("U", "V", "J", "mu", "edges"):
+            return self._sum(self._bose_hubbard(operator))
+        if has("terms", "weights") and self._levels == FERMIONS:
+            products = ([(i, "-+"[int(is_up)]) for i, is_up in term] for term in operator.terms)
+            return self._sum(zip(operator.weights, products, strict=True))
+        if has("operators", "weights") and self._levels.width == 1 and not self._has_fermions:
+            products = ([(i, a) for i, a in enumerate(s) if a != "I"] for s in operator.operators)
+            return self._sum(zip(np.asarray(operator.weights).tolist(), products, strict=True))
+        if has("operators", "acting_on", "constant"):
+            matrices = map(self._matrix, operator.operators, operator.acting_on)
+            return self._zero.like(s for part in matrices for s in part) + complex(
+                operator.constant
+            )
+        if has("operators", "coefficients"):
+            factors = np.asarray(operator.coefficients).tolist()
+            parts = (
+                (c * self.read(a)).strings.items()
+                for c, a in zip(factors, operator.operators, strict=True)
+            )
+            return self._zero.like(s for part in parts for s in part)
+        if has("operators", "coefficient"):
+            return math.prod(
+                map(self.read, operator.operators), start=self._zero + operator.coefficient
+            )
+        if has("to_fermionoperator2nd"):
+            return self.read(operator.to_fermionoperator2nd())
+        raise _UnknownError
+
+    @property
+    def _has_fermions(self) -> bool:
+        return FERMION in self._levels.sites
+
+    def _bose_hubbard(self, operator: Any) -> Iterator[tuple[complex, list[tuple[int, str]]]]:
+        for i in range(self._zero.n_sites):
+            yield operator.U / 2, [(i, name) for name in "++--"]
+            yield -operator.mu, [(i, "+"), (i, "-")]
+        for i, j in _edges(operator):
+            yield operator.V, [(i, "+"), (i, "-"), (j, "+"), (j, "-")]
+            yield from ((-operator.J, [(a, "+"), (b, "-")]) for a, b in ((i, j), (j, i)))
+
+    def _sum(self, products: Iterable[tuple[complex, Sequence[tuple[int, str]]]]) -> Terms:
+        parts = (
+            math.prod((self._on_site(int(i), a) for i, a in factors), start=self._zero + weight)
+            for weight, factors in products
+        )
+        return self._zero.like(each for part in parts for each in part.strings.items())
+
+    def _named(self, index: int, name: str) -> Terms:
+        if name in _PAULI:
+            return self._zero.like(self._matrix(np.array(_PAULI[name]), [index]))
+        ladder = np.diag(self._levels[index].ladder, -1 if name == "+" else 1)
+        return Terms.on_site(self._zero.n_sites, self._levels, index, ladder)
+
+    def _matrix(self, matrix: Any, indices: Sequence[int]) -> Iterator[Weighted]:
+        """Yield the strings of a matrix on some sites, whose levels are in NetKet's order."""
+        sites = tuple(self._levels[i] for i in indices)
+        if matrix.shape[0] > _MOST_ROWS_OF_A_TERM:
+            raise _UnknownError
+        dense = np.ascontiguousarray(
+            matrix.toarray() if hasattr(matrix, "toarray") else matrix, complex
+        )
+        orders = tuple(tuple(np.argsort(self._hilbert.states_at_index(i))) for i in indices)
+        return _spelled(dense.tobytes(), sites, orders).moved([*map(int, indices)])
+
+
+def _edges(operator: Any) -> list[list[int]]:
+    return np.asarray(operator.edges).tolist()
+
+
+@functools.lru_cache(maxsize=4096)
+def _spelled(data: bytes, sites: tuple[Site, ...], orders: tuple[tuple[int, ...], ...]) -> Terms:
+    """Project a matrix on the products of its sites' letters, one site after the other."""
+    shape = [site.n_levels for site in sites]
+    weights = np.frombuffer(data, complex).reshape(shape * 2)[np.ix_(*orders, *orders)]
+    alphabets = [letters.alphabet(site) for site in sites]
+    for done, (site, alphabet) in enumerate(zip(sites, alphabets, strict=True)):
+        basis = np.array([letters.matrix(site, letter) for letter in alphabet])
+        basis /= (basis**2).sum(axis=(1, 2), keepdims=True)
+        weights = np.tensordot(weights, basis, ((0, len(sites) - done), (1, 2)))
+    strings = []
+    for choice in np.argwhere(np.abs(weights) > letters.ROUNDING * np.abs(weights).max()):
+        string = [(i, alphabets[i][k]) for i, k in enumerate(choice)]
+        # Such a matrix would leave out the signs of the fermions in between.
+        if any(shift and sites[i] == FERMION for i, (shift, _) in string):
+            raise _UnknownError
+        strings.append((tuple(p for p in string if p[1] != letters.IDENTITY), weights[*choice]))
+    return Terms(len(sites), Levels(sites), ((s, complex(w)) for s, w in strings))

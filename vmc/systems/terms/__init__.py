@@ -1,0 +1,1 @@
+"""Hamiltonians from terms, and what the engine derives from them."""
