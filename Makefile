@@ -64,6 +64,7 @@ bench: $(READY)
 	$(RUN) python -m benchmarks.speed $(ARGS)
 	$(RUN) python -m benchmarks.correlations
 	$(RUN) python -m benchmarks.scaling
+	$(RUN) python -m benchmarks.set_up
 	$(RUN) python -m benchmarks.optimizers
 	$(RUN) python -m benchmarks.tenfold
 	$(RUN) python -m benchmarks.growth

@@ -3,6 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from benchmarks.references import on_lattice
+
 LEARNING_RATE, DIAG_SHIFT = 0.01, 0.01
 
 
@@ -122,12 +126,64 @@ def _hubbard_case() -> Case:
     return Case("4x4 Hubbard, Slater-Jastrow", config, in_netket, {"low-rank updates": []})
 
 
+def _levels_case(
+    title: str, system: dict[str, Any], in_netket: Callable[[Any], tuple[Any, Any]]
+) -> Case:
+    """NetKet runs the same flax module: an RBM with a weight for each level of each site."""
+
+    def whole() -> tuple[Any, Any, Any]:
+        import netket as nk
+
+        from vmc.models.rbm import RBM
+        from vmc.models.unary import Unary
+        from vmc.spaces.foreign import levels_in
+
+        hamiltonian, graph = in_netket(nk)
+        hilbert, levels = hamiltonian.hilbert, levels_in(hamiltonian.hilbert)
+        assert levels is not None
+        # NetKet's cheapest rule, though it keeps the count of each level, and so misses states.
+        sampler = nk.sampler.MetropolisExchange(hilbert, graph=graph, n_chains=256, sweep_size=64)
+        return hamiltonian.to_jax_operator(), sampler, Unary(RBM(4.001 / levels.width), levels, 64)
+
+    config = {
+        "system": system,
+        "model": {"kind": "rbm", "alpha": 4, "dtype": "real", "bias": True, "symmetry": "none"},
+        # Half of our proposals leave the levels and cost nothing, so there are twice as many.
+        "sampler": {"n_samples": 1024, "n_chains": 256, "sweep_size": 128},
+        "optimizer": {"kind": "sr", "learning_rate": LEARNING_RATE, "diag_shift": DIAG_SHIFT},
+    }
+    return Case(title, config, whole, {"default kernels": []})
+
+
+def _spin_one(nk: Any) -> tuple[Any, Any]:
+    z, up, graph = np.diag([1.0, 0, -1]), np.diag([2**0.5] * 2, 1), nk.graph.Chain(64)
+    bond = np.kron(z, z) - (np.kron(up, up.T) + np.kron(up.T, up)) / 2
+    return nk.operator.GraphOperator(
+        nk.hilbert.Spin(1, 64, total_sz=0), graph, bond_ops=[bond]
+    ), graph
+
+
+def _bosons(nk: Any) -> tuple[Any, Any]:
+    graph = nk.graph.Square(8)
+    return nk.operator.BoseHubbard(nk.hilbert.Fock(3, 64, n_particles=64), graph, U=4), graph
+
+
+_EXCHANGE = {"site": {"kind": "spin"}, "terms": [{"c": 4, "op": "S(i).S(j)", "on": 1}]}
 CASES = {
     "heisenberg": _rbm_case({"kind": "heisenberg"}),
     "ising": _rbm_case({"kind": "ising", "h": 3.044}),
     "cnn": _cnn_case(),
     "projected": _projected_case(),
     "hubbard": _hubbard_case(),
+    "terms": _rbm_case({"kind": "terms"} | _EXCHANGE),
+    "spin_one": _levels_case(
+        "64 spins 1, real RBM", on_lattice("heisenberg", "chain", [64], s=1, j=0.25), _spin_one
+    ),
+    "bosons": _levels_case(
+        "8x8 Bose-Hubbard, real RBM",
+        on_lattice("bose_hubbard", "square", [8, 8], u=4, n_particles=64, n_max=3),
+        _bosons,
+    ),
 }
 # With a chain for each sample, which suits both sides on a card.
 GPU_CASES = {

@@ -18,7 +18,8 @@ import jax
 
 import vmc
 from benchmarks import survey_systems
-from benchmarks.survey_systems import FAMILIES, Draw
+from benchmarks.survey_graphs import FEWEST_SITES, MOST_SITES, Draw
+from benchmarks.survey_systems import FAMILIES
 from vmc.config.reading import read_config, to_toml
 
 TOLERANCE = 1e-3
@@ -99,7 +100,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--draws", type=int, default=150)
     parser.add_argument("--first-seed", type=int, default=0, help="the next draws count up")
     parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    sizes = range(survey_systems.FEWEST_SITES, survey_systems.MOST_SITES + 1)
+    sizes = range(FEWEST_SITES, MOST_SITES + 1)
     parser.add_argument("--most-sites", type=int, choices=sizes, default=sizes[-1])
     parser.add_argument("--output", type=Path, default=Path("runs/survey"))
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")

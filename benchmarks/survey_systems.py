@@ -4,109 +4,14 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.random import Generator
 
+from benchmarks import survey_terms
 from benchmarks.survey_exact import Level, fermion_matrix, lowest_levels, spin_matrix
+from benchmarks.survey_graphs import Draw, Graph, Setting, any_graph, chain
 
-FEWEST_SITES, MOST_SITES = 7, 20
 _MOST_FERMION_STATES = 70_000
-
-Bond = tuple[int, int, float]
-
-
-class Setting(NamedTuple):
-    """What a family draws from."""
-
-    rng: Generator
-    unit: float
-    """The energy that all couplings are multiples of."""
-    most_sites: int
-    folder: Path
-    """For the files that the config names."""
-
-    def coupling(self, low: float, high: float) -> float:
-        """Draw an energy, between two multiples of the unit."""
-        return float(f"{self.unit * self.rng.uniform(low, high):.3g}")
-
-    def signed(self, chance_of_minus: float) -> float:
-        """Draw the unit, with either sign."""
-        return -self.unit if self.rng.random() < chance_of_minus else self.unit
-
-    def n_sites(self, most: int = MOST_SITES) -> int:
-        """Draw a size."""
-        return int(self.rng.integers(FEWEST_SITES, min(most, self.most_sites) + 1))
-
-
-class Draw(NamedTuple):
-    """The tables of a config, and the exact level of each of its states or points."""
-
-    tables: dict[str, Any]
-    levels: list[Level]
-
-
-class Graph(NamedTuple):
-    """A `system.lattice`, with its bonds by neighbour order."""
-
-    table: dict[str, Any]
-    n_sites: int
-    orders: list[list[Bond]]
-
-    def bonds(self, couplings: Sequence[float]) -> list[Bond]:
-        """Return the bonds of the first orders, each times its coupling."""
-        pairs = zip(couplings, self.orders, strict=False)
-        return [(i, j, coupling * weight) for coupling, order in pairs for i, j, weight in order]
-
-    def matrix(self, couplings: Sequence[float]) -> np.ndarray:
-        """Return those bonds as a symmetric matrix."""
-        matrix = np.zeros((self.n_sites, self.n_sites))
-        for i, j, weight in self.bonds(couplings):
-            matrix[i, j] = matrix[j, i] = weight
-        return matrix
-
-
-def chain(n_sites: int, is_periodic: bool) -> Graph:
-    """Return a chain with its first two orders."""
-    orders = [
-        [(i, (i + step) % n_sites, 1.0) for i in range(n_sites if is_periodic else n_sites - step)]
-        for step in (1, 2)
-    ]
-    return Graph({"kind": "chain", "size": [n_sites], "periodic": is_periodic}, n_sites, orders)
-
-
-def _torus(kind: str, rows: int, columns: int) -> Graph:
-    def bonds(*steps: tuple[int, int]) -> list[Bond]:
-        cells = itertools.product(range(rows), range(columns), steps)
-        return [
-            (x * columns + y, (x + dx) % rows * columns + (y + dy) % columns, 1.0)
-            for x, y, (dx, dy) in cells
-        ]
-
-    orders = [bonds((1, 0), (0, 1)), bonds((1, 1), (1, -1))]
-    if kind == "triangular":
-        orders = [bonds((1, 0), (0, 1), (1, -1))]
-    return Graph({"kind": kind, "size": [rows, columns]}, rows * columns, orders)
-
-
-def _random_graph(setting: Setting, n_sites: int) -> Graph:
-    """Return a path with chords, whose weights differ."""
-    rng, path = setting.rng, setting.folder / "bonds.txt"
-    chords = {tuple(sorted(rng.choice(n_sites, 2, False).tolist())) for _ in range(n_sites // 2)}
-    pairs = sorted({(i, i + 1) for i in range(n_sites - 1)} | chords)
-    bonds = [(i, j, round(rng.uniform(0.5, 1.5), 2)) for i, j in pairs]
-    path.write_text("".join(f"{i} {j} {weight}\n" for i, j, weight in bonds))
-    return Graph({"kind": "edges", "file": str(path)}, n_sites, [bonds])
-
-
-def _graph(setting: Setting, most: int = MOST_SITES) -> Graph:
-    rng, n_sites = setting.rng, setting.n_sites(most)
-    kind = str(rng.choice(["ring", "chain", "square", "triangular", "edges", "edges"]))
-    shapes = [(a, b) for a in (3, 4) for b in range(a, 7) if a * b <= min(most, setting.most_sites)]
-    if kind in ("square", "triangular") and shapes:
-        return _torus(kind, *shapes[rng.integers(len(shapes))])
-    return _random_graph(setting, n_sites) if kind == "edges" else chain(n_sites, kind != "chain")
 
 
 def _by_order(setting: Setting, graph: Graph, chance_of_minus: float) -> list[float]:
@@ -129,7 +34,7 @@ def _ising_levels(graph: Graph, j: Sequence[float], h: float, count: int = 1) ->
 
 def heisenberg(setting: Setting) -> Draw:
     """Mostly antiferromagnets, which are the harder ones."""
-    graph = _graph(setting)
+    graph = any_graph(setting)
     j = _by_order(setting, graph, 0.2)
     system = {"kind": "heisenberg", "lattice": graph.table, "j": j}
     return Draw({"system": system}, _heisenberg_levels(graph, j))
@@ -137,14 +42,14 @@ def heisenberg(setting: Setting) -> Draw:
 
 def ising(setting: Setting) -> Draw:
     """In a transverse field of either sign."""
-    graph = _graph(setting)
+    graph = any_graph(setting)
     j, h = _by_order(setting, graph, 0.5), setting.coupling(-3, 3)
     system = {"kind": "ising", "lattice": graph.table, "j": j, "h": h}
     return Draw({"system": system}, _ising_levels(graph, j, h))
 
 
 def _couplings(setting: Setting, j: Sequence[float], field_x: float, field_z: float) -> Draw:
-    graph = _graph(setting)
+    graph = any_graph(setting)
     exchange = [
         (min(a, b), max(a, b), [weight * part for part in j]) for a, b, weight in graph.orders[0]
     ]
@@ -173,7 +78,7 @@ def xyz(setting: Setting) -> Draw:
 
 def hubbard(setting: Setting) -> Draw:
     """At any filling whose states can be listed."""
-    graph = _graph(setting, 12)
+    graph = any_graph(setting, 12)
     t, u = _by_order(setting, graph, 0.3), setting.coupling(-4, 8)
     fillings = [
         counts
@@ -188,7 +93,7 @@ def hubbard(setting: Setting) -> Draw:
 
 def tv(setting: Setting) -> Draw:
     """Spinless fermions at any filling."""
-    graph = _graph(setting)
+    graph = any_graph(setting)
     t, v = _by_order(setting, graph, 0.3), setting.coupling(-2, 4)
     count = int(setting.rng.integers(2, graph.n_sites - 1))
     system = {"kind": "tv", "lattice": graph.table, "t": t, "v": v, "n_fermions": count}
@@ -228,12 +133,12 @@ def excited(setting: Setting) -> Draw:
     """The two lowest states of an Ising model, or in a third of the draws a Heisenberg model."""
     if setting.rng.random() < 1 / 3:
         # Its levels are multiplets, of which only a dense solve finds every copy.
-        graph = _graph(setting, 10)
+        graph = any_graph(setting, 10)
         j = _by_order(setting, graph, 0.2)
         exchange = [(a, b, [4 * weight] * 3) for a, b, weight in graph.bonds(j)]
         system = {"kind": "heisenberg", "lattice": graph.table, "j": j, "n_states": 2}
         return Draw({"system": system}, lowest_levels(spin_matrix(graph.n_sites, exchange), 2))
-    graph = _graph(setting, 12)
+    graph = any_graph(setting, 12)
     j, h = _by_order(setting, graph, 0.5), setting.coupling(0.5, 3)
     system = {"kind": "ising", "lattice": graph.table, "j": j, "h": h, "n_states": 2}
     return Draw({"system": system}, _ising_levels(graph, j, h, 2))
@@ -242,7 +147,7 @@ def excited(setting: Setting) -> Draw:
 def scan(setting: Setting) -> Draw:
     """An Ising model through its transition, or a ring whose J2 may change the sector."""
     if setting.rng.random() < 0.5:
-        graph = _graph(setting, 16)
+        graph = any_graph(setting, 16)
         j, fields = (
             _by_order(setting, graph, 0.5),
             [setting.coupling(0.2, 1), setting.coupling(1, 4)],
@@ -261,7 +166,18 @@ def scan(setting: Setting) -> Draw:
 
 FAMILIES: dict[str, Callable[[Setting], Draw]] = {
     family.__name__: family
-    for family in (heisenberg, ising, xxz, xyz, hubbard, tv, fcidump, excited, scan)
+    for family in (
+        heisenberg,
+        ising,
+        xxz,
+        xyz,
+        hubbard,
+        tv,
+        fcidump,
+        excited,
+        scan,
+        *survey_terms.FAMILIES,
+    )
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks import survey, survey_systems
 from benchmarks.survey_exact import fermion_matrix, lowest_levels, spin_matrix
-from benchmarks.survey_systems import chain
+from benchmarks.survey_graphs import chain
 from oracles import dense_pauli
 from vmc.config.reading import read_config
 

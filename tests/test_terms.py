@@ -90,11 +90,14 @@ def from_netket():
         ),
         "fermions": 0.5j * hop + f.number(modes, 1, 1) + 3,
         "qubits": strings,
+        "Hubbard": nk.operator.FermiHubbardJax(
+            modes, nk.graph.Chain(3), t=[1, 0.5, -2], U=[1, 2, 4.5]
+        ),
     }
 
 
 @pytest.mark.parametrize(
-    "name", ["Bose-Hubbard", "a matrix", "a product space", "fermions", "qubits"]
+    "name", ["Bose-Hubbard", "a matrix", "a product space", "fermions", "qubits", "Hubbard"]
 )
 def test_netkets_operators_and_spaces_convert(name):
     operator = from_netket()[name]

@@ -39,6 +39,7 @@ _HOMES = {
     "VariationalState": "state",
     "VmcError": "errors",
     "load": "job.entry",
+    "on_levels": "models.unary",
     "project": "models.projection",
     "solve": "job.entry",
     "start": "job.entry",

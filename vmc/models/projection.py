@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
@@ -32,6 +33,8 @@ class Projector:
     levels: Levels = SPINS
     n_fermions: int = 0
     """If x holds a fixed number of fermions: that, for each image has the sign of their order."""
+    has_only_signs: bool = False
+    """Whether f and the weights are real, so that the phase has no derivative but rounding."""
 
     def on_unary(self) -> "Projector":
         """Return the projector for a model of the unary spins."""
@@ -80,7 +83,10 @@ class Projected(nn.Module):
         if count := self.projector.n_fermions:
             signs = permutation_signs(self.projector.group.permutations, positions(x, count))
             terms += 1j * np.pi * (signs < 0)
-        return log_weighted_sum(terms, weights.value)
+        total = log_weighted_sum(terms, weights.value)
+        if self.projector.has_only_signs:
+            return jax.lax.complex(total.real, jax.lax.stop_gradient(total.imag))
+        return total
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:

@@ -4,9 +4,12 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from vmc.errors import InputError
 from vmc.kernels.backends import GramFactor
 from vmc.kernels.updates import FastUpdates
-from vmc.spaces.sites import Levels
+from vmc.spaces.base import Space, levels_of
+from vmc.spaces.foreign import as_space
+from vmc.spaces.sites import SPINS, Levels
 from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Variables, fast_paths
 from vmc.wavefunction.inspection import name_of
 
@@ -51,6 +54,13 @@ class Unary(nn.Module):
             unary_flips=updates if paths.tilted_flips or paths.flips_of_images else None,
             gram_factors=gram_factors if paths.gram_factors else None,
         )
+
+
+def on_levels(model: nn.Module, space: Space) -> nn.Module:
+    """Return a model of spins one half as one of a space's sites, with weights for each level."""
+    if (levels := levels_of(space := as_space(space))) is None:
+        raise InputError("on_levels needs a space of spins, bosons or fermions.")
+    return model if levels == SPINS else Unary(model, levels, space.size)
 
 
 def _tilted(paths: FastPaths, variables: Variables, slopes: np.ndarray) -> FastUpdates:

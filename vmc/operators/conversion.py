@@ -40,12 +40,17 @@ def _with_tables(n_sites: int, levels: Levels, strings: tuple[Weighted, ...]) ->
     return Terms(n_sites, levels, strings)
 
 
+def _if_faster(operator: UsersOperator) -> Terms | None:
+    """Models of fermions have no kernels that would repay reading NetKet's operator."""
+    return None if hasattr(getattr(operator, "hilbert", None), "n_fermions") else as_terms(operator)
+
+
 def compilable(operator: UsersOperator) -> Operator:
     """Return the operator as it stands now, in a form that works inside jit."""
     if hasattr(operator, "local_values"):
         return operator
     _require_connections(operator)
-    return as_terms(operator) or ConnectedOperator(operator)
+    return _if_faster(operator) or ConnectedOperator(operator)
 
 
 def _require_connections(operator: UsersOperator) -> None:
@@ -58,8 +63,7 @@ def _require_connections(operator: UsersOperator) -> None:
 
 def local_values(psi: Wavefunction, operator: UsersOperator, x: Array) -> Array:
     """Return (A psi)(x) / psi(x), outside jit. New matrix elements need no new compilation."""
-    terms = as_terms(operator)
-    if terms is not None and (terms is operator or terms.levels == psi.ansatz.levels):
+    if psi.ansatz.levels is not None and (terms := _if_faster(operator)) is not None:
         return _in_chunks(psi, terms.rows, x)
     if hasattr(operator, "local_values"):
         return _in_chunks_fixed(psi, _ByIdentity(operator), x)

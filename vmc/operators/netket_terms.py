@@ -14,6 +14,9 @@ from vmc.spaces.sites import FERMION, FERMIONS, SPINS, Levels, Site
 
 # A matrix of so many rows has 65,536 strings at most.
 _MOST_ROWS_OF_A_TERM = 256
+# Those of a molecule's integrals are far more, and NetKet's own tables suit them better.
+_MOST_PRODUCTS = 20_000
+_MOST_MODES = 288
 _PAULI = {"X": [[0, 1], [1, 0]], "Y": [[0, -1j], [1j, 0]], "Z": [[1, 0], [0, -1]]}
 
 
@@ -50,7 +53,11 @@ class _Reader:
             return self._sum(bonds + [(-operator.h, [(i, "X")]) for i in range(self._zero.n_sites)])
         if has("U", "V", "J", "mu", "edges"):
             return self._sum(self._bose_hubbard(operator))
-        if has("terms", "weights") and self._levels == FERMIONS:
+        if (
+            has("terms", "weights")
+            and self._levels == FERMIONS
+            and len(operator.terms) <= _MOST_PRODUCTS
+        ):
             products = ([(i, "-+"[int(is_up)]) for i, is_up in term] for term in operator.terms)
             return self._sum(zip(operator.weights, products, strict=True))
         if has("operators", "weights") and self._levels.width == 1 and not self._has_fermions:
@@ -72,8 +79,12 @@ class _Reader:
             return math.prod(
                 map(self.read, operator.operators), start=self._zero + operator.coefficient
             )
-        if has("to_fermionoperator2nd"):
-            return self.read(operator.to_fermionoperator2nd())
+        if (
+            has()
+            and type(operator).__name__ == "FermiHubbardJax"
+            and self._zero.n_sites <= _MOST_MODES
+        ):
+            return self._sum(_hubbard(operator))
         raise _UnknownError
 
     @property
@@ -111,6 +122,31 @@ class _Reader:
         )
         orders = tuple(tuple(np.argsort(self._hilbert.states_at_index(i))) for i in indices)
         return _spelled(dense.tobytes(), sites, orders).moved([*map(int, indices)])
+
+
+def _hubbard(operator: Any) -> Iterator[tuple[complex, list[tuple[int, str]]]]:
+    """It does not show its couplings, so they are read off rows that hold each of them."""
+    size, rng = operator.hilbert.n_orbitals, np.random.default_rng(0)
+    blocks = [np.arange(size) < count for count in operator.hilbert.n_fermions_per_spin]
+    # Any two sites differ in some shift of a block.
+    shifted = [np.hstack([np.roll(block, k) for block in blocks]) for k in range(size)]
+    # With one order for both species, many sites hold two.
+    orders = (rng.permutation(size) for _ in range(8 * size))
+    shuffled = [np.hstack([block[order] for block in blocks]) for order in orders]
+    x = np.array(shifted + shuffled, np.int8)
+    if np.linalg.matrix_rank(doubles := x[:, :size] * x[:, size:]) < size:
+        raise _UnknownError
+    others, elements = map(np.asarray, operator.get_conn_padded(x))
+    is_moved, hops = others != x[:, None], {}
+    for row, slot in np.argwhere((is_moved.sum(axis=2) == 2)[:size] & (elements[:size] != 0)):
+        i, j = np.flatnonzero(is_moved[row, slot]).tolist()
+        hops[i, j] = elements[row, slot] * (-1) ** int(x[row, i + 1 : j].sum())
+    for (i, j), hop in hops.items():
+        yield from ((hop, [(a, "+"), (b, "-")]) for a, b in ((i, j), (j, i)))
+    diagonal = (elements * ~is_moved.any(axis=2)).sum(axis=1)
+    repulsions = np.linalg.lstsq(doubles, diagonal)[0]
+    for i, u in enumerate(repulsions):
+        yield float(f"{u.real:.12g}"), [(i, "+"), (i, "-"), (i + size, "+"), (i + size, "-")]
 
 
 def _edges(operator: Any) -> list[list[int]]:

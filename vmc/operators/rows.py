@@ -162,7 +162,7 @@ class Rows:
         return map_chunks(function, x, max(_MOST_PRODUCTS_AT_ONCE // (len(self._weights) + 1), 16))
 
     def _ratios(self, psi: Wavefunction, x: Array, wanted: Array) -> Array:
-        if psi.ansatz.levels is None or psi.ansatz.levels.width != self.levels.width:
+        if psi.ansatz.levels != self.levels:
             raise InputError("The operator is for other sites than those of the state.")
         return (
             psi.change_ratios(x, self.changes, wanted) if wanted.size else jnp.zeros(wanted.shape)

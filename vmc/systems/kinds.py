@@ -6,7 +6,7 @@ config, or from the kind's `defaults`. `vmc/config/kinds.py` lists all kinds.
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -148,6 +148,9 @@ class ModelKind(Table, abc.ABC, Generic[Served]):
         )
         if sector is not None:
             projector = sectors.projector(sector, system, self.invariances(setting))
+            if self.is_built_in and system.has_only_signs and projector.sign_rule is None:
+                is_real = system.hamiltonian.is_real and np.isrealobj(projector.characters)
+                projector = replace(projector, has_only_signs=is_real)
             # A density matrix's parameters are stored as those of a projection, even on one image.
             is_plain = len(projector.group) == 1 and sector.spin_flip is not None
             projector = None if is_plain and projector.sign_rule is None else projector

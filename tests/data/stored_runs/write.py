@@ -120,6 +120,34 @@ RUNS = {
         "model": {"factory": f"{CWD}/bosons.py:Perceptron"},
         "sampler": FEW,
     },
+    "terms_projected": {
+        "system": {"kind": "terms", "lattice": RING, "site": {"kind": "spin", "s": 1}}
+        | {"terms": [{"op": "S(i).S(j)", "on": 1}]},
+        "model": {"alpha": 1, "symmetry": "full"},
+        "sampler": FEW,
+    },
+    "bose_hubbard_twisted": {
+        "system": {"kind": "bose_hubbard", "u": 2, "n_particles": 3}
+        | {"lattice": RING | {"twist": 0.3}},
+        "model": {"alpha": 1, "momentum": 1},
+        "sampler": FEW,
+    },
+    "rydberg_tilted": {
+        "system": {"kind": "rydberg", "detuning": 1, "radius": 1.2}
+        | {"lattice": {"kind": "square", "supercell": [[2, 1], [-1, 2]]}},
+        "model": {"kind": "cnn"} | SMALL,
+        "sampler": FEW,
+    },
+    "tj": {
+        "system": {"kind": "tj", "lattice": RING, "j": 0.5, "n_up": 2, "n_down": 1},
+        "model": SMALL,
+        "sampler": FEW,
+    },
+    "python_rbm": {
+        "system": {"kind": "python", "factory": f"{CWD}/spin_one.py:hamiltonian"},
+        "model": {"alpha": 1},
+        "sampler": FEW,
+    },
     "scan_of_the_field": {
         "system": ISING,
         "model": {"kind": "rbm", "alpha": 1},

@@ -144,9 +144,7 @@ def _amplitude(tables: Arrays, cache: Arrays, walker: int, a: int, b: int) -> Am
 
 
 @jitable
-def _accept(
-    tables: Arrays, cache: Arrays, walker: int, a: int, b: int, proposed: Amplitude
-) -> None:
+def _accept(tables: Arrays, cache: Arrays, walker: int, a: int, b: int) -> None:
     logs, planes, cells, counts, _ = cache
     n_layers = len(tables[0])
     for image in range(logs.shape[1]):
@@ -170,4 +168,4 @@ def cnn_planes(tables: Arrays, images: ndarray, cells: ndarray, planes: ndarray)
                 _layer(tables, planes[walker, image], layer, cells, len(cells))
 
 
-KERNELS = flips.kernels("cnn", _amplitude, _accept)
+KERNELS = flips.kernels("cnn", _amplitude, _accept, accepts_the_last=True)

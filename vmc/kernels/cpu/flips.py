@@ -3,8 +3,8 @@
 A model supplies two functions of `(tables, cache, walker, a, b)`, where a and b are the
 rows (see `vmc.kernels.flips`) of the spins to flip:
 
-    amplitude(...)         -> (mantissa, exponent of 2) of the new configuration
-    accept(..., proposed)  -> update the cache, right after `amplitude` has given `proposed`
+    amplitude(...)  -> (mantissa, exponent of 2) of the new configuration
+    accept(...)     -> update the cache
 
 A change of more spins is made pair by pair, and taken back in the same way.
 """
@@ -93,7 +93,7 @@ def sweep(
             proposed = amplitude(tables, cache, walker, a, b)
             odds = _odds(proposed, current, powers[walker])
             if uniforms[walker, proposal, 1] * n_open_after < odds * n_open:
-                accept(tables, cache, walker, a, b, proposed)
+                accept(tables, cache, walker, a, b)
                 current = proposed
                 x[walker, i] = -x[walker, i]
                 if j >= 0:
@@ -152,8 +152,13 @@ def _fill_rows(x: ndarray, walker: int, moves: Arrays, move: int, rows: ndarray)
     return count
 
 
-def kernels(model: str, amplitude: Callable[..., Amplitude], accept: Kernel) -> Kernels:
-    """Return the loops around a model's two functions."""
+def kernels(
+    model: str, amplitude: Callable[..., Amplitude], accept: Kernel, accepts_the_last: bool = False
+) -> Kernels:
+    """Return the loops around a model's two functions.
+
+    With `accepts_the_last`, `accept` takes over what the last call of `amplitude` has computed.
+    """
 
     @jitable
     def travel(
@@ -162,7 +167,9 @@ def kernels(model: str, amplitude: Callable[..., Amplitude], accept: Kernel) -> 
         """Take the first pairs of flips, or with back = 1 undo them."""
         for first in range(0, n_rows, 2):
             a, b = rows[first] ^ back, rows[first + 1] ^ back
-            accept(tables, cache, walker, a, b, amplitude(tables, cache, walker, a, b))
+            if accepts_the_last:
+                amplitude(tables, cache, walker, a, b)
+            accept(tables, cache, walker, a, b)
 
     @jitable
     def of_pairs(tables: Arrays, moves: Arrays, cache: Arrays, chains: Arrays) -> None:
@@ -186,7 +193,7 @@ def kernels(model: str, amplitude: Callable[..., Amplitude], accept: Kernel) -> 
                 travel(tables, cache, walker, rows, last, 0)
                 proposed = amplitude(tables, cache, walker, rows[last], rows[last + 1])
                 if threshold < _odds(proposed, current, powers[walker]):
-                    accept(tables, cache, walker, rows[last], rows[last + 1], proposed)
+                    accept(tables, cache, walker, rows[last], rows[last + 1])
                     current = proposed
                     for row in rows[:count]:
                         x[walker, row // 2] = -x[walker, row // 2]

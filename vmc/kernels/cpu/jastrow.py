@@ -28,9 +28,7 @@ def _amplitude(tables: Arrays, cache: Arrays, walker: int, a: int, b: int) -> Am
 
 
 @jitable
-def _accept(
-    tables: Arrays, cache: Arrays, walker: int, a: int, b: int, proposed: Amplitude
-) -> None:
+def _accept(tables: Arrays, cache: Arrays, walker: int, a: int, b: int) -> None:
     cache[1][walker] = _logarithm(tables, cache, walker, a, b)
     fields, shift_a, shift_b = cache[0][walker], tables[0][a], tables[0][b]
     for site in range(len(fields)):

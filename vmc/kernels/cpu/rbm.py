@@ -113,9 +113,7 @@ def _scaled(number: Any, exponent: float) -> Any:
 
 
 @jitable
-def _accept(
-    tables: Arrays, cache: Arrays, walker: int, a: int, b: int, proposed: Amplitude
-) -> None:
+def _accept(tables: Arrays, cache: Arrays, walker: int, a: int, b: int) -> None:
     factors, linear_factors, image_rows, _ = tables
     u, linear, linear_exponents = cache
     n_images, n_units = u.shape[1:]

@@ -20,14 +20,14 @@ MOST_DETERMINANTS_TO_SUM = 2048
 # Sites times fermions. The dense network's last layer then has half a million weights.
 _MOST_DENSE_OUTPUTS = 2048
 # A run of a thousand steps sees about so many, and could not learn more of them one by one.
-_STATES_WORTH_SHARING = 2**18
+STATES_WORTH_SHARING = 2**18
 
 
 def models(setting: Setting[FermionSystem]) -> list[str]:
     """Sharing weights between the sites pays only on a lattice with very many states."""
     space = setting.system.space
     is_affordable = space.n_orbitals * space.n_fermions <= _MOST_DENSE_OUTPUTS
-    shares = isinstance(setting.system.graph, Lattice) and space.n_states > _STATES_WORTH_SHARING
+    shares = isinstance(setting.system.graph, Lattice) and space.n_states > STATES_WORTH_SHARING
     return ["dense_backflow" if is_affordable and not shares else "backflow"]
 
 

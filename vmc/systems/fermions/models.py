@@ -18,15 +18,17 @@ from vmc.models.dense_backflow import DenseBackflow
 from vmc.models.slater_jastrow import MeanField, SlaterJastrow
 from vmc.samplers.chains import Stream, random_key
 from vmc.samplers.metropolis import flattened_power
+from vmc.spaces.base import probe_states
 from vmc.systems.base import System
-from vmc.systems.fermions.defaults import MOST_DETERMINANTS_TO_SUM
+from vmc.systems.fermions.defaults import MOST_DETERMINANTS_TO_SUM, STATES_WORTH_SHARING
 from vmc.systems.fermions.surroundings import surroundings
 from vmc.systems.fermions.system import FermionSystem, OrbitalSystem
 from vmc.systems.kinds import Cost, ModelKind, Setting, Start
-from vmc.wavefunction.inspection import Outline
+from vmc.wavefunction.inspection import Outline, initial_variables
 
 # The search may take the whole run's steps, or this share of its minutes, for so many rivals.
 _SHARE_OF_THE_MINUTES, _RIVALS_OF_A_FULL_SEARCH = 0.35, 5
+_FAR, _FAR_SCALE = "a start far from the mean field", 0.25
 
 
 class _FromMeanField(ModelKind[FermionSystem]):
@@ -41,6 +43,10 @@ class _FromMeanField(ModelKind[FermionSystem]):
         found = enumerate(system.orbitals(), 1)
         return {f"start {k}": MeanField(system.space, orbitals) for k, orbitals in found}
 
+    def can_start_far(self, system: FermionSystem) -> bool:
+        """Return whether a run could learn a state that no mean field suggests."""
+        return False
+
     def started(self, start: Start, setting: Setting[FermionSystem]) -> Start:
         """Try each start for a while: training hardly changes the symmetry of a state."""
         system, run, fields = setting.system, setting.run, self.starts(setting.system)
@@ -54,6 +60,13 @@ class _FromMeanField(ModelKind[FermionSystem]):
         )
 
         def first_state(name: str) -> TrainState:
+            if name == _FAR:
+                module, x = (
+                    self.updated(init_scale=_FAR_SCALE).build(setting).module,
+                    probe_states(system.space, 1),
+                )
+                params = jax.jit(lambda key: initial_variables(module, key, x)["params"])(key)
+                return search.init(first.replace(params=search.chains.comm.broadcast(params)))
             orbitals = fields[name].perturbed(
                 key, len(like) if like.ndim == 3 else 1, self.init_scale
             )
@@ -64,10 +77,11 @@ class _FromMeanField(ModelKind[FermionSystem]):
             )
             return search.init(first.replace(params=params))
 
-        share = min((len(fields) - 1) / _RIVALS_OF_A_FULL_SEARCH, 1)
+        names = [*fields, *([_FAR] if self.can_start_far(system) else [])]
+        share = min((len(names) - 1) / _RIVALS_OF_A_FULL_SEARCH, 1)
         steps, seconds = run.steps or math.inf, 60 * (run.max_minutes or math.inf)
         effort = Effort(share * steps, share * _SHARE_OF_THE_MINUTES * seconds)
-        tournament = Tournament(search, first, [*fields], first_state, system.yardstick)
+        tournament = Tournament(search, first, names, first_state, system.yardstick)
         found = tournament.run(effort, start.journal, "starts")
         start = start._replace(seconds=min(found.seconds, effort.seconds))
         if system.n_levels == 1:
@@ -151,7 +165,15 @@ class DenseBackflowKind(BackflowKind):
     def defaults(cls, given: Model, setting: Setting[FermionSystem]) -> Model:
         """Its layers run once for a configuration, so they can be wide."""
         given = _with_room_for_spin(given, setting.system)
-        return given.filled(width=128 * setting.device.width, determinants=2)
+        # For a sum of images, SR needs all derivatives, and not just their factors.
+        width = 128 if setting.sector is None else 32
+        return given.filled(width=width * setting.device.width, determinants=2)
+
+    def can_start_far(self, system: FermionSystem) -> bool:
+        """Near a mean field, a part of another symmetry is tiny, and takes very long to grow."""
+        return (
+            not isinstance(system, OrbitalSystem) and system.space.n_states <= STATES_WORTH_SHARING
+        )
 
     def module(self, setting: Setting[FermionSystem]) -> nn.Module:
         sizes = self.width, self.depth, self.determinants

@@ -9,9 +9,11 @@ from vmc.errors import InputError
 from vmc.io.couplings import Couplings
 from vmc.operators.pauli import PauliSum, Term
 from vmc.operators.sites import Sites
+from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import OpenCharge
-from vmc.systems.lattices import Bonds
+from vmc.systems.lattices import Bonds, Lattice
 from vmc.systems.sign_rule import best_sign_rule
+from vmc.systems.spins.derivation import spin_system
 from vmc.systems.spins.recognition import graph_of
 from vmc.systems.spins.system import SpinSystem
 from vmc.systems.terms.kind import space_of
@@ -124,24 +126,22 @@ def on_basis_states(record: Couplings, total_sz: float | None, one_sector: bool)
         ordering_temperature=float(np.sqrt(_squared_fields(record).mean())),
         has_many_sectors=is_torn,
     )
-    return _as_a_lattice_model(system, record)
+    return _as_a_lattice_model(system, record, one_sector)
 
 
-def _as_a_lattice_model(system: SpinSystem, record: Couplings) -> SpinSystem:
-    """Give a Heisenberg or an Ising model the graph and the scale that it has as such."""
+def _as_a_lattice_model(system: SpinSystem, record: Couplings, one_sector: bool) -> SpinSystem:
+    """Give a regular model the graph and the scales that it has when it is typed on a lattice."""
     j, field, n_sites = record.exchange, record.field, record.n_sites
-    bonds = Bonds(record.pairs, j[:, 2, 2] / 4)
-    is_along_z = not (j * (1 - np.diag([0, 0, 1]))).any()
-    if is_along_z and field[0, 0] and (field == [field[0, 0], 0, 0]).all() and len(j):
-        scale = bonds.largest_sum(n_sites) + abs(field[0, 0]) / 2
-    elif _is_isotropic(record):
-        scale = 2 * bonds.largest_sum(n_sites)
-    else:
+    if not len(j) or np.ptp(field, axis=0).any():
         return system
-    return dataclasses.replace(
-        system,
-        graph=graph_of(n_sites, bonds),
-        has_spin_flip=not getattr(system.space, "total_sz", None),
-        energy_scale=scale,
-        ordering_temperature=0.0,
+    is_ising = field[0, 0] and not ((j * (1 - np.diag([0, 0, 1]))).any() or field[:, 1:].any())
+    is_plain = is_ising or _is_isotropic(record)
+    graph = graph_of(
+        n_sites, Bonds(record.pairs, j[:, 2, 2] if is_plain else (j**2).sum(axis=(1, 2)))
     )
+    if not (is_plain or isinstance(graph, Lattice)):
+        return system
+    assert isinstance(system.space, SpinSpace)
+    derived = spin_system("", system.hamiltonian, system.space, graph, one_sector=one_sector)
+    names = "graph", "has_spin_flip", "energy_scale", "ordering_temperature"
+    return dataclasses.replace(system, **{name: getattr(derived, name) for name in names})
