@@ -21,6 +21,7 @@ from vmc.job.output.metrics import MetricsFile
 from vmc.job.output.result import Result, read_result
 from vmc.job.output.supervision import Supervisor
 from vmc.job.resume import scan_points
+from vmc.job.resume.migrations import as_it_began
 from vmc.job.resume.origin import Origin, find_origin, refusal
 from vmc.job.resume.scan_starts import safe_warm_starts
 from vmc.measure.spread import spreads
@@ -46,10 +47,11 @@ def checked_parts(given: Config, ranks: World) -> tuple[list[Part], list[bool]]:
             raise InputError(f"{part.title}: {error}") from None
     if scan.warm_start is False:
         return parts, [False] * len(parts)
-    if len({(system.space.size, system.n_levels) for system in systems}) > 1:
+    sizes = {(s.space.size, s.n_levels, scan.warm_start and s.unary_levels) for s in systems}
+    if len(sizes) > 1:
         raise InputError(
-            "scan.key: a point starts from the last, so all need as many sites and states. Or set "
-            "scan.warm_start = false."
+            "scan.key: a point starts from the last, so all need as many sites and states, with "
+            "the same levels. Or set scan.warm_start = false."
         )
     is_positive = [system.is_positive for system in systems]
     if any(is_positive) and not all(is_positive) and not given.model.has("factory"):
@@ -79,7 +81,7 @@ def run(
         solve: Runs a part, or with the flag only measures it.
     """
     ranks, folder = supervisor.ranks, supervisor.folder
-    parts, follows = checked_parts(given, ranks)
+    parts, follows = checked_parts(given if fresh else as_it_began(given, ranks), ranks)
     if given.scan and not fresh:
         parts, warnings = _stored_scan(given, given.scan, parts, follows, ranks)
     else:

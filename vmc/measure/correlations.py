@@ -140,10 +140,13 @@ def one_body(sites: Sites) -> Bundle:
     )
 
 
-def pairing(sites: Sites, bonds: np.ndarray, d_wave: np.ndarray | None) -> Bundle:
+def pairing(
+    sites: Sites, bonds: np.ndarray, signs: np.ndarray, d_wave: np.ndarray | None
+) -> Bundle:
     """Return <D_a^+ D_b> for singlets D = (c_i,up c_j,down - c_i,down c_j,up) / sqrt 2 on bonds.
 
-    Its sum over a and b, by the sites, is the s part. The d part has a form factor for each bond.
+    A singlet across an antiperiodic boundary takes the sign -1.
+    The sum over a and b, by the sites, is the s part. The d part has a form factor for each bond.
     """
 
     def singlet(few: Sites, i: int, j: int) -> Terms:
@@ -165,4 +168,9 @@ def pairing(sites: Sites, bonds: np.ndarray, d_wave: np.ndarray | None) -> Bundl
 
     require_few_strings(16 * len(bonds) ** 2)
     rows = [[*bonds[a].tolist(), *bonds[b].tolist()] for a, b in _upper(len(bonds))]
-    return _bundle(sites, _hermitian_parts(sites, product, rows), ["pairing", *forms], results)
+    both_signs = itertools.cycle(signs[a] * signs[b] for a, b in _upper(len(bonds)))
+    signed = (
+        {string: sign * weight for string, weight in part.items()}
+        for part, sign in zip(_hermitian_parts(sites, product, rows), both_signs, strict=False)
+    )
+    return _bundle(sites, signed, ["pairing", *forms], results)

@@ -51,9 +51,13 @@ class Invariance:
 
     def conserves(self, first: int, end: int) -> bool:
         """Return whether it keeps the sum of the levels of some sites."""
-        angles = np.zeros(self._n_sites)
-        angles[first:end] = 1
-        return self._agrees(self._random * self._phases(np.exp(1j * angles)))
+        weights = np.zeros(self._n_sites)
+        weights[first:end] = 1
+        return self.conserves_weighted(weights)
+
+    def conserves_weighted(self, weights: np.ndarray) -> bool:
+        """Return whether it keeps the sum of each site's level times its weight."""
+        return self._agrees(self._random * self._phases(np.exp(1j * weights)))
 
     def under_rotation(self, unitary: np.ndarray) -> bool:
         """Return whether it commutes with one matrix on all sites."""

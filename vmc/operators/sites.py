@@ -103,7 +103,7 @@ class Sites:
     @property
     def zero(self) -> Terms:
         """The operator without terms."""
-        return Terms(self.n_sites * (1 + (self.kind == "electron")), self.levels)
+        return Terms(self.n_sites * (1 + (self.kind == "electron")), self.levels, (), self)
 
     def modes(self, sites: Sequence[int]) -> list[int]:
         """Return the places of some sites in a configuration."""

@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from jax import Array
@@ -17,6 +17,9 @@ from vmc.operators.letters import IDENTITY, ROUNDING, Letter
 from vmc.operators.rows import Rows, String
 from vmc.spaces.sites import FERMION, Levels
 from vmc.wavefunction.psi import Wavefunction
+
+if TYPE_CHECKING:
+    from vmc.operators.sites import Sites
 
 MAX_STRINGS = 2_000_000
 _LARGEST_ASYMMETRY = 1e-10
@@ -35,8 +38,16 @@ class Terms:
     # So that NumPy's numbers leave a product with an operator to this class.
     __array_ufunc__ = None
 
-    def __init__(self, n_sites: int, levels: Levels, strings: Iterable[Weighted] = ()) -> None:
+    def __init__(
+        self,
+        n_sites: int,
+        levels: Levels,
+        strings: Iterable[Weighted] = (),
+        sites: "Sites | None" = None,
+    ) -> None:
         self.n_sites, self.levels = n_sites, levels
+        self.sites = sites
+        """Those that it was written for: the levels do not tell electrons from fermions."""
         self.strings: dict[String, complex] = _added({}, strings)
 
     @classmethod
@@ -47,7 +58,7 @@ class Terms:
 
     def like(self, strings: Iterable[Weighted]) -> "Terms":
         """Return another operator on the same sites."""
-        return Terms(self.n_sites, self.levels, strings)
+        return Terms(self.n_sites, self.levels, strings, self.sites)
 
     def __repr__(self) -> str:
         return f"<{len(self.strings):,} terms on {self.n_sites} sites>"
@@ -162,7 +173,8 @@ class Terms:
                     f"Terms combine with numbers and terms, not {type(other).__name__}."
                 )
             return self.like([((), complex(other))])
-        if (other.n_sites, other.levels) != (self.n_sites, self.levels):
+        are_named_apart = len({self.sites, other.sites} - {None}) > 1
+        if are_named_apart or (other.n_sites, other.levels) != (self.n_sites, self.levels):
             raise InputError("The two operators act on different sites.")
         return other
 

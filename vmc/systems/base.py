@@ -20,6 +20,7 @@ from vmc.objectives.energy import Energy
 from vmc.objectives.lowest_states import LowestStates
 from vmc.operators.conversion import UsersOperator
 from vmc.operators.invariance import Invariance
+from vmc.operators.sites import Sites
 from vmc.operators.terms import Terms
 from vmc.parallel.world import World
 from vmc.samplers.base import Sampler
@@ -133,6 +134,19 @@ class System:
     def yardstick(self) -> Yardstick:
         """What this system's energies are judged against."""
         return yardstick(self)
+
+    @property
+    def is_real(self) -> bool:
+        """Whether its terms are known to be real, with any twist spread evenly."""
+        return (
+            isinstance(self.hamiltonian, Terms) and self.hamiltonian.is_real and self.gauge is None
+        )
+
+    @property
+    def sites(self) -> Sites | None:
+        """The sites of the physical space, if they are all alike."""
+        named = self.hamiltonian.sites if isinstance(self.hamiltonian, Terms) else None
+        return named or Sites.of(self.physical_space)
 
     @property
     def has_loose_fermions(self) -> bool:

@@ -46,14 +46,14 @@ class Sector(NamedTuple):
         return dict(zip(self._fields[:4], self, strict=False))
 
 
-def momenta(symmetry: SpaceGroup) -> list[list[int]]:
-    """Return one momentum for each set that the point group and time reversal relate."""
+def momenta(symmetry: SpaceGroup, is_real: bool) -> list[list[int]]:
+    """Return one momentum for each set that the point group relates, and k to -k for a real H."""
     kept, seen, dual = [], set(), symmetry.torus.dual
     for index, momentum in enumerate(dual.points):
         if index not in seen:
             kept.append(momentum.tolist())
             star = _turned(symmetry, momentum)
-            seen |= {*dual.index(star), *dual.index(-star)}
+            seen |= {*dual.index(star), *dual.index(-star if is_real else star)}
     return kept
 
 

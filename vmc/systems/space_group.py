@@ -1,6 +1,6 @@
 """The permutations of sites that map a lattice or a graph onto itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,7 @@ def lattice_group(lattice: Lattice, with_point_group: bool = True) -> SpaceGroup
     along = cell.in_cells(offsets)
     # The legs of a ladder, or the layers of a bilayer, may change places too.
     across = offsets - along @ cell.vectors
+    targets = lattice.positions[np.unique(translations.min(axis=0))]
     elements, names, seen = [], [], set()
     for side in (1, -1) if np.abs(across).max() > 1e-9 else (1,):
         for matrix in cell.point_operations:
@@ -77,22 +78,31 @@ def lattice_group(lattice: Lattice, with_point_group: bool = True) -> SpaceGroup
             images = lattice.torus.matrix[wraps] @ matrix
             if np.where(wraps, lattice.torus.wrapped(images), images).any():
                 continue
-            found = _permutation(lattice, along @ matrix @ cell.vectors + side * across)
-            if found is not None and found.tobytes() not in seen:
-                elements += list(coset := translations[:, found])
-                names += [_formula(matrix) + (", mirrored" if side < 0 else "")] * len(coset)
-                seen |= {row.tobytes() for row in coset}
+            name = _formula(matrix) + (", mirrored" if side < 0 else "")
+            turned = along @ matrix @ cell.vectors + side * across
+            for number, found in enumerate(_permutations(lattice, turned, targets)):
+                if found.tobytes() not in seen:
+                    elements += list(coset := translations[:, found])
+                    names += [f"{name}, shifted to site {found[0]}" if number else name] * len(
+                        coset
+                    )
+                    seen |= {row.tobytes() for row in coset}
     return SpaceGroup(Group.of_sites(np.array(elements)), torus, names)
 
 
-def _permutation(lattice: Lattice, turned: np.ndarray) -> np.ndarray | None:
-    """Return where the sites go, if some shift puts these positions onto the lattice."""
+def _permutations(
+    lattice: Lattice, turned: np.ndarray, targets: np.ndarray
+) -> Iterator[np.ndarray]:
+    """Yield where the sites go, for each shift that puts these positions onto the lattice.
+
+    There are several only if the cell is larger than it need be.
+    """
     some = turned[:: max(len(turned) // 8, 1)], turned
-    for target in lattice.positions[: len(lattice.cell.sites) if all(lattice.periodic) else None]:
+    for target in targets:
         if all((lattice.sites_at(part + target) >= 0).all() for part in some):
             sites = lattice.sites_at(turned + target)
-            return sites if len(np.unique(sites)) == len(sites) else None
-    return None
+            if len(np.unique(sites)) == len(sites):
+                yield sites
 
 
 def _formula(matrix: np.ndarray) -> str:

@@ -36,7 +36,7 @@ class SectorChoices:
         given = known or table
         momenta = [given.momentum or origin]
         if level != "none" and given.momentum is None:
-            momenta = sectors.momenta(self.symmetry)
+            momenta = sectors.momenta(self.symmetry, self.system.is_real)
         flips = [1, -1] if self.system.has_spin_flip else [0]
         if given.spin_flip is not None:
             flips = [given.spin_flip]

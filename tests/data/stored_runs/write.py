@@ -148,6 +148,12 @@ RUNS = {
         "model": {"alpha": 1},
         "sampler": FEW,
     },
+    "scan_of_an_operator": {
+        "system": {"kind": "python", "factory": f"{CWD}/in_a_field.py:hamiltonian"},
+        "model": {"alpha": 1},
+        "sampler": FEW,
+        "scan": {"key": "system.args.h", "values": [0.0, 0.5]},
+    },
     "scan_of_the_field": {
         "system": ISING,
         "model": {"kind": "rbm", "alpha": 1},

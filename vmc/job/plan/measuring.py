@@ -20,9 +20,8 @@ from vmc.measure.final import Measurements
 from vmc.measure.passes import Estimator
 from vmc.operators.conversion import UsersOperator, compilable
 from vmc.operators.lindblad import on_rows
-from vmc.operators.sites import Sites
 from vmc.operators.terms import Terms
-from vmc.spaces.base import Continuum, levels_of, probe_states
+from vmc.spaces.base import Continuum, is_local, levels_of, probe_states
 from vmc.spaces.foreign import has_same_levels, n_fermions_in
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.systems.base import System
@@ -89,7 +88,7 @@ def build(
         )
     estimators: list[Estimator] = [special[name] for name in names if name in special]
     names = [name for name in names if name not in special]
-    if sites := Sites.of(space):
+    if sites := system.sites:
         try:
             estimators += site_observables.estimators(names, sites, system.graph)
         except InputError as error:
@@ -141,8 +140,8 @@ def _split_between(
 def _general_observables(system: System) -> list[str]:
     if isinstance(system, OpenSystem):
         return [*site_observables.OF_SPINS]
-    space, sites = system.space, Sites.of(system.space)
-    names = site_observables.possible(sites) if sites else []
+    space, sites = system.space, system.sites
+    names = site_observables.possible(sites) if sites and is_local(space) else []
     if system.n_systems == 1:
         names.append("fidelity")
     if isinstance(space, Continuum):
@@ -194,7 +193,7 @@ def _expectation(name: str, source: str | list[TermTable], setting: Setting[Syst
         raise InputError(f"{key}: that name belongs to a built-in result. Choose another.")
     operator: UsersOperator = None
     if not isinstance(source, str):
-        if (sites := Sites.of(space)) is None:
+        if (sites := system.sites) is None:
             raise InputError(f"{key}: terms need a system whose sites are all alike.")
         operator = Placing(sites, system.graph).operator(source, key)
     try:

@@ -66,9 +66,16 @@ def make_plan(given: Config, context: Context) -> Plan:
 
 
 def _leaves_the_charge_to_a_search(given: Config) -> bool:
-    """A run that is too short for a search fixes no sector, and anneals instead."""
+    """A run that is too short for a search fixes no sector, and anneals instead.
+
+    So does one that names a symmetry's sector, whose lowest state the search would not see.
+    """
+    model, is_new = given.model, given.run.init_from is None
+    is_labelled = is_new and (
+        model.momentum is not None or model.irrep is not None or bool(model.spin_flip)
+    )
     is_free = not given.sampler.has("rule") and given.sampler.kind != "exact"
-    return is_free and is_worth_a_search(given.run)
+    return is_free and not is_labelled and is_worth_a_search(given.run)
 
 
 def _in_lowest_charge(given: Config, charge: OpenCharge, context: Context) -> Plan:

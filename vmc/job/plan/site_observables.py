@@ -71,8 +71,12 @@ def _pairing(sites: Sites, graph: Graph | None) -> Estimator:
     """The d wave is cos 2 phi, for a bond at the angle phi to the x axis."""
     if graph is None:
         raise InputError("pairing needs a lattice, or a list of edges.")
-    bonds, d_wave = graph.shells(1)[0].pairs, None
-    if isinstance(graph, Lattice):
-        squares = np.pad(graph.paths(bonds).displacements ** 2, ((0, 0), (0, 1)))
-        d_wave = (squares[:, 0] - squares[:, 1]) / squares.sum(axis=1)
-    return correlations.pairing(sites, bonds, d_wave)
+    bonds = graph.shells(1)[0].pairs
+    if not isinstance(graph, Lattice):
+        return correlations.pairing(sites, bonds, np.ones(len(bonds)), None)
+    paths = graph.paths(bonds)
+    if not np.isin(paths.turns % 1, (0, 0.5)).all():
+        raise InputError("pairing needs a twist of 0 or 0.5, as no pair is at rest under another.")
+    squares = np.pad(paths.displacements**2, ((0, 0), (0, 1)))
+    d_wave = (squares[:, 0] - squares[:, 1]) / squares.sum(axis=1)
+    return correlations.pairing(sites, bonds, np.where(paths.turns % 1, -1, 1), d_wave)

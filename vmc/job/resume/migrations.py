@@ -5,7 +5,10 @@ import tomllib
 
 import tomli_w
 
-from vmc.io.checkpoint import Found
+from vmc.config.schema import Config
+from vmc.io import files
+from vmc.io.checkpoint import Found, newest_if_any
+from vmc.parallel.world import World
 
 
 def migrated(source: Found) -> Found:
@@ -18,3 +21,18 @@ def migrated(source: Found) -> Found:
     system["as_terms"] = False
     checkpoint = dataclasses.replace(source.checkpoint, config=tomli_w.dumps(stored))
     return dataclasses.replace(source, checkpoint=checkpoint)
+
+
+def as_it_began(given: Config, ranks: World) -> Config:
+    """Return a scan whose further points treat an operator as its stored ones did."""
+    if given.scan is None or getattr(given.system, "as_terms", False) is not None:
+        return given
+
+    def is_from_the_first_release() -> bool:
+        points = sorted(given.folder.glob(f"{files.SCAN}/*/{files.CHECKPOINTS}"))
+        stored = next(filter(None, map(newest_if_any, points)), None)
+        return stored is not None and not tomllib.loads(stored.config)["system"].get("as_terms")
+
+    if ranks.from_root(is_from_the_first_release):
+        return given.updated(system=given.system.updated(as_terms=False))
+    return given

@@ -96,7 +96,10 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
     stored = _settings(source.checkpoint.config)
     # The parameters were trained only in the charge that a search found for this system.
     merged |= {key: stored[key] for key in _SEARCHED_CHARGES if is_same_table and key in stored}
-    if "system.factory" in wanted and "system.as_terms" in stored:
+    if "system.factory" in wanted and source.checkpoint.is_from_a_script:
+        # A script's model has seen the values of the sites as they are.
+        merged.setdefault("system.as_terms", False)
+    elif "system.factory" in wanted and "system.as_terms" in stored:
         merged.setdefault("system.as_terms", stored["system.as_terms"])
     return Origin(
         _config(merged, source),

@@ -91,6 +91,13 @@ class Restorer:
         arrays = source.checkpoint.arrays
         self.notes += source.notes
         with self._ranks.agreeing():
+            is_coded = plan.kinds.model.is_built_in and plan.system.unary_levels is not None
+            if is_coded and source.path.suffix.lower() == ".mpack":
+                raise InputError(
+                    "run.init_from: NetKet's models see the values of these sites, and ours their "
+                    "levels, so the parameters would mean another state. Give NetKet's model as "
+                    "model.factory."
+                )
             if source.checkpoint.is_from_a_script:
                 arrays = _in_place_of(plan.psi, arrays)
             found = []

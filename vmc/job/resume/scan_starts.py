@@ -5,6 +5,7 @@ an excited state, and nothing in its energy or its variance would show that.
 """
 
 from vmc.config.schema import Config
+from vmc.spaces.fermions import FermionSpace
 from vmc.systems.base import System
 from vmc.systems.choosing import model_choice
 from vmc.systems.kinds import Setting
@@ -31,9 +32,18 @@ def _is_safe(before: System, system: System, is_projected: bool) -> bool:
     if isinstance(system, Molecule):
         # A new model starts from a guess at the orbitals, which is no safer than the last state.
         return isinstance(before, Molecule) and before.space.counts == system.space.counts
+    if _shapes(before) != _shapes(system):
+        return False
     if is_projected:
         return True  # The point finds its own sector, and starts anew if that is another.
     if system.n_levels > 1 or (isinstance(system, SpinSystem) and system.has_many_sectors):
         return False
     # Two positive states always overlap.
     return before.is_positive and system.is_positive and before.space == system.space
+
+
+def _shapes(system: System) -> object:
+    """Return what the shapes and types of a built-in model's parameters follow from."""
+    if isinstance(system.space, FermionSpace):
+        return system.space.counts, system.is_real
+    return system.unary_levels

@@ -47,7 +47,8 @@ def fermion_system(
     fillings = np.array(space.counts)[hops[:, 0] // size] / size
     gauge = graph.gauge if isinstance(graph, Lattice) else None
     gauge = None if gauge is None else np.resize(gauge, space.size)
-    is_hubbard = _is_hubbard(parts) and space.double_occupancy and not long
+    is_hubbard = _is_hubbard(parts) and space.double_occupancy
+    is_hubbard = is_hubbard and all(len(string) <= 2 for string in terms.strings)
     if not space.double_occupancy:
         # A mean field feels the ban as a repulsion.
         parts = parts._replace(
@@ -77,6 +78,7 @@ def fermion_system(
 def _quadratic(terms: Terms, space: FermionSpace) -> Quadratic:
     """Return what one fermion, and the densities of two, feel where all else is empty."""
     one_body, coupling = np.zeros((space.size,) * 2, complex), np.zeros((space.size,) * 2)
+    constant = 0.0
     for string, weight in terms.strings.items():
         moved = [i for i, (shift, _) in string if shift]
         # The letters of order 1 hold a factor 2 n - 1.
@@ -85,13 +87,14 @@ def _quadratic(terms: Terms, space: FermionSpace) -> Quadratic:
             element = weight * (-1) ** (len(signed) - (moved[0] in signed))
             one_body[moved, moved[::-1]] += element, element.conjugate()
         elif not moved:
+            constant += weight.real * (-1) ** len(signed)
             one_body[signed, signed] -= 2 * weight * (-1) ** len(signed)
             for i, j in itertools.permutations(signed, 2):
                 coupling[i, j] += 4 * weight.real * (-1) ** len(signed)
     size = space.n_orbitals
     hopping = np.array([one_body[k : k + size, k : k + size] for k in range(0, space.size, size)])
     hopping[np.abs(hopping) < 1e-12 * np.abs(coupling).max()] = 0
-    return Quadratic(hopping.real if terms.is_real else hopping, coupling)
+    return Quadratic(hopping.real if terms.is_real else hopping, coupling, constant)
 
 
 def _is_hubbard(parts: Quadratic) -> bool:

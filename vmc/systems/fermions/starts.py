@@ -26,6 +26,8 @@ class Quadratic(NamedTuple):
     """[species, sites, sites]"""
     coupling: np.ndarray
     """[modes, modes]"""
+    constant: float
+    """The energy of the empty lattice."""
 
 
 def _hartree(hopping: np.ndarray, coupling: np.ndarray) -> mean_field.Fock:
@@ -50,7 +52,10 @@ def lattice_multiplets(
     fewest_flips = 2 if len(first_start) == 2 and space.counts[0] == space.counts[1] else 1
     found = lower_multiplets(hopping, _hartree(hopping, _SCREENING * coupling), usual, fewest_flips)
     bare = _hartree(hopping, coupling)
-    return [each._replace(energy=mean_field.energy(hopping, bare, each.orbitals)) for each in found]
+    return [
+        each._replace(energy=parts.constant + mean_field.energy(hopping, bare, each.orbitals))
+        for each in found
+    ]
 
 
 def lattice_orbitals(space: FermionSpace, parts: Quadratic) -> np.ndarray:

@@ -35,8 +35,10 @@ def spin_system(
         gauge = np.resize(gauge, space.size)
     listed, sites, notes = [each for c in changes for each in c], Sites.of(space), list[str]()
     invariance, bonds = Invariance(terms, gauge), exchanges(listed)
-    keeps_total = sites is not None and space.has_only_sums and invariance.conserves(0, space.size)
-    is_isotropic = keeps_total and _commutes_with_total_spin(invariance, space)
+    keeps_total = space.has_only_sums and invariance.conserves(0, space.size)
+    is_isotropic = (
+        keeps_total and sites is not None and _commutes_with_total_spin(invariance, space)
+    )
     open_charge = None
     if sites is not None and keeps_total and one_sector and not space.sums:
         if is_isotropic:
@@ -48,6 +50,8 @@ def spin_system(
             open_charge = _open_charge(terms, sites)
     is_torn = not space.sums or len(connected(bonds, space.size)) >= len(bonds) + len(space.sums)
     has_many_sectors = keeps_total and not is_isotropic and is_torn
+    if space.has_only_sums and not (keeps_total or space.sums):
+        has_many_sectors = invariance.conserves_weighted(_stagger(listed, space.size))
 
     signs = _signs(listed, space.size, gauge) if use_sign_rule else np.ones(space.size)
     is_positive = all(
@@ -108,6 +112,15 @@ def _open_charge(terms: Terms, sites: Sites) -> OpenCharge:
     if Invariance(rest).under_permutation(np.arange(sites.n_sites), flips=True):
         values = values[values <= 0] if field > 0 else values[values >= 0]
     return OpenCharge("total_sz", tuple(values.tolist()))
+
+
+def _stagger(listed: list[Transition], n_sites: int) -> np.ndarray:
+    """Return a sign for each site that parts the sites which gain a level together."""
+    pairs = {each.sites: math.prod(each.steps) for each in listed if len(each.sites) == 2}
+    pairs = {sites: product for sites, product in pairs.items() if product}
+    if not pairs or any(len(each.sites) == 1 for each in listed):
+        return np.ones(n_sites)
+    return best_sign_rule(n_sites, Bonds(np.array([*pairs]), np.array([*pairs.values()], float)))[0]
 
 
 def _phase(transition: Transition, rule: np.ndarray) -> complex:

@@ -60,7 +60,7 @@ class PythonSystemKind(SystemKind):
         """A user's model may hold the signs already, and a model of spins may be for fermions."""
         operator = call_factory(self.factory, sources[self.factory], self.args or {}, {})
         if isinstance(operator, Terms):
-            return self._derived(operator, _open_space(operator), "Terms from Python", model)
+            return self._derived(operator, self._space_of(operator), "Terms from Python", model)
         probed = black_box.probed(operator)
         terms, space = as_terms(operator) if self.as_terms else None, local_space(operator.hilbert)
         if not (terms and is_local(space) and _is_the_same(terms, space, probed)):
@@ -69,6 +69,7 @@ class PythonSystemKind(SystemKind):
                     f"system.{keys[0]}: put the sector into the operator's Hilbert space."
                 )
             return black_box.system_of(operator, probed, is_coded=bool(self.as_terms))
+        space = _in_sector(space, self._sector) if self._sector else space
         system = self._derived(terms, space, f"NetKet operator on {operator.hilbert}", model)
         return dataclasses.replace(system, given_hilbert=operator.hilbert, digest=probed.digest)
 
@@ -76,36 +77,35 @@ class PythonSystemKind(SystemKind):
     def _sector(self) -> dict[str, float]:
         return self.model_dump(include=_SECTOR_KEYS, exclude_none=True)
 
+    def _space_of(self, terms: Terms) -> LocalSpace:
+        whole = LevelSpace(terms.n_sites, terms.levels)
+        sites = terms.sites or Sites.of(whole)
+        return space_of(sites, **self._sector) if sites else whole
+
     def _derived(self, terms: Terms, space: LocalSpace, name: str, model: Model) -> System:
-        if sector := self._sector:
-            space = _in_sector(space, sector)
         if not terms.is_hermitian:
             raise InputError(
                 "The operator from system.factory is not Hermitian, so it has no ground state."
             )
         if not keeps_sums(terms, space):
             raise InputError(
-                f"The operator from system.factory does not conserve system.{min(sector)}."
+                f"The operator from system.factory does not conserve system.{min(self._sector)}."
             )
         is_for_spins = (
             model.kind in ("rbm", "jastrow") or {"alpha", "bias", "dtype"} & model.kinds_keys
         )
         system: System
-        if isinstance(space, FermionSpace) and not is_for_spins:
+        if isinstance(space, FermionSpace) and not (is_for_spins and space.double_occupancy):
             system = fermion_system(name, terms, space, _graph(terms, space.n_orbitals))
         else:
             if isinstance(space, FermionSpace):
                 space = LevelSpace(space.size, FERMIONS, space.sums)
             use_sign_rule = bool(model.sign_rule) or not model.has("factory")
             options = {"one_sector": self.one_sector, "use_sign_rule": use_sign_rule}
-            system = spin_system(name, terms, space, _graph(terms, space.size), **options)
+            graph = _graph(terms, terms.sites.n_sites if terms.sites else space.size)
+            system = spin_system(name, terms, space, graph, **options)
         text = repr(sorted(terms.strings.items(), key=lambda item: item[0]))
         return dataclasses.replace(system, digest=hashlib.sha256(text.encode()).hexdigest())
-
-
-def _open_space(terms: Terms) -> LocalSpace:
-    whole = LevelSpace(terms.n_sites, terms.levels)
-    return sites.space() if (sites := Sites.of(whole)) else whole
 
 
 def _in_sector(space: LocalSpace, sector: dict[str, float]) -> LocalSpace:
