@@ -51,8 +51,29 @@ class SectorSearch:
 
     def run(self, effort: Effort) -> Winner[Sector]:
         """Return the trial in the sector with the lowest energy found, and any rival."""
-        found = self._lowest(effort)
+        found = self._or_at_rest(self._lowest(effort), effort)
         return found._replace(rival=found.rival or self._unexplored(found.label))
+
+    def _or_at_rest(self, found: Winner[Sector], effort: Effort) -> Winner[Sector]:
+        """Unless the trials were precise, give each irrep of momentum 0 a start of its own.
+
+        Its point group is the largest, so a trial without that group does it the least justice.
+        """
+        choices, winner, best = self.choices, found.label, found.trial
+        is_precise = best.gain < self.system.yardstick.tolerance(best.energy)
+        is_open = choices.level == "full" and choices.table.momentum is None
+        if is_precise or not (is_open and any(winner.momentum or ())):
+            return found
+        at_rest = choices.at("full", winner._replace(momentum=[0] * len(winner.momentum or ())))
+        if not at_rest or len(at_rest[0].group) <= len(winner.group):
+            return found
+        other = self._tournament(at_rest, None, Effort(*(0.5 * limit for limit in effort)))
+        seconds, lowest = found.seconds + other.seconds, other.trial.likely_energy
+        if lowest >= best.likely_energy:
+            return found._replace(seconds=seconds)
+        # The larger group favours the newcomer, so a narrow lead proves nothing.
+        is_narrow = best.likely_energy - best.gain < lowest
+        return other._replace(seconds=seconds, rival=str(winner) if is_narrow else other.rival)
 
     def _unexplored(self, winner: Sector) -> str | None:
         """The trial in the ferromagnet's sector may have fallen into it, past lower states."""
@@ -119,7 +140,7 @@ class SectorSearch:
             return descent.init(projected_on(sector))
 
         like, yardstick = projected_on(candidates[0]), self.system.yardstick
-        task = f"{candidates[0].symmetry} sectors of {system.space}"
+        task = f"{candidates[0].symmetry} sectors of {system.space}{' anew' * (params is None)}"
         tournament = Tournament(descent, like, candidates, start, yardstick)
         return tournament.run(effort, self.journal, task)
 
