@@ -64,7 +64,7 @@ def test_paths_start_from_the_config_and_the_default_output_from_the_working_dir
         ("optimiser.kind=sr", "Did you mean 'optimizer'"),
         ("system.kind=heisenburg", "system.kind cannot be 'heisenburg'. Did you mean 'heisenberg'"),
         ("system.lattice.kind=squre", "Did you mean 'square'"),
-        ("system.h=1", "system.h is not a known key"),
+        ("system.u=1", "system.u is not a known key"),
         ("system.kind=ising", "system.h is missing"),
         ("system.lattice=chain", "system.lattice must be a table"),
         ("system.lattice.size=[4,4]", "'size' needs 1"),

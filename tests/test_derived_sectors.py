@@ -9,7 +9,9 @@ import vmc
 from benchmarks.kronecker import Kronecker
 from vmc.config.schema import Model
 from vmc.job import entry, sequence
+from vmc.job.plan.measuring import _mean_energy
 from vmc.parallel.world import world
+from vmc.spaces.foreign import netket_hilbert
 from vmc.systems import sectors
 from vmc.systems.symmetry import sector_choices
 
@@ -58,7 +60,7 @@ def test_a_twist_parts_each_momentum_from_its_opposite(twist):
     found = sector_choices(Model().updated(symmetry="translation"), system, {}).require_some()
     states, matrix = system.space.all_states(), dense(system.hamiltonian, system.space)
     gauge = system.space.levels.factors(system.gauge, states)
-    ground = np.linalg.eigh(matrix)[1][:, 0] / gauge
+    ground = np.linalg.eigh(matrix)[1][:, 0] / np.asarray(gauge)
     places = {row.tobytes(): k for k, row in enumerate(states)}
     images = [[places[row.tobytes()] for row in rows] for rows in found[0].group.images(states)]
     weights = [np.linalg.norm(ground[images] @ each.characters.conj()) / 7 for each in found]
@@ -177,3 +179,30 @@ def test_netkets_parameters_on_sites_of_zero_and_one_keep_their_meaning(tmp_path
     bosons = ring_of(3, "bose_hubbard", u=1, n_particles=1)
     with pytest.raises(vmc.InputError, match="another state"):
         vmc.solve(config | {"system": bosons, "output": tmp_path / "p"})
+
+
+@pytest.mark.parametrize(
+    "table",
+    [ring_of(3, "heisenberg", s=1), ring_of(3, "bose_hubbard", u=1, n_particles=2)],
+)
+def test_netket_gets_the_same_space(table):
+    space = system_for(table).space
+    np.testing.assert_array_equal(netket_hilbert(space).all_states(), space.all_states())
+
+
+def test_electrons_under_an_rbm_keep_both_counts(tmp_path):
+    table = from_python(tmp_path, "hubbard", n_up=2, n_down=1, args={"shift": 0})
+    space = planned(table, tmp_path, model={"kind": "rbm"}).system.space
+    assert netket_hilbert(space).n_fermions_per_spin == (1, 2)
+
+
+def test_the_v_score_of_bosons_takes_all_states_alike():
+    system = system_for(ring_of(12, "bose_hubbard", u=4, n_particles=12))
+    # Of N bosons on L sites, <n (n - 1)> = 2 N (N - 1) / (L (L + 1)).
+    assert _mean_energy(system) == pytest.approx(2 * 12 * 2 * 12 * 11 / (12 * 13), rel=0.02)
+
+
+def test_a_ladder_has_the_momentum_of_its_antiferromagnet():
+    ladder = {"kind": "cell", "vectors": [[1, 0]], "sites": [[0, 0], [0, 1]], "size": [4]}
+    momenta = system_for({"kind": "heisenberg", "lattice": ladder}).graph.momenta
+    assert np.isclose(momenta, np.pi).all(axis=1).sum() == 1

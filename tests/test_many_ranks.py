@@ -14,6 +14,7 @@ from launch import PROGRAMS, ROOT, metrics_of, result_of, succeed, write_config
 from tiers import slow
 from vmc.cli import main as cli
 from vmc.job import entry
+from vmc.job.sizing import size_job
 from vmc.kernels.backends import BACKENDS
 from vmc.objectives.clipping import medians
 from vmc.parallel import devices
@@ -152,6 +153,29 @@ def test_submit_gives_a_new_run_enough_chains_and_asks_for_its_memory(tmp_path, 
         r"mem-per-cpu=(\d+)G", script("d", "--nodes=2", *(f"--set={s}" for s in large))
     )
     assert 2 < float(needed) < int(asked[0]) < 1.3 * float(needed) + 1
+
+
+def test_the_plan_counts_the_padding_of_ranks_without_a_chain(tmp_path):
+    config = write_config(tmp_path / "c.toml", SMALL | {"output": str(tmp_path / "o")})
+
+    def gib(n_chains):
+        keys = "sampler.n_samples=4096", f"sampler.n_chains={n_chains}", "optimizer.solver=pinv"
+        text = entry.check(config, [*keys, "optimizer.qgt=sample_space"], n_ranks=4)
+        return float(re.findall(r"about ([\d.]+) GiB", text)[0])
+
+    # Twice the rows take four times the five copies of 1/8 GiB that eigenvectors need.
+    assert gib(2) - gib(4) > 3 * 5 / 8
+
+
+@pytest.mark.slow
+def test_all_stages_get_their_chains_and_keep_them_when_submitted_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stages = [{"sampler": {"n_samples": 32}, "run": {"steps": 1}}, {"run": {"steps": 1}}]
+    write_config(tmp_path / "c.toml", SMALL | {"stages": stages, "measure": {"n_samples": 64}})
+    settings = size_job("c.toml", [], None, 3, 100).settings
+    assert settings == ["sampler.n_chains=300"]
+    assert cli.main(["run", "c.toml", "--set", *settings]) == 0
+    assert size_job("c.toml", [], None, 3, 100).settings == settings
 
 
 @pytest.mark.mpi

@@ -41,7 +41,7 @@ class Overlap(nn.Module):
 def wavefunction(model, variables):
     variables = dict(variables)
     return Wavefunction(
-        Ansatz(model, "holomorphic", 64, sites="other"), variables.pop("params"), variables
+        Ansatz(model, "holomorphic", 64, levels=None), variables.pop("params"), variables
     )
 
 

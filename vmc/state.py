@@ -29,6 +29,7 @@ from vmc.objectives.energy import covariance_force
 from vmc.operators.conversion import UsersOperator, local_values
 from vmc.operators.lindblad import on_rows
 from vmc.parallel.communicator import Communicator, communicator
+from vmc.parallel.shard import with_padding
 from vmc.preconditioners.cost import Sampled, form_for, sizes_of
 from vmc.preconditioners.qgt import Form, GeometricTensor, compiled
 from vmc.preconditioners.solvers import SolverName, warn_of_troubles
@@ -248,9 +249,8 @@ class VariationalState:
                 if layers
                 else psi
             )
-        return Sampled(
-            psi, batch, sizes_of(psi, batch.rows, sampler.n_samples, self._footprint.flops)
-        )
+        n_held = with_padding(sampler.n_samples, sampler.n_chains, self._chains.comm.size)
+        return Sampled(psi, batch, sizes_of(psi, batch.rows, n_held, self._footprint.flops))
 
     def _require_pure(self, method: str) -> None:
         if isinstance(self._chains.sampler.space, DiagonalSpace):

@@ -1,6 +1,7 @@
 """What a job should ask of a scheduler, from a plan for its ranks."""
 
 import math
+import tomllib
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -10,6 +11,7 @@ from vmc.config import paths
 from vmc.config.schema import Config
 from vmc.config.sequences import given_tables
 from vmc.io import files
+from vmc.io.text import read_text
 from vmc.job import entry
 from vmc.job.plan.memory import USABLE_SHARE, needs_on_host
 from vmc.job.plan.sharing import counts_for
@@ -51,8 +53,8 @@ def size_job(
 
     with world().aborting(), entry.planning_for_card(card) if card else _on_nodes(ranks_per_node):
         parts = planned([])
-        is_new = not world().from_root(lambda: files.holds_a_run(given.folder))
-        if settings := _enough_chains(parts[0], given) if is_new else []:
+        is_new = not world().from_root(lambda: _has_begun(given))
+        if settings := _enough_chains(parts, given) if is_new else _as_begun(given):
             parts = planned(settings)
         lines = [line for part in parts for line in summary(part.plan)]
         n_bytes = max(sum(needs_on_host(part.plan.memory).values()) for part in parts)
@@ -66,19 +68,33 @@ def _on_nodes(ranks_per_node: int) -> AbstractContextManager[None]:
     return devices.planning_for(devices.Device(memory=share, can_grow=True))
 
 
-def _enough_chains(first: Restorer, given: Config) -> list[str]:
+def _has_begun(given: Config) -> bool:
+    has_parts = any((given.folder / name).exists() for name in (files.STAGES, files.SCAN))
+    return has_parts or files.has_checkpoints(given.folder)
+
+
+def _enough_chains(parts: list[Restorer], given: Config) -> list[str]:
     """No default depends on the rank count, so this is written out, and stored with the run."""
-    plan, tables = first.plan, [given.sampler, *(stage.sampler for stage in given.stages or ())]
+    tables = [given.sampler, *(stage.sampler for stage in given.stages or () if stage.sampler)]
     is_scanned = given.scan is not None and given.scan.key.startswith("sampler.")
-    if is_scanned or any(table and table.has("n_chains") for table in tables):
+    sampling = (part.plan for part in parts if part.plan.algorithm.moves_its_chains)
+    short = [p for p in sampling if p.sharing.n_idle_ranks and p.config.sampler.has("n_chains")]
+    if is_scanned or not short or any(table.has("n_chains") for table in tables):
         return []
-    if not (
-        plan.sharing.n_idle_ranks
-        and plan.algorithm.moves_its_chains
-        and plan.config.sampler.has("n_chains")
-    ):
+    sharing, n_samples = short[0].sharing, short[0].config.sampler.get("n_samples", 0)
+    n_chains, n_samples = counts_for(sharing.n_ranks, sharing.n_chains, n_samples)
+    has_samples = any(table.has("n_samples") for table in tables)
+    return [
+        f"sampler.n_chains={n_chains}",
+        *([] if has_samples else [f"sampler.n_samples={n_samples}"]),
+    ]
+
+
+def _as_begun(given: Config) -> list[str]:
+    """A run keeps its counts by itself, but stages and points that are still to come do not."""
+    if not (given.stages or given.scan):
         return []
-    counts = plan.sharing.n_ranks, plan.sharing.n_chains, plan.config.sampler.get("n_samples", 0)
-    n_chains, n_samples = counts_for(*counts)
-    more = [] if given.sampler.has("n_samples") else [f"sampler.n_samples={n_samples}"]
-    return [f"sampler.n_chains={n_chains}", *more]
+    text = world().from_root(lambda: read_text(given.folder / files.CONFIG))
+    stored = tomllib.loads(text).get("sampler", {})
+    keys = [key for key in ("n_chains", "n_samples") if not given.sampler.has(key)]
+    return [f"sampler.{key}={stored[key]}" for key in keys if key in stored]

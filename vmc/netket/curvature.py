@@ -40,7 +40,7 @@ def sampled(
         n_samples = len(states)
     else:
         share = share_of(state, comm)
-        batch, n_samples = share.batch, share.shard.total
+        batch, n_samples = share.batch, share.shard.size * comm.size
     together(Call.USE_THE_QGT)
     if mode == "not holomorphic":
         mode = "complex" if found.ansatz.mode == "holomorphic" else None

@@ -15,6 +15,7 @@ from vmc.netket.sampling import with_walkers
 from vmc.netket.signs import HeisenbergState, heisenberg_bonds
 from vmc.netket.states import MCState, plain, recast
 from vmc.samplers.rules import SpinMoves
+from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import is_constrained, netket_hilbert
 from vmc.spaces.sites import Levels
 from vmc.spaces.spins import DiagonalSpace
@@ -74,6 +75,10 @@ def to_netket(
     psi, engines = ours._psi, ours._chains.sampler
     if isinstance(engines.space, DiagonalSpace):
         raise InputError("to_netket takes wave functions, and this run holds a density matrix.")
+    if isinstance(engines.space, FermionSpace) and not engines.space.double_occupancy:
+        raise InputError(
+            "NetKet's space would allow the double occupancy that this run bans. Use vmc.load."
+        )
     model, signs = psi.ansatz.model, psi.ansatz.sign_rule
     if sign_rule is not False and signs is not None:
         model = Signed(model, tuple(np.angle(signs).tolist()), psi.levels)

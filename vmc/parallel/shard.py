@@ -31,3 +31,8 @@ class Shard(NamedTuple):
     @property
     def _positions(self) -> np.ndarray:
         return self.rank * self.size + np.arange(self.size)
+
+
+def with_padding(n_samples: int, n_chains: int, n_ranks: int) -> int:
+    """Return the rows that all ranks hold together, those of their padding included."""
+    return -(-n_samples * n_ranks * Shard(n_chains, 0, n_ranks).size // n_chains)

@@ -169,10 +169,13 @@ def netket_hilbert(space: Space) -> DiscreteHilbert:
         (kind, n_levels), total = space.levels[0], space.sums[0].total if space.sums else None
         if kind == "spin":
             s = (n_levels - 1) / 2
-            return hilbert.Spin(s, space.size, None if total is None else total - s * space.size)
+            total_sz = None if total is None else total - s * space.size
+            return hilbert.Spin(s, space.size, total_sz=total_sz)
         if kind == "boson":
             return hilbert.Fock(n_levels - 1, space.size, total)
-        return hilbert.SpinOrbitalFermions(space.size, n_fermions=total)
+        if len(space.sums) < 2:
+            return hilbert.SpinOrbitalFermions(space.size, n_fermions=total)
+        space = FermionSpace(space.size // 2, tuple(each.total for each in space.sums))
     if not isinstance(space, FermionSpace):
         raise InputError("This system has continuous walkers, and so no discrete Hilbert space.")
     if len(space.counts) == 1:

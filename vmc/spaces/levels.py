@@ -9,11 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.spaces.base import Sum, require_listable
+from vmc.spaces.base import Sum, probe_states, require_listable
 from vmc.spaces.sites import Levels
 
 # Beyond so many terms, counting the states would take seconds. Nothing needs the exact number then.
 _MOST_TERMS_TO_COUNT = 300
+# Each round takes a third off what is left of the start's bias.
+_ROUNDS_TO_MIX = 24
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,19 @@ class LevelSpace:
             is_filled = jax.random.permutation(key, (end - first) * top) < total
             levels = levels.at[first:end].set(is_filled.reshape(-1, top).sum(axis=1))
         return self.levels.values(levels)
+
+    def uniform_states(self, n: int) -> np.ndarray:
+        """Draw all configurations alike: random pairs of sites share their levels anew."""
+        rng = np.random.default_rng(0)
+        levels = np.array(self.levels.of(probe_states(self, n)))
+        free = rng.integers(self.levels.tops + 1, size=levels.shape, dtype=np.int8)
+        for first, end, _ in self.sums * _ROUNDS_TO_MIX:
+            sites, top = first + rng.permutation(end - first), self.levels[first].n_levels - 1
+            a, b = sites[:-1:2], sites[1::2]
+            both = levels[:, a] + levels[:, b]
+            levels[:, a] = rng.integers((both - top).clip(min=0), both.clip(max=top) + 1)
+            levels[:, b] = both - levels[:, a]
+        return self.levels.values(np.where(self.is_free, free, levels))
 
     def contains(self, x: Array) -> Array:
         levels, is_inside = self.levels.of(x), jnp.ones(x.shape[:-1], bool)

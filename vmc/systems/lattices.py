@@ -135,7 +135,7 @@ class Lattice:
         """Cartesian momenta at which order can show, [n, dimensions].
 
         First comes one for each cell. Then come those that an open axis allows as well, and then
-        all of these again in each further zone.
+        all of these again in each further zone, and with opposite signs on the legs of a ladder.
         """
         fractions = self.torus.dual.shares(self.torus.dual.points)
         if not all(self.periodic):
@@ -152,7 +152,8 @@ class Lattice:
             distinct = dict.fromkeys([*itertools.product(*grid), *itertools.product(*wider)])
             fractions = np.array([*distinct], float)
         fractions = np.vstack([zone + np.round(fractions, 12) % 1 for zone in self.cell.zones])
-        return 2 * np.pi * fractions @ np.linalg.pinv(self.cell.vectors).T
+        along = 2 * np.pi * fractions @ np.linalg.pinv(self.cell.vectors).T
+        return np.vstack([along + across for across in self.cell.momenta_across])
 
     def sites_at(self, positions: np.ndarray) -> np.ndarray:
         """Return the site at each Cartesian position, or -1."""

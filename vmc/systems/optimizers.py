@@ -50,6 +50,8 @@ class Solve(NamedTuple):
     x: Array
     """One configuration, [1, sites]."""
     n_samples: int
+    n_held: int
+    """With the padding that gives each rank as many."""
     model_flops: float
     n_ranks: int
     room: float
@@ -226,7 +228,7 @@ class SRKind(_NaturalKind):
 
     def sized(self, solve: Solve) -> tuple[Self, Demands]:
         """Choose the cheapest form and solver that fit, where the user has not."""
-        sizes = cost.sizes_of(solve.psi, solve.x, solve.n_samples, solve.model_flops)
+        sizes = cost.sizes_of(solve.psi, solve.x, solve.n_held, solve.model_flops)
         form = None if self.qgt == "auto" else self.qgt
         solver = None if self.solver == "auto" else self.solver
         try:
@@ -238,7 +240,8 @@ class SRKind(_NaturalKind):
         if method.is_iterative:
             table = table.filled(tolerance=method.tolerance, max_iterations=method.max_iterations)
         cure = "Lower sampler.n_samples, or set optimizer.qgt to 'auto' or 'on_the_fly'"
-        alone = cost.work(dataclasses.replace(method, group_size=1), sizes, 1)
+        unpadded = sizes._replace(rows=sizes.rows // solve.n_held * solve.n_samples)
+        alone = cost.work(dataclasses.replace(method, group_size=1), unpadded, 1)
         device, shared = devices.planned(), cost.work(method, sizes, solve.n_ranks)
         how = f"{method.form} by {method.solver.replace('distributed', 'distributed cholesky')}"
         if solve.n_ranks > 1 and not (method.is_iterative or method.solver == "pinv"):

@@ -39,6 +39,14 @@ class UnitCell(NamedTuple):
         return shifts[np.sort(np.unique(phases.round(2), axis=0, return_index=True)[1])]
 
     @property
+    def momenta_across(self) -> list[np.ndarray]:
+        """0, and for a ladder or a bilayer the momentum that alternates from leg to leg."""
+        offsets = self.sites - self.sites[0]
+        across = offsets - self.in_cells(offsets) @ self.vectors
+        rungs = sorted((d for d in across if np.linalg.norm(d) > PRECISION), key=lambda d: d @ d)
+        return [across[0], *(np.pi * d / (d @ d) for d in rungs[:1])]
+
+    @property
     def point_operations(self) -> list[np.ndarray]:
         """The rotations and reflections of the Bravais lattice, on rows of its coordinates."""
         n, metric = len(self.vectors), self.vectors @ self.vectors.T

@@ -17,6 +17,7 @@ from vmc.kernels.backends import choose_kernels
 from vmc.measure.final import Measurements
 from vmc.models.projection import n_images
 from vmc.parallel import devices
+from vmc.parallel.shard import with_padding
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.spaces.base import probe_states
 from vmc.systems import choosing
@@ -102,7 +103,8 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
 
     # Nothing large is allocated before it is known to fit.
     n_rows = kinds.algorithm.rows_in_a_step(n_samples)
-    work = memory.Workload(n_rows, chunk_size, measurements.n_bytes)
+    n_held = with_padding(n_rows, min(sampler.n_chains, n_rows), context.n_ranks)
+    work = memory.Workload(n_held, chunk_size, measurements.n_bytes)
     needs = memory.needs_before_solve(system, shapes, sampler, work, context.n_ranks)
     memory.require_fit(needs)
     key = random_key(config.seed, Stream.PARAMETERS)
@@ -120,7 +122,7 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
     )
     room = memory.USABLE_SHARE * devices.planned().memory - sum(needs.values())
     x = probe_states(system.space, 1)
-    solve = Solve(psi, x, n_rows, shapes.footprint.flops, context.n_ranks, room)
+    solve = Solve(psi, x, n_rows, n_held, shapes.footprint.flops, context.n_ranks, room)
     optimizer, demands = config.optimizer.as_kind(type(kinds.optimizer)).sized(solve)
     memory.require_fit(needs := needs | demands.memory)
     config = config.updated(optimizer=config.optimizer.with_only(optimizer), measure=measure)

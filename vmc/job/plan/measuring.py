@@ -23,6 +23,7 @@ from vmc.operators.lindblad import on_rows
 from vmc.operators.terms import Terms
 from vmc.spaces.base import Continuum, is_local, levels_of, probe_states
 from vmc.spaces.foreign import has_same_levels, n_fermions_in
+from vmc.spaces.levels import LevelSpace
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.systems.base import System
 from vmc.systems.choosing import complete_sampler
@@ -179,7 +180,12 @@ def _mean_energy(system: System) -> float:
         site.kind == "spin" for site in hamiltonian.levels.sites
     ):
         return hamiltonian.mean
-    states = space.all_states() if space.n_states <= 2**16 else probe_states(space, 2**14)
+    if space.n_states <= 2**16:
+        states = space.all_states()
+    elif isinstance(space, LevelSpace):
+        states = space.uniform_states(2**14)
+    else:
+        states = probe_states(space, 2**14)
     connections, total = jax.jit(hamiltonian.connections), 0.0
     for chunk in np.array_split(np.asarray(states), -(-len(states) // 512)):
         x, others, elements = map(np.asarray, connections(chunk))
