@@ -10,6 +10,7 @@ import pytest
 from benchmarks import gpu_check
 from benchmarks.references import ising_ring, on_lattice
 from launch import PROGRAMS, ROOT, environment, metrics_of, python, result_of, succeed, write_config
+from tiers import slow
 from vmc.kernels.cuda import compiler
 
 ISING = {
@@ -40,8 +41,8 @@ def passes_in(folder):
 @pytest.mark.parametrize(
     ("settings", "tolerance"),
     [
-        (["--set=run.steps=60"], 1e-3),
-        pytest.param([], 2e-5, marks=pytest.mark.slow),
+        slow(["--set=run.steps=60"], 1e-3),
+        slow([], 2e-5),
     ],
 )
 def test_the_main_job_reaches_its_exact_energy_on_two_ranks(settings, tolerance, tmp_path):
@@ -57,7 +58,7 @@ def test_the_main_job_reaches_its_exact_energy_on_two_ranks(settings, tolerance,
 @pytest.mark.one_mpi
 @pytest.mark.parametrize(
     ("fault", "ranks"),
-    [("faults", 2), ("does not build", 1), pytest.param("disagrees", 3, marks=pytest.mark.slow)],
+    [("does not build", 1), slow("faults", 2), slow("disagrees", 3)],
 )
 def test_a_broken_kernel_ends_in_the_jax_form_with_the_right_energy(fault, ranks, tmp_path):
     right, wrong, reason = FAULTS[fault]

@@ -101,7 +101,7 @@ def test_positivity_holds_and_the_moves_connect_the_space(name):
     ("name", "model"),
     [
         ("spin one", {"kind": "rbm", "dtype": "complex", "init_scale": 0.2}),
-        ("single-ion", {"alpha": 2, "symmetry": "full", "init_scale": 0.2}),
+        slow("single-ion", {"alpha": 2, "symmetry": "full", "init_scale": 0.2}),
         ("four spins", {"kind": "jastrow", "init_scale": 0.2}),
         slow("bosons", {"kind": "jastrow", "init_scale": 0.1}),
         slow("four flips", {"kind": "rbm", "init_scale": 0.2}),

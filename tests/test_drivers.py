@@ -7,6 +7,7 @@ import pytest
 
 import vmc
 from launch import ROOT, succeed
+from tiers import slow
 
 BRIEF = ["run.steps=1", "sampler.n_samples=8", "sampler.n_chains=8", "sampler.n_burn_in=1"]
 BRIEF += ["measure.n_samples=8"]
@@ -20,6 +21,7 @@ SHORTER = {
 # The last two start from the first one's run.
 FAMILY = ("pretrain", "evaluate_unseen", "fine_tune")
 ALONE = sorted({path.stem for path in (ROOT / "drivers").glob("*.toml")} - {*FAMILY})
+LARGE = {"hubbard_6x6_twisted"}
 
 
 @pytest.fixture
@@ -35,11 +37,12 @@ def run_briefly(folder, name, **options):
     return result
 
 
-@pytest.mark.parametrize("name", ALONE)
+@pytest.mark.parametrize("name", [slow(name) if name in LARGE else name for name in ALONE])
 def test_a_driver_runs(name, drivers):
     assert run_briefly(drivers, name).steps > 0
 
 
+@pytest.mark.slow
 def test_the_drivers_of_a_family_run_in_turn(drivers):
     for seed, name in enumerate(("family", "unseen")):
         succeed(

@@ -175,9 +175,9 @@ def test_a_file_that_is_cut_anywhere_is_refused(radical, share):
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ({"system": HUBBARD | {"n_up": 6}}, "n_up = 6, but only 5 fit"),
+        ({"system": HUBBARD | {"n_up": 6}}, "n_up = 6 is impossible on 5 sites"),
         ({"model": {"kind": "rbm"}}, "rbm is for other systems"),
-        ({"model": {"symmetry": "full"}}, "no projection"),
+        ({"model": {"spin_flip": 1}}, "spin_flip"),
         ({"sampler": {"rule": "flip"}}, "flip is for other systems. Use hop"),
         ({"measure": {"observables": "renyi2"}}, "renyi2 is for other systems"),
     ],

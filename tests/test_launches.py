@@ -52,6 +52,7 @@ def test_sampling_and_local_energy_take_at_most_50_launches(name, tmp_path):
     assert step["sampling"] + step["local_energy"] <= 50
 
 
+@pytest.mark.slow
 def test_the_transformer_takes_at_most_12000(tmp_path):
     system = on_lattice("heisenberg", "square", [8, 8], j=[1, 0.5])
     config = {"system": system, "model": {"kind": "vit"}}

@@ -12,7 +12,7 @@ from launch import ROOT, result_of
 from oracles import dense_pauli, heisenberg_terms, ring
 from vmc.measure.accumulators import Blocks
 from vmc.measure.lanczos import Lanczos
-from vmc.measure.observables import Correlations
+from vmc.measure.observables import Correlations, Waves
 from vmc.stats import format_with_error
 from vmc.systems.lattices import Lattice
 
@@ -21,9 +21,8 @@ H4 = {"kind": "fcidump", "file": ROOT / "drivers" / "h4.fcidump"}
 
 def structure_factor(lattice, pairs):
     """Return S at the lattice's momenta, from <sigma_i . sigma_j> for i < j."""
-    estimator = Correlations(
-        lattice.n_sites, ("structure_factor",), lattice.positions, lattice.momenta
-    )
+    waves = Waves("structure_factor", lattice.positions, lattice.momenta)
+    estimator = Correlations(lattice.n_sites, None, waves)
     blocks = Blocks(np.array([pairs]), np.ones(1), 1, is_exact=True)
     return np.array(estimator.results(blocks)["structure_factor"]["mean"])
 

@@ -32,7 +32,7 @@ def all_runs(slow):
 
 
 # Nearly all the time goes into compiling.
-LOADED = all_runs(slow={"family", "scan_of_the_field", "scan_of_the_rate"})
+LOADED = all_runs(slow={"family", "scan_of_an_operator", "scan_of_the_field", "scan_of_the_rate"})
 RESUMED = all_runs(slow=EXPECTED.keys() - {"format_1", "jastrow_exact_sum", "scan_of_the_rate"})
 
 
