@@ -181,13 +181,11 @@ def test_netkets_parameters_on_sites_of_zero_and_one_keep_their_meaning(tmp_path
         vmc.solve(config | {"system": bosons, "output": tmp_path / "p"})
 
 
-@pytest.mark.parametrize(
-    "table",
-    [ring_of(3, "heisenberg", s=1), ring_of(3, "bose_hubbard", u=1, n_particles=2)],
-)
-def test_netket_gets_the_same_space(table):
-    space = system_for(table).space
-    np.testing.assert_array_equal(netket_hilbert(space).all_states(), space.all_states())
+def test_netket_gets_the_same_state_of_spins_one(tmp_path):
+    from vmc.netket import to_netket
+
+    _, psi = exactly_measured(ring_of(3, "heisenberg", s=1), tmp_path)
+    np.testing.assert_allclose(to_netket(tmp_path).to_array(), psi, atol=1e-12)
 
 
 def test_electrons_under_an_rbm_keep_both_counts(tmp_path):

@@ -36,7 +36,8 @@ from vmc.preconditioners.solvers import SolverName, warn_of_troubles
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.spaces.base import Space, probe_states
-from vmc.spaces.foreign import as_space
+from vmc.spaces.foreign import as_space, netket_hilbert
+from vmc.spaces.levels import LevelSpace
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.stats import Stats
@@ -225,6 +226,9 @@ class VariationalState:
             space, psi = spin_state(psi, space, self._current_batch().rows)
         is_mixed = isinstance(space, DiagonalSpace)
         states = (SpinSpace(space.size) if is_mixed else space).all_states()
+        if isinstance(space, LevelSpace):
+            # Within a sector, NetKet's order follows no one rule.
+            states = np.asarray(netket_hilbert(space).all_states(), states.dtype)
         if root is not None and not 0 <= root < comm.size:
             raise InputError(f"root is {root}, but the ranks are 0 to {comm.size - 1}.")
         mine = states[comm.shard(len(states)).indices]

@@ -30,7 +30,7 @@ class Space(Protocol):
         """Equal spaces share compiled code."""
 
     def all_states(self) -> np.ndarray:
-        """Return all configurations, [n_states, size], in NetKet's order."""
+        """Return all configurations, [n_states, size]."""
 
     def random_state(self, key: Array) -> Array:
         """Draw one configuration, [size]."""

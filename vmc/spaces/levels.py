@@ -52,7 +52,7 @@ class LevelSpace:
         return free * math.prod(_count(s, self.levels[s.first].n_levels) for s in self.sums)
 
     def all_states(self) -> np.ndarray:
-        """Return all configurations, [n_states, size], in NetKet's order."""
+        """Return all configurations, [n_states, size]: spins fall and particles rise."""
         require_listable(self)
         rows = np.zeros((1, 0), np.int8)
         for index in range(self.size):
