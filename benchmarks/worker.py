@@ -6,11 +6,12 @@ Usage: python -m benchmarks.worker CASE vmc VARIANT | CASE netket DRIVER CHUNK_S
 import importlib
 import json
 import resource
-import statistics
 import sys
 import tempfile
 import time
 from typing import Any
+
+import numpy as np
 
 from benchmarks.cases import CASES, DIAG_SHIFT, GPU_CASES, LEARNING_RATE, Case
 
@@ -28,6 +29,8 @@ def time_vmc(case: Case, variant: str) -> list[dict[str, float]]:
     with tempfile.TemporaryDirectory() as unused:
         plan = prepare(case.config | {"output": unused}, case.variants[variant])
     state, rows = plan.algorithm.init(plan.psi), []
+    # A GPU times the phases of some steps only, which then take longer.
+    plan.algorithm.timed_every = 3
     for step in range(WARM_UP_STEPS + case.n_steps):
         state, metrics, _ = plan.algorithm.advance(
             state, plan.algorithm.controls(Progress(step, 0))
@@ -94,7 +97,7 @@ def main(case: str, contender: str, variant: str, chunk_size: str = "0") -> None
         ]
     else:
         rows = time_netket(chosen, variant, int(chunk_size) or None)
-    medians = {phase: statistics.median(r[phase] for r in rows[WARM_UP_STEPS:]) for phase in PHASES}
+    medians = {phase: np.nanmedian([r[phase] for r in rows[WARM_UP_STEPS:]]) for phase in PHASES}
     print(json.dumps(medians | {key: rows[-1][key] for key in ("energy", "peak")}))
 
 

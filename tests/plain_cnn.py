@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from flax import linen as nn
 
-from vmc.models.cnn import activation
+from vmc.models.convolutions import activation
 
 
 class PlainCNN(nn.Module):

@@ -157,9 +157,7 @@ def test_a_mixed_step_keeps_to_the_chunk_size_and_advances_the_state(tmp_path, o
 
 def test_mixed_precision_stays_close_to_double():
     state, x, e_loc = sampled_state(MODELS["vit"][0]())
-    mixed = state._psi.replace(
-        ansatz=dataclasses.replace(state._psi.ansatz, is_single_precision=True)
-    )
+    mixed = state._psi.replace(ansatz=dataclasses.replace(state._psi.ansatz, precision="mixed"))
     found = jax.jit(HAMILTONIAN.local_values)(mixed, x)
     assert found.dtype == complex
     assert 1e-10 < np.abs(found - e_loc).max() < 1e-4

@@ -306,7 +306,7 @@ class VariationalState:
     def _require_one_operator(self, values: np.ndarray) -> None:
         last = values[-1].real + values[-1].imag
         high, low, scale = self._comm.world.largest(last, -last, np.median(np.abs(values)))
-        tolerance = 1e-3 if self._psi.ansatz.is_single_precision else 1e-6
+        tolerance = 1e-6 if self._psi.ansatz.precision == "double" else 1e-3
         if high + low > tolerance * (scale + abs(high)):
             raise InputError("The ranks hold different operators. Seed any random couplings.")
 

@@ -10,7 +10,7 @@ from vmc.parallel import devices
 from vmc.parallel.world import world
 
 size = sys.argv[1 + world().rank]
-card = None if size == "none" else (float(size) * 2**30, f"card of {size}")
+card = None if size == "none" else (float(size) * 2**30, f"card of {size}", 9.0)
 devices._start_jax = lambda wanted, share: card
 try:
     device = devices.take_device()

@@ -1,6 +1,7 @@
 """Minimising a loss: sample, evaluate, reduce, precondition, update."""
 
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Mapping
@@ -13,11 +14,13 @@ import optax
 from jax import Array
 
 from vmc.algorithms.base import Algorithm, Outcome, TrainState
+from vmc.algorithms.rounding import Rounding
 from vmc.algorithms.schedules import Schedule
 from vmc.measure.final import Subject
 from vmc.objectives.base import Objective
 from vmc.objectives.energy import compiled_local_values
 from vmc.objectives.lowest_states import LowestStates
+from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator, PyTree
 from vmc.parallel.shard import Shard
 from vmc.preconditioners.base import Preconditioner, StateByState, Step
@@ -42,6 +45,23 @@ class UpdateRule(NamedTuple):
     schedules: Mapping[str, Schedule]
     least_ess: float | None = None
     """If set, a step is cut until it leaves this share of the effective sample size."""
+    is_half: bool = False
+    """Whether steps sample and take local values in half precision, while `Rounding` allows."""
+
+
+class _Clock:
+    """Times the phases of a step by waiting for each, or else gives NaN for them."""
+
+    def __init__(self, waits: bool) -> None:
+        self._waits, self._last = waits, time.perf_counter()
+        self.seconds: list[float] = []
+
+    def timed(self, result: T) -> T:
+        if self._waits:
+            jax.block_until_ready(result)
+        before, self._last = self._last, time.perf_counter()
+        self.seconds.append(self._last - before if self._waits else math.nan)
+        return result
 
 
 class Descent(Algorithm):
@@ -50,6 +70,9 @@ class Descent(Algorithm):
     The three phases are compiled apart, so that each can be timed, and so that the two
     that hold no collective can come from JAX's compilation cache.
     """
+
+    timed_every = 16
+    """A GPU would stand idle while the host waits for a phase, so only these steps time theirs."""
 
     def __init__(self, chains: Chains, objective: Objective, rule: UpdateRule) -> None:
         super().__init__(chains, rule.schedules)
@@ -65,7 +88,7 @@ class Descent(Algorithm):
 
     def memory(self, psi: Wavefunction) -> dict[str, PyTree]:
         """Return that of the preconditioner and of the transformation."""
-        return self._memory(psi)
+        return self._memory(psi) | ({"rounding": Rounding()} if self.rule.is_half else {})
 
     def draw(self, state: TrainState, index: int) -> tuple[TrainState, Batch]:
         """Return the next batch, and the state that has moved past it."""
@@ -78,16 +101,14 @@ class Descent(Algorithm):
 
     def step(self, state: TrainState, controls: Controls, index: int) -> Outcome:
         """Go through the three phases."""
-        times = [time.perf_counter()]
-
-        def timed(result: T) -> T:
-            jax.block_until_ready(result)
-            times.append(time.perf_counter())
-            return result
-
-        state, batch = timed(self.draw(state, index))
-        values = timed(self.local_values(state.psi, batch))
-        (psi, memory), report = timed(self.update(state, batch, values, controls, self.chains.comm))
+        rounding = state.memory.get("rounding")
+        is_half = rounding is not None and rounding.is_on(state)
+        sampled = state.psi.in_precision("half") if is_half else state.psi
+        clock = _Clock(not devices.planned().is_gpu or state.step % self.timed_every == 0)
+        drawn, batch = clock.timed(self.draw(state.replace(psi=sampled), index))
+        state, values = drawn.replace(psi=state.psi), clock.timed(self.local_values(sampled, batch))
+        updated = self.update(state, batch, values, controls, self.chains.comm)
+        (psi, memory), report = clock.timed(updated)
         values, weights, (is_finite, scalars) = jax.device_get((values, batch.weights, report))
         members = self.statistics(values, weights)
         phases = "sampling_seconds", "local_energy_seconds", "update_seconds"
@@ -96,10 +117,25 @@ class Descent(Algorithm):
             "local_energies": values,
             "weights": weights,
             **{key: value if value.ndim else value.item() for key, value in scalars.items()},
-            **dict(zip(phases, np.diff(times).tolist(), strict=True)),
+            **dict(zip(phases, clock.seconds, strict=True)),
         }
+        if rounding is not None:
+            if is_half:
+                noise = functools.partial(self._rounding_variance, state.psi, batch, values)
+                # The ranks may round differently, and must not decide differently.
+                (variance,) = self.chains.comm.world.largest(members[0].variance)
+                rounding = rounding.after(state.step, variance, noise)
+            elif not rounding.is_left:
+                rounding = rounding._replace(is_left=np.asarray(True))
+            metrics |= rounding.metrics(before=state.memory["rounding"], is_half=is_half)
+            memory |= {"rounding": rounding}
         is_finite = bool(is_finite) and all(math.isfinite(each.variance) for each in members)
         return Outcome(state.replace(psi=psi, memory=memory), metrics, is_finite)
+
+    def _rounding_variance(self, psi: Wavefunction, batch: Batch, rounded: np.ndarray) -> float:
+        """Return the variance of what half precision has added to a batch's local values."""
+        (noise,) = self.statistics(rounded - self.local_values(psi, batch), batch.weights)
+        return self.chains.comm.world.largest(noise.variance)[0]
 
     def subject(self, state: TrainState) -> Subject:
         """Lend the measurement the local values that are compiled already."""

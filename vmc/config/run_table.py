@@ -25,7 +25,7 @@ class RunTable(Table):
     steps: Count | None = None
     max_minutes: Positive | None = None
     device: Annotated[Literal["auto", "cpu", "gpu"], AnyCase] = "auto"
-    precision: Annotated[Literal["double", "mixed"], AnyCase] = "double"
+    precision: Annotated[Literal["auto", "double", "mixed", "half"], AnyCase] = "auto"
     chunk_size: Count | None = None
     kernels: Annotated[Literal["auto", "cuda", "numba", "jax", "general"], AnyCase] = "auto"
     checkpoint_every: Count = 100

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.errors import InputError, suggest
+from vmc.kernels.products import lower_row_products, row_products
 from vmc.kernels.updates import FastUpdates, HasCudaForm, HasNumbaForm, Updates
 
 Kernels = Literal["cuda", "numba", "jax", "general"]
@@ -70,9 +71,10 @@ class JaxBackend:
             rows, columns: a and g for each row of `gram`, and a', g' and c for each column.
         """
         (a, g, _), (all_a, all_g, c) = rows, columns
-        term = c * (a @ all_a.conj().T) * (g @ all_g.conj().T)
+        products = lower_row_products(g) if rows is columns else row_products(g, all_g)
         is_lower = jnp.arange(len(all_a)) <= indices[: len(a), None]
-        return gram.at[: len(a), : len(all_a)].add(jnp.where(is_lower, term, 0))
+        term = jnp.where(is_lower, c * row_products(a, all_a) * products, 0)
+        return gram + jnp.pad(term, ((0, len(gram) - len(a)), (0, gram.shape[1] - len(all_a))))
 
     def panel_width(self, size: int, n_ranks: int) -> int:
         """Return the columns that a step of Cholesky should take."""
@@ -116,6 +118,8 @@ class NumbaBackend(JaxBackend):
         from vmc.kernels.cpu import ffi
         from vmc.kernels.cpu import gram as kernels
 
+        if rows.gradients.dtype == jnp.float16:
+            return super().add_gram(gram, indices, rows, columns)
         work = tuple(jax.ShapeDtypeStruct((_TILE, _TILE), part.dtype) for part in rows[:2])
         settings = jnp.array([columns.coefficient], float), jnp.array([rows is columns])
         if rows.inputs.shape[1] == 1:

@@ -1,6 +1,7 @@
 """How psi changes under local moves: the contract of all back ends, and its form in JAX."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -118,16 +119,16 @@ class HasJaxForm(Protocol):
 class HasNumbaForm(Protocol):
     """Fast updates with kernels in `vmc.kernels.cpu`."""
 
-    def numba_form(self) -> Updates:
-        """Return them, with the model's tables."""
+    def numba_form(self) -> Updates | None:
+        """Return the kernels with the model's tables, unless its size or precision has none."""
 
 
 @runtime_checkable
 class HasCudaForm(Protocol):
     """Fast updates with kernels in `vmc.kernels.cuda`."""
 
-    def cuda_form(self) -> Updates:
-        """Return them, with the model's tables."""
+    def cuda_form(self) -> Updates | None:
+        """Return the kernels with the model's tables, unless its size or precision has none."""
 
 
 FastUpdates = HasJaxForm | HasNumbaForm | HasCudaForm
@@ -153,7 +154,8 @@ class FullEvaluation(NamedTuple):
         return log_psi - cache, log_psi
 
 
-class JaxUpdates(NamedTuple):
+@dataclass(frozen=True)
+class JaxUpdates:
     """The JAX back end of `Updates`, for any device and any rule."""
 
     form: HasJaxForm

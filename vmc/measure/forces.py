@@ -47,7 +47,7 @@ class Forces(struct.PyTreeNode):
         return 9 * len(self.hamiltonian.space.charges) + 1
 
     def channels(self, psi: Wavefunction, rows: Rows) -> Array:
-        psi = psi.replace(ansatz=dataclasses.replace(psi.ansatz, is_single_precision=False))
+        psi = psi.in_precision("double")
         space, x = self.hamiltonian.space, rows.x
         electrons, nuclei = space.split(x)
         shares = jax.vmap(jax.vmap(_shares, (0, None)))(electrons, nuclei)

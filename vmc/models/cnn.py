@@ -1,42 +1,15 @@
 """A residual convolutional network on any lattice."""
 
-import jax
-import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
+from vmc.kernels.cuda.convolutions import FusedConvolutions
+from vmc.kernels.cuda.tensor_cores import Inputs
 from vmc.models.cnn_updates import CNNUpdates
 from vmc.models.common import dense_layers, numbered
+from vmc.models.convolutions import LatticeConv, activation
 from vmc.models.grid import Grid, join_parts
-from vmc.spaces.groups import Group
 from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
-
-
-@jax.jit
-def activation(x: Array) -> Array:
-    """Return a piecewise polynomial with a continuous slope: close to GELU, and far cheaper."""
-    t = jnp.clip(0.5 * x, -1, 1)
-    return x * (0.5 + t * (0.75 - 0.25 * t * t))
-
-
-class LatticeConv(nn.Module):
-    """A convolution over each cell and its neighbours, [n, cells, channels]."""
-
-    grid: Grid
-    features: int
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        """Return [n, cells, features]."""
-        shape = (3 ** len(self.grid.size), x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.lecun_normal(), shape, float)
-        bias = self.param("bias", nn.initializers.zeros, (self.features,), float)
-        return self.windows(x.astype(kernel.dtype)) @ kernel.reshape(-1, self.features) + bias
-
-    @nn.nowrap
-    def windows(self, x: Array) -> Array:
-        """Return what the kernel multiplies: see `vmc.wavefunction.layers`."""
-        return self.grid.windows(x)
 
 
 class CNN(nn.Module):
@@ -71,16 +44,13 @@ class CNN(nn.Module):
 
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> CNNUpdates:
-        """Return ratios that recompute only the cells near a flip."""
-        group, weights, slopes = images.group, jnp.asarray(images.weights), images.slopes
-        params, layers = variables["params"], []
-        for index in range(2 * self.depth + 1):
-            layer = params[f"LatticeConv_{index}"]
-            scale = self.depth**-0.5 if index and index % 2 == 0 else 1
-            layers.append((scale * layer["kernel"], scale * layer["bias"]))
-        zeros = jnp.zeros((self.grid.n_cells, self.width), layers[0][0].dtype)
-        head = params["Dense_0"]["kernel"].T
-        group = group or Group.trivial(self.grid.n_cells * layers[0][0].shape[1])
-        return CNNUpdates(
-            self.grid, layers, params.get("positions", zeros), head, group, weights, slopes
-        )
+        """Return ratios by a CPU's or a GPU's kernels."""
+        params, share = variables["params"], self.depth**-0.5
+
+        def head(network: FusedConvolutions, inputs: Inputs) -> Array:
+            return network.sums(inputs, params["Dense_0"]["kernel"])[1]
+
+        # The kernel adds each block whole, so it keeps the stream in units of a block's share.
+        scales = [1 / share, *[share] * (self.depth + 1)]
+        network = "cnn", self.grid, self.complex_output, params, range(2 * self.depth + 1), scales
+        return CNNUpdates(*network, head, images)

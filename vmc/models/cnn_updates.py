@@ -1,8 +1,5 @@
 """Fast updates of a CNN: a flip changes each layer only within one more cell of itself."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,32 +7,26 @@ from jax import Array
 
 from vmc.kernels.flips import image_rows, spin_steps
 from vmc.kernels.updates import Updates
-from vmc.models.grid import Grid
-from vmc.parallel.communicator import PyTree
+from vmc.models.convolutions import ResidualUpdates
 from vmc.spaces.groups import Group
 
 
-class CNNUpdates(NamedTuple):
-    """The sum over g of weights[g] exp(slopes . gx) psi(gx)."""
+class CNNUpdates(ResidualUpdates):
+    """A CPU computes only those cells. In JAX, and on a GPU, whole layers are faster."""
 
-    grid: Grid
-    layers: Sequence[tuple[Array, Array]]
-    """The kernel and the bias of each convolution. Every second one adds to the stream."""
-    own_biases: Array
-    """What the first adds in each cell, [cells, channels]."""
-    head: Array
-    """Each part of log psi is the sum of the cells' last channels times a row of this."""
-    group: Group
-    weights: Array
-    slopes: PyTree
-
-    def numba_form(self) -> Updates:
-        """Return the only form: in JAX, whole layers are faster than scattered cells."""
+    def numba_form(self) -> Updates | None:
+        """Return the kernels of a CPU, which have no half precision."""
         from vmc.kernels.cpu import cnn, ffi, simd
         from vmc.kernels.cpu.updates import NumbaUpdates
 
-        grid, layers, own_biases, head, group, weights, slopes = self
-        n_sites, dtype = group.permutations.shape[1], own_biases.dtype
+        grid, layers, (group, weights, slopes) = self.grid, self.layers, self.images
+        if (dtype := layers[0][0].dtype) == jnp.float16:
+            return None
+        # Every second layer adds its share to the stream.
+        layers[2::2] = [(self.scales[-1] * k, self.scales[-1] * bias) for k, bias in layers[2::2]]
+        head, n_sites = self.params["Dense_0"]["kernel"].T, grid.n_cells * self.size.n_inputs
+        own_biases = self.params.get("positions", jnp.zeros((grid.n_cells, head.shape[1]), dtype))
+        group, weights = group or Group.trivial(n_sites), jnp.asarray(weights)
         width = -(-max(head.shape[1], n_sites // grid.n_cells) // simd.LANES) * simd.LANES
 
         def padded(array: Array, n_axes: int = 1) -> Array:

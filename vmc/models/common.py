@@ -18,7 +18,7 @@ _FACTORS_PER_LOG = 8
 def numbered(stem: str, layer: type[nn.Module], **options: object) -> Callable[..., nn.Module]:
     """Return a maker of layers named stem_0, stem_1 and so on. Checkpoints store these names."""
     names = (f"{stem}_{number}" for number in itertools.count())
-    return lambda *sizes, **more: layer(*sizes, **options, **more, name=next(names))
+    return lambda *sizes, **more: layer(*sizes, **options | more, name=next(names))
 
 
 def dense_layers() -> Callable[..., nn.Module]:
@@ -88,5 +88,5 @@ def log_weighted_sum(terms: Array, weights: Array) -> Array:
     """Return log sum_g weights[g] exp(terms[..., g]). Negative weights must be of complex type."""
     if len(weights) == 1:
         return terms[..., 0] + jnp.log(weights[0])
-    peak = jax.lax.stop_gradient(terms.real.max(axis=-1, initial=-1e300))
+    peak = jax.lax.stop_gradient(terms.real.max(axis=-1, initial=jnp.finfo(terms.dtype).min))
     return peak + jnp.log((weights * jnp.exp(terms - peak[..., None])).sum(axis=-1))

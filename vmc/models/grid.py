@@ -50,20 +50,40 @@ class Grid:
 
     def displaced(self, offsets: np.ndarray) -> np.ndarray:
         """Return the cell at each offset from each cell, [cells, offsets]; `n_cells` outside."""
-        moved = self.cells[:, None] + offsets
-        is_inside = (np.array(self.periodic) | ((moved >= 0) & (moved < self.size))).all(axis=2)
-        return np.where(is_inside, self.torus.index(moved), self.n_cells)
+        return self._cells_at(self.cells[:, None] + offsets)
+
+    def _cells_at(self, points: np.ndarray) -> np.ndarray:
+        is_inside = (np.array(self.periodic) | ((points >= 0) & (points < self.size))).all(axis=-1)
+        return np.where(is_inside, self.torus.index(points), self.n_cells)
+
+    def with_border(self, x: Array) -> Array:
+        """[n, cells, channels] -> [n, *size + 2, channels], with the neighbours on all sides."""
+        if self.tilted:
+            points = np.moveaxis(np.indices(np.add(self.size, 2)), 0, -1) - 1
+            return self._taken(x, self._cells_at(points))
+        box = x.reshape(len(x), *self.size, -1)
+        return functools.reduce(self._padded, range(1, box.ndim - 1), box)
+
+    def _padded(self, box: Array, axis: int) -> Array:
+        ends = [(1, 1) if other == axis else (0, 0) for other in range(box.ndim)]
+        return jnp.pad(box, ends, "wrap" if self.periodic[axis - 1] else "constant")
+
+    def gathered_windows(self, x: Array) -> Array:
+        """Return `windows` in one pass, whose own derivative is slow."""
+        return self._taken(x, self.neighbours).reshape(*x.shape[:2], -1)
+
+    def _taken(self, x: Array, cells: np.ndarray) -> Array:
+        return x[:, cells] if all(self.periodic) else x.at[:, cells].get(mode="fill", fill_value=0)
 
     @functools.partial(jax.jit, static_argnums=0)
     def windows(self, x: Array) -> Array:
         """[n, cells, channels] -> the channels of each cell's `neighbours`, side by side."""
         if self.tilted:
-            return x[:, self.neighbours].reshape(*x.shape[:2], -1)
+            return self.gathered_windows(x)
         # Slices, since the derivative of an index array is a slow scatter.
         windows = x.reshape(len(x), *self.size, -1)
         for axis in range(len(self.size), 0, -1):
-            ends = [(1, 1) if other == axis else (0, 0) for other in range(windows.ndim)]
-            padded = jnp.pad(windows, ends, "wrap" if self.periodic[axis - 1] else "constant")
+            padded = self._padded(windows, axis)
             shifts = (
                 jax.lax.slice_in_dim(padded, k, k + self.size[axis - 1], 1, axis) for k in range(3)
             )

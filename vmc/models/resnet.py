@@ -4,9 +4,12 @@ import jax.numpy as jnp
 from flax import linen as nn
 from jax import Array
 
-from vmc.models.cnn import LatticeConv, activation
+from vmc.kernels.cuda.convolutions import FusedConvolutions
+from vmc.kernels.cuda.tensor_cores import Inputs
 from vmc.models.common import log_weighted_sum, numbered
+from vmc.models.convolutions import LatticeConv, ResidualUpdates, activation
 from vmc.models.grid import Grid, join_parts
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 
 
 class ResNet(nn.Module):
@@ -37,3 +40,22 @@ class ResNet(nn.Module):
         exponents = join_parts((h / (self.depth + 1) ** 0.5).reshape(len(x), -1, n_parts))
         n_terms = exponents.shape[1]
         return log_weighted_sum(exponents, jnp.full(n_terms, 1 / n_terms))
+
+    @nn.nowrap
+    def fast_paths(self) -> FastPaths:
+        return FastPaths(flips=self.updates, flips_of_images=self.updates)
+
+    @nn.nowrap
+    def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> ResidualUpdates:
+        """Return ratios by a GPU's kernel."""
+        n_terms = self.grid.n_cells * self.width // (2 if self.complex_output else 1)
+
+        def head(network: FusedConvolutions, inputs: Inputs) -> Array:
+            peak, total = network.sums(inputs)
+            return peak + jnp.log(total / n_terms)
+
+        scales = [1.0, *(block**-0.5 for block in range(1, self.depth + 2))]
+        # Layers are numbered as they are made, and a block makes its outer one first.
+        order = [0, *(2 * block + k for block in range(self.depth) for k in (2, 1))]
+        network = "resnet", self.grid, self.complex_output, variables["params"], order, scales
+        return ResidualUpdates(*network, head, images)

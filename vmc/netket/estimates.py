@@ -80,7 +80,7 @@ def local_values(
     # All ranks also evaluate one and the same sample, which shows if their operators differ.
     rows = jnp.concatenate([share.rows, samples[0, :1].astype(share.rows.dtype)])
     values = np.asarray(gather(comm, _at(state, sampled, operator, rows)))
-    tolerance = 1e-3 if inspected(state).ansatz.is_single_precision else 1e-6
+    tolerance = 1e-6 if inspected(state).ansatz.precision == "double" else 1e-3
     scale = np.abs(values[:, -1]).max() + np.median(np.abs(values))
     if np.abs(values[:, -1] - values[0, -1]).max() > tolerance * scale:
         raise InputError(

@@ -92,7 +92,7 @@ class Inspected:
             state.chunk_size or self.footprint.default_chunk_size,
             choose_kernels(None),
             levels=SPINS if has_spins(state.hilbert) else None,
-            is_single_precision=all(jnp.finfo(leaf.dtype).bits < 64 for leaf in leaves),
+            precision="mixed" if all(jnp.finfo(a.dtype).bits < 64 for a in leaves) else "double",
             most_gradients=self.footprint.most_gradients,
         )
         psi, notes = with_trusted_kernels(wavefunction(state, ansatz), world())
@@ -110,7 +110,7 @@ class Inspected:
         ansatz = dataclasses.replace(
             self.ansatz,
             mode=mode,
-            is_single_precision=False,
+            precision="double",
             chunk_size=chunk_size or self.ansatz.chunk_size,
         )
         if not wants_layers and isinstance(model, _KnownModel):

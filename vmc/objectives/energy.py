@@ -59,7 +59,7 @@ class Energy:
         With the control `temperature`, it is that of E - T S, for the entropy S of |psi|^2.
         """
         if "temperature" in controls:
-            log_psi = psi.log_amplitudes(batch.rows).real.reshape(values.shape)
+            log_psi = psi.quick_log_amplitudes(batch.rows).real.reshape(values.shape)
             values += 2 * controls["temperature"] * log_psi
         values = self.clipped(values, batch, comm)
         return covariance_force(psi, batch, self.weighted(values, batch), comm)

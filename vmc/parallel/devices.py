@@ -6,7 +6,7 @@ import logging
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from vmc.errors import InputError, suggest
@@ -24,6 +24,7 @@ _POOL_SHARE = 0.75
 _FULL_PRECISION = "highest"
 XLA_FLAGS_FOR_GPUS = "--xla_gpu_enable_triton_gemm=false"
 """Matrix products go to cuBLAS. XLA fails to build its own for some derivatives of our networks."""
+_AMPERE = 8.0
 _SMALLEST_CARD_GIB, _LARGEST_CARD_GIB = 1, 10_000
 
 
@@ -39,6 +40,8 @@ class Device:
     is_gpu: bool = False
     is_present: bool = True
     """False for a card that is only planned for."""
+    has_tensor_cores: bool = True
+    """False for a card before Ampere, which lacks the instructions of the networks' kernels."""
     can_grow: bool = False
     """Whether a job that needs more memory can ask for it."""
     activation_bytes: int = 2**24
@@ -157,12 +160,12 @@ def _smallest_of_all_ranks(wanted: Wanted) -> Device:
     jax.config.update("jax_default_matmul_precision", _FULL_PRECISION)
     # Unset, it means the same, but mpi4jax says so on every rank.
     os.environ.setdefault("MPI4JAX_USE_CUDA_MPI", "0")
-    memory, name = min(filter(None, cards))
-    return gpu(name, memory, host_memory)
+    (memory, name, _), oldest = min(filter(None, cards)), min(card[2] for card in cards if card)
+    return replace(gpu(name, memory, host_memory), has_tensor_cores=oldest >= _AMPERE)
 
 
-def _start_jax(wanted: Wanted, share: Share) -> tuple[float, str] | None:
-    """Return the memory and the name of this rank's card, or None if it rightly has none."""
+def _start_jax(wanted: Wanted, share: Share) -> tuple[float, str, float] | None:
+    """Return the memory, name and compute capability of this rank's card, if it should have one."""
     import jax
 
     if wanted == "cpu":
@@ -173,7 +176,11 @@ def _start_jax(wanted: Wanted, share: Share) -> tuple[float, str] | None:
     device, complaint = _first_device()
     if device is not None and device.platform != "cpu":
         limit = (device.memory_stats() or {}).get("bytes_limit", share.memory)
-        return limit / max(share.ranks_on_gpu, 1), device.device_kind
+        return (
+            limit / max(share.ranks_on_gpu, 1),
+            device.device_kind,
+            float(device.compute_capability),
+        )
     platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
     is_deliberate = wanted != "gpu" and (share.gpu is None or platforms == "cpu")
     if device is not None and is_deliberate:

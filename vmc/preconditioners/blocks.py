@@ -110,7 +110,7 @@ class Layout:
 
     def add(self, rows: Array, factor: GramFactor) -> Array:
         """Add a term whose factors all ranks hold. That takes no message."""
-        a, g = factor.inputs, factor.gradients.astype(rows.dtype)
+        a, g = factor.inputs, _as_factor(factor.gradients, rows.dtype)
         factor = GramFactor(a.astype(jnp.result_type(a, float)), g, factor.coefficient)
         mine = GramFactor(self.own(factor.inputs), self.own(g)) if self.group.size > 1 else factor
         return self.backend.add_gram(rows, self.indices, mine, factor)
@@ -166,4 +166,9 @@ def _take(whole: Array, indices: Array) -> Array:
 
 
 def _outer(matrix: Array, dtype: np.dtype) -> GramFactor:
-    return GramFactor(jnp.ones((len(matrix), 1)), matrix.astype(dtype))
+    return GramFactor(jnp.ones((len(matrix), 1)), _as_factor(matrix, dtype))
+
+
+def _as_factor(matrix: Array, dtype: np.dtype) -> Array:
+    """Factors of float16 stay so, since their products are much faster."""
+    return matrix if matrix.dtype == jnp.float16 else matrix.astype(dtype)

@@ -24,6 +24,10 @@ from vmc.wavefunction.psi import Wavefunction
 # a backward derivative, which run well below the speed of a matrix product.
 _PRODUCTS_FOR_CG, _MODEL_CALLS_IN_A_PRODUCT = 300, 10
 _COPIES_FOR_EIGENVECTORS = 5
+# On an H100, products of float16 are so many times as fast as those of float64.
+_SPEED_OF_FLOAT16 = 10
+# For an entry of a narrow X: itself, O in float32, and the Gram matrix's pieces or the messages.
+_BYTES_OF_A_NARROW_ENTRY = 12
 
 
 class Sizes(NamedTuple):
@@ -39,6 +43,8 @@ class Sizes(NamedTuple):
     model_flops: float
     """For one configuration."""
     backend: JaxBackend
+    may_be_narrow: bool = False
+    """Whether X may be held in float16."""
 
 
 class Sampled(struct.PyTreeNode):
@@ -107,7 +113,9 @@ def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
     parts = [
         Work(order**3 / 3 / ranks + repeated, triangle, 4 * tiling.n_panels * math.log2(ranks))
     ]
-    summed, n_sums = n, 1
+    summed, n_sums, speed = n, 1, 1
+    if method.is_narrow:
+        sizes, speed = sizes._replace(factor_columns=0, plain_columns=p), _SPEED_OF_FLOAT16
     if method.form == "sample_space":
         summed, remote = sizes.plain_columns, 1 - 1 / n_ranks
         n_sums = math.ceil(n * summed * item / n_ranks / devices.planned().block_bytes)
@@ -116,7 +124,7 @@ def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
         parts.append(Work(0, 0, n_sums * (n_ranks - 1)))
     if summed:
         n_messages = n_sums * tiling.n_panels * (ranks - 1)
-        parts.append(Work(order**2 * summed / n_ranks, n_sums * triangle, n_messages))
+        parts.append(Work(order**2 * summed / n_ranks / speed, n_sums * triangle, n_messages))
         parts.append(_allreduce(order**2 * item / ranks, n_ranks // ranks))
     flops, n_bytes, n_messages = map(sum, zip(*parts, strict=True))
     return Work(flops * (item / 8) ** 2, n_bytes, n_messages)
@@ -139,6 +147,8 @@ def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
     )
     if method.solver == "pinv":
         matrix += _COPIES_FOR_EIGENVECTORS * tiling.padded**2
+    if method.is_narrow:
+        return round(item * matrix + _BYTES_OF_A_NARROW_ENTRY * n * p / n_ranks)
     if method.form != "sample_space":
         return round(item * (3 * n * p / n_ranks + (0 if method.is_iterative else matrix)))
     block = min(n * sizes.plain_columns * item // n_ranks, devices.planned().block_bytes)
@@ -159,7 +169,10 @@ def _methods(form: Form, solver: SolverName | None, sizes: Sizes, n_ranks: int) 
     if solver == "distributed":
         counts = counts[1:] or counts
     shared = plain if solver or plain.is_iterative else Method(form, "distributed")
-    return [dataclasses.replace(shared if n > 1 else plain, group_size=n) for n in counts]
+    methods = [dataclasses.replace(shared if n > 1 else plain, group_size=n) for n in counts]
+    if sizes.may_be_narrow and plain.solver in ("cholesky", "distributed"):
+        methods += [dataclasses.replace(method, is_narrow=True) for method in methods]
+    return methods
 
 
 def choose_method(

@@ -9,12 +9,13 @@ from jax import Array
 
 from vmc.kernels.backends import GramFactor
 from vmc.parallel import devices
-from vmc.parallel.communicator import PyTree
+from vmc.parallel.communicator import Communicator, PyTree
 from vmc.parallel.shard import Shard
 from vmc.preconditioners.blocks import Layout
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.autodiff.narrow import NarrowJacobian
 from vmc.wavefunction.layers import Layer
 from vmc.wavefunction.psi import Wavefunction
 
@@ -79,11 +80,7 @@ def sample_gram(
     def add_block(gram: Array, block: Array, indices: Array) -> Array:
         if column_scale is not None:
             block *= column_scale[indices]
-        # From all columns of this rank's samples to this rank's columns of all samples.
-        block = jnp.pad(block, ((0, 0), (0, 0), (0, -block.shape[2] % comm.size)))
-        dealt = jnp.moveaxis(block.reshape(*block.shape[:2], comm.size, -1), 2, 0)
-        received = comm.alltoall(dealt).swapaxes(0, 1)
-        return layout.add_own_outer(gram, roots * received.reshape(weights.size, -1))
+        return layout.add_own_outer(gram, roots * _own_columns(block, comm))
 
     factors, columns = [], np.arange(jacobian.coordinates.size)
     if column_scale is None and psi.has_gram_factors:
@@ -103,6 +100,22 @@ def sample_gram(
     for factor in factors:
         gram = layout.add(gram, factor._replace(inputs=roots * factor.inputs))
     return _centred(gram, layout, weights)
+
+
+def narrow_gram(x: NarrowJacobian, layout: Layout) -> Array:
+    """Return the same for rows that are stored, centred and scaled already."""
+    # MPI has no type for float16.
+    bits = _own_columns(jax.lax.bitcast_convert_type(x.matrix, jnp.uint16), layout.comm)
+    columns = jax.lax.bitcast_convert_type(bits, jnp.float16)
+    gram = layout.add_own_outer(layout.zeros(np.dtype(float)), columns)
+    return x.unit**2 * layout.over_all_groups(gram)
+
+
+def _own_columns(block: Array, comm: Communicator) -> Array:
+    """From all columns of this rank's samples to this rank's columns of all, [rows, k]."""
+    block = jnp.pad(block, ((0, 0), (0, 0), (0, -block.shape[2] % comm.size)))
+    dealt = jnp.moveaxis(block.reshape(*block.shape[:2], comm.size, -1), 2, 0)
+    return jax.lax.collapse(comm.alltoall(dealt).swapaxes(0, 1), 0, 3)
 
 
 def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:

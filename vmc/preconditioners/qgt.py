@@ -13,9 +13,10 @@ from jax import Array
 from vmc.errors import InputError, suggest
 from vmc.parallel.communicator import Communicator, PyTree
 from vmc.preconditioners.blocks import Layout
-from vmc.preconditioners.gram import builds_whole_jacobian, fold_columns, sample_gram
+from vmc.preconditioners.gram import builds_whole_jacobian, fold_columns, narrow_gram, sample_gram
 from vmc.preconditioners.solvers import SOLVERS, Equations, Matrix, Product, Solution, SolverName
 from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
+from vmc.wavefunction.autodiff.narrow import Moments, NarrowJacobian
 
 Form = Literal["on_the_fly", "dense", "pytree", "sample_space"]
 
@@ -30,6 +31,8 @@ class Method:
     max_iterations: int = 1000
     group_size: int | None = None
     """How many ranks share the matrix; by default as many as can. It changes only the rounding."""
+    is_narrow: bool = False
+    """Whether a real X is held in float16. The batch must then come with its `narrow_matrix`."""
 
     def __post_init__(self) -> None:
         for value, choices in ((self.form, get_args(Form)), (self.solver, SOLVERS)):
@@ -48,7 +51,7 @@ class Method:
 
     def stores(self, jacobian: Jacobian) -> bool:
         """Return whether it holds all of a rank's rows at once."""
-        if self.form == "sample_space":
+        if self.form == "sample_space" and not self.is_narrow:
             return builds_whole_jacobian(jacobian)
         return self.form != "on_the_fly"
 
@@ -69,17 +72,29 @@ class GeometricTensor:
         self.method = method
         self._jacobian, self._comm = jacobian, jacobian.comm
         self._coordinates = jacobian.coordinates
+        self._x: Jacobian | StoredJacobian | NarrowJacobian = jacobian
         is_stored = method.form in ("dense", "pytree")
         is_stored |= method.stores(jacobian) and jacobian.batch.derivatives is None
-        self._x = StoredJacobian(jacobian) if is_stored else jacobian
+        if is_stored and not method.is_narrow:
+            self._x = StoredJacobian(jacobian)
+        moments = Moments(jacobian) if method.is_narrow else None
         self._is_scaled = diag_scale is not None or jnp.ndim(diag_shift) > 0
         self._shift = diag_shift
         if diag_scale is not None:
-            diagonal = self._diagonal()
+            diagonal = moments.variances if moments else self._diagonal()
             shift = diag_shift + diag_scale * diagonal
             # A parameter that psi does not depend on has no scale, and no gradient either.
             is_idle = (diagonal <= 1e-24 * diagonal.max()) & (diag_shift == 0)
             self._shift = jnp.where(is_idle, 1, shift)
+        if moments:
+            self._shift = moments.resolved(self._shift)
+            self._x = NarrowJacobian(jacobian, moments, self._column_scale)
+
+    @property
+    def _column_scale(self) -> Array | None:
+        """For a shift D that differs by column: (X^H X + D)^-1 X^H = D^-1 X^H (X D^-1 X^H + 1)^-1."""
+        is_needed = self._is_scaled and self.method.form == "sample_space"
+        return jnp.asarray(self._shift) ** -0.5 if is_needed else None
 
     def to_dense(self) -> Array:
         """Return the matrix. Outside holomorphic mode, each complex leaf is split: Re, then Im."""
@@ -108,6 +123,8 @@ class GeometricTensor:
     ) -> Solution:
         """Solve (S + shift) v = b + shift anchor. Give `rows` if b = X^H rows."""
         if self.method.form != "sample_space":
+            if self.method.is_narrow and rows is not None:
+                b = self._comm.sum(self._x.adjoint(rows))
             b = b if anchor is None else b + self._shift * anchor
             matrix = None if self.method.is_iterative else self._s()
             return self._solved(Equations(b, self._shift, self._product, matrix, start=start))
@@ -124,10 +141,14 @@ class GeometricTensor:
     def _in_sample_space(self, rows: Array) -> Solution:
         """Return (S + shift)^-1 X^H rows = X^H (X X^H + shift)^-1 rows."""
         joined, weights = self._comm.concatenate((rows, self._jacobian.weights), axis=1)
-        # With a shift D that differs by column: (X^H X + D)^-1 X^H = D^-1 X^H (X D^-1 X^H + 1)^-1.
-        scale = jnp.asarray(self._shift) ** -0.5 if self._is_scaled else None
         layout = self._layout(weights.size)
-        gram = Matrix(layout, lambda: sample_gram(self._jacobian, layout, weights, scale))
+
+        def products() -> Array:
+            if isinstance(self._x, NarrowJacobian):
+                return narrow_gram(self._x, layout)
+            return sample_gram(self._jacobian, layout, weights, self._column_scale)
+
+        gram = Matrix(layout, products)
         b = joined.ravel().astype(self._coordinates.dtype)
         solution = self._solved(Equations(b, 1.0 if self._is_scaled else self._shift, matrix=gram))
         # The solve has magnified the rounding along sqrt(w), which X X^H maps to zero.
@@ -144,17 +165,15 @@ class GeometricTensor:
         layout = self._layout(self._coordinates.size)
 
         def rows() -> Array:
-            stored = (
-                self._x if isinstance(self._x, StoredJacobian) else StoredJacobian(self._jacobian)
-            )
-            adjoint = stored.matrix.reshape(-1, layout.size).conj().T
+            x = StoredJacobian(self._x) if isinstance(self._x, Jacobian) else self._x
+            adjoint = jax.lax.collapse(x.matrix, 0, 2)[:, : layout.size].conj().T
             zeros = layout.zeros(self._coordinates.dtype)
-            return layout.over_all_groups(layout.add_own_outer(zeros, adjoint))
+            return x.unit**2 * layout.over_all_groups(layout.add_own_outer(zeros, adjoint))
 
         return Matrix(layout, rows)
 
     def _product(self) -> Product:
-        if isinstance(self._x, StoredJacobian) or self._comm.size == 1:
+        if not isinstance(self._x, Jacobian) or self._comm.size == 1:
             return Product(self._comm, self.part_of_product)
         x, means = self._x, self._x.means()
         return Product(self._comm, lambda vector: x.adjoint(x.times(vector, means)))

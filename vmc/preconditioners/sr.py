@@ -38,11 +38,10 @@ class NaturalGradient(Preconditioner):
     def prepared(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> Batch:
         """Return the batch with the Jacobian that the solve will store, for the gradient to use."""
         jacobian = Jacobian(psi, batch, comm)
-        return (
-            batch.replace(derivatives=jacobian.raw_matrix)
-            if self.method.stores(jacobian)
-            else batch
-        )
+        if not self.method.stores(jacobian):
+            return batch
+        rows = jacobian.narrow_matrix() if self.method.is_narrow else jacobian.raw_matrix
+        return batch.replace(derivatives=rows)
 
     def update(self, state: Array, step: Step) -> Direction:
         psi, batch, force, controls, comm = step

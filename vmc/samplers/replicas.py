@@ -104,7 +104,7 @@ class ReplicaExchange(Metropolis):
             walk = self._walk(
                 psi, flat(carry[0]), flat(keys[:, 1:]), flat(powers), flat(state.tuning), 1
             )
-            logs = psi.log_amplitudes(walk.samples[:, 0]).real.reshape(shape)
+            logs = psi.quick_log_amplitudes(walk.samples[:, 0]).real.reshape(shape)
             walk = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), walk)
             chances = jnp.exp(jnp.minimum(0, jnp.nan_to_num(-jnp.diff(powers) * jnp.diff(logs))))
             uniforms = jax.vmap(lambda key: jax.random.uniform(key, (shape[1] - 1,)))(keys[:, 0])

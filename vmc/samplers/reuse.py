@@ -66,9 +66,8 @@ class Reusing(Composed):
         is_real = comm.shard(self.n_chains).is_real[:, None]
 
         def log_psi(samples: Array) -> Array:
-            return psi.log_amplitudes(jax.lax.collapse(samples, 0, 2)).real.reshape(
-                samples.shape[:2]
-            )
+            logs = psi.quick_log_amplitudes(jax.lax.collapse(samples, 0, 2))
+            return logs.real.reshape(samples.shape[:2])
 
         def counted(uses_left: ArrayLike, share: ArrayLike, was_reused: float) -> dict[str, Array]:
             values = {"uses_left": uses_left, "share": share, "was_reused": was_reused}

@@ -154,6 +154,8 @@ class ModelKind(Table, abc.ABC, Generic[Served]):
     """Whether SR gains from looking for its linear layers."""
     shares_translations: ClassVar[bool] = False
     """Whether it can be invariant under them at no cost."""
+    has_half_precision: ClassVar[bool] = False
+    """Whether its layers take matrices of float16: see `vmc.wavefunction.precision`."""
     pace: ClassVar[float] = 1.0
     """A factor on the usual learning rate."""
     can_lose_amplitudes: ClassVar[bool] = True

@@ -60,6 +60,8 @@ class Solve(NamedTuple):
     n_ranks: int
     room: float
     """The bytes that are left on a rank."""
+    may_be_narrow: bool
+    """Whether the derivatives may be rounded to float16."""
 
 
 class Demands(NamedTuple):
@@ -212,6 +214,7 @@ class SRKind(_NaturalKind):
     max_iterations: Count | None = None
 
     _group_size: int | None = None
+    _is_narrow: bool = False
 
     @classmethod
     def defaults(cls, given: Optimizer, unit: float) -> Optimizer:
@@ -233,6 +236,8 @@ class SRKind(_NaturalKind):
     def sized(self, solve: Solve) -> tuple[Self, Demands]:
         """Choose the cheapest form and solver that fit, where the user has not."""
         sizes = cost.sizes_of(solve.psi, solve.x, solve.n_held, solve.model_flops)
+        is_real = solve.psi.ansatz.mode != "holomorphic"
+        sizes = sizes._replace(may_be_narrow=solve.may_be_narrow and is_real)
         form = None if self.qgt == "auto" else self.qgt
         solver = None if self.solver == "auto" else self.solver
         try:
@@ -240,7 +245,7 @@ class SRKind(_NaturalKind):
         except InputError as error:
             raise InputError(f"optimizer.solver: {error}") from None
         table = self.updated(qgt=method.form, solver=method.solver, mode=solve.psi.ansatz.mode)
-        table._group_size = method.group_size
+        table._group_size, table._is_narrow = method.group_size, method.is_narrow
         if method.is_iterative:
             table = table.filled(tolerance=method.tolerance, max_iterations=method.max_iterations)
         cure = "Lower sampler.n_samples, or set optimizer.qgt to 'auto' or 'on_the_fly'"
@@ -248,6 +253,7 @@ class SRKind(_NaturalKind):
         alone = cost.work(dataclasses.replace(method, group_size=1), unpadded, 1)
         device, shared = devices.planned(), cost.work(method, sizes, solve.n_ranks)
         how = f"{method.form} by {method.solver.replace('distributed', 'distributed cholesky')}"
+        how += ", from derivatives in float16" * method.is_narrow
         if solve.n_ranks > 1 and not (method.is_iterative or method.solver == "pinv"):
             how += f", shared by {method.group_size:,} of {solve.n_ranks:,} ranks"
         needs = {cure: float(cost.memory(method, sizes, solve.n_ranks))}
@@ -261,7 +267,8 @@ class SRKind(_NaturalKind):
         keys = self.model_dump(
             include={"qgt", "solver", "tolerance", "max_iterations"}, exclude_none=True
         )
-        method = Method(keys.pop("qgt"), **keys, group_size=self._group_size)
+        keys |= {"group_size": self._group_size, "is_narrow": self._is_narrow}
+        method = Method(keys.pop("qgt"), **keys)
         return NaturalGradient(method, self.momentum, self.max_step or None)
 
 

@@ -15,6 +15,7 @@ from vmc.spaces.base import Space, levels_of, probe_states
 from vmc.wavefunction.autodiff.capture import verified_layers
 from vmc.wavefunction.footprint import Footprint
 from vmc.wavefunction.inspection import N_PROBES, examine, initial_variables, name_of
+from vmc.wavefunction.precision import Precision
 from vmc.wavefunction.psi import Ansatz, Mode, Wavefunction
 
 
@@ -46,7 +47,7 @@ def initial_wavefunction(
     chunk_size: int | None = None,
     mode: Mode | None = None,
     sign_rule: np.ndarray | None = None,
-    is_single_precision: bool = False,
+    precision: Precision = "double",
     wants_layers: bool = False,
 ) -> Wavefunction:
     """Draw a model's parameters, check it, and return it as a wave function."""
@@ -67,6 +68,4 @@ def initial_wavefunction(
     )
     psi = Wavefunction(ansatz, variables.pop("params"), variables)
     layers = verified_layers(psi, probe_states(space, N_PROBES)) if wants_layers else ()
-    return psi.replace(
-        ansatz=dataclasses.replace(ansatz, layers=layers, is_single_precision=is_single_precision)
-    )
+    return psi.replace(ansatz=dataclasses.replace(ansatz, layers=layers, precision=precision))

@@ -18,7 +18,8 @@ from vmc.spaces.base import Space, probe_states
 from vmc.wavefunction.autodiff.capture import irregular_like
 from vmc.wavefunction.fast_paths import Variables, fast_paths
 from vmc.wavefunction.footprint import Footprint, compiled_peaks, count_operations, count_work
-from vmc.wavefunction.psi import Mode, Params, narrowed
+from vmc.wavefunction.precision import Precision, in_precision
+from vmc.wavefunction.psi import Mode, Params
 
 # An odd count that is unlikely to equal a width in the model.
 N_PROBES = 7
@@ -49,7 +50,7 @@ def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, PyTre
     return variables | {"params": widened(variables.get("params"))}
 
 
-def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -> Outline:
+def outline(model: nn.Module, space: Space, precision: Precision = "double") -> Outline:
     """Trace a model, and refuse it if it does not map [n, sites] to [n]."""
     name = name_of(model)
     one = jax.eval_shape(space.random_state, jax.random.key(0))
@@ -93,7 +94,7 @@ def outline(model: nn.Module, space: Space, is_single_precision: bool = False) -
         state = list(variables.keys() - {"params"})
 
         def log_psi(variables: Variables, x: Array) -> PyTree:
-            params = narrowed(variables["params"]) if is_single_precision else variables["params"]
+            params = in_precision(variables["params"], precision)
             return model.apply(variables | {"params": params}, x, mutable=state)[0]
 
         # A model with operations that only a GPU has keeps the sum, which is an upper bound.

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar, cast
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -33,17 +33,11 @@ from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.sites import SPINS, Levels
 from vmc.wavefunction.fast_paths import FastPaths, Variables, fast_paths
 from vmc.wavefunction.layers import Layer
+from vmc.wavefunction.precision import Precision, in_precision
 
 Params = PyTree
 T = TypeVar("T")
 Mode = Literal["real", "complex", "holomorphic"]
-
-
-def narrowed(params: Params) -> Params:
-    """Return parameters in single precision."""
-    return jax.tree.map(
-        lambda leaf: leaf.astype(jnp.complex64 if jnp.iscomplexobj(leaf) else jnp.float32), params
-    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +56,7 @@ class Ansatz:
     """The linear layers whose inputs and outputs are known to give their derivatives."""
     levels: Levels | None = SPINS
     """What the sites are, unless they are continuous or of no known kind."""
-    is_single_precision: bool = False
-    """Whether the model runs in single precision."""
+    precision: Precision = "double"
     n_levels: int = 1
     """With more, each parameter has a first axis over them, and only `state(i)` has amplitudes."""
     confinement: Space | None = None
@@ -94,9 +87,10 @@ class Ansatz:
         return dataclasses.replace(self, n_levels=1)
 
 
-@functools.lru_cache(maxsize=16)
-def _confined(ansatz: Ansatz, space: Space) -> Ansatz:
-    return dataclasses.replace(ansatz, confinement=space)
+@functools.lru_cache(maxsize=64)
+def _changed(ansatz: Ansatz, **changes: Any) -> Ansatz:
+    """Return the same object each time, so that it compiles once."""
+    return dataclasses.replace(ansatz, **changes)
 
 
 class _LookUp(NamedTuple):
@@ -138,7 +132,13 @@ class Wavefunction(struct.PyTreeNode):
 
     def confined(self, space: Space) -> Wavefunction:
         """Return psi for operators that may lead out of its space."""
-        return self.replace(ansatz=_confined(self.ansatz, space))
+        return self.replace(ansatz=_changed(self.ansatz, confinement=space))
+
+    def in_precision(self, precision: Precision) -> Wavefunction:
+        """Return the same parameters, for a model that runs in another precision."""
+        if precision == self.ansatz.precision:
+            return self
+        return self.replace(ansatz=_changed(self.ansatz, precision=precision))
 
     def tabulated(self, x: Array) -> Wavefunction:
         """Return the same amplitudes for the system of the walkers x, in the cheapest form.
@@ -153,9 +153,7 @@ class Wavefunction(struct.PyTreeNode):
         if (space := self.ansatz.listed) is None:
             return self
         model = cast(nn.Module, _LookUp(space))
-        ansatz = dataclasses.replace(
-            self.ansatz, model=model, is_single_precision=False, listed=None
-        )
+        ansatz = dataclasses.replace(self.ansatz, model=model, precision="double", listed=None)
         return Wavefunction(ansatz, self.log_amplitudes(jnp.asarray(space.all_states())), {})
 
     def log_model(self, x: Array) -> Array:
@@ -171,8 +169,7 @@ class Wavefunction(struct.PyTreeNode):
 
     @property
     def _working_variables(self) -> Variables:
-        params = narrowed(self.params) if self.ansatz.is_single_precision else self.params
-        return self.variables | {"params": params}
+        return self.variables | {"params": in_precision(self.params, self.ansatz.precision)}
 
     def _apply(self, x: Array) -> tuple[Array, Variables]:
         return self.ansatz.model.apply(self._working_variables, x, mutable=list(self.model_state))  # type: ignore[return-value]
@@ -195,9 +192,7 @@ class Wavefunction(struct.PyTreeNode):
 
     def quick_log_amplitudes(self, x: Array) -> Array:
         """Return the same where no derivative is taken, by a kernel if the model has one."""
-        if not isinstance(updates := self._fast_updates(PAIR), HasAmplitudes):
-            return map_chunks(self._quick_log_model, x, self.ansatz.chunk_size)
-        return map_chunks(updates.log_amplitudes, self.levels.unary(x), self.ansatz.chunk_size)
+        return map_chunks(self._quick_model(), x, self.ansatz.chunk_size)
 
     @property
     def electron_kernel(self) -> ElectronKernel | None:
@@ -205,9 +200,12 @@ class Wavefunction(struct.PyTreeNode):
         build = self.ansatz.paths.numba_electrons if self.ansatz.kernels == "numba" else None
         return build and build(self._working_variables)
 
-    def _quick_log_model(self, x: Array) -> Array:
+    def _quick_model(self) -> Callable[[Array], Array]:
+        """Return the fastest form of `log_model`. Its tables are computed here, outside loops."""
+        if isinstance(updates := self._fast_updates(PAIR), HasAmplitudes):
+            return lambda x: updates.log_amplitudes(self.levels.unary(x))
         kernel = self.electron_kernel
-        return self.log_model(x) if kernel is None else kernel.log_amplitudes(x)
+        return self.log_model if kernel is None else kernel.log_amplitudes
 
     def with_updates(
         self, use: Callable[[Updates], T], n_flips: int | None, allows_kernels: bool = True
@@ -217,13 +215,16 @@ class Wavefunction(struct.PyTreeNode):
         With None, the moves are of any other kind, and the walkers are configurations as they are.
         """
         if n_flips is None:
-            return use(self._in_jax(FullEvaluation(self._quick_log_model)))
-        full = self._in_jax(FullEvaluation(lambda x: self.log_model(self.levels.from_unary(x))))
+            return use(self._in_jax(FullEvaluation(self._quick_model())))
+
+        def in_full(model: Callable[[Array], Array]) -> T:
+            return use(self._in_jax(FullEvaluation(lambda x: model(self.levels.from_unary(x)))))
+
         if (fast := self._fast_updates(n_flips, allows_kernels)) is None:
-            return use(full)
+            return in_full(self._quick_model())
         if fast.usable is True:
             return use(fast)
-        return jax.lax.cond(fast.usable, lambda: use(fast), lambda: use(full))
+        return jax.lax.cond(fast.usable, lambda: use(fast), lambda: in_full(self.log_model))
 
     def change_ratios(self, x: Array, changes: Changes, wanted: Array) -> Array:
         """Return psi(x') / psi(x) where `wanted` [n, changes], and 0 elsewhere.
@@ -259,13 +260,14 @@ class Wavefunction(struct.PyTreeNode):
         """Return psi(others) / psi(x) where `wanted`, for x [n, N] and others [n, m, N]."""
         if (space := self.ansatz.confinement) is not None:
             wanted &= space.contains(jax.lax.collapse(others, 0, 2)).reshape(wanted.shape)
-        log_psi = self._quick_log_model(x)
+        log_model = self._quick_model()
+        log_psi = log_model(x)
         inverse_sign = jnp.broadcast_to(jnp.conj(self.sign(x)), len(x))
 
         def ratio(walkers: Array, slots: Array) -> Array:
             new = others[walkers, slots]
             sign = self.sign(new) * inverse_sign[walkers]
-            return sign * jnp.exp(self._quick_log_model(new) - log_psi[walkers])
+            return sign * jnp.exp(log_model(new) - log_psi[walkers])
 
         return map_wanted(ratio, wanted, self.ansatz.chunk_size)
 
@@ -274,7 +276,7 @@ class Wavefunction(struct.PyTreeNode):
         """The kernels that serve this model, which may have none for the back end."""
 
         def name(updates: Updates) -> Kernels:
-            return "jax" if isinstance(updates, JaxUpdates) else self.ansatz.kernels
+            return "jax" if type(updates) is JaxUpdates else self.ansatz.kernels
 
         return self.ask_updates(name) or "general"
 

@@ -92,7 +92,7 @@ def _phases(runs: list[StoredRun]) -> Axes:
     axes, left = new_axes("Milliseconds in a step (median)", "Run"), np.zeros(len(runs))
     numbers = np.arange(1, len(runs) + 1)
     for phase, shade in _PHASES.items():
-        times = [1e3 * np.median(run.history.get(f"{phase}_seconds", 0)) for run in runs]
+        times = [1e3 * np.nanmedian(run.history.get(f"{phase}_seconds", 0)) for run in runs]
         axes.barh(numbers, times, 0.6, left=left, color=shade, label=phase.replace("_", " "))
         left += times
     axes.set(yticks=numbers, ylim=(len(runs) + 0.7, 0.3))

@@ -33,6 +33,7 @@ _EVENTS = {
     "undone": "the energy had stayed far above its lowest, so the run went back there, and goes "
     "on more gently",
     "shaken": "the state was stuck short of convergence, so its parameters were shaken",
+    "left_half_precision": "half precision no longer serves this state, so the run goes on in float32",
     "realigned": "the ranks' parameters differed by rounding, so all took those of rank 0",
 }
 

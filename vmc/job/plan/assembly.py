@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vmc.algorithms.base import Algorithm
 from vmc.algorithms.driver import Budget
 from vmc.config.schema import Config
-from vmc.job.plan import budgets, measuring, memory, stopping
+from vmc.job.plan import budgets, measuring, memory, precision, stopping
 from vmc.job.plan.algorithms import AlgorithmKind, algorithm_kind
 from vmc.job.plan.context import Context
 from vmc.job.plan.sharing import Sharing
@@ -83,8 +83,9 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
     module, sign_rule = _model(config, kinds, setting)
     if not (stages := subprojections(module)):
         config = config.updated(optimizer=config.optimizer.updated(staged_share=None))
-    sampler, is_mixed = kinds.sampler.build(system), config.run.precision == "mixed"
-    shapes = outline(module, system.space, is_mixed)
+    sampler, wanted = kinds.sampler.build(system), config.run.precision
+    measured_in = precision.of_results(wanted, kinds.model, kinds.algorithm)
+    shapes = outline(module, system.space, measured_in)
     n_samples = sampler.n_samples * min(config.sampler.get("n_systems", 1), system.n_systems)
 
     # The budget follows from what a step costs.
@@ -130,18 +131,21 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
         kernels=kernels,
         mode=kinds.optimizer.claimed_mode,
         sign_rule=sign_rule,
-        is_single_precision=is_mixed,
+        precision=measured_in,
         wants_layers=kinds.optimizer.wants_layers(kinds.model.has_layers),
     )
+    trained_in = precision.of_training(wanted, psi, kinds.model, kinds.algorithm, system, sampler)
+    config = config.updated(run=config.run.updated(precision=trained_in))
     room = memory.USABLE_SHARE * devices.planned().memory - sum(needs.values())
     x = probe_states(system.space, 1)
-    solve = Solve(psi, x, n_rows, n_held, shapes.footprint.flops, context.n_ranks, room)
+    is_narrow = precision.rounds_derivatives(trained_in, kinds.algorithm)
+    solve = Solve(psi, x, n_rows, n_held, shapes.footprint.flops, context.n_ranks, room, is_narrow)
     optimizer, demands = config.optimizer.as_kind(type(kinds.optimizer)).sized(solve)
     memory.require_fit(needs := needs | demands.memory)
     config = config.updated(optimizer=config.optimizer.with_only(optimizer), measure=measure)
 
     chains = Chains(sampler, config.seed, context.comm)
-    rule = optimizer.update_rule(config.optimizer, system)
+    rule = optimizer.update_rule(config.optimizer, system)._replace(is_half=trained_in == "half")
     algorithm = kinds.algorithm.build(system, chains, config.optimizer, rule)
     if config.stop is not None and not has_an_end:
         has_callbacks = bool(context.callbacks or config.run.callbacks)
@@ -197,6 +201,10 @@ def _notes_on_keys(given: Config, config: Config) -> list[str]:
     ]
     if given.optimizer.staged_share and not config.optimizer.staged_share:
         notes.append("optimizer.staged_share is ignored: the model's group has no stages.")
+    if given.run.precision == "half" != config.run.precision:
+        notes.append(
+            "run.precision is 'mixed': 'half' is for one sampled ground state of a cnn, resnet or vit."
+        )
     if (n_samples := config.sampler.get("n_samples", 0)) > given.sampler.get("n_samples", math.inf):
         notes.append(f"sampler.n_samples is rounded up to {n_samples}, to fill the chains.")
     return notes

@@ -173,4 +173,8 @@ def _in_sector(
             "on all hosts: `vmc doctor` compares them."
         )
     psi, notes = with_trusted_kernels(jax.jit(comm.broadcast)(plan.psi), ranks)
+    if notes and (given.run.precision, plan.config.run.precision) == ("auto", "half"):
+        # Half precision was chosen for the sake of the kernel.
+        wider = given.updated(run=given.run.updated(precision="mixed"))
+        return _in_sector(wider, sector, setting, context)
     return dataclasses.replace(plan, psi=psi, notes=plan.notes + notes)

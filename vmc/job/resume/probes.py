@@ -11,7 +11,8 @@ from vmc.operators.base import Operator
 from vmc.wavefunction.psi import Wavefunction
 
 _N_PROBES = 32
-TOLERANCES = {"double": 1e-8, "mixed": 1e-3}
+TOLERANCES = {"double": 1e-8, "mixed": 1e-3, "half": 1e-3}
+"""A run in half precision is probed in float32."""
 
 
 class Probe:

@@ -155,8 +155,7 @@ class ScriptDriver:
             supervisor.open_folder()
             return first, None
         found = checkpoint.read_newest(folder, ranks)
-        arrays, is_mixed = found.checkpoint.arrays, first.psi.ansatz.is_single_precision
-        tolerance = TOLERANCES["mixed" if is_mixed else "double"]
+        arrays, tolerance = found.checkpoint.arrays, TOLERANCES[first.psi.ansatz.precision]
         try:
             if arrays.get("seed") != self._algorithm.chains.seed:
                 raise InputError("it has another seed, or is not from this driver")

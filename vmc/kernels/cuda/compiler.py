@@ -11,8 +11,6 @@ SOURCES = Path(__file__).parent
 # A driver refuses PTX that claims to be newer than itself, and pip installs the newest NVRTC.
 # The kernels use no instruction beyond this version, which the tests hold with ptxas.
 _PTX_VERSION = "7.0"
-# Volta. The driver translates PTX for the oldest architecture to any later card.
-_OLDEST_ARCHITECTURE = 70
 
 
 class BuildError(RuntimeError):
@@ -26,6 +24,8 @@ class Program(NamedTuple):
     """The file's name, without `.cu`."""
     constants: tuple[tuple[str, int], ...]
     """The names and values of the macros that the source expects."""
+    architecture: int = 70
+    """The oldest that runs it; 70 is Volta. The driver translates its PTX to any later card."""
 
     @property
     def path(self) -> Path:
@@ -51,7 +51,7 @@ def ptx(program: Program) -> str:
             architectures = _result(nvrtc.nvrtcGetSupportedArchs())
     except (ImportError, RuntimeError, OSError) as error:
         raise BuildError(f"NVRTC cannot be loaded ({str(error).splitlines()[0]})") from None
-    oldest = min(number for number in architectures if number >= _OLDEST_ARCHITECTURE)
+    oldest = min(number for number in architectures if number >= program.architecture)
     options = [option.encode() for option in (f"-arch=compute_{oldest}", *program.options)]
     source, name = program.path.read_bytes(), program.path.name.encode()
     handle = _result(nvrtc.nvrtcCreateProgram(source, name, 0, [], []))

@@ -1,6 +1,7 @@
 """Launches a CUDA kernel from inside jit, on XLA's own stream and buffers."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,8 +13,16 @@ from vmc.parallel import devices
 LANES = 32
 """The threads of a warp."""
 
-# XLA does not promise to keep this target. If it goes, `vmc.verification` finds that out.
+# XLA does not promise to keep this target. If it goes, `vmc.models.verification` finds that out.
 _TARGET = "__gpu$xla.gpu.ptx"
+
+
+class Blocks(NamedTuple):
+    """The shape of a launch."""
+
+    count: int
+    n_warps: int = 1
+    shared_bytes: int = 0
 
 
 def available() -> bool:
@@ -24,16 +33,17 @@ def available() -> bool:
 def launch(
     program: Program,
     kernel: str,
-    n_walkers: int,
+    blocks: Blocks,
     arguments: Sequence[Array],
     results: Sequence[jax.ShapeDtypeStruct],
 ) -> Sequence[Array]:
-    """Run `kernel(*arguments, *results)` with one warp for each walker, and return the results."""
+    """Run `kernel(*arguments, *results)` in each block, and return the results."""
     # XLA would pass any number of buffers to any kernel.
     n_buffers, n_parameters = len(arguments) + len(results), count_parameters(program, kernel)
     if n_buffers != n_parameters:
         raise BuildError(f"{kernel} takes {n_parameters} buffers, but the call has {n_buffers}")
-    sizes = {"grid_x": n_walkers, "block_x": LANES, "shared_mem_bytes": 0}
+    sizes = {"grid_x": blocks.count, "block_x": LANES * blocks.n_warps}
+    sizes["shared_mem_bytes"] = blocks.shared_bytes
     sizes |= dict.fromkeys(("grid_y", "grid_z", "block_y", "block_z"), 1)
     return jax.ffi.ffi_call(_TARGET, results, vmap_method="sequential")(
         *arguments,

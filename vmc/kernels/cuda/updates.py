@@ -62,9 +62,9 @@ class ModelSize(NamedTuple):
         return self.n_slots * self.dtype.itemsize <= _REGISTER_BYTES
 
     @property
-    def kinds_of_moves(self) -> tuple[bool, ...]:
-        """The values of `has_steps` that it has kernels for."""
-        return (False,) if self.model == "pairs" else (False, True)
+    def programs(self) -> list[Program]:
+        """One for each kind of move that it has kernels for."""
+        return [*map(self.program, (False,) if self.model == "pairs" else (False, True))]
 
     def program(self, has_steps: bool = False) -> Program:
         """Return the source with these sizes, for pairs of flips or for any changes."""
@@ -134,7 +134,7 @@ class CudaUpdates(NamedTuple):
         found = launch.launch(
             self.size.program(has_steps),
             f"{self.size.model}_{kernel}",
-            n_walkers,
+            launch.Blocks(n_walkers),
             [jnp.asarray(argument) for argument in (*self.tables, *arguments)],
             shapes + self.size.scratch(n_walkers),
         )

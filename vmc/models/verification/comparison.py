@@ -1,7 +1,7 @@
 """Compares a model's CUDA kernels with its JAX form, on random parameters of the same size.
 
 `python -m vmc.models.verification.comparison SIZE` does so in a process of its own, since a
-kernel that faults leaves its process without a GPU. SIZE is a `ModelSize` in JSON.
+kernel that faults leaves its process without a GPU. SIZE is a `Size` in JSON.
 """
 
 import functools
@@ -15,9 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from vmc.kernels.cuda.convolutions import ConvolutionSize
+from vmc.kernels.cuda.transformer import TransformerSize
 from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
 from vmc.kernels.updates import Moves, Updates, Walkers
+from vmc.models.fused import FusedUpdates, NetworkSize
 from vmc.models.pairs.compiled import CudaPairUpdates
+from vmc.models.verification import networks
 from vmc.models.verification.cases import N_FLIPS, N_WALKERS, case_of, parameters_to_try
 from vmc.samplers.rules import SpinMoves
 from vmc.samplers.steps import StepMoves
@@ -28,6 +32,13 @@ from vmc.wavefunction.psi import Ansatz, Wavefunction
 TOLERANCE = 1e-8
 _N_PROPOSALS = 24
 
+Size = ModelSize | NetworkSize
+_NETWORKS: dict[str, type[NetworkSize]] = {
+    "cnn": ConvolutionSize,
+    "resnet": ConvolutionSize,
+    "vit": TransformerSize,
+}
+
 
 class Findings(NamedTuple):
     """What one back end gives."""
@@ -37,11 +48,10 @@ class Findings(NamedTuple):
     ratios: Array
 
 
-def size_of_kernels(psi: Wavefunction) -> ModelSize | None:
+def size_of_kernels(psi: Wavefunction) -> Size | None:
     """Return the size for which psi would compile CUDA kernels, if it takes any."""
-    return psi.ask_updates(
-        lambda found: found.size if isinstance(found, CudaUpdates | CudaPairUpdates) else None
-    )
+    compiled = CudaUpdates | CudaPairUpdates | FusedUpdates
+    return psi.ask_updates(lambda found: found.size if isinstance(found, compiled) else None)
 
 
 def largest_error(size: ModelSize) -> float:
@@ -63,7 +73,7 @@ def largest_error(size: ModelSize) -> float:
     variables = jax.jit(model.init)(jax.random.key(0), walkers[:1])
     ansatz = Ansatz(model, "complex", 256, "cuda", levels=space.levels)
     psi = Wavefunction(ansatz, variables.pop("params"), variables)
-    assert size_of_kernels(psi) == size._replace(tableau=tuple(size.tableau))
+    assert size_of_kernels(psi) == size
     reference = psi.with_kernels("jax")
 
     @functools.partial(jax.jit, static_argnums=1)
@@ -83,7 +93,15 @@ def largest_error(size: ModelSize) -> float:
 def main(size: str) -> None:
     """Exit with 0 if the kernels agree, and else with the reason as the last line."""
     jax.config.update("jax_enable_x64", True)
-    error = largest_error(ModelSize(*json.loads(size)))
+    fields = [tuple(each) if isinstance(each, list) else each for each in json.loads(size)]
+    if fields[0] in _NETWORKS:
+        errors = networks.largest_errors(_NETWORKS[fields[0]](*fields))
+        found = ", and by ".join(f"{error:.1e} in {name}" for name, error in errors.items())
+        if not all(error <= networks.TOLERANCES[name] for name, error in errors.items()):
+            sys.exit(f"their ratios differ from those of the JAX form by {found}")
+        print(f"Ratios differ by {found}")
+        return
+    error = largest_error(ModelSize(*fields))
     if error == np.inf:
         sys.exit("they draw other samples than the JAX form, or give ratios that are not finite")
     if error > TOLERANCE:

@@ -13,8 +13,7 @@ from pathlib import Path
 import jax
 
 from vmc.kernels.cuda.compiler import BuildError, ptx
-from vmc.kernels.cuda.updates import ModelSize
-from vmc.models.verification.comparison import size_of_kernels
+from vmc.models.verification.comparison import Size, size_of_kernels
 from vmc.parallel import devices
 from vmc.parallel.compile_cache import cache_home
 from vmc.parallel.world import World
@@ -41,7 +40,7 @@ def with_trusted_kernels(psi: Wavefunction, ranks: World) -> tuple[Wavefunction,
 
 
 @functools.cache
-def _first_fault(size: ModelSize, ranks: World) -> str | None:
+def _first_fault(size: Size, ranks: World) -> str | None:
     """Let one rank for each kind of card compare the kernels."""
     try:
         identity, fault = _identity(size), None
@@ -55,7 +54,7 @@ def _first_fault(size: ModelSize, ranks: World) -> str | None:
     return next(filter(None, ranks.gather(fault)), None)
 
 
-def _identity(size: ModelSize) -> str:
+def _identity(size: Size) -> str:
     """Return a digest of all that could change what the kernels do."""
     device = jax.local_devices()[0]
     driver = _DRIVER.read_text() if os.access(_DRIVER, os.R_OK) else ""
@@ -63,12 +62,12 @@ def _identity(size: ModelSize) -> str:
     package = Path(__file__).parents[2]
     sources = [*sorted(package.glob("kernels/cuda/*.py")), *sorted(package.glob("models/**/*.py"))]
     software = jax.__version__, device.client.platform_version, driver
-    programs = [ptx(size.program(has_steps)) for has_steps in size.kinds_of_moves]
+    programs = [*map(ptx, size.programs)]
     parts = programs, device.device_kind, software, [*map(Path.read_bytes, sources)]
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
-def _unless_passed_before(size: ModelSize, identity: str) -> str | None:
+def _unless_passed_before(size: Size, identity: str) -> str | None:
     """Only a pass is remembered: a failure may come from a card that was busy."""
     mark = None
     # Without a home that can be written, each job compares for itself.
@@ -83,7 +82,7 @@ def _unless_passed_before(size: ModelSize, identity: str) -> str | None:
     return fault
 
 
-def _compare_in_a_child(size: ModelSize) -> str | None:
+def _compare_in_a_child(size: Size) -> str | None:
     environment = os.environ | {
         # This process holds most of the card already.
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",

@@ -59,6 +59,7 @@ class CNNKind(SpinModelKind):
 
     has_layers: ClassVar = False
     shares_translations: ClassVar = True
+    has_half_precision: ClassVar = True
 
     width: Width
     depth: Depth
@@ -103,6 +104,7 @@ class ResNetKind(SpinModelKind):
 
     has_layers: ClassVar = False
     shares_translations: ClassVar = True
+    has_half_precision: ClassVar = True
     width: Width
     depth: Depth
 
@@ -131,6 +133,8 @@ class ResNetKind(SpinModelKind):
 
 class ViTKind(SpinModelKind):
     """A vision transformer with factored attention."""
+
+    has_half_precision: ClassVar = True
 
     width: Width
     depth: Depth = 2

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
 from vmc.wavefunction.layers import Layer, listening
@@ -55,9 +56,16 @@ def count_uses(psi: Wavefunction, x: Array) -> dict[Layer, int]:
 
 
 def sample_derivatives(
-    psi: Wavefunction, x: Array, layers: Sequence[Layer], leaves: Sequence[int]
+    psi: Wavefunction,
+    x: Array,
+    layers: Sequence[Layer],
+    leaves: Sequence[int],
+    dtype: DTypeLike = jnp.float64,
 ) -> tuple[list[LayerDerivatives], list[Array]]:
-    """Return the factors of `layers`, and O [parts, k] for `leaves`, at one configuration."""
+    """Return the factors of `layers`, and O [parts, k] for `leaves`, at one configuration.
+
+    The factors are at least of this `dtype`.
+    """
     coordinates = Coordinates(psi.params, psi.ansatz.mode)
     point = coordinates.pieces(psi.params)
     uses = uses_of_layers(psi, x) if layers else {}
@@ -86,9 +94,7 @@ def sample_derivatives(
     def factors(layer: Layer, a: Array, gs: list[Array]) -> LayerDerivatives:
         g = jnp.concatenate([use.reshape(len(value), -1, layer.n_outputs) for use in gs], axis=1)
         a = jnp.pad(a, ((0, 0), (0, int(layer.bias is not None))), constant_values=1)
-        return LayerDerivatives(
-            *(part.astype(jnp.result_type(part, jnp.float64)) for part in (a, g))
-        )
+        return LayerDerivatives(*(part.astype(jnp.result_type(part, dtype)) for part in (a, g)))
 
     return list(map(factors, layers, inputs, by_outputs)), by_leaves
 
@@ -99,7 +105,9 @@ def leaves_of(layers: Iterable[Layer], coordinates: Coordinates) -> list[int]:
     return [coordinates.paths.index(path) for path in paths]
 
 
-def log_derivatives(psi: Wavefunction, x: Array, leaves: Sequence[int]) -> list[Array]:
+def log_derivatives(
+    psi: Wavefunction, x: Array, leaves: Sequence[int], dtype: DTypeLike
+) -> list[Array]:
     """Return O [parts, k] for each of `leaves` at one configuration.
 
     A product of factors is much faster than autodiff's own per-sample convolutions.
@@ -107,9 +115,9 @@ def log_derivatives(psi: Wavefunction, x: Array, leaves: Sequence[int]) -> list[
     coordinates = Coordinates(psi.params, psi.ansatz.mode)
     layers = [lay for lay in psi.ansatz.layers if {*leaves_of([lay], coordinates)} & {*leaves}]
     plain = [leaf for leaf in leaves if leaf not in leaves_of(layers, coordinates)]
-    factored, pieces = sample_derivatives(psi, x, layers, plain)
+    factored, pieces = sample_derivatives(psi, x, layers, plain, dtype)
     found = dict(zip(plain, pieces, strict=True)) | _multiplied_out(layers, factored, coordinates)
-    return [found[leaf] for leaf in leaves]
+    return [found[leaf].astype(dtype) for leaf in leaves]
 
 
 def _multiplied_out(

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
 from jax import Array
+from jax.typing import DTypeLike
 
 from vmc.kernels.chunks import fill_by_parts, map_chunks, sum_chunks
 from vmc.kernels.flips import PAIR
@@ -78,6 +79,9 @@ class Jacobian:
 
         weighted = (jnp.sqrt(self.weights) * rows).conj()
         if self.batch.derivatives is not None:
+            if self.raw_matrix.dtype == jnp.float32:
+                # A product would first copy the whole matrix to float64.
+                return (weighted[..., None] * self.raw_matrix).sum(axis=(0, 1))
             return jnp.tensordot(weighted, self.raw_matrix).conj()
         cotangents = weighted.reshape(self.n_parts, -1).T
         local = self._by_fastest(pull, lambda o, y: jnp.einsum("np,npk->k", y, o), add_up)
@@ -95,13 +99,19 @@ class Jacobian:
             return self.batch.derivatives
         return self.raw_columns(np.arange(self.coordinates.size))
 
-    def raw_columns(self, columns: np.ndarray) -> Array:
+    def narrow_matrix(self) -> Array:
+        """Return a real `raw_matrix` in float32, with no more digits than float16 will keep."""
+        with jax.default_matmul_precision("tensorfloat32"):
+            return self.raw_columns(np.arange(self.coordinates.size), jnp.float32)
+
+    def raw_columns(self, columns: np.ndarray, dtype: DTypeLike | None = None) -> Array:
         """Return O, neither centred nor weighted, for some coordinates: [groups, samples, k]."""
+        dtype = np.dtype(dtype or self.coordinates.dtype)
         leaves = np.unique(np.searchsorted(self.coordinates.offsets, columns, "right") - 1).tolist()
         covered = self.coordinates.columns(leaves)
 
         def gradient(x: Array) -> Array:
-            joined = jnp.concatenate(log_derivatives(self.psi, x, leaves), axis=1)
+            joined = jnp.concatenate(log_derivatives(self.psi, x, leaves, dtype), axis=1)
             return _take(joined, np.searchsorted(covered, columns))
 
         fitting = max(devices.planned().table_bytes // (16 * len(covered)), 8)
@@ -110,7 +120,10 @@ class Jacobian:
             found = fill_by_parts(function, self.batch.rows, min(fitting, self._chunk_size))
             return found.reshape(*self.weights.shape, -1)
 
-        return self._by_fastest(jax.vmap(gradient), lambda o: _take(o, columns), in_chunks)
+        def of_kernel(o: Array) -> Array:
+            return _take(o, columns).astype(dtype)
+
+        return self._by_fastest(jax.vmap(gradient), of_kernel, in_chunks)
 
     def layer_factors(self, layers: Sequence[Layer]) -> list[tuple[Array, Array]]:
         """Return a and g, [groups, samples, width] each, for layers that are used once."""
@@ -180,6 +193,9 @@ class Jacobian:
 
 class StoredJacobian:
     """Holds this rank's rows of X, as a `matrix` [groups, samples, coordinates]."""
+
+    unit = 1.0
+    """What an entry of 1 stands for."""
 
     def __init__(self, jacobian: Jacobian) -> None:
         self.matrix = jacobian.centred(jacobian.raw_matrix)

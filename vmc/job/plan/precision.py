@@ -1,0 +1,42 @@
+"""From `run.precision` to the one that a run takes."""
+
+from vmc.job.plan.algorithms import AlgorithmKind, Minimising
+from vmc.parallel import devices
+from vmc.samplers.base import Sampler
+from vmc.systems.base import System
+from vmc.systems.choosing import AnyModel
+from vmc.wavefunction.precision import Precision
+from vmc.wavefunction.psi import Wavefunction
+
+
+def of_results(wanted: str, model: AnyModel, algorithm: AlgorithmKind) -> Precision:
+    """Return that of all that is measured, and of derivatives. It is never half."""
+    if wanted != "auto":
+        return "double" if wanted == "double" else "mixed"
+    # An evolution and a fit build on small differences, and a CPU would gain little.
+    gains = devices.planned().is_gpu and isinstance(algorithm, Minimising)
+    return "mixed" if gains and model.has_half_precision else "double"
+
+
+def of_training(
+    wanted: str,
+    psi: Wavefunction,
+    model: AnyModel,
+    algorithm: AlgorithmKind,
+    system: System,
+    sampler: Sampler,
+) -> Precision:
+    """Return that in which steps begin to sample, and to take their local energies."""
+    # The noise of rounding is held against the variance of one sampled energy.
+    is_watched = isinstance(algorithm, Minimising) and system.n_members == 1
+    if psi.ansatz.precision == "double" or not model.has_half_precision:
+        return psi.ansatz.precision
+    # Without the fused kernel, half precision is no faster.
+    is_wanted = wanted == "half" or (wanted == "auto" and psi.kernels_for_flips == "cuda")
+    return "half" if is_wanted and is_watched and not sampler.is_exact else "mixed"
+
+
+def rounds_derivatives(trained_in: Precision, algorithm: AlgorithmKind) -> bool:
+    """Return whether a solve may hold them in float16. That moves its direction by about 1%."""
+    has_gain = trained_in == "half" or (trained_in == "mixed" and devices.planned().is_gpu)
+    return has_gain and isinstance(algorithm, Minimising)

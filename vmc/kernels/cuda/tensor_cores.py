@@ -1,0 +1,127 @@
+"""What the kernels of whole networks share: their inputs, and their matrices in float16."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from vmc.kernels.cuda import launch
+from vmc.kernels.cuda.compiler import Program
+from vmc.spaces.groups import Group
+
+BLOCK = 16
+"""The rows and the columns of one product."""
+ARCHITECTURE = 80
+"""Ampere, the oldest with these instructions."""
+MOST_SHARED_BYTES = 99 * 2**10
+"""What every card since then grants a block of warps."""
+MOST_WIDTH, MOST_WARPS = 128, 16
+PIECES = {"float16": 1, "float32": 2}
+"""How many numbers of float16 stand for one, by the type of a model's matrices."""
+
+
+def whole(count: int, multiple: int = BLOCK) -> int:
+    """Round up to a multiple."""
+    return math.ceil(count / multiple) * multiple
+
+
+def padded_to(array: Array, *sizes: int) -> Array:
+    """Fill the last axes up with zeros, in float32."""
+    shape = (*array.shape[: array.ndim - len(sizes)], *sizes)
+    ends = [(0, size - have) for size, have in zip(shape, array.shape, strict=True)]
+    return jnp.pad(array.astype(jnp.float32), ends)
+
+
+def shared_bytes(n_rows: int, n_columns: int, n_pieces: int) -> int:
+    """Return the size of `SharedRows` in tensor_cores.cuh."""
+    return n_rows * (2 * n_pieces * n_columns + 16)
+
+
+def common_scale(matrices: Sequence[Array]) -> Array:
+    """Return the power of two that takes the largest entry close to the top of float16's range.
+
+    No entry can then overflow, and a second piece keeps its digits.
+    """
+    largest = jnp.abs(jnp.concatenate([*map(jnp.ravel, matrices)])).max().astype(jnp.float32)
+    return jnp.ldexp(jnp.float32(1), 15 - jnp.frexp(jnp.maximum(largest, 1))[1])
+
+
+def left_factors(matrices: Array, n_pieces: int) -> Array:
+    """[..., rows, columns] -> [..., blocks down, blocks across, numbers], as a `Factor` each."""
+    return _factors(matrices, n_pieces, "...RlgCrte->...RCgtrle")
+
+
+def right_factors(matrices: Array, n_pieces: int) -> Array:
+    """Return the same for right factors."""
+    return _factors(matrices, n_pieces, "...RlteCrg->...RCgtrle")
+
+
+def _factors(matrices: Array, n_pieces: int, order: str) -> Array:
+    """In `order`: the block, its lower and right half, the lane 4g + t, and the entry of a pair."""
+    *first, n_rows, n_columns = matrices.shape
+    sizes = {"R": n_rows // BLOCK, "C": n_columns // BLOCK, "g": 8, "t": 4}
+    split = [sizes.get(axis, 2) for axis in order[3 : order.index("-")]]
+    rest = jax.lax.collapse(jnp.einsum(order, matrices.reshape(*first, *split)), -5)
+    pieces = []
+    for _ in range(n_pieces):
+        # Without the barrier, XLA may skip the rounding.
+        pieces.append(jax.lax.optimization_barrier(rest.astype(jnp.float16)))
+        rest -= pieces[-1]
+    return jax.lax.bitcast_convert_type(jnp.concatenate(pieces, axis=-1), jnp.uint16)
+
+
+class Inputs(NamedTuple):
+    """The configurations of a launch: each image of each walker, after its flips."""
+
+    spins: Array
+    """[walkers, spins]"""
+    flips: Array
+    """[walkers, k], padded with -1"""
+    images: Group
+
+
+class Tiling(NamedTuple):
+    """How a launch spreads its configurations."""
+
+    group: int
+    """The configurations of one block of warps."""
+    tiles: int
+    """The blocks of rows that a warp keeps."""
+    n_warps: int
+    shared_bytes: int
+
+    @property
+    def fits(self) -> bool:
+        """Whether a card can run such a block."""
+        return self.n_warps <= MOST_WARPS and self.shared_bytes <= MOST_SHARED_BYTES
+
+
+def run_network(
+    program: Program,
+    kernel: str,
+    tiling: Tiling,
+    inputs: Inputs,
+    tables: Sequence[Array],
+    result: jax.ShapeDtypeStruct,
+) -> Array:
+    """Return a kernel's `result` for each configuration, [walkers * images, ...]."""
+    spins, flips, images = inputs
+    count = len(spins) * len(images)
+    arguments = (
+        np.array([len(spins), len(images), flips.shape[1]], np.int32),
+        spins.astype(jnp.int8),
+        flips.astype(jnp.int32),
+        images.permutations.astype(np.int32),
+        images.spin_signs.astype(np.int8),
+    )
+    return launch.launch(
+        program,
+        kernel,
+        launch.Blocks(math.ceil(count / tiling.group), tiling.n_warps, tiling.shared_bytes),
+        [jnp.asarray(argument) for argument in (*arguments, *tables)],
+        [jax.ShapeDtypeStruct((count, *result.shape), result.dtype)],
+    )[0]

@@ -1,0 +1,163 @@
+"""The sizes and the tables of transformer.cu, which runs the whole encoder of a transformer."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from vmc.kernels.cuda import tensor_cores
+from vmc.kernels.cuda.compiler import Program
+from vmc.kernels.cuda.tensor_cores import BLOCK, Inputs, Tiling, padded_to, whole
+
+# For each tile, a lane keeps a register for every second column, and half that again for a piece.
+_MOST_REGISTERS = 128
+# The warps of a block read the same weights at about the same time, and so share them in the cache.
+_FEWEST_WARPS = 4
+
+
+class TransformerSize(NamedTuple):
+    """All that the compiled kernel depends on."""
+
+    model: str
+    """`vit`"""
+    is_complex: bool
+    shape: tuple[int, ...]
+    """The patches along each axis."""
+    n_inputs: int
+    """The spins of a patch."""
+    n_channels: int
+    depth: int
+    n_heads: int
+
+    @property
+    def n_cells(self) -> int:
+        """The rows of one configuration, which are its patches."""
+        return math.prod(self.shape)
+
+    @property
+    def width(self) -> int:
+        """The channels, with padding."""
+        return whole(self.n_channels)
+
+    @property
+    def heads(self) -> tuple[int, int]:
+        """Their number and their columns, both with padding."""
+        head_width = whole(self.n_channels // self.n_heads, BLOCK // 2)
+        return whole(self.n_heads, 2 if head_width % BLOCK else 1), head_width
+
+    @property
+    def fits(self) -> bool:
+        """Whether a block of warps holds one configuration, in either precision."""
+        return max(self.width, self.n_inputs) <= tensor_cores.MOST_WIDTH and self.tiling(2).fits
+
+    def tiling(self, n_pieces: int) -> Tiling:
+        """Return the one with the most tiles that the registers hold, in a block that fits."""
+        n_tiles = whole(self.n_cells) // BLOCK
+
+        def of(tiles: int, n_warps: int) -> Tiling:
+            group = whole(math.ceil(n_warps * tiles / n_tiles), tiles // math.gcd(tiles, n_tiles))
+            n_rows, n_columns = BLOCK * group * n_tiles, math.prod(self.heads)
+            n_bytes = tensor_cores.shared_bytes(n_rows, n_columns, n_pieces)
+            return Tiling(group, tiles, group * n_tiles // tiles, n_bytes)
+
+        tiles = 2 if self.width * (1 + n_pieces / 2) <= _MOST_REGISTERS else 1
+        return max(of(tiles, _FEWEST_WARPS), of(tiles, 1), of(1, 1), key=lambda each: each.fits)
+
+    def program(self, n_pieces: int) -> Program:
+        """Return the source with these sizes."""
+        constants = {
+            "PIECES": n_pieces,
+            "N_CELLS": self.n_cells,
+            "N_INPUTS": self.n_inputs,
+            "N_CHANNELS": self.n_channels,
+            "WIDTH": self.width,
+            "HIDDEN_WIDTH": whole(4 * self.n_channels),
+            "N_HEADS": self.heads[0],
+            "HEAD_WIDTH": self.heads[1],
+            "DEPTH": self.depth,
+            "GROUP": (tiling := self.tiling(n_pieces)).group,
+            "TILES": tiling.tiles,
+        }
+        return Program("transformer", tuple(constants.items()), tensor_cores.ARCHITECTURE)
+
+    @property
+    def programs(self) -> list[Program]:
+        """Those of both precisions."""
+        return [*map(self.program, tensor_cores.PIECES.values())]
+
+
+class Branch(NamedTuple):
+    """h += f(norm(h) inner + inner_bias) outer + outer_bias. Each has a first axis over layers."""
+
+    gain: Array
+    shift: Array
+    inner: Array
+    inner_bias: Array
+    outer: Array
+    outer_bias: Array
+
+
+class FusedTransformer:
+    """An encoder's parameters, laid out for the kernel.
+
+    Args:
+        embedding: [inputs, channels]
+        starts: What it adds in each patch, or in all.
+        weights: Those of the attention, [layers, heads, patches, patches].
+    """
+
+    def __init__(
+        self,
+        size: TransformerSize,
+        embedding: Array,
+        starts: Array,
+        attention: Branch,
+        weights: Array,
+        perceptron: Branch,
+    ) -> None:
+        self.size, self._n_pieces = size, tensor_cores.PIECES[embedding.dtype.name]
+        matrices = [m for branch in (attention, perceptron) for m in (branch.inner, branch.outer)]
+        self._scale = scale = tensor_cores.common_scale([embedding, weights, *matrices])
+        n_rows, hidden = whole(size.n_cells), whole(4 * size.n_channels)
+        embedding = scale * padded_to(embedding, whole(size.n_inputs), size.width)
+        weights = scale * padded_to(weights, size.heads[0], n_rows, n_rows)
+        starts = jnp.broadcast_to(starts, (size.n_cells, size.n_channels))
+        self._tables = (
+            tensor_cores.right_factors(embedding, self._n_pieces),
+            scale * padded_to(starts, n_rows, size.width),
+            *self._of_branch(attention, size.n_heads, size.heads),
+            tensor_cores.left_factors(weights, self._n_pieces),
+            *self._of_branch(perceptron, 1, (1, hidden)),
+            1 / scale[None],
+        )
+
+    def sums(self, inputs: Inputs) -> Array:
+        """Return the last layer's sum over the patches, [configurations, channels]."""
+        size, n_pieces = self.size, self._n_pieces
+        result = jax.ShapeDtypeStruct((whole(size.n_cells) // BLOCK, size.width), jnp.float32)
+        kernel = size.program(n_pieces), "transformer_sums", size.tiling(n_pieces)
+        by_tile = tensor_cores.run_network(*kernel, inputs, self._tables, result)
+        return by_tile[..., : size.n_channels].sum(axis=1, dtype=float)
+
+    def _of_branch(
+        self, branch: Branch, n_runs: int, padded_runs: tuple[int, int]
+    ) -> tuple[Array, Array]:
+        """Return its numbers and its factors. The columns in between come in runs, one a head."""
+        width, scale = self.size.width, self._scale
+
+        def spread(array: Array) -> Array:
+            runs = padded_to(array.reshape(*array.shape[:-1], n_runs, -1), *padded_runs)
+            return scale * jax.lax.collapse(runs, -2)
+
+        def factors(matrices: Array) -> Array:
+            return tensor_cores.right_factors(matrices, self._n_pieces)
+
+        inner, outer = (
+            padded_to(spread(each), width, math.prod(padded_runs))
+            for each in (branch.inner, branch.outer.mT)
+        )
+        vectors = branch.gain, branch.shift, scale * branch.outer_bias
+        numbers = jnp.hstack([*(padded_to(v, width) for v in vectors), spread(branch.inner_bias)])
+        return numbers, jnp.stack([factors(inner).swapaxes(1, 2), factors(outer.mT)], axis=1)
