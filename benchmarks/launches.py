@@ -1,21 +1,26 @@
-"""Plans one rank's step for an H100, compiles it without a card, and counts its launches.
+"""Plans one rank's step for an H100, compiles it without a card, and predicts its time.
 
 The last line is JSON: the launches of each phase, the most bytes that a phase holds on the card,
-and the kernels in use. Of a config with stages, it gives the largest of each figure.
+the kernels in use, and the predicted seconds. Of a config with stages, it gives the largest of each.
 """
 
 import argparse
+import copy
 import json
+import math
 import sys
 from functools import partial
 from typing import Any, NamedTuple
 
 from benchmarks import cuda_compiler
 from benchmarks.hlo import Program
+from vmc.cli.run import count
 from vmc.errors import VmcError
 from vmc.job import entry
 
 PHASES = ("sampling", "local_energy", "update")
+# Those of a step outside its compiled phases, as `scaling_counts` finds them.
+_SUMS_ON_THE_HOST = 5
 
 
 class Phase(NamedTuple):
@@ -29,12 +34,15 @@ def compile_step(plan: Any) -> dict[str, Phase]:
     """Return the phases, which are compiled from shapes alone."""
     import jax
 
+    from benchmarks.announced import first_of
     from vmc.algorithms.evolution import Evolution
     from vmc.algorithms.fitting import Fitting
     from vmc.algorithms.schedules import Progress
-    from vmc.samplers.chains import Stream
+    from vmc.samplers.chains import Chains, Stream
 
-    loop = plan.algorithm
+    loop = copy.copy(plan.algorithm)
+    if (n_ranks := plan.context.n_ranks) > 1:
+        loop.chains = Chains(loop.chains.sampler, loop.chains.seed, first_of(n_ranks))
     state = jax.eval_shape(lambda psi: loop.init(psi, loop.chains.scatter()), plan.psi)
 
     def sampling(psi: Any, chains: Any, step: int) -> Any:
@@ -45,13 +53,14 @@ def compile_step(plan: Any) -> dict[str, Phase]:
         return _compiled(
             _calls_of_an_evolution(loop, state, (sampling, state.psi, state.chains, 0))
         )
+    psi = state.psi.in_precision(plan.config.run.precision)
     if isinstance(loop, Fitting):
         # The host draws a fit's rows from its data.
         batch = loop.draw(loop.init(plan.psi), 1)[1]
     else:
-        calls["sampling"] = sampling, state.psi, state.chains, 0
+        calls["sampling"] = sampling, psi, state.chains, 0
         batch = jax.eval_shape(*calls["sampling"])[1]
-    calls["local_energy"] = loop.local_values, state.psi, batch
+    calls["local_energy"] = loop.local_values, psi, batch
     values = jax.eval_shape(*calls["local_energy"])
     calls["update"] = (
         loop.update,
@@ -96,19 +105,38 @@ def _compiled(calls: dict[str, Any]) -> dict[str, Phase]:
     return phases
 
 
+def wanted_share(plan: Any) -> float:
+    """Return the share of the Hamiltonian's matrix elements that random walkers have."""
+    import numpy as np
+
+    from vmc.operators.terms import Terms
+    from vmc.spaces.base import probe_states
+
+    if not isinstance(hamiltonian := plan.system.hamiltonian, Terms):
+        return 1.0
+    elements = hamiltonian.rows.elements(probe_states(plan.system.space, 64))[:, 1:]
+    return np.count_nonzero(elements) / max(elements.size, 1)
+
+
 def describe(plan: Any) -> dict[str, Any]:
     """Print the plan and its phases, and return their figures."""
+    from benchmarks import stopwatch
     from vmc.job.plan.summary import kernels_in_use, summary
 
     print(*summary(plan), f"Chunks of {plan.config.run.chunk_size:,}", sep="\n", flush=True)
-    phases = compile_step(plan)
+    phases, share = compile_step(plan), wanted_share(plan)
+    seconds = _SUMS_ON_THE_HOST * stopwatch.message_seconds(2 * math.log2(plan.context.n_ranks), 0)
     for name, (program, n_bytes) in phases.items():
         calls = ", ".join(sorted(program.custom_calls)) or "none"
-        print(f"{name}: {program.launches():,} launches, {n_bytes / 2**20:,.0f} MiB; calls {calls}")
+        seconds += (predicted := stopwatch.seconds(program, share))
+        print(
+            f"{name}: {program.launches():,} launches, {n_bytes / 2**20:,.0f} MiB, "
+            f"{1e3 * predicted:,.1f} ms predicted; calls {calls}"
+        )
     figures: dict[str, Any] = dict.fromkeys(PHASES, 0)
     figures |= {name: phase.program.launches() for name, phase in phases.items()}
     figures["device_bytes"] = max(phase.n_bytes for phase in phases.values())
-    return figures | {"kernels": kernels_in_use(plan)}
+    return figures | {"kernels": kernels_in_use(plan), "seconds": round(seconds, 6)}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -116,16 +144,21 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("config", help="a TOML file")
     parser.add_argument("--set", action="append", default=[], metavar="SECTION.KEY=VALUE")
+    parser.add_argument("--ranks", type=count, default=1, help="the cards that share the step")
     options = parser.parse_args(arguments)
     cuda_compiler.prepare_xla()
     try:
         with entry.planning_for_card("h100"):
-            parts = entry.checked_parts(options.config, options.set, fresh=True)
+            parts = entry.checked_parts(
+                options.config, options.set, fresh=True, n_ranks=options.ranks
+            )
             found = [describe(restorer.plan) for _, restorer in parts]
     except VmcError as error:
         print(f"vmc: error: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
-    largest = {key: max(part[key] for part in found) for key in (*PHASES, "device_bytes")}
+    largest = {
+        key: max(part[key] for part in found) for key in (*PHASES, "device_bytes", "seconds")
+    }
     print(json.dumps(found[-1] | largest))
 
 

@@ -142,7 +142,7 @@ def main() -> None:
     comm, ledger = vmc.start(), Ledger()
     count_arithmetic(ledger)
     if comm.size > 1:
-        comm._transport.comm = Counting(comm._transport.comm, ledger)
+        comm.transport.comm = Counting(comm.transport.comm, ledger)
         object.__setattr__(comm.world, "mpi", Counting(comm.world.mpi, ledger))
     pairs = (argument.split(":") for argument in sys.argv[1:])
     found = [one_step(variant, int(n_samples), ledger) for variant, n_samples in pairs]

@@ -17,8 +17,8 @@ from oracles import (
 from vmc.objectives.energy import Energy
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners import kfac
-from vmc.preconditioners.blocks import Layout
 from vmc.preconditioners.gram import sample_gram
+from vmc.preconditioners.layout import Layout
 from vmc.preconditioners.qgt import GeometricTensor, Method
 from vmc.wavefunction.autodiff.jacobian import Jacobian
 

@@ -161,10 +161,10 @@ def test_a_call_that_does_not_match_its_kernel_is_refused():
     program, one = ModelSize("jastrow", False, 5).program(), jnp.zeros(1)
     result = jax.ShapeDtypeStruct((1,), float)
     with pytest.raises(compiler.BuildError, match="takes 7 buffers, but the call has 3"):
-        REAL_LAUNCH(program, "jastrow_ratios", launch.Blocks(1), [one, one], [result])
+        REAL_LAUNCH(program, "jastrow_ratios", launch.Work(1), [one, one], [result])
     # The emulator also compares their types, in every other test here.
     with pytest.raises(AssertionError, match="takes other parameters"):
-        launch.launch(program, "jastrow_ratios", launch.Blocks(1), [one] * 6, [result])
+        launch.launch(program, "jastrow_ratios", launch.Work(1), [one] * 6, [result])
 
 
 @given(st.integers(1, 100_000), st.integers(1, 8192))

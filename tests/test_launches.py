@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from benchmarks import launches
 from benchmarks.hlo import Program
 from benchmarks.references import on_lattice
 from launch import ROOT, succeed, write_config
@@ -38,7 +39,7 @@ def compiled_step(config):
     """Return the figures of a step that calls no host, and fits in the memory that was planned."""
     text = succeed("-m", "benchmarks.launches", config, cwd=config.parent, timeout=1200).stdout
     figures = json.loads(text.splitlines()[-1])
-    assert list(figures) == ["sampling", "local_energy", "update", "device_bytes", "kernels"]
+    assert list(figures) == [*launches.PHASES, "device_bytes", "kernels", "seconds"]
     assert "callback" not in " ".join(re.findall("; calls (.*)", text))
     planned = max(map(float, re.findall(r"^Memory: about ([\d.]+) GiB", text, re.MULTILINE)))
     assert 0 < figures["device_bytes"] < planned * 2**30

@@ -125,6 +125,7 @@ class VariationalState:
         self._chains, self._comm, self._walkers = chains, chains.comm, walkers
         self._batch: Batch | None = None
         self._n_batches = self._n_burn_ins = 0
+        self._values_of_a_gradient: Array | None = None
         self._resamples = False
         self._force = jax.jit(functools.partial(covariance_force, comm=self._comm))
 
@@ -186,7 +187,7 @@ class VariationalState:
         if not getattr(operator, "is_hermitian", True):
             raise InputError("expect_and_grad needs a Hermitian operator.")
         self._require_pure("expect_and_grad")
-        values = self._evaluate(operator)
+        values = self._values_of_a_gradient = self._evaluate(operator)
         force = self._force(self._psi, self._current_batch(), values)
         return self._statistics(values), force.gradient
 
@@ -254,7 +255,8 @@ class VariationalState:
                 else psi
             )
         n_held = with_padding(sampler.n_samples, sampler.n_chains, self._chains.comm.size)
-        return Sampled(psi, batch, sizes_of(psi, batch.rows, n_held, self._footprint.flops))
+        sizes = sizes_of(psi, batch.rows, n_held, self._footprint.flops)
+        return Sampled(psi, batch, sizes, sampler.n_chains, self._values_of_a_gradient)
 
     def _require_pure(self, method: str) -> None:
         if isinstance(self._chains.sampler.space, DiagonalSpace):

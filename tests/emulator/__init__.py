@@ -57,7 +57,7 @@ def _guarded(n_bytes):
     return np.full(n_bytes + 2 * _GUARD_BYTES, _POISON, np.uint8)
 
 
-def emulated_launch(program, kernel, blocks, arguments, results):
+def emulated_launch(program, kernel, work, arguments, results):
     library = _library(program)
     signature, run = library[f"signature_of_{kernel}"], library[f"launch_{kernel}"]
     signature.restype = run.restype = ctypes.c_char_p
@@ -72,7 +72,7 @@ def emulated_launch(program, kernel, blocks, arguments, results):
             block[inside] = np.frombuffer(np.asarray(argument).tobytes(), np.uint8)
         pointers = (ctypes.c_void_p * len(memory))(*(b[inside].ctypes.data for b in memory))
         with _ONE_AT_A_TIME:
-            fault = run((ctypes.c_int * 3)(*blocks), pointers, _POISON)
+            fault = run((ctypes.c_int * 3)(*work[:3]), pointers, _POISON)
         assert not fault, fault
         for block in memory:
             assert (np.delete(block, inside) == _POISON).all(), "a write beyond a buffer"

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from vmc.kernels.backends import GramFactor, JaxBackend, NumbaBackend
-from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.layout import Layout
 from vmc.preconditioners.solvers import SOLVERS, Equations, Matrix
 
 

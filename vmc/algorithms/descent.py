@@ -122,9 +122,7 @@ class Descent(Algorithm):
         if rounding is not None:
             if is_half:
                 noise = functools.partial(self._rounding_variance, state.psi, batch, values)
-                # The ranks may round differently, and must not decide differently.
-                (variance,) = self.chains.comm.world.largest(members[0].variance)
-                rounding = rounding.after(state.step, variance, noise)
+                rounding = rounding.after(state.step, members[0].variance, noise)
             elif not rounding.is_left:
                 rounding = rounding._replace(is_left=np.asarray(True))
             metrics |= rounding.metrics(before=state.memory["rounding"], is_half=is_half)
@@ -134,8 +132,10 @@ class Descent(Algorithm):
 
     def _rounding_variance(self, psi: Wavefunction, batch: Batch, rounded: np.ndarray) -> float:
         """Return the variance of what half precision has added to a batch's local values."""
-        (noise,) = self.statistics(rounded - self.local_values(psi, batch), batch.weights)
-        return self.chains.comm.world.largest(noise.variance)[0]
+        (noise,) = self.chains.real_statistics(
+            rounded - self.local_values(psi, batch), batch.weights
+        )
+        return noise.variance
 
     def subject(self, state: TrainState) -> Subject:
         """Lend the measurement the local values that are compiled already."""
@@ -155,7 +155,7 @@ class Descent(Algorithm):
         self, state: TrainState, batch: Batch, values: Array, controls: Controls, comm: Communicator
     ) -> tuple[tuple[Wavefunction, PyTree], PyTree]:
         psi, rule = state.psi, self.rule
-        batch = rule.preconditioner.prepared(psi, batch, comm)
+        batch, values = rule.preconditioner.prepared(psi, batch, values, comm)
         force = self.objective.force(psi, batch, values, comm, controls)
         direction, remembered, metrics = rule.preconditioner.update(
             state.memory["preconditioner"], Step(psi, batch, force, controls, comm)
@@ -165,9 +165,10 @@ class Descent(Algorithm):
         )
         change = optax.tree.scale(-controls["learning_rate"], direction)
         change, cuts = self._cut(state, change, batch, metrics.get("planned_length"), comm)
+        shared = {}
         if "halvings" in cuts:
             remembered = rule.preconditioner.shortened(remembered, 0.5 ** cuts["halvings"])
-            cuts["overshoot"] = comm.max(_overshoot(state, force.gradient, change))
+            shared["overshoot"] = _overshoot(state, force.gradient, change) / comm.size
         psi = psi.with_next_state(batch.rows).replace(params=optax.tree.add(psi.params, change))
         memory = {"preconditioner": remembered, "optimizer": moments}
 
@@ -176,9 +177,9 @@ class Descent(Algorithm):
         is_finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in leaves]).all()
         of_chains = state.chains.metrics() | {"acceptance": state.chains.acceptance[:, None]}
         shard = comm.shard(self.chains.sampler.n_chains)
-        faults, means = comm.sum(
-            (1.0 - is_finite, {k: _share(v, shard) for k, v in of_chains.items()})
-        )
+        # One sum serves them all. The ranks may round differently, and must not decide differently.
+        shared |= {name: _share(rows, shard) for name, rows in of_chains.items()}
+        faults, means = comm.sum((1.0 - is_finite, shared))
         metrics |= cuts | (force.metrics or {}) | means | {"gradient_norm": gradient_norm}
         return (psi, memory), (faults == 0, metrics)
 

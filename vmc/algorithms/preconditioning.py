@@ -4,8 +4,10 @@ import functools
 from collections.abc import Callable
 
 import jax
+import optax
 
 from vmc.errors import InputError
+from vmc.objectives.energy import covariance_force
 from vmc.parallel.communicator import Communicator, PyTree, communicator
 from vmc.preconditioners import kfac
 from vmc.preconditioners.base import Direction, Preconditioner, Step
@@ -23,6 +25,12 @@ from vmc.wavefunction.psi import Params
 Scheduled = float | Callable[[int], float]
 """A number, or a function of the steps finished, such as a schedule of optax."""
 
+# Above the rounding of a model in float32.
+_SAME_GRADIENT = 1e-3
+_NEEDS_ITS_OWN_GRADIENT = (
+    "With a block_size, SR needs the gradient that the state's last expect_and_grad gave."
+)
+
 
 @functools.partial(jax.jit, static_argnums=0)
 def _update(
@@ -33,7 +41,21 @@ def _update(
     gradient: Params,
     controls: Controls,
 ) -> Direction:
-    return method.update(memory, Step(view.psi, view.batch, Force(gradient), controls, comm))
+    psi, batch = view.psi, view.batch
+    if not _takes_blocks(method):
+        return method.update(memory, Step(psi, batch, Force(gradient), controls, comm))
+    # A block needs each sample's own part of the gradient.
+    assert view.values is not None
+    batch, values = method.prepared(psi, batch, view.values, comm)
+    force = covariance_force(psi, batch, values, comm)
+    found = method.update(memory, Step(psi, batch, force, controls, comm))
+    mismatch = optax.tree.norm(optax.tree.sub(force.gradient, gradient))
+    is_other = mismatch > _SAME_GRADIENT * optax.tree.norm(gradient)
+    return found._replace(metrics={"has_another_gradient": is_other})
+
+
+def _takes_blocks(method: Preconditioner) -> bool:
+    return isinstance(method, NaturalGradient) and method.method.dealing is not None
 
 
 class Preconditioning:
@@ -88,7 +110,11 @@ class Preconditioning:
             leaves, structure = jax.tree.flatten(method.init(view.psi))
             self.memory = jax.tree.unflatten(structure, self.memory or leaves)
         comm = communicator()
+        if _takes_blocks(method) and view.values is None:
+            raise InputError(_NEEDS_ITS_OWN_GRADIENT)
         found = _update(method, comm, self.memory, view, widened(gradient), controls)
+        if found.metrics.pop("has_another_gradient", False):
+            raise InputError(_NEEDS_ITS_OWN_GRADIENT)
         self.memory = found.state
         warn_of_troubles(found.metrics, comm)
         return found.direction, found.metrics
@@ -103,6 +129,8 @@ class SR(Preconditioning):
         momentum: Above 0, SPRING.
         max_step: A bound on the length of a step, measured by the shifted S.
         learning_rate: What `max_step` goes by. A driver whose optimiser is a rate fills it in.
+        block_size: If set, a larger batch is solved by blocks of so many samples. That is not exact,
+            but its cost grows only with the number of samples.
     """
 
     def __init__(
@@ -115,19 +143,17 @@ class SR(Preconditioning):
         momentum: float = 0.0,
         max_step: float | None = None,
         learning_rate: Scheduled | None = None,
+        block_size: int = 0,
     ) -> None:
-        self.diag_shift, self.diag_scale, self.qgt, self.solver = (
-            diag_shift,
-            diag_scale,
-            qgt,
-            solver,
-        )
+        self.diag_shift, self.diag_scale = diag_shift, diag_scale
+        self.qgt, self.solver, self.block_size = qgt, solver, block_size
         self.momentum, self.max_step, self.learning_rate = momentum, max_step, learning_rate
         self._check_momentum()
 
     def _method(self, view: Sampled) -> Preconditioner:
         form = form_for(self.qgt, bool(self.diag_shift or self.diag_scale))
-        return NaturalGradient(view.method(form, self.solver), self.momentum, self.max_step)
+        method = view.method(form, self.solver, self.block_size)
+        return NaturalGradient(method, self.momentum, self.max_step)
 
 
 class KFAC(Preconditioning):

@@ -1,4 +1,4 @@
-"""Goes back to the lowest state that a run has reached, if it was thrown off and stays off."""
+"""Goes back to the lowest state that a run has reached, if it was thrown off, or collapses."""
 
 import math
 from collections.abc import Sequence
@@ -24,6 +24,11 @@ _PATIENCE = 3
 _NEGLIGIBLE = 1e-5
 # The levels of `recovery`'s caution that each undoing adds for the rest of the run, and their most.
 _LASTING_CAUTION, _MOST_LASTING_CAUTION = 0.25, 1.0
+# A state that shrinks onto few configurations may show no rise: its chains then miss the others.
+# But it keeps only these shares of its acceptance, with nothing gained: in doubt, and collapsed.
+_DOUBTFUL, _COLLAPSED = 0.8, 0.5
+# Below this acceptance, a fall by half may well be worth less energy than a window resolves.
+_LEAST_TELLING_ACCEPTANCE = 0.02
 
 
 class Estimate(NamedTuple):
@@ -46,8 +51,27 @@ def floor(window: Sequence[Estimate]) -> float:
     return float(energy - 4 * error / math.sqrt(len(window)))
 
 
+class Mobility(NamedTuple):
+    """The acceptance in the last window whose energy was clearly below all before."""
+
+    acceptance: float = 0.0
+    energy: float = math.inf
+    """That window's `floor`."""
+
+    def after(self, window: Sequence[Estimate], acceptance: float) -> "Mobility":
+        """Return the record after one more window."""
+        energy, level = np.median(window, axis=0)[0], floor(window)
+        return Mobility(acceptance, level) if energy < self.energy else self
+
+    def share(self, acceptance: float) -> float:
+        """Return how much of it is left."""
+        return acceptance / self.acceptance if self.acceptance >= _LEAST_TELLING_ACCEPTANCE else 1.0
+
+
 class Setbacks(Observer):
     """Keeps the parameters with the lowest `ceiling`. A setback is a `floor` above that.
+
+    So is an acceptance that falls by half while the energy stands still.
 
     Every rank must have one. It takes one collective in a window of steps.
 
@@ -62,6 +86,7 @@ class Setbacks(Observer):
         self._most_entropy = math.log(descent.chains.sampler.space.n_states)
         self._window: list[Estimate] = []
         self._lowest, self._temperature = math.inf, 0.0
+        self._mobility = Mobility()
         self._n_high_windows, self._n_undone, self._excused_until = 0, 0, 0
         self.kept_step = 0
         """The steps that had been finished at the kept parameters."""
@@ -71,7 +96,7 @@ class Setbacks(Observer):
         self._temperature = metrics.get("temperature", 0.0)
         self._window.append(Estimate(float(metrics["energy"]), float(metrics["energy_error"])))
         if len(self._window) == _WINDOW:
-            self._close_window(state)
+            self._close_window(state, float(metrics["acceptance"]))
         metrics["undone"] = self._n_high_windows >= _PATIENCE
         if metrics["undone"]:
             state = self.undone(state)
@@ -86,16 +111,19 @@ class Setbacks(Observer):
         """
         if self._lowest == math.inf:
             return False
-        is_setback = self._is_setback(self._fresh_window(state))
+        window, acceptance = self._fresh_window(state)
+        is_collapsed = self._mobility.after(window, acceptance).share(acceptance) < _COLLAPSED
+        is_setback = self._is_setback(window) or is_collapsed
         return bool(self._descent.chains.comm.world.largest(is_setback)[0])
 
     def undone(self, state: TrainState) -> TrainState:
         """Return the state at the kept parameters, with chains that have settled there."""
         state = recovery.settled_at(self._params, self._descent, state)
         # If the level was luck, it must not call the run back for ever.
-        (self._lowest,) = self._descent.chains.comm.world.largest(
-            ceiling(self._fresh_window(state))
-        )
+        window, acceptance = self._fresh_window(state)
+        figures = ceiling(window), acceptance, floor(window)
+        self._lowest, *mobility = self._descent.chains.comm.world.largest(*figures)
+        self._mobility = Mobility(*mobility)
         # A shake that did not pay is no fault of the learning rate.
         if not self.excuses(state.step - _PATIENCE * _WINDOW):
             self._n_undone += 1
@@ -114,6 +142,7 @@ class Setbacks(Observer):
         return {
             "window": self._window,
             "lowest": self._lowest,
+            "mobility": self._mobility,
             "temperature": self._temperature,
             "n_high_windows": self._n_high_windows,
             "n_undone": self._n_undone,
@@ -127,24 +156,30 @@ class Setbacks(Observer):
     def restore(self, saved: Json, arrays: Arrays) -> None:
         self._window = [Estimate(*each) for each in saved["window"]]
         self._lowest, self._temperature = saved["lowest"], saved["temperature"]
+        self._mobility = Mobility(*saved.get("mobility", ()))
         self._n_high_windows, self._n_undone = saved["n_high_windows"], saved["n_undone"]
         self._excused_until, self.kept_step = saved["excused_until"], saved["kept_step"]
         self._params = filled_from(arrays, self._params, "setbacks")
 
-    def _close_window(self, state: TrainState) -> None:
+    def _close_window(self, state: TrainState, acceptance: float) -> None:
         window, self._window = self._window, []
+        # A state that is hot, or was thrown off on purpose, rightly moves more than it will.
+        is_upset = self._temperature > 0 or self.excuses(state.step)
+        self._mobility = Mobility() if is_upset else self._mobility.after(window, acceptance)
+        share = self._mobility.share(acceptance)
         # The ranks may round differently, and must not decide differently.
-        level, is_setback = self._descent.chains.comm.world.largest(
-            ceiling(window), self._is_setback(window)
+        level, is_setback, is_doubtful = self._descent.chains.comm.world.largest(
+            ceiling(window), self._is_setback(window) or share < _COLLAPSED, share < _DOUBTFUL
         )
         counts = is_setback and not self.excuses(state.step)
         self._n_high_windows = self._n_high_windows + 1 if counts else 0
-        if level < self._lowest:
+        if level < self._lowest and not is_doubtful:
             # The window has not seen what its last update did.
             self._lowest, self._params = level, state.recovery.earlier_params
             self.kept_step = state.step - 1
 
-    def _fresh_window(self, state: TrainState) -> list[Estimate]:
+    def _fresh_window(self, state: TrainState) -> tuple[list[Estimate], float]:
+        """Return the energies of new batches, and the acceptance."""
         chains, walkers, window = self._descent.chains, state.chains, []
         first = _WINDOW * state.step
         for index in range(first, first + (1 if chains.sampler.is_exact else _WINDOW)):
@@ -152,7 +187,7 @@ class Setbacks(Observer):
             values = self._descent.local_values(state.psi, batch)
             (found,) = chains.real_statistics(values, batch.weights)
             window.append(Estimate(found.mean.real, found.error))
-        return window
+        return window, chains.acceptance(walkers)
 
     def _is_setback(self, window: Sequence[Estimate]) -> bool:
         # While E - T S is what falls, E may rise by as much as the entropy can pay for.

@@ -1,4 +1,4 @@
-"""Check the launcher, the MPI library, devices and threads, and time an allreduce."""
+"""Check the launcher, the MPI library, devices and threads, and time the collectives."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import argparse
 import os
 import platform
 import shutil
-import statistics
-import time
 from collections import Counter
 from collections.abc import Iterator
 from importlib.metadata import version
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
     from vmc.parallel.communicator import Communicator
 
 _PROBLEM, _WARNING = "Problem: ", "Warning: "
-_MESSAGES = {"8 B": 1, "8 MiB": 2**20}
+_MESSAGES = {"8 B": 8, "8 MiB": 2**23}
 _REPEATS = 9
 
 
@@ -36,7 +34,7 @@ def execute(options: argparse.Namespace) -> int:
 
     comm, n_problems = start(), 0
     with comm.world.aborting():
-        for check in (_software, _launcher, _devices, _allreduce):
+        for check in (_software, _launcher, _devices, _collectives):
             for line in check(comm):
                 n_problems += line.startswith(_PROBLEM)
                 if comm.world.is_root:
@@ -91,27 +89,28 @@ def _devices(comm: Communicator) -> Iterator[str]:
             yield f"{_WARNING}{host} has {n_ranks} ranks on {len(cores[host])} cores. Start fewer."
 
 
-def _allreduce(comm: Communicator) -> Iterator[str]:
-    import jax
-    import numpy as np
+def _collectives(comm: Communicator) -> Iterator[str]:
+    from vmc.parallel import device_buffers
 
-    yield f"Collectives: {comm.name}"
-    if comm.name == "mpi4py":
-        yield f"{_WARNING}mpi4jax is faster. `make install` builds it."
-    if comm.size > 1 and jax.default_backend() != "cpu":
-        is_direct = os.environ.get("MPI4JAX_USE_CUDA_MPI", "").lower() in ("1", "true", "on")
-        yield f"CUDA-aware MPI: {'in use' if is_direct else 'not in use; see docs/gpus.md'}"
-    total = jax.jit(comm.sum)
-    for label, length in _MESSAGES.items():
-        message, seconds = jax.device_put(np.arange(length) + float(comm.rank)), []
-        for _ in range(_REPEATS):
-            started = time.perf_counter()
-            result = total(message).block_until_ready()
-            seconds.append(time.perf_counter() - started)
-        expected = comm.size * (np.arange(length) + (comm.size - 1) / 2)
-        slowest, is_wrong = comm.world.largest(
-            statistics.median(seconds), not np.array_equal(result, expected)
-        )
-        yield f"Allreduce of {label}: {1e3 * slowest:.3f} ms"
-        if is_wrong:
-            yield f"{_PROBLEM}that sum was wrong. Build mpi4jax anew, against this MPI library."
+    yield f"{_WARNING * (comm.name == 'mpi4py')}Collectives: {comm.name}, {comm.transport.remark}"
+    if not device_buffers.are_in_use():
+        yield from _timings(comm, "")
+        return
+    for is_direct, way in ((False, ", through the host"), (True, ", from GPU to GPU")):
+        device_buffers.use(is_direct)
+        yield from _timings(comm, way)
+
+
+def _timings(comm: Communicator, way: str) -> Iterator[str]:
+    from vmc.parallel.trials import COLLECTIVES, tried
+
+    for name in COLLECTIVES:
+        cells, is_any_wrong = [], False
+        for label, n_bytes in _MESSAGES.items():
+            seconds, is_right = tried(comm.transport, name, comm.rank, comm.size, n_bytes, _REPEATS)
+            slowest, is_wrong = comm.world.largest(seconds, not is_right)
+            cells.append(f"{1e3 * slowest:.3f} ms for {label}")
+            is_any_wrong |= bool(is_wrong)
+        yield f"{name.capitalize()}{way}: {', '.join(cells)}"
+        if is_any_wrong:
+            yield f"{_PROBLEM}that result was wrong. Build mpi4jax anew, against this MPI library."

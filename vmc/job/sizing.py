@@ -2,7 +2,7 @@
 
 import math
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from vmc.job.plan.summary import summary
 from vmc.job.resume.restoring import Restorer
 from vmc.parallel import devices
 from vmc.parallel.world import world
+from vmc.systems.capacity import capacity
 
 _LEAST_BYTES_OF_A_RANK = 2 * 2**30
 
@@ -36,7 +37,7 @@ class Size(NamedTuple):
 def size_job(
     config: str, overrides: Sequence[str], card: str | None, nodes: int, ranks_per_node: int
 ) -> Size:
-    """Check a config for so many ranks, and give a new run enough chains for them."""
+    """Check a config for so many ranks, and give a new run enough chains or samples for them."""
     given, n_ranks = entry.read(config, overrides), nodes * ranks_per_node
     sources = paths.other_runs_and_data(given_tables(given))
     if missing := [path for path in sources if not world().from_root(Path(path).exists)]:
@@ -54,9 +55,13 @@ def size_job(
     with world().aborting(), entry.planning_for_card(card) if card else _on_nodes(ranks_per_node):
         parts = planned([])
         is_new = not world().from_root(lambda: _has_begun(given))
-        if settings := _enough_chains(parts, given) if is_new else _as_begun(given):
+        settings, lines = list[str](), list[str]()
+        is_open = is_new and _may_set(given, "n_samples", "n_chains")
+        if card and n_ranks > 1 and is_open and all(_solves_in_blocks(p, given) for p in parts):
+            settings, lines = _filled_cards(planned, n_ranks)
+        if settings := settings or (_enough_chains(parts, given) if is_new else _as_begun(given)):
             parts = planned(settings)
-        lines = [line for part in parts for line in summary(part.plan)]
+        lines[:0] = [line for part in parts for line in summary(part.plan)]
         n_bytes = max(sum(needs_on_host(part.plan.memory).values()) for part in parts)
     return Size(lines, settings, math.ceil(n_bytes / USABLE_SHARE / 2**30))
 
@@ -78,20 +83,49 @@ def _has_begun(given: Config) -> bool:
     return has_parts or files.has_checkpoints(given.folder)
 
 
-def _enough_chains(parts: list[Restorer], given: Config) -> list[str]:
-    """No default depends on the rank count, so this is written out, and stored with the run."""
+def _may_set(given: Config, *keys: str) -> bool:
+    """Return whether the user has left these keys of `[sampler]` open."""
     tables = [given.sampler, *(stage.sampler for stage in given.stages or () if stage.sampler)]
     is_scanned = given.scan is not None and given.scan.sets("sampler")
+    return not (is_scanned or any(table.has(key) for table in tables for key in keys))
+
+
+def _solves_in_blocks(part: Restorer, given: Config) -> bool:
+    """Return whether the cost of its step would grow no faster than its samples."""
+    forms = {given.optimizer.get(key, "auto") for key in ("qgt", "solver")}
+    is_whole = forms != {"auto"} or given.optimizer.get("block_size", None) == 0
+    return part.plan.has_one_sampled_energy and not is_whole
+
+
+def _filled_cards(
+    planned: Callable[[list[str]], list[Restorer]], n_ranks: int
+) -> tuple[list[str], list[str]]:
+    """Return the settings that give each card a block of samples, and the efficiency of that."""
+
+    def counts(n_cards: int) -> list[str]:
+        n_samples = n_cards * capacity().block_samples
+        return [f"sampler.n_samples={n_samples}", f"sampler.n_chains={n_samples}"]
+
+    of_one = [part.plan for part in planned(counts(1))]
+    alone, shared = of_one[-1].sharing, planned(counts(n_ranks))[-1].plan.sharing
+    efficiency = alone.seconds_alone * shared.speed_up / shared.seconds_alone
+    return counts(n_ranks), [
+        f"Efficiency: each of the {n_ranks:,} cards gets {capacity().block_samples:,} samples, and "
+        f"should take a step at {min(efficiency, 1):.0%} of the speed of one alone. That is a model."
+    ]
+
+
+def _enough_chains(parts: list[Restorer], given: Config) -> list[str]:
+    """No default depends on the rank count, so this is written out, and stored with the run."""
     sampling = (part.plan for part in parts if part.plan.algorithm.moves_its_chains)
     short = [p for p in sampling if p.sharing.n_idle_ranks and p.config.sampler.has("n_chains")]
-    if is_scanned or not short or any(table.has("n_chains") for table in tables):
+    if not (short and _may_set(given, "n_chains")):
         return []
     sharing, n_samples = short[0].sharing, short[0].config.sampler.get("n_samples", 0)
     n_chains, n_samples = counts_for(sharing.n_ranks, sharing.n_chains, n_samples)
-    has_samples = any(table.has("n_samples") for table in tables)
     return [
         f"sampler.n_chains={n_chains}",
-        *([] if has_samples else [f"sampler.n_samples={n_samples}"]),
+        *([f"sampler.n_samples={n_samples}"] if _may_set(given, "n_samples") else []),
     ]
 
 

@@ -8,8 +8,6 @@ close to it. With D the derivative along that motion, and J its Jacobian,
 The shares add up to 1, so the forces on each sample add up to 0.
 """
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -19,14 +19,14 @@ class CNNUpdates(ResidualUpdates):
         from vmc.kernels.cpu import cnn, ffi, simd
         from vmc.kernels.cpu.updates import NumbaUpdates
 
-        grid, layers, (group, weights, slopes) = self.grid, self.layers, self.images
+        grid, layers, images = self.grid, self.layers, self.images
         if (dtype := layers[0][0].dtype) == jnp.float16:
             return None
         # Every second layer adds its share to the stream.
         layers[2::2] = [(self.scales[-1] * k, self.scales[-1] * bias) for k, bias in layers[2::2]]
         head, n_sites = self.params["Dense_0"]["kernel"].T, grid.n_cells * self.size.n_inputs
         own_biases = self.params.get("positions", jnp.zeros((grid.n_cells, head.shape[1]), dtype))
-        group, weights = group or Group.trivial(n_sites), jnp.asarray(weights)
+        group, weights = images.group or Group.trivial(n_sites), jnp.asarray(images.weights)
         width = -(-max(head.shape[1], n_sites // grid.n_cells) // simd.LANES) * simd.LANES
 
         def padded(array: Array, n_axes: int = 1) -> Array:
@@ -36,7 +36,7 @@ class CNNUpdates(ResidualUpdates):
             ]
             return jnp.pad(array, [(0, end) for end in ends])
 
-        slopes = jnp.broadcast_to(slopes, n_sites)
+        slopes = jnp.broadcast_to(images.slopes, n_sites)
         units = np.array([1, 1j][: len(head)])
         units, head = units.astype(jnp.result_type(units, weights, slopes)), padded(head)
         tables = (

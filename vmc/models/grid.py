@@ -59,7 +59,7 @@ class Grid:
     def with_border(self, x: Array) -> Array:
         """[n, cells, channels] -> [n, *size + 2, channels], with the neighbours on all sides."""
         if self.tilted:
-            points = np.moveaxis(np.indices(np.add(self.size, 2)), 0, -1) - 1
+            points = np.moveaxis(np.indices([length + 2 for length in self.size]), 0, -1) - 1
             return self._taken(x, self._cells_at(points))
         box = x.reshape(len(x), *self.size, -1)
         return functools.reduce(self._padded, range(1, box.ndim - 1), box)

@@ -34,19 +34,24 @@ def sampled(
             f"Under mpirun, each rank would run a copy of NetKet's {type(state).__name__}. Use "
             "vmc.netket.MCState."
         )
+    values = None
     if isinstance(state, nk.vqs.FullSumState):
         states, weights = state.hilbert.all_states(), state.probability_distribution()
         batch = Batch(jnp.asarray(states)[None, :, None], weights[None, :, None].astype(float))
-        n_samples = len(states)
+        n_samples = n_real = len(states)
     else:
         share = share_of(state, comm)
         batch, n_samples = share.batch, share.shard.size * comm.size
+        n_real, of_all = share.shard.total, getattr(state, "_values_of_a_gradient", None)
+        if of_all is not None and of_all.size == n_real:
+            values = of_all.ravel()[share.shard.indices].reshape(batch.weights.shape)
     together(Call.USE_THE_QGT)
     if mode == "not holomorphic":
         mode = "complex" if found.ansatz.mode == "holomorphic" else None
     psi = wavefunction(state, found.for_curvature(mode, wants_layers, chunk_size))
     leaves, structure = jax.tree.flatten(jax.eval_shape(lambda *a: a, psi, batch.rows[:1]))
-    return Sampled(psi, batch, _sizes(structure, (*leaves,), n_samples, found.footprint.flops))
+    sizes = _sizes(structure, (*leaves,), n_samples, found.footprint.flops)
+    return Sampled(psi, batch, sizes, n_real, values)
 
 
 @functools.lru_cache(maxsize=32)

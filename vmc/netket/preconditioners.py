@@ -43,12 +43,14 @@ class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-a
         momentum: Above 0, SPRING.
         max_step: A bound on the length of a step, measured by the shifted S.
         learning_rate: The optimiser's, which only `max_step` needs.
+        block_size: As for `vmc.SR`. Without one, the solve is exact.
         qgt_kwargs: For the QGT: `holomorphic`, `mode`, `chunk_size`.
     """
 
     momentum: float = struct.field(serialize=False, default=0.0)
     max_step: float | None = struct.field(serialize=False, default=None)
     learning_rate: Scheduled | None = struct.field(serialize=False, default=None)
+    block_size: int = struct.field(pytree_node=False, serialize=False, default=0)
     memory: PyTree = struct.field(serialize=False, default=None)
 
     def __init__(
@@ -62,19 +64,25 @@ class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-a
         momentum: float = 0.0,
         max_step: float | None = None,
         learning_rate: Scheduled | None = None,
+        block_size: int = 0,
         **qgt_kwargs: object,
     ) -> None:
         shifts = {"diag_shift": diag_shift, "diag_scale": diag_scale}
         qgt = _shared_form(qgt or forms.QGTAuto)
         super().__init__(qgt, solver, solver_restart=solver_restart, **shifts, **qgt_kwargs)
         self.momentum, self.max_step, self.learning_rate = momentum, max_step, learning_rate
+        self.block_size = block_size
         self._controls(0)
 
     def __call__(self, vstate: nk.vqs.MCState, gradient: Params, step: int | None = None) -> Params:
         """Return the natural gradient. It is also kept as `x0`, with the solver's `info`."""
         lhs = self.lhs_constructor(vstate, step)
         private.set_last_lhs(self, lhs)
-        method = lhs.method_for(self.solver) if isinstance(lhs, forms.SharedQGT) else None
+        is_ours = isinstance(lhs, forms.SharedQGT)
+        method = lhs.method_for(self.solver) if is_ours else None
+        if method is not None and self.block_size:
+            solver = None if self.solver is None else method.solver
+            method = lhs.view.method(lhs.form, solver, self.block_size)
         if method is not None:
             if not (self.momentum or self.solver is None):
                 self.memory = self._start(lhs.view)
@@ -83,8 +91,11 @@ class SR(nk.optimizer.SR, Preconditioning, mutable=True):  # type: ignore[call-a
             controls |= {} if scale is None else {"diag_scale": scale}
             engine = sr.NaturalGradient(method, self.momentum, self.max_step)
             x, self.info = self._direction(engine, lhs.view, gradient, controls)
-        elif self.momentum or self.max_step is not None:
-            raise InputError('momentum and max_step need the solver "cholesky", "pinv" or "cg".')
+        elif self.momentum or self.max_step is not None or self.block_size:
+            raise InputError(
+                'momentum and max_step need the solver "cholesky", "pinv" or "cg", and block_size '
+                "the first of them."
+            )
         else:
             start = self.x0 if self.solver_restart else None  # type: ignore[has-type]
             x, self.info = lhs.solve(self.solver, gradient, x0=start)

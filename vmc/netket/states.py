@@ -154,7 +154,7 @@ class MCState(nk.vqs.MCState):
         """Return the statistics and <O* (A_loc - A)>."""
         if isinstance(operator, nk.operator.Squared) or not self._shares(operator, mutable):
             return _agreed(super().expect_and_forces(operator, mutable=mutable))
-        values = estimates.local_values(self, operator, communicator())
+        values = self._values_of_a_gradient = estimates.local_values(self, operator, communicator())
         return nk.stats.statistics(values), estimates.forces(self, values, communicator())
 
     def expect_and_grad(

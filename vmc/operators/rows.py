@@ -18,6 +18,7 @@ from jax import Array
 from vmc.errors import InputError
 from vmc.kernels.chunks import map_chunks
 from vmc.kernels.flips import Changes, padded
+from vmc.kernels.segments import segment_sums
 from vmc.operators import letters
 from vmc.operators.connected import Connections
 from vmc.operators.letters import ROUNDING, Letter
@@ -125,7 +126,7 @@ class Rows:
         for column in tables.factors.T[1:]:
             products *= features[column]
         terms = self._weights[:, None] * products
-        sums = jax.ops.segment_sum(terms, tables.string_elements, len(tables.elements), True)
+        sums = segment_sums(terms, tables.string_elements, len(tables.elements))
         # What rounding leaves of an element that cancels could lead out of the space.
         return jnp.where(jnp.abs(sums) > self._floors[:, None], sums, 0).T
 
@@ -154,7 +155,7 @@ class Rows:
                 self._ratios(psi, x, uses[1:].T > 0).T, ((1, 0), (0, 0)), constant_values=1
             )
             terms = jnp.where(elements != 0, elements * ratios[changes], 0)
-            return jax.ops.segment_sum(terms, operators, operators[-1] + 1, True).T
+            return segment_sums(terms, operators, operators[-1] + 1).T
 
         return self._in_chunks(of_chunk, x)
 

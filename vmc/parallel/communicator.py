@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.parallel import transports
+from vmc.parallel import device_buffers, transports
 from vmc.parallel.devices import take_device
 from vmc.parallel.shard import Shard
 from vmc.parallel.transports import Transport
@@ -37,11 +37,11 @@ class Communicator:
 
     def __init__(self, ranks: World, transport: Transport, index: Array | np.ndarray) -> None:
         self.world, self.rank, self.size, self.index = ranks, ranks.rank, ranks.size, index
-        self.name, self._transport = transport.name, transport
+        self.name, self.transport = transport.name, transport
 
     def tree_flatten(self) -> tuple[tuple[PyTree], tuple[World, Transport]]:
         """Return the leaf, and what is fixed."""
-        return (self.index,), (self.world, self._transport)
+        return (self.index,), (self.world, self.transport)
 
     @classmethod
     def tree_unflatten(cls, fixed: tuple[World, Transport], leaves: tuple[PyTree]) -> Communicator:
@@ -56,7 +56,7 @@ class Communicator:
         """Cut the ranks into groups. Return this rank's, and the ranks at its place in each."""
         if size in (1, self.size):
             return (single_process(), self) if size == 1 else (self, single_process())
-        within, across = transports.split(self._transport, size)
+        within, across = self.transport.split(size)
         return (
             Communicator(World(self.rank % size, size), within, self.index % size),
             Communicator(World(self.rank // size, self.size // size), across, self.index // size),
@@ -64,7 +64,7 @@ class Communicator:
 
     def sum(self, tree: Tree) -> Tree:
         """Return the sum over ranks."""
-        return self._fused(self._transport.sum, tree)
+        return self._fused(self.transport.sum, tree)
 
     def max(self, tree: Tree) -> Tree:
         """Return the largest float over ranks. A NaN on any rank gives NaN, unlike MPI's own."""
@@ -72,7 +72,7 @@ class Communicator:
             return tree
         numbers = jax.tree.map(lambda leaf: jnp.where(jnp.isnan(leaf), 0, leaf), tree)
         flags = jax.tree.map(lambda leaf: jnp.isnan(leaf).astype(float), tree)
-        numbers, flags = self._fused(self._transport.max, (numbers, flags))
+        numbers, flags = self._fused(self.transport.max, (numbers, flags))
         return jax.tree.map(lambda x, flag: jnp.where(flag > 0, jnp.nan, x), numbers, flags)
 
     def logsumexp(self, logs: Array) -> Array:
@@ -87,7 +87,7 @@ class Communicator:
 
     def gather(self, tree: Tree) -> Tree:
         """Stack the ranks' leaves along a new first axis, on every rank."""
-        return self._fused(self._transport.gather, tree)
+        return self._fused(self.transport.gather, tree)
 
     def concatenate(self, tree: Tree, axis: int = 0) -> Tree:
         """Join the ranks' leaves along an existing axis, on every rank."""
@@ -100,11 +100,16 @@ class Communicator:
 
     def alltoall(self, tree: Tree) -> Tree:
         """Send leaf[r] to rank r. Entry r of the result is what rank r sent here."""
-        return self._fused(self._transport.alltoall, tree, kept_axes=1)
+        return self._fused(self.transport.alltoall, tree, kept_axes=1)
 
     def broadcast(self, tree: Tree) -> Tree:
         """Return rank 0's leaves."""
-        return self._fused(self._transport.broadcast, tree)
+        leaves = jax.tree.map(jnp.asarray, tree)
+        if self.size == 1:
+            return leaves
+        # By a sum, since mpi4jax's own broadcast crashes on the buffers of a GPU.
+        sums = self.sum(jax.tree.map(lambda leaf: jnp.where(self.index == 0, leaf, 0), leaves))
+        return jax.tree.map(lambda total, leaf: total.astype(leaf.dtype), sums, leaves)
 
     def _fused(self, collective: Callable[[Array], Array], tree: Tree, kept_axes: int = 0) -> Tree:
         leaves, structure = jax.tree.flatten(tree)
@@ -146,4 +151,8 @@ def _communicator_of(ranks: World) -> Communicator:
     jax.config.update("jax_enable_x64", True)
     if ranks.size == 1:
         return single_process()
-    return Communicator(ranks, transports.choose_transport(ranks), np.array(ranks.rank))
+    transport = transports.choose_transport(ranks)
+    if transport.name == "mpi4jax" and take_device().is_gpu:
+        obstacle = device_buffers.obstacle(transport, ranks)
+        transport.remark += f", through the host: {obstacle}" if obstacle else ", from GPU to GPU"
+    return Communicator(ranks, transport, np.array(ranks.rank))

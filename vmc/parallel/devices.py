@@ -158,8 +158,6 @@ def _smallest_of_all_ranks(wanted: Wanted) -> Device:
     import jax
 
     jax.config.update("jax_default_matmul_precision", _FULL_PRECISION)
-    # Unset, it means the same, but mpi4jax says so on every rank.
-    os.environ.setdefault("MPI4JAX_USE_CUDA_MPI", "0")
     (memory, name, _), oldest = min(filter(None, cards)), min(card[2] for card in cards if card)
     return replace(gpu(name, memory, host_memory), has_tensor_cores=oldest >= _AMPERE)
 
@@ -173,6 +171,9 @@ def _start_jax(wanted: Wanted, share: Share) -> tuple[float, str, float] | None:
     elif share.gpu is not None:
         # Of two settings of a flag, the later one counts, which is the user's.
         os.environ["XLA_FLAGS"] = f"{XLA_FLAGS_FOR_GPUS} {os.environ.get('XLA_FLAGS', '')}".strip()
+        # From jax 0.12.1 on, the pool would grow into what libraries and child processes need.
+        if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:
+            os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", str(_POOL_SHARE))
     device, complaint = _first_device()
     if device is not None and device.platform != "cpu":
         limit = (device.memory_stats() or {}).get("bytes_limit", share.memory)

@@ -29,6 +29,16 @@ _VARIABLES = (
 )
 _RANK_ONLY_VARIABLES = ("PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE", "PMI_ID")
 
+_PREFIXES_OF_A_LAUNCH = (
+    *("PMI", "SLURM_", "HYDRA_", "HYDI_", "PALS_", "ALPS_", "MV2_COMM_WORLD_", "PRTE_"),
+    *("OMPI_COMM_WORLD_", "OMPI_MCA_orte_", "OMPI_MCA_ess", "OMPI_MCA_pmix"),
+)
+
+
+def without_a_launch(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the environment for a child, which must not take itself for one of the job's ranks."""
+    return {k: v for k, v in environment.items() if not k.startswith(_PREFIXES_OF_A_LAUNCH)}
+
 
 def detect_launch(environment: Mapping[str, str] = os.environ) -> Launch | None:
     """Return the launch that this process is part of, or None if it was started alone."""

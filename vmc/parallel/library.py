@@ -1,5 +1,6 @@
 """Which MPI library a process would load, and which MPI a launcher belongs to."""
 
+import ctypes
 import subprocess
 import sys
 from typing import Any
@@ -25,6 +26,13 @@ def library_name() -> str | None:
     except (ImportError, RuntimeError, OSError):
         return None
     return f"{name} {'.'.join(map(str, version))}"
+
+
+def is_cuda_aware() -> bool | None:
+    """Return what a started MPI says of itself, or None if it cannot be asked."""
+    # The symbols of a library include those of the libraries that it has loaded.
+    query = getattr(ctypes.CDLL(load_mpi().__file__), "MPIX_Query_cuda_support", None)
+    return None if query is None else query() == 1
 
 
 def family(text: str) -> str | None:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from vmc.parallel import cards
 from vmc.parallel.world import world
 
 _THREAD_VARIABLES = ("PJRT_NPROC", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
@@ -46,16 +47,18 @@ def divide(offers: Sequence[Offer]) -> list[Share]:
     for rank, offered in enumerate(offers):
         neighbours = {r: offer for r, offer in enumerate(offers) if offer.host == offered.host}
         on_cores = sum(not set(offered.cores).isdisjoint(o.cores) for o in neighbours.values())
-        on_gpus = [r for r, offer in neighbours.items() if offer.gpus == offered.gpus]
-        gpu = on_gpus.index(rank) % len(offered.gpus) if offered.gpus else None
+        places = dict(
+            zip(neighbours, cards.taken([o.gpus for o in neighbours.values()]), strict=True)
+        )
+        names = {r: offers[r].gpus[place] for r, place in places.items() if place is not None}
         threads = max(1, len(offered.cores) // on_cores)
         untouched = _UNTOUCHED_BYTES + threads * _UNTOUCHED_BYTES_PER_THREAD
         shares.append(
             Share(
                 host=offered.host,
                 threads=threads,
-                gpu=gpu,
-                ranks_on_gpu=0 if gpu is None else len(on_gpus[gpu :: len(offered.gpus)]),
+                gpu=places[rank],
+                ranks_on_gpu=[*names.values()].count(names.get(rank, "")),
                 memory=min(
                     offered.memory // len(neighbours), max(offered.address_space - untouched, 0)
                 ),
@@ -68,10 +71,21 @@ def divide(offers: Sequence[Offer]) -> list[Share]:
 def claim_resources() -> list[Share]:
     """Take this rank's threads and GPU, and return the shares of all ranks."""
     ranks = world()
-    offered = Offer(socket.gethostname(), usable_cores(), _gpus(), _memory(), _address_space())
+    gpus = cards.visible(os.environ, cards.device_files())
+    offered = Offer(socket.gethostname(), usable_cores(), gpus, _memory(), _address_space())
     shares = divide([Offer(*offer) for offer in ranks.gather(offered)])
     _apply(shares[ranks.rank])
+    _own.append(shares[ranks.rank])
     return shares
+
+
+_own: list[Share] = []
+
+
+def own_share() -> Share:
+    """Return this rank's, whichever group of the job's ranks it now works in."""
+    claim_resources()
+    return _own[0]
 
 
 def _apply(share: Share) -> None:
@@ -83,7 +97,7 @@ def _apply(share: Share) -> None:
         threadpoolctl.threadpool_limits(share.threads)
     for name in _THREAD_VARIABLES:
         os.environ.setdefault(name, threads)
-    if share.gpu is not None and "JAX_CUDA_VISIBLE_DEVICES" not in os.environ:
+    if share.gpu is not None:
         if share.ranks_on_gpu > 1:
             os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         import jax
@@ -96,22 +110,6 @@ def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
-
-
-def visible_gpus(variable: str | None, devices: Sequence[str]) -> list[str]:
-    """Name the GPUs that CUDA_VISIBLE_DEVICES leaves of the devices that a rank may open."""
-    if variable is None:
-        return list(devices)
-    # Where a scheduler confines each rank to a GPU of its own, all ranks call theirs 0.
-    chosen = (name.strip() for name in variable.split(","))
-    return [f"{name} of {' '.join(devices)}" for name in chosen if name not in ("", "-1")]
-
-
-def _gpus() -> list[str]:
-    # A scheduler's cgroup leaves the device files in sight, but forbids opening them.
-    files = Path("/dev").glob("nvidia[0-9]*")
-    devices = sorted(file.name for file in files if os.access(file, os.R_OK))
-    return visible_gpus(os.environ.get("CUDA_VISIBLE_DEVICES"), devices)
 
 
 def _address_space() -> int:

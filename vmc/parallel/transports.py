@@ -6,7 +6,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import jax
 import numpy as np
@@ -24,6 +24,8 @@ class Transport(Protocol):
     """Collectives on one array."""
 
     name: str
+    remark: str
+    """Why a faster way is not taken, or else which way is."""
 
     def __hash__(self) -> int:
         """It is part of the key of compiled code."""
@@ -40,14 +42,14 @@ class Transport(Protocol):
     def alltoall(self, buffer: Array) -> Array:
         """[ranks, ...] -> [ranks, ...]"""
 
-    def broadcast(self, buffer: Array) -> Array:
-        """[...] -> rank 0's [...]"""
+    def split(self, size: int) -> tuple[Transport, Transport]:
+        """Return those within and across groups of so many. All ranks must make the first call."""
 
 
 class Alone:
     """For a single rank."""
 
-    name = "none"
+    name, remark = "none", "in one process"
 
     def sum(self, buffer: Array) -> Array:
         return buffer
@@ -55,29 +57,41 @@ class Alone:
     def gather(self, buffer: Array) -> Array:
         return buffer[None]
 
-    max = alltoall = broadcast = sum
+    max = alltoall = sum
+
+    def split(self, size: int) -> tuple[Transport, Transport]:
+        return self, self
 
 
-class _Mpi4jax:
-    name = "mpi4jax"
+class _OverMpi:
+    def __init__(self, comm: MPI.Comm) -> None:
+        self.comm, self._splits = comm, dict[int, tuple[Any, Any]]()
+
+    def split(self, size: int) -> tuple[Transport, Transport]:
+        if size not in self._splits:
+            within, across = map(self.comm.Split, divmod(self.comm.rank, size))
+            self._splits[size] = type(self)(within), type(self)(across)
+        return self._splits[size]
+
+
+class Mpi4jax(_OverMpi):
+    """Inside jit."""
+
+    name, remark = "mpi4jax", "inside jit"
 
     def __init__(self, comm: MPI.Comm) -> None:
         import mpi4jax
         from mpi4py import MPI
 
-        self.comm = comm
+        super().__init__(comm)
         self.max = functools.partial(mpi4jax.allreduce, op=MPI.MAX, comm=comm)
         self.sum = functools.partial(mpi4jax.allreduce, op=MPI.SUM, comm=comm)
         self.gather = functools.partial(mpi4jax.allgather, comm=comm)
         self.alltoall = functools.partial(mpi4jax.alltoall, comm=comm)
-        self.broadcast = functools.partial(mpi4jax.bcast, root=0, comm=comm)
 
 
-class _Mpi4py:
-    name = "mpi4py"
-
-    def __init__(self, comm: MPI.Comm) -> None:
-        self.comm = comm
+class _Mpi4py(_OverMpi):
+    name, remark = "mpi4py", "through a host callback"
 
     def sum(self, buffer: Array) -> Array:
         return self._on_host(self.comm.Allreduce, buffer, buffer.shape)
@@ -94,13 +108,6 @@ class _Mpi4py:
     def alltoall(self, buffer: Array) -> Array:
         return self._on_host(self.comm.Alltoall, buffer, buffer.shape)
 
-    def broadcast(self, buffer: Array) -> Array:
-        def send_from_root(sent: np.ndarray, received: np.ndarray) -> None:
-            received[...] = sent
-            self.comm.Bcast(received, root=0)
-
-        return self._on_host(send_from_root, buffer, buffer.shape)
-
     @staticmethod
     def _on_host(collective: Callable[..., None], buffer: Array, shape: tuple[int, ...]) -> Array:
         def call(sent: Array) -> np.ndarray:
@@ -111,36 +118,30 @@ class _Mpi4py:
         return io_callback(call, jax.ShapeDtypeStruct(shape, buffer.dtype), buffer, ordered=True)
 
 
-@functools.cache
-def split(transport: Transport, size: int) -> tuple[Transport, Transport]:
-    """Return those within and across groups of `size` ranks. All ranks must make the first call."""
-    assert isinstance(transport, _Mpi4jax | _Mpi4py)
-    within, across = map(transport.comm.Split, divmod(transport.comm.rank, size))
-    return type(transport)(within), type(transport)(across)
-
-
 def choose_transport(ranks: World) -> Transport:
     """Return mpi4jax if all ranks can use it, unless VMC_COLLECTIVES asks for the other."""
-    transports: dict[str, type[_Mpi4jax | _Mpi4py]] = {"mpi4jax": _Mpi4jax, "mpi4py": _Mpi4py}
-    usable = all(ranks.gather(_mpi4jax_serves_this_device()))
+    transports: dict[str, type[Mpi4jax | _Mpi4py]] = {"mpi4jax": Mpi4jax, "mpi4py": _Mpi4py}
+    obstacle = next(filter(None, ranks.gather(_obstacle_to_mpi4jax())), None)
     wanted = ranks.from_root(lambda: os.environ.get("VMC_COLLECTIVES", "").lower())
     if wanted and wanted not in transports:
         raise InputError(f"VMC_COLLECTIVES is '{wanted}'. {suggest(wanted, transports)}")
-    if wanted == "mpi4jax" and not usable:
-        raise InputError(
-            "VMC_COLLECTIVES asks for mpi4jax, which some rank lacks or has not built for its "
-            "device. Run `make install`, or unset the variable."
-        )
+    if wanted == "mpi4jax" and obstacle:
+        raise InputError(f"VMC_COLLECTIVES asks for mpi4jax, but {obstacle}")
     # Sharing a communicator with the host's messages silently mixes them up.
-    return transports[wanted or ("mpi4jax" if usable else "mpi4py")](ranks.mpi.Clone())
+    transport = transports[wanted or ("mpi4py" if obstacle else "mpi4jax")](ranks.mpi.Clone())
+    if transport.name == "mpi4py":
+        transport.remark += f". mpi4jax is faster, but {obstacle or 'VMC_COLLECTIVES bars it.'}"
+    return transport
 
 
-def _mpi4jax_serves_this_device() -> bool:
+def _obstacle_to_mpi4jax() -> str | None:
     try:
         with warnings.catch_warnings():
             # It warns on every rank about any jax that is newer than itself.
             warnings.filterwarnings("ignore", message=r"\s*The latest supported JAX")
             import mpi4jax
-    except (ImportError, RuntimeError):  # The second: it was built for another MPI library.
-        return False
-    return jax.default_backend() == "cpu" or bool(mpi4jax.has_cuda_support())
+    except (ImportError, RuntimeError) as error:  # The second: it was built for another MPI.
+        return f"it cannot be loaded ({' '.join(str(error).split())}). Run `make install`."
+    if jax.default_backend() != "cpu" and not mpi4jax.has_cuda_support():
+        return "it was built without CUDA. Run `make install DEVICE=cuda`."
+    return None

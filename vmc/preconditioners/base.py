@@ -41,9 +41,14 @@ class Preconditioner:
         """Return the state before the first step."""
         return None
 
-    def prepared(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> Batch:
-        """Return the batch with any derivatives that `update` stores, for the gradient to use."""
-        return batch
+    def prepared(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator
+    ) -> tuple[Batch, Array]:
+        """Return the batch and its local values as `update` wants them, for the gradient too.
+
+        The samples may move between the ranks, and may come with their derivatives.
+        """
+        return batch, values
 
     def update(self, state: PyTree, step: Step) -> Direction:
         """Return the direction, shaped like the parameters, and the next state."""

@@ -8,10 +8,10 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from vmc.kernels.backends import Panel
-from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.layout import Layout
 
 
 def factored(layout: Layout, rows: Array) -> Array:
@@ -46,6 +46,8 @@ def factored(layout: Layout, rows: Array) -> Array:
 def substituted(layout: Layout, factor: Array, b: Array) -> Array:
     """Return (L L^H)^-1 b, for a padded b that all ranks hold."""
     group, (n_panels, height, _), width = layout.group, layout.tiling, layout.tiling.width
+    if n_panels == group.size == 1:
+        return cho_solve((factor, True), b)
     blocks = factor.reshape(n_panels, height, -1)
 
     def piece(vector: Array, start: Array, size: int = width) -> Array:

@@ -11,9 +11,12 @@ from vmc.errors import InputError
 from vmc.kernels.backends import JaxBackend
 from vmc.parallel import devices
 from vmc.parallel.communicator import communicator
-from vmc.preconditioners.blocks import Tiling, group_sizes
+from vmc.parallel.shard import Shard
+from vmc.preconditioners.dealing import Dealing
 from vmc.preconditioners.gram import factored_layers
+from vmc.preconditioners.layout import Tiling, group_sizes
 from vmc.preconditioners.qgt import Form, Method
+from vmc.preconditioners.sample_blocks import N_PASSES
 from vmc.preconditioners.solvers import SolverName
 from vmc.wavefunction.autodiff.capture import leaves_of
 from vmc.wavefunction.autodiff.coordinates import Coordinates
@@ -25,7 +28,7 @@ from vmc.wavefunction.psi import Wavefunction
 _PRODUCTS_FOR_CG, _MODEL_CALLS_IN_A_PRODUCT = 300, 10
 _COPIES_FOR_EIGENVECTORS = 5
 # On an H100, products of float16 are so many times as fast as those of float64.
-_SPEED_OF_FLOAT16 = 10
+SPEED_OF_FLOAT16 = 10
 # For an entry of a narrow X: itself, O in float32, and the Gram matrix's pieces or the messages.
 _BYTES_OF_A_NARROW_ENTRY = 12
 
@@ -53,10 +56,28 @@ class Sampled(struct.PyTreeNode):
     psi: Wavefunction
     batch: Batch
     sizes: Sizes = struct.field(pytree_node=False)
+    n_chains: int = struct.field(pytree_node=False)
+    """Of all ranks, without padding."""
+    values: jax.Array | None = None
+    """This rank's local values from which the last gradient was taken."""
 
-    def method(self, form: Form | None, solver: SolverName | None) -> Method:
+    def method(self, form: Form | None, solver: SolverName | None, block_size: int = 0) -> Method:
         """Return the cheapest method that fits in memory."""
-        return choose_method(self.sizes, communicator().size, None, form, solver)
+        n_samples = self.n_chains * self.batch.weights.shape[2]
+        blocks = blocks_of(n_samples, self.n_chains, block_size, form, solver)
+        return choose_method(self.sizes, communicator().size, None, form, solver, blocks)
+
+
+def blocks_of(
+    n_samples: int, n_chains: int, block_size: int, form: Form | None, solver: SolverName | None
+) -> tuple[int, int] | None:
+    """Return a batch's chains and its blocks of samples, unless it is solved whole."""
+    if block_size < 0:
+        raise InputError(f"block_size is {block_size}, but it must be at least 0.")
+    if block_size and (form not in (None, "sample_space") or solver in ("cg", "pinv")):
+        raise InputError("A block_size needs the sample_space form, and the solver cholesky.")
+    n_blocks = min(-(-n_samples // block_size), n_chains) if block_size else 1
+    return (n_chains, n_blocks) if n_blocks > 1 else None
 
 
 def sizes_of(psi: Wavefunction, x: jax.Array, n_samples: int, model_flops: float) -> Sizes:
@@ -101,6 +122,15 @@ def _tiling(method: Method, sizes: Sizes, n_ranks: int) -> Tiling:
 def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
     """Estimate a solve, the building of its matrix included."""
     n, p, item = sizes.rows, sizes.columns, sizes.item_bytes
+    if (dealing := method.dealing) is not None:
+        of_block = work(*_of_one_block(method, sizes, dealing))
+        products = (
+            4 * n * p if method.keeps_rows else _MODEL_CALLS_IN_A_PRODUCT * n * sizes.model_flops
+        )
+        _, *summing = _allreduce(p * item / (2 if method.is_narrow else 1), n_ranks)
+        of_pass = products / n_ranks, *summing
+        pairs = zip(of_block, of_pass, strict=True)
+        return Work(*(dealing.own_blocks * a + N_PASSES * b for a, b in pairs))
     if method.is_iterative and method.form != "sample_space":
         _, n_bytes, n_messages = _allreduce(p * item, n_ranks)
         flops = _MODEL_CALLS_IN_A_PRODUCT * n * sizes.model_flops / n_ranks
@@ -115,7 +145,7 @@ def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
     ]
     summed, n_sums, speed = n, 1, 1
     if method.is_narrow:
-        sizes, speed = sizes._replace(factor_columns=0, plain_columns=p), _SPEED_OF_FLOAT16
+        sizes, speed = sizes._replace(factor_columns=0, plain_columns=p), SPEED_OF_FLOAT16
     if method.form == "sample_space":
         summed, remote = sizes.plain_columns, 1 - 1 / n_ranks
         n_sums = math.ceil(n * summed * item / n_ranks / devices.planned().block_bytes)
@@ -130,6 +160,14 @@ def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
     return Work(flops * (item / 8) ** 2, n_bytes, n_messages)
 
 
+def _of_one_block(method: Method, sizes: Sizes, dealing: Dealing) -> tuple[Method, Sizes, int]:
+    """Return the method, the sizes and the ranks of a whole solve that is like one block's."""
+    n_held = dealing.n_ranks * Shard(dealing.n_chains, 0, dealing.n_ranks).size
+    rows = sizes.rows // n_held * dealing.own_chains * dealing.group_size
+    whole = dataclasses.replace(method, dealing=None)
+    return whole, sizes._replace(rows=rows), dealing.group_size
+
+
 def _allreduce(n_bytes: float, n_ranks: int) -> Work:
     return Work(0, 2 * n_bytes * (1 - 1 / n_ranks), 2 * math.log2(n_ranks))
 
@@ -137,6 +175,13 @@ def _allreduce(n_bytes: float, n_ranks: int) -> Work:
 def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
     """Estimate the bytes that a solve needs on each rank."""
     n, p, item = sizes.rows, sizes.columns, sizes.item_bytes
+    if (dealing := method.dealing) is not None:
+        of_one = _of_one_block(method, sizes, dealing)
+        n = of_one[1].rows
+        # A narrow X is copied when its blocks are joined, and when its columns are scaled.
+        entry_bytes = 4 if method.is_narrow else item * method.keeps_rows
+        kept = dealing.own_blocks * n * (n * item + p * entry_bytes) / dealing.group_size
+        return round(memory(*of_one) + kept * (dealing.own_blocks > 1 or not method.is_narrow))
     if method.form == "on_the_fly":
         return 12 * p * item
     tiling = _tiling(method, sizes, n_ranks)
@@ -169,10 +214,17 @@ def _methods(form: Form, solver: SolverName | None, sizes: Sizes, n_ranks: int) 
     if solver == "distributed":
         counts = counts[1:] or counts
     shared = plain if solver or plain.is_iterative else Method(form, "distributed")
-    methods = [dataclasses.replace(shared if n > 1 else plain, group_size=n) for n in counts]
-    if sizes.may_be_narrow and plain.solver in ("cholesky", "distributed"):
-        methods += [dataclasses.replace(method, is_narrow=True) for method in methods]
-    return methods
+    return [dataclasses.replace(shared if n > 1 else plain, group_size=n) for n in counts]
+
+
+def _by_blocks(sizes: Sizes, n_chains: int, n_blocks: int, n_ranks: int) -> list[Method]:
+    """Return the solve by blocks with each size of group. Structured factors need no rows."""
+    return [
+        Method("sample_space", "cholesky", group_size=n, dealing=dealing, keeps_rows=keeps_rows)
+        for n in group_sizes(sizes.rows // n_blocks, n_ranks)
+        for dealing in [Dealing(n_chains, n_blocks, n, n_ranks)]
+        for keeps_rows in ([False] if sizes.factor_columns else [True, False])
+    ]
 
 
 def choose_method(
@@ -181,17 +233,36 @@ def choose_method(
     budget: float | None,
     form: Form | None = None,
     solver: SolverName | None = None,
+    blocks: tuple[int, int] | None = None,
 ) -> Method:
     """Return the fastest method on so many ranks that fits in `budget` bytes, or else the smallest.
 
-    Without a budget, a solve may take half of the memory of a rank's device.
+    Args:
+        budget: By default, half of the memory of a rank's device.
+        blocks: For a solve by blocks of samples: the batch's chains, and the blocks.
     """
     if budget is None:
         budget = devices.planned().memory / 2
     forms: list[Form] = [form] if form else ["dense", "sample_space", "on_the_fly"]
     if form is None and solver not in (None, "cg"):
         forms.remove("on_the_fly")
-    methods = [method for each in forms for method in _methods(each, solver, sizes, n_ranks)]
-    if fitting := [method for method in methods if memory(method, sizes, n_ranks) <= budget]:
-        return min(fitting, key=lambda each: work(each, sizes, n_ranks).seconds(devices.planned()))
+
+    def on_ranks(n_ranks: int) -> list[Method]:
+        if blocks:
+            return _by_blocks(sizes, *blocks, n_ranks)
+        return [method for each in forms for method in _methods(each, solver, sizes, n_ranks)]
+
+    def narrowed(methods: list[Method]) -> list[Method]:
+        direct = (m for m in methods if m.solver in ("cholesky", "distributed"))
+        return [dataclasses.replace(m, is_narrow=True, keeps_rows=True) for m in direct]
+
+    def fastest(methods: list[Method], n_ranks: int) -> Method:
+        return min(methods, key=lambda m: work(m, sizes, n_ranks).seconds(devices.planned()))
+
+    # Float16 changes the result beyond rounding, so one rank's time decides on it.
+    methods, alone = on_ranks(n_ranks), on_ranks(1)
+    is_narrow = sizes.may_be_narrow and fastest(alone + narrowed(alone), 1).is_narrow
+    for candidates in (narrowed(methods) if is_narrow else [], methods):
+        if fitting := [each for each in candidates if memory(each, sizes, n_ranks) <= budget]:
+            return fastest(fitting, n_ranks)
     return min(methods, key=lambda method: memory(method, sizes, n_ranks))

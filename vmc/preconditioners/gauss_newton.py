@@ -15,7 +15,7 @@ from vmc.kernels.chunks import map_chunks, sum_chunks
 from vmc.operators.base import DiscreteOperator
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners.base import Direction, Preconditioner, Step, bounded_step
-from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.layout import Layout
 from vmc.preconditioners.solvers import Equations, Matrix, Product, cholesky, conjugate_gradients
 from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
 from vmc.wavefunction.autodiff.jacobian import Jacobian

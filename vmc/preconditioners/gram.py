@@ -11,11 +11,10 @@ from vmc.kernels.backends import GramFactor
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator, PyTree
 from vmc.parallel.shard import Shard
-from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.layout import Layout
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
-from vmc.wavefunction.autodiff.narrow import NarrowJacobian
 from vmc.wavefunction.layers import Layer
 from vmc.wavefunction.psi import Wavefunction
 
@@ -102,13 +101,13 @@ def sample_gram(
     return _centred(gram, layout, weights)
 
 
-def narrow_gram(x: NarrowJacobian, layout: Layout) -> Array:
-    """Return the same for rows that are stored, centred and scaled already."""
+def narrow_gram(matrix: Array, unit: Array, layout: Layout) -> Array:
+    """Return the same for rows in float16, which are centred and scaled already."""
     # MPI has no type for float16.
-    bits = _own_columns(jax.lax.bitcast_convert_type(x.matrix, jnp.uint16), layout.comm)
+    bits = _own_columns(jax.lax.bitcast_convert_type(matrix, jnp.uint16), layout.comm)
     columns = jax.lax.bitcast_convert_type(bits, jnp.float16)
     gram = layout.add_own_outer(layout.zeros(np.dtype(float)), columns)
-    return x.unit**2 * layout.over_all_groups(gram)
+    return unit**2 * layout.over_all_groups(gram)
 
 
 def _own_columns(block: Array, comm: Communicator) -> Array:
@@ -135,9 +134,11 @@ def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
 def _centred(gram: Array, layout: Layout, weights: Array) -> Array:
     """Turn G = sqrt(w) O O^H sqrt(w) into X X^H = (1 - Q Q^T) G (1 - Q Q^T).
 
-    Q has a column for each part, with the roots of its weights. The product is G - Q Z^H - Z Q^H,
+    Q has a column for each part, with the roots of its weights, and of length 1. The product is G - Q Z^H - Z Q^H,
     with Z = G Q - Q (Q^T G Q) / 2.
     """
+    totals = weights.sum(axis=1, keepdims=True)
+    weights = weights / jnp.where(totals > 0, totals, 1)
     q = (jnp.sqrt(weights)[:, :, None] * jnp.eye(len(weights))[:, None]).reshape(weights.size, -1)
     image = layout.group.sum(layout.part_of_product(gram, q.astype(gram.dtype)))
     z = image - q @ (q.T @ image) / 2

@@ -38,8 +38,10 @@ class March(Preconditioner):
         direction = self.spring.init(psi)
         return Memory(direction, jnp.zeros(direction.shape))
 
-    def prepared(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> Batch:
-        return self.spring.prepared(psi, batch, comm)
+    def prepared(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator
+    ) -> tuple[Batch, Array]:
+        return self.spring.prepared(psi, batch, values, comm)
 
     def update(self, state: Memory, step: Step) -> Direction:
         mean = state.restlessness.mean()

@@ -12,11 +12,12 @@ from jax import Array
 
 from vmc.errors import InputError, suggest
 from vmc.parallel.communicator import Communicator, PyTree
-from vmc.preconditioners.blocks import Layout
+from vmc.preconditioners.dealing import Dealing
 from vmc.preconditioners.gram import builds_whole_jacobian, fold_columns, narrow_gram, sample_gram
+from vmc.preconditioners.layout import Layout
 from vmc.preconditioners.solvers import SOLVERS, Equations, Matrix, Product, Solution, SolverName
 from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
-from vmc.wavefunction.autodiff.narrow import Moments, NarrowJacobian
+from vmc.wavefunction.autodiff.narrow import NarrowJacobian
 
 Form = Literal["on_the_fly", "dense", "pytree", "sample_space"]
 
@@ -32,7 +33,11 @@ class Method:
     group_size: int | None = None
     """How many ranks share the matrix; by default as many as can. It changes only the rounding."""
     is_narrow: bool = False
-    """Whether a real X is held in float16. The batch must then come with its `narrow_matrix`."""
+    """Whether a real X is held in float16. The batch must then come with it."""
+    dealing: Dealing | None = None
+    """If set, the solve goes by blocks of samples: see `vmc.preconditioners.sample_blocks`."""
+    keeps_rows: bool = False
+    """Whether X is held for all passes over those blocks, rather than computed in each."""
 
     def __post_init__(self) -> None:
         for value, choices in ((self.form, get_args(Form)), (self.solver, SOLVERS)):
@@ -51,6 +56,8 @@ class Method:
 
     def stores(self, jacobian: Jacobian) -> bool:
         """Return whether it holds all of a rank's rows at once."""
+        if self.dealing is not None:
+            return self.keeps_rows
         if self.form == "sample_space" and not self.is_narrow:
             return builds_whole_jacobian(jacobian)
         return self.form != "on_the_fly"
@@ -75,20 +82,22 @@ class GeometricTensor:
         self._x: Jacobian | StoredJacobian | NarrowJacobian = jacobian
         is_stored = method.form in ("dense", "pytree")
         is_stored |= method.stores(jacobian) and jacobian.batch.derivatives is None
-        if is_stored and not method.is_narrow:
+        if method.is_narrow:
+            self._x = jacobian.batch.derivatives
+        elif is_stored:
             self._x = StoredJacobian(jacobian)
-        moments = Moments(jacobian) if method.is_narrow else None
         self._is_scaled = diag_scale is not None or jnp.ndim(diag_shift) > 0
         self._shift = diag_shift
         if diag_scale is not None:
-            diagonal = moments.variances if moments else self._diagonal()
+            diagonal = self._diagonal()
             shift = diag_shift + diag_scale * diagonal
             # A parameter that psi does not depend on has no scale, and no gradient either.
             is_idle = (diagonal <= 1e-24 * diagonal.max()) & (diag_shift == 0)
             self._shift = jnp.where(is_idle, 1, shift)
-        if moments:
-            self._shift = moments.resolved(self._shift)
-            self._x = NarrowJacobian(jacobian, moments, self._column_scale)
+        if isinstance(self._x, NarrowJacobian):
+            self._shift = self._x.resolved(self._shift, self._comm)
+            if self._column_scale is not None:
+                self._x = self._x.with_columns_times(self._column_scale)
 
     @property
     def _column_scale(self) -> Array | None:
@@ -145,7 +154,7 @@ class GeometricTensor:
 
         def products() -> Array:
             if isinstance(self._x, NarrowJacobian):
-                return narrow_gram(self._x, layout)
+                return narrow_gram(self._x.matrix, self._x.units[0], layout)
             return sample_gram(self._jacobian, layout, weights, self._column_scale)
 
         gram = Matrix(layout, products)
@@ -155,8 +164,14 @@ class GeometricTensor:
         y, roots = solution.x.reshape(joined.shape), jnp.sqrt(weights)
         y -= roots * (roots * y).sum(axis=1, keepdims=True)
         mine = y.reshape(len(y), self._comm.size, -1)[:, self._comm.index]
-        x = self._comm.sum(self._x.adjoint(mine))
+        x = self._summed(self._x.adjoint(mine))
         return solution._replace(x=x / self._shift if self._is_scaled else x)
+
+    def _summed(self, vector: Array) -> Array:
+        """Sum a direction over the ranks. One from rows of float16 needs no more than float32."""
+        if not self.method.is_narrow:
+            return self._comm.sum(vector)
+        return self._comm.sum(vector.astype(jnp.float32)).astype(vector.dtype)
 
     def _layout(self, size: int) -> Layout:
         return Layout(size, self._comm, self._jacobian.psi.ansatz.backend, self.method.group_size)
@@ -168,7 +183,8 @@ class GeometricTensor:
             x = StoredJacobian(self._x) if isinstance(self._x, Jacobian) else self._x
             adjoint = jax.lax.collapse(x.matrix, 0, 2)[:, : layout.size].conj().T
             zeros = layout.zeros(self._coordinates.dtype)
-            return x.unit**2 * layout.over_all_groups(layout.add_own_outer(zeros, adjoint))
+            products = layout.over_all_groups(layout.add_own_outer(zeros, adjoint))
+            return x.units[0] ** 2 * products if isinstance(x, NarrowJacobian) else products
 
         return Matrix(layout, rows)
 
@@ -189,7 +205,9 @@ class GeometricTensor:
         def add(total: Array, block: Array, indices: Array) -> Array:
             return total.at[indices].add((jnp.abs(self._jacobian.centred(block)) ** 2).sum((0, 1)))
 
-        if isinstance(self._x, StoredJacobian):
+        if isinstance(self._x, NarrowJacobian):
+            local = self._x.variances
+        elif isinstance(self._x, StoredJacobian):
             local = (jnp.abs(self._x.matrix) ** 2).sum((0, 1))
         else:
             size = self._coordinates.size

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from vmc.parallel.communicator import Communicator
-from vmc.preconditioners.blocks import Layout
 from vmc.preconditioners.cholesky import factored, substituted
+from vmc.preconditioners.layout import Layout
 
 LinearMap = Callable[[Array], Array]
 SolverName = Literal["cholesky", "distributed", "pinv", "cg"]
@@ -125,7 +125,8 @@ def _dot(u: Array, v: Array) -> Array:
     return jnp.vdot(u, v).real
 
 
-def _ratio(top: Array, bottom: Array) -> Array:
+def ratio(top: Array, bottom: Array) -> Array:
+    """Return top / bottom, or 0 unless the bottom is positive."""
     return jnp.where(bottom > 0, top / bottom, 0)
 
 
@@ -150,19 +151,19 @@ def conjugate_gradients(equations: Equations, precondition: LinearMap = lambda v
         count, _, x, residual, search, last_size = carry
         guess = precondition(residual)
         size = _dot(residual, guess)
-        search = guess + _ratio(size, last_size) * search
+        search = guess + ratio(size, last_size) * search
         # MPI does not promise equal sums on all ranks, and all must leave the loop together. So
         # their votes ride with the product, which is one too many if none is for going on.
         image, votes = comm.sum((part(search), is_large(residual).astype(b.dtype)))
         image, goes_on = image + shift * search, votes.real > 0
-        step = jnp.where(goes_on, _ratio(size, _dot(search, image)), 0)
+        step = jnp.where(goes_on, ratio(size, _dot(search, image)), 0)
         return count + goes_on, goes_on, x + step * search, residual - step * image, search, size
 
     x, residual = 0 * b, b
     if start is not None:
         # The best multiple of the start is never worse than zero, however far b has moved.
         image = comm.sum(part(start)) + shift * start
-        scale = _ratio(_dot(start, b), _dot(start, image))
+        scale = ratio(_dot(start, b), _dot(start, image))
         x, residual = scale * start, b - scale * image
     first: tuple[Array, ...] = (
         jnp.asarray(0),

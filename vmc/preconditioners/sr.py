@@ -8,8 +8,10 @@ from jax import Array
 from vmc.parallel.communicator import Communicator
 from vmc.preconditioners.base import Direction, Preconditioner, Step, bounded_step
 from vmc.preconditioners.qgt import GeometricTensor, Method
+from vmc.preconditioners.sample_blocks import BlockTensor
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.autodiff.narrow import NarrowJacobian
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Wavefunction
 
@@ -35,18 +37,26 @@ class NaturalGradient(Preconditioner):
         coordinates = Coordinates(psi.params, psi.ansatz.mode)
         return jnp.zeros(coordinates.size, coordinates.dtype)
 
-    def prepared(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> Batch:
-        """Return the batch with the Jacobian that the solve will store, for the gradient to use."""
-        jacobian = Jacobian(psi, batch, comm)
-        if not self.method.stores(jacobian):
-            return batch
-        rows = jacobian.narrow_matrix() if self.method.is_narrow else jacobian.raw_matrix
-        return batch.replace(derivatives=rows)
+    def prepared(
+        self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator
+    ) -> tuple[Batch, Array]:
+        """Deal out any blocks, and add the Jacobian that the solve stores, for the gradient."""
+        if (dealing := self.method.dealing) is not None:
+            batch, values = dealing.dealt(batch, values, comm)
+        if not self.method.stores(jacobian := Jacobian(psi, batch, comm)):
+            return batch, values
+        if not self.method.is_narrow:
+            return batch.replace(derivatives=jacobian.raw_matrix), values
+        if dealing is None:
+            return batch.replace(derivatives=jacobian.narrow()), values
+        group, _ = comm.groups(dealing.group_size)
+        blocks = dealing.map(lambda k: Jacobian(psi, dealing.of_block(batch, k), group).narrow())
+        return batch.replace(derivatives=NarrowJacobian.joined(blocks)), values
 
     def update(self, state: Array, step: Step) -> Direction:
         psi, batch, force, controls, comm = step
         jacobian = Jacobian(psi, batch, comm)
-        qgt = GeometricTensor(
+        qgt = (BlockTensor if self.method.dealing else GeometricTensor)(
             jacobian, self.method, controls["diag_shift"], controls.get("diag_scale")
         )
         delta, metrics = qgt.solution(

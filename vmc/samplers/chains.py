@@ -115,8 +115,12 @@ class Chains:
         real = self.statistics(np.asarray(values).real, weights)
         if not np.iscomplexobj(values):
             return real
-        pairs = zip(real, self.statistics(values, weights), strict=True)
-        return [dataclasses.replace(part, variance=whole.variance) for part, whole in pairs]
+        weights = np.asarray(weights)
+        imag = np.where(weights > 0, np.asarray(values).imag, 0)
+        sums = self.total(np.array([(weights * imag**k).sum(axis=(1, 2)) for k in range(3)]))
+        added = np.maximum(sums[2] / sums[0] - (sums[1] / sums[0]) ** 2, 0).tolist()
+        pairs = zip(real, added, strict=True)
+        return [dataclasses.replace(part, variance=part.variance + more) for part, more in pairs]
 
 
 _joined = jax.jit(functools.partial(Communicator.concatenate, axis=1))

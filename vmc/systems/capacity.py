@@ -19,10 +19,18 @@ class Capacity(NamedTuple):
     """For the hidden units of an RBM, over all its images."""
     patience: int = 1
     """For the steps of a run that sets no budget."""
+    block_samples: int = 512
+    """In a block of a large batch. Beyond so many, SR's solve takes most of a step."""
+    most_samples_in_a_whole_solve: int = 1024
+    """The most that a default draws, so that only a batch that a user enlarges is cut."""
     speed: float = 1.0
     least_step_seconds: float = 0.0
-    has_local_convolutions: bool = True
-    """Whether a CNN computes only the cells near a flip."""
+    pair_speed: float = 1.0
+    """For the tableaus of a pair product."""
+    fuses_networks: bool = False
+    """Whether a kernel runs a whole network. Otherwise a CNN computes only the cells near a flip."""
+    minutes_of_a_resnet: float = 18_000
+    """It takes about a thousand steps to pass the CNN."""
 
     def n_samples(self, on_a_core: int) -> int:
         """Return the default samples in a step."""
@@ -46,11 +54,14 @@ _CARD = Capacity(
     width=2,
     units=4,
     patience=2,
-    # Assumed, not measured: the ratio of memory bandwidths, 3,300 to 10 GB/s.
-    speed=300.0,
-    # Assumed too: some hundreds of launches, and the host's own work.
-    least_step_seconds=0.01,
-    has_local_convolutions=False,
+    block_samples=_MOST_SAMPLES,
+    most_samples_in_a_whole_solve=_MOST_SAMPLES,
+    # The rest follows from steps on an H100: first those of an RBM, with the host's own work.
+    speed=500.0,
+    least_step_seconds=0.002,
+    pair_speed=5.0,
+    fuses_networks=True,
+    minutes_of_a_resnet=4,
 )
 
 

@@ -1,7 +1,7 @@
 """The kinds of `[optimizer]`."""
 
 import dataclasses
-from typing import Annotated, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self, cast
 
 import optax
 from jax import Array
@@ -20,6 +20,7 @@ from vmc.preconditioners.qgt import Form, Method
 from vmc.preconditioners.solvers import SolverName
 from vmc.preconditioners.sr import NaturalGradient
 from vmc.systems.base import System
+from vmc.systems.capacity import capacity
 from vmc.wavefunction.psi import Mode, Wavefunction
 
 ModeKey = Annotated[Literal["auto", "real", "complex", "holomorphic"], AnyCase]
@@ -62,6 +63,8 @@ class Solve(NamedTuple):
     """The bytes that are left on a rank."""
     may_be_narrow: bool
     """Whether the derivatives may be rounded to float16."""
+    n_chains: int | None
+    """If the batch may be cut into blocks of samples."""
 
 
 class Demands(NamedTuple):
@@ -213,8 +216,9 @@ class SRKind(_NaturalKind):
     tolerance: Positive | None = None
     max_iterations: Count | None = None
 
-    _group_size: int | None = None
-    _is_narrow: bool = False
+    block_size: Whole | None = None
+
+    _method: Method | None = None
 
     @classmethod
     def defaults(cls, given: Optimizer, unit: float) -> Optimizer:
@@ -240,36 +244,58 @@ class SRKind(_NaturalKind):
         sizes = sizes._replace(may_be_narrow=solve.may_be_narrow and is_real)
         form = None if self.qgt == "auto" else self.qgt
         solver = None if self.solver == "auto" else self.solver
+        block_size = self._block_size(solve, sizes)
         try:
-            method = cost.choose_method(sizes, solve.n_ranks, solve.room, form, solver)
+            blocks = cost.blocks_of(solve.n_samples, solve.n_chains or 1, block_size, form, solver)
+            method = cost.choose_method(sizes, solve.n_ranks, solve.room, form, solver, blocks)
         except InputError as error:
             raise InputError(f"optimizer.solver: {error}") from None
         table = self.updated(qgt=method.form, solver=method.solver, mode=solve.psi.ansatz.mode)
-        table._group_size, table._is_narrow = method.group_size, method.is_narrow
+        table = table.updated(block_size=block_size)
+        table._method = method
         if method.is_iterative:
             table = table.filled(tolerance=method.tolerance, max_iterations=method.max_iterations)
         cure = "Lower sampler.n_samples, or set optimizer.qgt to 'auto' or 'on_the_fly'"
         unpadded = sizes._replace(rows=sizes.rows // solve.n_held * solve.n_samples)
-        alone = cost.work(dataclasses.replace(method, group_size=1), unpadded, 1)
+        dealing = method.dealing and method.dealing._replace(group_size=1, n_ranks=1)
+        alone = cost.work(dataclasses.replace(method, group_size=1, dealing=dealing), unpadded, 1)
         device, shared = devices.planned(), cost.work(method, sizes, solve.n_ranks)
-        how = f"{method.form} by {method.solver.replace('distributed', 'distributed cholesky')}"
-        how += ", from derivatives in float16" * method.is_narrow
-        if solve.n_ranks > 1 and not (method.is_iterative or method.solver == "pinv"):
-            how += f", shared by {method.group_size:,} of {solve.n_ranks:,} ranks"
+        how = _described(method, solve.n_ranks)
         needs = {cure: float(cost.memory(method, sizes, solve.n_ranks))}
         return table, Demands(needs, how, alone.seconds(device), shared.seconds(device))
+
+    def _block_size(self, solve: Solve, sizes: cost.Sizes) -> int:
+        """Return the most samples in a block, or 0. The rank count has no part in it."""
+        if self.block_size is None:
+            device, is_open = capacity(), {self.qgt, self.solver} <= {None, "auto"}
+            # With fewer parameters than a block has rows, S itself costs as little.
+            has_many = sizes.columns > device.block_samples * sizes.rows // solve.n_held
+            is_large = solve.n_samples > device.most_samples_in_a_whole_solve
+            return (
+                device.block_samples if solve.n_chains and is_open and is_large and has_many else 0
+            )
+        if self.block_size and not solve.n_chains:
+            raise InputError("optimizer.block_size is for the sampled energy of a single state.")
+        return self.block_size
 
     def preconditioner(self, system: System) -> Preconditioner:
         """Return the preconditioner of one state, for a table that is `sized`."""
         return self._natural_gradient()
 
     def _natural_gradient(self) -> NaturalGradient:
-        keys = self.model_dump(
-            include={"qgt", "solver", "tolerance", "max_iterations"}, exclude_none=True
-        )
-        keys |= {"group_size": self._group_size, "is_narrow": self._is_narrow}
-        method = Method(keys.pop("qgt"), **keys)
+        method = self._method or Method(cast(Form, self.qgt), cast(SolverName, self.solver))
+        limits = self.model_dump(include={"tolerance", "max_iterations"}, exclude_none=True)
+        method = dataclasses.replace(method, **limits)
         return NaturalGradient(method, self.momentum, self.max_step or None)
+
+
+def _described(method: Method, n_ranks: int) -> str:
+    how = f"{method.form} by {method.solver.replace('distributed', 'distributed cholesky')}"
+    how += f", in {method.dealing.n_blocks:,} blocks of samples" if method.dealing else ""
+    how += ", from derivatives in float16" * method.is_narrow
+    if n_ranks > 1 and not (method.is_iterative or method.solver == "pinv"):
+        how += f", {'each ' * bool(method.dealing)}shared by {method.group_size:,} of {n_ranks:,} ranks"
+    return how
 
 
 class MarchKind(SRKind):

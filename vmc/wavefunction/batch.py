@@ -28,8 +28,8 @@ class Batch(struct.PyTreeNode):
     """For a fit: a pytree with one row for each of `rows`."""
     has_system: Array | None = None
     """If only some systems are in the batch: which, [systems]. Members count by state first."""
-    derivatives: Array | None = None
-    """`Jacobian.raw_matrix`, within an update whose preconditioner would compute it anyway."""
+    derivatives: PyTree = None
+    """Within an update whose preconditioner needs it: `Jacobian.raw_matrix`, or a narrow X."""
 
     @property
     def rows(self) -> Array:

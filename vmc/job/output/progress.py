@@ -30,8 +30,8 @@ _EVENTS = {
     "solver_unconverged": "conjugate gradients stopped before their tolerance. Raise "
     "optimizer.diag_shift or optimizer.max_iterations",
     "retries": "it gave numbers that are not finite, and was taken again more cautiously",
-    "undone": "the energy had stayed far above its lowest, so the run went back there, and goes "
-    "on more gently",
+    "undone": "the energy had stayed far above its lowest, or the chains had begun to freeze, so "
+    "the run went back to its best state, and goes on more gently",
     "shaken": "the state was stuck short of convergence, so its parameters were shaken",
     "left_half_precision": "half precision no longer serves this state, so the run goes on in float32",
     "realigned": "the ranks' parameters differed by rounding, so all took those of rank 0",

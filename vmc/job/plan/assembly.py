@@ -9,7 +9,7 @@ from vmc.algorithms.base import Algorithm
 from vmc.algorithms.driver import Budget
 from vmc.config.schema import Config
 from vmc.job.plan import budgets, measuring, memory, precision, stopping
-from vmc.job.plan.algorithms import AlgorithmKind, algorithm_kind
+from vmc.job.plan.algorithms import AlgorithmKind, Minimising, algorithm_kind
 from vmc.job.plan.context import Context
 from vmc.job.plan.sharing import Sharing
 from vmc.kernels.backends import choose_kernels
@@ -17,6 +17,7 @@ from vmc.measure.final import Measurements
 from vmc.models.projection import n_images, subprojections
 from vmc.parallel import devices
 from vmc.parallel.shard import with_padding
+from vmc.samplers.base import Sampler
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.spaces.base import probe_states
 from vmc.systems import choosing
@@ -69,6 +70,11 @@ class Plan:
     def search_seconds(self) -> float:
         """What a search for the sector has taken of `run.max_minutes`."""
         return 60 * (self.config.run.max_minutes or 0) - (self.budget.seconds or 0.0)
+
+    @property
+    def has_one_sampled_energy(self) -> bool:
+        """Whether it lowers just that. Half precision and blocks of samples need it."""
+        return _has_one_sampled_energy(self.kinds, self.system, self.algorithm.chains.sampler)
 
     @property
     def sweep_size(self) -> int | None:
@@ -134,12 +140,16 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
         precision=measured_in,
         wants_layers=kinds.optimizer.wants_layers(kinds.model.has_layers),
     )
-    trained_in = precision.of_training(wanted, psi, kinds.model, kinds.algorithm, system, sampler)
+    is_one_sampled_energy = _has_one_sampled_energy(kinds, system, sampler)
+    trained_in = precision.of_training(wanted, psi, kinds.model, is_one_sampled_energy)
     config = config.updated(run=config.run.updated(precision=trained_in))
     room = memory.USABLE_SHARE * devices.planned().memory - sum(needs.values())
     x = probe_states(system.space, 1)
-    is_narrow = precision.rounds_derivatives(trained_in, kinds.algorithm)
-    solve = Solve(psi, x, n_rows, n_held, shapes.footprint.flops, context.n_ranks, room, is_narrow)
+    solve = Solve(
+        *(psi, x, n_rows, n_held, shapes.footprint.flops, context.n_ranks, room),
+        may_be_narrow=is_one_sampled_energy and precision.rounds_derivatives(trained_in),
+        n_chains=sampler.n_chains if is_one_sampled_energy else None,
+    )
     optimizer, demands = config.optimizer.as_kind(type(kinds.optimizer)).sized(solve)
     memory.require_fit(needs := needs | demands.memory)
     config = config.updated(optimizer=config.optimizer.with_only(optimizer), measure=measure)
@@ -172,6 +182,11 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
         ),
         notes,
     )
+
+
+def _has_one_sampled_energy(kinds: Kinds, system: System, sampler: Sampler) -> bool:
+    is_an_energy = isinstance(kinds.algorithm, Minimising) and not system.differentiates_neighbours
+    return is_an_energy and system.n_members == 1 and not sampler.is_exact
 
 
 def _with_tables(given: Config, setting: Setting[System]) -> tuple[Config, Kinds]:

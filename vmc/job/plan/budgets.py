@@ -6,6 +6,7 @@ from typing import NamedTuple
 from vmc.config.control_tables import Stop
 from vmc.config.schema import Config, Optimizer, Ramp
 from vmc.systems.base import System
+from vmc.systems.capacity import capacity
 from vmc.systems.kinds import Cost, Setting
 from vmc.systems.optimizers import OptimizerKind
 from vmc.systems.samplers import SamplerKind
@@ -46,7 +47,11 @@ def step_seconds(
         samples += _DERIVATIVE_SECONDS * n_derivatives * shapes.footprint.flops
     if optimizer.builds_a_gram_matrix:
         rows = n_samples * (2 if shapes.has_complex_output and not system.has_only_signs else 1)
-        size = min(rows, shapes.n_parameters)
+        device = capacity()
+        is_whole = n_samples <= device.most_samples_in_a_whole_solve
+        size = min(
+            rows if is_whole else rows * device.block_samples // n_samples, shapes.n_parameters
+        )
         matrix = _MATRIX_SECONDS * rows * max(cost.gram_width, size) * size
     return Seconds(samples * system.n_levels, matrix * system.n_levels)
 

@@ -2,8 +2,6 @@
 
 from vmc.job.plan.algorithms import AlgorithmKind, Minimising
 from vmc.parallel import devices
-from vmc.samplers.base import Sampler
-from vmc.systems.base import System
 from vmc.systems.choosing import AnyModel
 from vmc.wavefunction.precision import Precision
 from vmc.wavefunction.psi import Wavefunction
@@ -19,24 +17,19 @@ def of_results(wanted: str, model: AnyModel, algorithm: AlgorithmKind) -> Precis
 
 
 def of_training(
-    wanted: str,
-    psi: Wavefunction,
-    model: AnyModel,
-    algorithm: AlgorithmKind,
-    system: System,
-    sampler: Sampler,
+    wanted: str, psi: Wavefunction, model: AnyModel, is_one_sampled_energy: bool
 ) -> Precision:
-    """Return that in which steps begin to sample, and to take their local energies."""
-    # The noise of rounding is held against the variance of one sampled energy.
-    is_watched = isinstance(algorithm, Minimising) and system.n_members == 1
-    if psi.ansatz.precision == "double" or not model.has_half_precision:
+    """Return that in which steps begin to sample, and to take their local energies.
+
+    Half precision needs one sampled energy, against whose variance its noise is held.
+    """
+    if psi.ansatz.precision == "double" or not (model.has_half_precision and is_one_sampled_energy):
         return psi.ansatz.precision
     # Without the fused kernel, half precision is no faster.
     is_wanted = wanted == "half" or (wanted == "auto" and psi.kernels_for_flips == "cuda")
-    return "half" if is_wanted and is_watched and not sampler.is_exact else "mixed"
+    return "half" if is_wanted else "mixed"
 
 
-def rounds_derivatives(trained_in: Precision, algorithm: AlgorithmKind) -> bool:
+def rounds_derivatives(trained_in: Precision) -> bool:
     """Return whether a solve may hold them in float16. That moves its direction by about 1%."""
-    has_gain = trained_in == "half" or (trained_in == "mixed" and devices.planned().is_gpu)
-    return has_gain and isinstance(algorithm, Minimising)
+    return trained_in == "half" or (trained_in == "mixed" and devices.planned().is_gpu)

@@ -22,12 +22,15 @@ class Sharing(NamedTuple):
         return self.n_ranks - -(-self.n_chains // self._chains_of_a_rank)
 
     @property
+    def seconds_alone(self) -> float:
+        """Of a step on one rank."""
+        return self.sample_seconds + self.solve.seconds_alone
+
+    @property
     def speed_up(self) -> float:
         """Over one rank."""
         shared = self.sample_seconds * self._chains_of_a_rank / self.n_chains
-        return (self.sample_seconds + self.solve.seconds_alone) / (
-            shared + self.solve.seconds_shared
-        )
+        return self.seconds_alone / (shared + self.solve.seconds_shared)
 
     @property
     def divided_share(self) -> float:

@@ -12,12 +12,6 @@ from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.resources import claim_resources
 
-_TRANSPORTS = {
-    "none": "none, in one process",
-    "mpi4jax": "mpi4jax, inside jit",
-    "mpi4py": "mpi4py, through a host callback (mpi4jax is faster)",
-}
-
 
 def kernels_in_use(plan: Plan) -> str:
     """Return the path that sampling and local energies take."""
@@ -91,7 +85,7 @@ def _machine(comm: Communicator, n_ranks: int) -> list[str]:
     device = devices.planned()
     if not device.is_present or n_ranks != comm.size:
         return [f"Device: planned for {device.name} on each rank"]
-    lines = [f"Collectives: {_TRANSPORTS[comm.name]}"]
+    lines = [f"Collectives: {comm.name}, {comm.transport.remark}"]
     if device.is_gpu:
         lines.append(f"Device: planned for {device.name}, the smallest of all ranks")
     for host, group in itertools.groupby(enumerate(claim_resources()), lambda pair: pair[1].host):

@@ -21,6 +21,9 @@ def migrated(source: Found) -> Found:
     if system.get("kind") == "couplings" and "n_systems" in stored.get("sampler", {}):
         # It trained a family on all its systems.
         stored["optimizer"].setdefault("held_out_share", 0.0)
+    if stored.get("optimizer", {}).get("kind") in ("sr", "march"):
+        # Without this key, it solved for all its samples at once.
+        stored["optimizer"].setdefault("block_size", 0)
     if stored == before:
         return source
     checkpoint = dataclasses.replace(source.checkpoint, config=tomli_w.dumps(stored))

@@ -53,6 +53,11 @@ class ConvolutionSize(NamedTuple):
         return whole(max(self.n_channels, self.n_inputs), BLOCK * self.n_slices)
 
     @property
+    def flops(self) -> int:
+        """Of the products for one configuration, with the padding of their columns."""
+        return 4 * self.depth * self.n_cells * 3 ** len(self.shape) * self.width**2
+
+    @property
     def fits(self) -> bool:
         """Whether a block of warps holds one configuration, in either precision."""
         return self.width <= tensor_cores.MOST_WIDTH and self.tiling(2).fits
@@ -116,7 +121,6 @@ class FusedConvolutions:
     ) -> None:
         (first, *kernels), (first_bias, *biases) = zip(*layers, strict=True)
         self.size, self._n_pieces, width = size, tensor_cores.PIECES[first.dtype.name], size.width
-        self._tiling = size.tiling(self._n_pieces)
         scale = tensor_cores.common_scale([first, *kernels])
         matrices = (
             padded_to(first, whole(size.n_inputs), width),
@@ -152,13 +156,12 @@ class FusedConvolutions:
     def _run(
         self, kernel: str, inputs: Inputs, more: tuple[Array, ...], result: jax.ShapeDtypeStruct
     ) -> Array:
-        program, name = self.size.program(self._n_pieces), f"convolutions_{kernel}"
-        tables = *self._tables, *more
-        return tensor_cores.run_network(program, name, self._tiling, inputs, tables, result)
+        name, tables = f"convolutions_{kernel}", (*self._tables, *more)
+        return tensor_cores.run_network(self.size, self._n_pieces, name, inputs, tables, result)
 
     def _sources(self, neighbours: np.ndarray) -> Array:
         """Return the row that each tap of each row reads. The one after the last stays empty."""
-        n_cells, (group, tiles, *_) = len(neighbours), self._tiling
+        n_cells, (group, tiles, *_) = len(neighbours), self.size.tiling(self._n_pieces)
         n_rows = whole(group * n_cells, BLOCK * tiles)
         rows = n_cells * np.arange(group)[:, None, None] + neighbours
         rows = np.where(neighbours < n_cells, rows, n_rows).reshape(group * n_cells, -1)

@@ -14,15 +14,27 @@ LANES = 32
 """The threads of a warp."""
 
 # XLA does not promise to keep this target. If it goes, `vmc.models.verification` finds that out.
-_TARGET = "__gpu$xla.gpu.ptx"
+TARGET = "__gpu$xla.gpu.ptx"
 
 
-class Blocks(NamedTuple):
-    """The shape of a launch."""
+class Work(NamedTuple):
+    """The shape of a launch, and what each of its blocks does.
 
-    count: int
+    It is written into the compiled program, from which `benchmarks.stopwatch` predicts a time.
+    """
+
+    n_blocks: int
     n_warps: int = 1
     shared_bytes: int = 0
+    tensor_flops: float = 0
+    width: int = 0
+    """Of the products on the tensor cores."""
+    cached_steps: float = 0
+    """The entries that a lane takes one after the other, from tables that stay in the cache."""
+    memory_steps: float = 0
+    """How often a lane waits for the card's memory."""
+    skips_unwanted: bool = False
+    """Whether that is for all of an operator's matrix elements, though it skips those that are 0."""
 
 
 def available() -> bool:
@@ -33,7 +45,7 @@ def available() -> bool:
 def launch(
     program: Program,
     kernel: str,
-    blocks: Blocks,
+    work: Work,
     arguments: Sequence[Array],
     results: Sequence[jax.ShapeDtypeStruct],
 ) -> Sequence[Array]:
@@ -42,13 +54,14 @@ def launch(
     n_buffers, n_parameters = len(arguments) + len(results), count_parameters(program, kernel)
     if n_buffers != n_parameters:
         raise BuildError(f"{kernel} takes {n_parameters} buffers, but the call has {n_buffers}")
-    sizes = {"grid_x": blocks.count, "block_x": LANES * blocks.n_warps}
-    sizes["shared_mem_bytes"] = blocks.shared_bytes
+    sizes = {"grid_x": work.n_blocks, "block_x": LANES * work.n_warps}
+    sizes["shared_mem_bytes"] = work.shared_bytes
     sizes |= dict.fromkeys(("grid_y", "grid_z", "block_y", "block_z"), 1)
-    return jax.ffi.ffi_call(_TARGET, results, vmap_method="sequential")(
-        *arguments,
-        name=kernel,
-        kernel_type="ptx",
-        kernel_data=ptx(program),
-        **{name: np.int32(size) for name, size in sizes.items()},
-    )
+    with jax.named_scope(f"work[{','.join(str(round(each)) for each in work)}]"):
+        return jax.ffi.ffi_call(TARGET, results, vmap_method="sequential")(
+            *arguments,
+            name=kernel,
+            kernel_type="ptx",
+            kernel_data=ptx(program),
+            **{name: np.int32(size) for name, size in sizes.items()},
+        )

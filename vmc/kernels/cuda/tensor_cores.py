@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -100,17 +100,36 @@ class Tiling(NamedTuple):
         return self.n_warps <= MOST_WARPS and self.shared_bytes <= MOST_SHARED_BYTES
 
 
+class Size(Protocol):
+    """All that the compiled kernels of a network depend on."""
+
+    @property
+    def width(self) -> int:
+        """The channels, with padding."""
+
+    @property
+    def flops(self) -> int:
+        """Of the products for one configuration, with the padding of their columns."""
+
+    def tiling(self, n_pieces: int) -> Tiling:
+        """Return how a launch spreads its configurations."""
+
+    def program(self, n_pieces: int) -> Program:
+        """Return the source with these sizes."""
+
+
 def run_network(
-    program: Program,
+    size: Size,
+    n_pieces: int,
     kernel: str,
-    tiling: Tiling,
     inputs: Inputs,
     tables: Sequence[Array],
     result: jax.ShapeDtypeStruct,
 ) -> Array:
     """Return a kernel's `result` for each configuration, [walkers * images, ...]."""
     spins, flips, images = inputs
-    count = len(spins) * len(images)
+    count, (group, _, n_warps, n_bytes) = len(spins) * len(images), size.tiling(n_pieces)
+    flops = group * size.flops * (2 * n_pieces - 1)
     arguments = (
         np.array([len(spins), len(images), flips.shape[1]], np.int32),
         spins.astype(jnp.int8),
@@ -119,9 +138,9 @@ def run_network(
         images.spin_signs.astype(np.int8),
     )
     return launch.launch(
-        program,
+        size.program(n_pieces),
         kernel,
-        launch.Blocks(math.ceil(count / tiling.group), tiling.n_warps, tiling.shared_bytes),
+        launch.Work(math.ceil(count / group), n_warps, n_bytes, flops, size.width),
         [jnp.asarray(argument) for argument in (*arguments, *tables)],
         [jax.ShapeDtypeStruct((count, *result.shape), result.dtype)],
     )[0]

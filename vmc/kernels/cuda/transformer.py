@@ -48,6 +48,13 @@ class TransformerSize(NamedTuple):
         return whole(self.n_heads, 2 if head_width % BLOCK else 1), head_width
 
     @property
+    def flops(self) -> int:
+        """Of the products for one configuration, with their padding."""
+        n_rows, n_values = whole(self.n_cells), math.prod(self.heads)
+        of_a_row = 2 * self.width * (n_values + whole(4 * self.n_channels)) + n_rows * n_values
+        return 2 * self.depth * n_rows * of_a_row
+
+    @property
     def fits(self) -> bool:
         """Whether a block of warps holds one configuration, in either precision."""
         return max(self.width, self.n_inputs) <= tensor_cores.MOST_WIDTH and self.tiling(2).fits
@@ -137,8 +144,8 @@ class FusedTransformer:
         """Return the last layer's sum over the patches, [configurations, channels]."""
         size, n_pieces = self.size, self._n_pieces
         result = jax.ShapeDtypeStruct((whole(size.n_cells) // BLOCK, size.width), jnp.float32)
-        kernel = size.program(n_pieces), "transformer_sums", size.tiling(n_pieces)
-        by_tile = tensor_cores.run_network(*kernel, inputs, self._tables, result)
+        arguments = inputs, self._tables, result
+        by_tile = tensor_cores.run_network(size, n_pieces, "transformer_sums", *arguments)
         return by_tile[..., : size.n_channels].sum(axis=1, dtype=float)
 
     def _of_branch(

@@ -23,6 +23,7 @@ _REGISTER_BYTES = 384
 _LEAST_UNITS_PER_LANE = 16
 # A team reads adjacent entries of a table, and memory comes in sectors of 32 bytes.
 _SMALLEST_TEAM = 4
+_USUAL_ACCEPTANCE = 0.2
 
 
 class ModelSize(NamedTuple):
@@ -80,6 +81,19 @@ class ModelSize(NamedTuple):
             )
         return Program(self.model, tuple(constants.items()))
 
+    def work(self, n_walkers: int, n_proposals: int, n_ratios: int) -> launch.Work:
+        """Return that of a sweep, or of a call for ratios."""
+        n_moves, n_accepted = n_proposals + n_ratios, _USUAL_ACCEPTANCE * n_proposals
+        work = launch.Work(n_walkers, skips_unwanted=n_ratios > 0)
+        if self.model == "jastrow":
+            return work._replace(cached_steps=n_moves + n_accepted * self.n_sites / LANES)
+        if self.model == "rbm":
+            return work._replace(cached_steps=self.n_slots * (n_moves + self.n_sites / 2))
+        accepting = math.prod(self.tableau[:2]) + 3 * (2 * self.n_sites + self.n_units)
+        # Reads overlap, but each entry that an accepted move changes is waited for.
+        of_a_term = self.n_units / 8 * n_moves + accepting * n_accepted
+        return work._replace(memory_steps=math.ceil(self.n_images / LANES) * of_a_term)
+
     def scratch(self, n_walkers: int) -> list[jax.ShapeDtypeStruct]:
         """Return the buffers in which a launch keeps what does not fit in registers."""
         if self.model != "rbm":
@@ -108,7 +122,8 @@ class CudaUpdates(NamedTuple):
         counts = np.array([*flips.shape[1:], len(flips) > 1], np.int32)
         arguments = *cache, counts, flips, x.astype(jnp.int8), wanted
         ratios = jax.ShapeDtypeStruct(wanted.shape, self.size.dtype)
-        return self._launch("ratios", flips.shape[2] > PAIR, arguments, (ratios,))[0]
+        work = self.size.work(len(x), 0, flips.shape[1])
+        return self._launch("ratios", flips.shape[2] > PAIR, work, arguments, (ratios,))[0]
 
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
@@ -122,20 +137,20 @@ class CudaUpdates(NamedTuple):
             sizes = [tables.toggles.shape[1]]
         counts = np.array([noise.shape[1], *sizes], np.int32)
         arguments = *cache, counts, *tables, moves.powers.astype(float), noise, *before.values()
-        found = self._launch("sweep", has_steps, arguments, (*before.values(), *cache))
+        work = self.size.work(len(noise), noise.shape[1], 0)
+        found = self._launch("sweep", has_steps, work, arguments, (*before.values(), *cache))
         after = chains._replace(**dict(zip(before, found, strict=False)))
         return found[len(before) :], after._replace(x=after.x.astype(chains.x.dtype))
 
     def _launch(
-        self, kernel: str, has_steps: bool, arguments: tuple, results: tuple
+        self, kernel: str, has_steps: bool, work: launch.Work, arguments: tuple, results: tuple
     ) -> tuple[Array, ...]:
         shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
-        n_walkers = shapes[0].shape[0]
         found = launch.launch(
             self.size.program(has_steps),
             f"{self.size.model}_{kernel}",
-            launch.Blocks(n_walkers),
+            work,
             [jnp.asarray(argument) for argument in (*self.tables, *arguments)],
-            shapes + self.size.scratch(n_walkers),
+            shapes + self.size.scratch(work.n_blocks),
         )
         return tuple(found[: len(results)])

@@ -8,7 +8,7 @@ import functools
 import itertools
 import json
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -93,7 +93,9 @@ def largest_error(size: ModelSize) -> float:
 def main(size: str) -> None:
     """Exit with 0 if the kernels agree, and else with the reason as the last line."""
     jax.config.update("jax_enable_x64", True)
-    fields = [tuple(each) if isinstance(each, list) else each for each in json.loads(size)]
+    fields: list[Any] = [
+        tuple(each) if isinstance(each, list) else each for each in json.loads(size)
+    ]
     if fields[0] in _NETWORKS:
         errors = networks.largest_errors(_NETWORKS[fields[0]](*fields))
         found = ", and by ".join(f"{error:.1e} in {name}" for name, error in errors.items())

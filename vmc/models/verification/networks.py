@@ -13,6 +13,7 @@ from vmc.models.fused import FusedUpdates, NetworkSize
 from vmc.models.grid import Grid
 from vmc.models.resnet import ResNet
 from vmc.models.vit import ViT
+from vmc.parallel.communicator import PyTree
 from vmc.spaces.groups import Group
 from vmc.wavefunction.fast_paths import Images
 from vmc.wavefunction.precision import Precision, in_precision
@@ -65,7 +66,7 @@ def largest_errors(size: NetworkSize) -> dict[Precision, float]:
         return updates.form.log_images(jnp.asarray(x), jnp.asarray(flips)).ravel()
 
     @jax.jit
-    def both(params: Params) -> tuple[Array, dict[Precision, Array]]:
+    def both(params: Params) -> PyTree:
         images = group.images(flipped(jnp.asarray(x), jnp.asarray(flips))).reshape(-1, n_spins)
         found = {precision: by_kernel(params, precision) for precision in TOLERANCES}
         return model.apply({"params": params}, images), found

@@ -4,8 +4,6 @@ import functools
 import hashlib
 import json
 import os
-import signal
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +12,7 @@ import jax
 
 from vmc.kernels.cuda.compiler import BuildError, ptx
 from vmc.models.verification.comparison import Size, size_of_kernels
-from vmc.parallel import devices
+from vmc.parallel import children, devices
 from vmc.parallel.compile_cache import cache_home
 from vmc.parallel.world import World
 from vmc.wavefunction.psi import Wavefunction
@@ -75,37 +73,8 @@ def _unless_passed_before(size: Size, identity: str) -> str | None:
         mark = cache_home("verified") / identity
         if mark.exists():
             return None
-    fault = _compare_in_a_child(size)
+    fault = children.fault_of([*COMPARISON, json.dumps(size)], _LONGEST_SECONDS)
     if fault is None and mark is not None:
         with suppress(OSError):
             mark.touch()
     return fault
-
-
-def _compare_in_a_child(size: Size) -> str | None:
-    environment = os.environ | {
-        # This process holds most of the card already.
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "JAX_CUDA_VISIBLE_DEVICES": jax.config.read("jax_cuda_visible_devices"),
-        # The child must import the same vmc, however this process found it.
-        "PYTHONPATH": os.pathsep.join(sys.path),
-        "JAX_TRACEBACK_FILTERING": "off",
-    }
-    try:
-        child = subprocess.run(
-            [*COMPARISON, json.dumps(size)],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_LONGEST_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        return f"they did not end within {_LONGEST_SECONDS} s"
-    except OSError as error:
-        return f"no process could be started for it ({error.strerror})"
-    if child.returncode < 0:
-        return f"its process died ({signal.strsignal(-child.returncode)})"
-    last_line = child.stderr.strip().rpartition("\n")[2]
-    return (last_line or f"exit code {child.returncode}") if child.returncode else None

@@ -56,7 +56,7 @@ def sample_seconds(pairing: Pairing) -> float:
 def most_images(pairing: Pairing, setting: Setting[System], n_steps: int) -> float:
     """Return those at which one core's budget, or one card's, holds so many steps."""
     device, seconds = setting.device, 60 * (setting.run.max_minutes or _USUAL_MINUTES)
-    of_an_image = device.n_samples(USUAL_SAMPLES) * sample_seconds(pairing) / device.speed
+    of_an_image = device.n_samples(USUAL_SAMPLES) * sample_seconds(pairing) / device.pair_speed
     return seconds / n_steps / of_an_image
 
 

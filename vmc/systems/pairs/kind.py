@@ -173,6 +173,7 @@ class PairProductKind(ModelKind[System]):
         """Nearly all of a sample's time goes into its tableaus."""
         system = setting.system
         seconds = n_images * affordable.sample_seconds(self.starts(system).pairing)
+        seconds *= setting.device.speed / setting.device.pair_speed
         n_ratios = system.space.size + system.n_connected
         return Cost(seconds * (3 if self.dtype == "complex" else 1) / n_ratios, shapes.n_parameters)
 

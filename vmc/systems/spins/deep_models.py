@@ -9,9 +9,13 @@ from flax import linen as nn
 from vmc.config.fields import Count, Depth, OneOrMany, Width, require_whole_heads
 from vmc.config.schema import Model, Optimizer, Sampler
 from vmc.errors import InputError
+from vmc.kernels.cuda.convolutions import ConvolutionSize
+from vmc.kernels.cuda.transformer import TransformerSize
 from vmc.models.cnn import CNN
+from vmc.models.fused import NetworkSize
 from vmc.models.resnet import ResNet
 from vmc.models.vit import ViT
+from vmc.preconditioners.cost import SPEED_OF_FLOAT16
 from vmc.samplers.metropolis import default_sweep_size
 from vmc.spaces.groups import Group
 from vmc.systems import sectors
@@ -23,6 +27,8 @@ from vmc.systems.spins.system import SpinSystem
 from vmc.wavefunction.inspection import Outline
 
 _WIDTHS, _STEPS_TO_CONVERGE = (8, 16, 24, 32), 1500
+# On an H100: the narrowest network in one kernel, and one that goes through cuDNN or cuBLAS.
+_FUSED_FLOPS, _LIBRARY_FLOPS = 1.5e14, 1e13
 
 
 def _lattice(setting: Setting[SpinSystem]) -> Lattice:
@@ -40,12 +46,30 @@ def _translations(setting: Setting[SpinSystem], stride: list[int] | int) -> Grou
     return strides if sectors.admits(setting.sector, setting.system, strides) else None
 
 
+def _seconds_on_a_card(setting: Setting[SpinSystem], size: NetworkSize) -> float:
+    """Estimate the time of one amplitude, in those of a core that `Capacity.speed` divides."""
+    is_fused = size.fits and setting.run.precision != "double"
+    return setting.device.speed * size.flops / (_FUSED_FLOPS if is_fused else _LIBRARY_FLOPS)
+
+
+def _cost_on_a_card(
+    setting: Setting[SpinSystem], size: NetworkSize, shapes: Outline, n_images: int
+) -> Cost:
+    gain = 1 if setting.run.precision == "double" else SPEED_OF_FLOAT16
+    return Cost(n_images * _seconds_on_a_card(setting, size), shapes.n_parameters // gain)
+
+
+def _convolutions(setting: Setting[SpinSystem], width: int, depth: int) -> ConvolutionSize:
+    """Return a size that is as fast as that of either network."""
+    return ConvolutionSize("cnn", True, _lattice(setting).grid.size, 1, width, depth)
+
+
 def _ratio_seconds(setting: Setting[SpinSystem], width: int, depth: int) -> float:
-    """Estimate one core's time for the cells that the device computes again after a move."""
+    """Estimate one core's time for the cells of a CNN that are computed again after a move."""
+    if setting.device.fuses_networks:
+        return _seconds_on_a_card(setting, _convolutions(setting, width, depth))
     size, reaches = _lattice(setting).size, range(2, 2 * depth + 2)
     cells = sum(math.prod(min(2 * reach + 1, n) for n in size) for reach in reaches)
-    if not setting.device.has_local_convolutions:
-        cells = len(reaches) * math.prod(size)
     return cells * width * (7e-11 * 3 ** len(size) * width + 1e-9)
 
 
@@ -95,7 +119,10 @@ class CNNKind(SpinModelKind):
         return given.filled(n_samples=_n_samples(setting, self.width), sweep_size=sweep_size)
 
     def cost(self, setting: Setting[SpinSystem], shapes: Outline, n_images: int) -> Cost:
-        """Its kernels compute only the cells near a flip."""
+        """A CPU's kernels compute only the cells near a flip."""
+        if setting.device.fuses_networks:
+            size = _convolutions(setting, self.width, self.depth)
+            return _cost_on_a_card(setting, size, shapes, n_images)
         return Cost(n_images * _ratio_seconds(setting, self.width, self.depth), shapes.n_parameters)
 
 
@@ -123,6 +150,12 @@ class ResNetKind(SpinModelKind):
 
     def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
         return _translations(setting, 1)
+
+    def cost(self, setting: Setting[SpinSystem], shapes: Outline, n_images: int) -> Cost:
+        if not setting.device.fuses_networks:
+            return super().cost(setting, shapes, n_images)
+        size = _convolutions(setting, self.width, self.depth)
+        return _cost_on_a_card(setting, size, shapes, n_images)
 
     def optimizer_defaults(self, given: Optimizer, setting: Setting[SpinSystem]) -> Optimizer:
         """Its weights differ widely in how noisy their steps are."""
@@ -160,3 +193,10 @@ class ViTKind(SpinModelKind):
 
     def invariances(self, setting: Setting[SpinSystem]) -> Group | None:
         return _translations(setting, self.patch)
+
+    def cost(self, setting: Setting[SpinSystem], shapes: Outline, n_images: int) -> Cost:
+        if not setting.device.fuses_networks:
+            return super().cost(setting, shapes, n_images)
+        patches = _lattice(setting).grid.of_patches(self.patch).size
+        size = TransformerSize("vit", True, patches, 1, self.width, self.depth, self.heads)
+        return _cost_on_a_card(setting, size, shapes, n_images)

@@ -30,8 +30,6 @@ if TYPE_CHECKING:
 # images of parameters take too many steps to learn what a convolution shares.
 _RBM_ALWAYS, _RBM_WITH_SIGNS, _RBM_ON_A_CHAIN, _RBM_WITH_FLIPS = 32, 48, 64, 144
 _MINUTES_TO_LEARN_SIGNS = 3
-# An hour of a card. It has no fast updates, and takes thousands of steps to pass the CNN.
-_CORE_MINUTES_OF_A_RESNET = 18_000
 # Hidden units over all images of a projected RBM, on one core: the cost of one ratio of amplitudes.
 _MOST_UNITS = 12_000
 # Without a graph, chains sample a flatter psi up to so many spins. Beyond, the weights scatter.
@@ -65,9 +63,8 @@ def _networks(setting: Setting[SpinSystem]) -> list[str]:
         largest_rbm = _RBM_WITH_SIGNS if has_time and not system.is_positive else _RBM_ALWAYS
     if space.size <= largest_rbm:
         return ["rbm"]
-    core_minutes = (setting.run.max_minutes or 0) * setting.device.speed
-    is_rich = core_minutes >= _CORE_MINUTES_OF_A_RESNET and not system.is_positive
-    return ["resnet", "cnn", "rbm"] if is_rich else ["cnn", "rbm"]
+    is_rich = (setting.run.max_minutes or 0) >= setting.device.minutes_of_a_resnet
+    return ["resnet", "cnn", "rbm"] if is_rich and not system.is_positive else ["cnn", "rbm"]
 
 
 def symmetry(

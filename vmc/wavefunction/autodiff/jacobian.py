@@ -27,6 +27,7 @@ from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator, PyTree
 from vmc.wavefunction.autodiff.capture import log_derivatives, sample_derivatives
 from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
+from vmc.wavefunction.autodiff.narrow import NarrowJacobian
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.layers import Layer
 from vmc.wavefunction.psi import Wavefunction
@@ -77,11 +78,10 @@ class Jacobian:
         def add_up(function: Callable[..., Array]) -> Array:
             return sum_chunks(function, self.batch.rows, cotangents, self._chunk_size)
 
+        if isinstance(self.batch.derivatives, NarrowJacobian):
+            return self.batch.derivatives.adjoint(rows)
         weighted = (jnp.sqrt(self.weights) * rows).conj()
         if self.batch.derivatives is not None:
-            if self.raw_matrix.dtype == jnp.float32:
-                # A product would first copy the whole matrix to float64.
-                return (weighted[..., None] * self.raw_matrix).sum(axis=(0, 1))
             return jnp.tensordot(weighted, self.raw_matrix).conj()
         cotangents = weighted.reshape(self.n_parts, -1).T
         local = self._by_fastest(pull, lambda o, y: jnp.einsum("np,npk->k", y, o), add_up)
@@ -99,13 +99,17 @@ class Jacobian:
             return self.batch.derivatives
         return self.raw_columns(np.arange(self.coordinates.size))
 
-    def narrow_matrix(self) -> Array:
-        """Return a real `raw_matrix` in float32, with no more digits than float16 will keep."""
+    def narrow(self) -> NarrowJacobian:
+        """Return a real X in float16, from one pass through the model."""
+        # These products keep as many digits as float16 has.
         with jax.default_matmul_precision("tensorfloat32"):
-            return self.raw_columns(np.arange(self.coordinates.size), jnp.float32)
+            raw = self.raw_columns(np.arange(self.coordinates.size), jnp.float32)
+        return NarrowJacobian.of(raw, self.weights, self.comm)
 
     def raw_columns(self, columns: np.ndarray, dtype: DTypeLike | None = None) -> Array:
         """Return O, neither centred nor weighted, for some coordinates: [groups, samples, k]."""
+        if self.batch.derivatives is not None:
+            return _take(self.batch.derivatives, columns)
         dtype = np.dtype(dtype or self.coordinates.dtype)
         leaves = np.unique(np.searchsorted(self.coordinates.offsets, columns, "right") - 1).tolist()
         covered = self.coordinates.columns(leaves)
@@ -193,9 +197,6 @@ class Jacobian:
 
 class StoredJacobian:
     """Holds this rank's rows of X, as a `matrix` [groups, samples, coordinates]."""
-
-    unit = 1.0
-    """What an entry of 1 stands for."""
 
     def __init__(self, jacobian: Jacobian) -> None:
         self.matrix = jacobian.centred(jacobian.raw_matrix)

@@ -1,61 +1,78 @@
 """A Jacobian in float16, whose Gram matrix a GPU's tensor cores take ten times as fast."""
 
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from vmc.kernels.products import padded_length
-from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.precision import to_half
 
 # Summing in float32 moves the eigenvalues of a Gram matrix by a tenth of this share of its trace.
 _LEAST_SHIFT = 1e-7
-# Half of the largest float16.
-_LARGEST_ENTRY = 2.0**15
+_LARGEST_EXPONENT = 15
 
 
-class Moments:
-    """The mean and the variance of each column of a real O that is held in float32."""
-
-    def __init__(self, jacobian: Jacobian) -> None:
-        self.raw = jacobian.raw_matrix
-        terms = jacobian.weights[..., None] * self.raw
-        self.means, squares = jacobian.comm.sum((terms.sum(axis=1), (terms * self.raw).sum(axis=1)))
-        self.variances = jnp.maximum(squares - self.means**2, 0).sum(axis=0)
-        """The diagonal of S."""
-
-    def resolved(self, shift: Array | float) -> Array:
-        """Return the least multiple of a shift, from 1 on, that stands above the rounding of S."""
-        if jnp.ndim(shift) == 0:
-            return jnp.maximum(shift, _LEAST_SHIFT * self.variances.sum())
-        return shift * jnp.maximum(1, _LEAST_SHIFT * (self.variances / shift).sum())
-
-
-class NarrowJacobian:
-    """Holds this rank's rows of X column_scale as `unit` times `matrix`.
+class NarrowJacobian(NamedTuple):
+    """This rank's rows of a real X, as `units` times `matrix` times `column_units`.
 
     The rounded rows define X, for every product. If the Gram matrix had other rows than the
     products around it, its inverse would magnify the difference.
     """
 
-    def __init__(self, jacobian: Jacobian, moments: Moments, column_scale: Array | None) -> None:
-        scale = 1.0 if column_scale is None else column_scale
-        # No entry exceeds the length of its column, so none can overflow.
-        largest = jnp.max(jnp.sqrt(moments.variances) * scale)
-        self.unit = jnp.where(largest > 0, largest, 1) / _LARGEST_ENTRY
-        self._units, self._size = self.unit / scale, jacobian.coordinates.size
-        means, roots, inverse_units = (
-            each.astype(jnp.float32)
-            for each in (moments.means, jnp.sqrt(jacobian.weights), 1 / self._units)
+    matrix: Array
+    """[groups, samples, coordinates and some zeros], in float16."""
+    units: Array
+    """A power of two for each sample, which is the same throughout a block of samples."""
+    column_units: Array
+    variances: Array
+    """This rank's part of the diagonal of S."""
+
+    @classmethod
+    def of(cls, raw: Array, weights: Array, comm: Communicator) -> "NarrowJacobian":
+        """Centre O [groups, samples, coordinates] over some ranks, weight it, and round it."""
+        weights = weights.astype(float)
+        terms, size = weights[..., None] * raw, raw.shape[2]
+        totals, sums, squares = comm.sum(
+            (weights.sum(axis=1, keepdims=True), terms.sum(axis=1), (terms * raw).sum(axis=1))
         )
-        rows = (moments.raw - means[:, None]) * roots[..., None] * inverse_units
-        self._padding = 0, padded_length(self._size) - self._size
-        self.matrix = to_half(jnp.pad(rows, ((0, 0), (0, 0), self._padding)))
-        """[groups, samples, coordinates and some zeros], in float16."""
+        means = sums / jnp.where(totals > 0, totals, 1)
+        variances = jnp.maximum(squares - means * sums, 0).sum(axis=0)
+        # No entry exceeds the length of its column, so none can overflow.
+        unit = jnp.ldexp(1.0, jnp.frexp(jnp.sqrt(variances.max()))[1] - _LARGEST_EXPONENT)
+        factors = (jnp.sqrt(weights) / unit).astype(raw.dtype)
+        rows = factors[..., None] * (raw - means.astype(raw.dtype)[:, None])
+        matrix = to_half(jnp.pad(rows, ((0, 0), (0, 0), (0, padded_length(size) - size))))
+        return cls(matrix, jnp.full(raw.shape[1], unit), jnp.ones(size), variances / comm.size)
+
+    @classmethod
+    def joined(cls, blocks: "NarrowJacobian") -> "NarrowJacobian":
+        """Return the rows of blocks that are stacked along a first axis."""
+        matrix = jax.lax.collapse(blocks.matrix.swapaxes(0, 1), 1, 3)
+        return cls(matrix, blocks.units.ravel(), blocks.column_units[0], blocks.variances.sum(0))
+
+    def with_columns_times(self, scale: Array) -> "NarrowJacobian":
+        """Return the same X, rounded so that its `matrix` is that of X scale, up to a factor."""
+        shrunk = scale / scale.max()
+        matrix = to_half(self.matrix * self._padded(shrunk).astype(jnp.float32))
+        return self._replace(matrix=matrix, units=self.units * scale.max(), column_units=1 / scale)
+
+    def resolved(self, shift: Array | float, comm: Communicator) -> Array:
+        """Return the shift, or the least multiple of it that stands above the rounding of S."""
+        if jnp.ndim(shift) == 0:
+            return jnp.maximum(shift, _LEAST_SHIFT * comm.sum(self.variances.sum()))
+        return shift * jnp.maximum(1, _LEAST_SHIFT * comm.sum((self.variances / shift).sum()))
 
     def times(self, vector: Array) -> Array:
         """Return this rank's rows of X v."""
-        return (self.matrix * jnp.pad(self._units * vector, self._padding)).sum(axis=2)
+        return self.units * (self.matrix * self._padded(self.column_units * vector)).sum(axis=2)
 
     def adjoint(self, rows: Array) -> Array:
         """Return this rank's part of X^T y."""
-        return self._units * (rows[..., None] * self.matrix).sum(axis=(0, 1))[: self._size]
+        sums = ((self.units * rows)[..., None] * self.matrix).sum(axis=(0, 1))
+        return self.column_units * sums[: len(self.column_units)]
+
+    def _padded(self, vector: Array) -> Array:
+        return jnp.pad(vector, (0, self.matrix.shape[2] - len(vector)))

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.backends import GramFactor, JaxBackend
+from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
 
 # A compiled loop has fixed shapes, so its messages are as long as its longest. Each stage has
@@ -150,6 +151,10 @@ class Layout:
 
     def shifted(self, rows: Array, shift: Array) -> Array:
         """Add a vector to the diagonal, the padding's included."""
+        if devices.planned().is_gpu:
+            # A GPU fuses this into the pass before. A CPU is faster in place.
+            is_diagonal = self.indices[:, None] == jnp.arange(rows.shape[1])
+            return rows + jnp.where(is_diagonal, shift, 0)
         return rows.at[np.arange(len(rows)), self.indices].add(shift[self.indices])
 
     def part_of_product(self, rows: Array, vectors: Array) -> Array:
@@ -158,7 +163,8 @@ class Layout:
         mine = vectors[self.indices]
         lower = rows @ vectors - (self.diagonal(rows) * mine.T).T
         upper = (mine.conj().T @ rows).conj().T
-        return upper.at[self.indices].add(lower)[: self.size]
+        both = upper + lower if self.group.size == 1 else upper.at[self.indices].add(lower)
+        return both[: self.size]
 
 
 def _take(whole: Array, indices: Array) -> Array:
