@@ -15,7 +15,7 @@ class Case(NamedTuple):
 
     title: str
     config: dict[str, Any]
-    in_netket: Callable[[], tuple[Any, Any, Any]]
+    in_netket: Callable[[], tuple[Any, Any, Any]] | None
     variants: dict[str, list[str]]
     """Each variant's name, and its settings as for --set."""
     n_steps: int = 5
@@ -168,6 +168,16 @@ def _bosons(nk: Any) -> tuple[Any, Any]:
     return nk.operator.BoseHubbard(nk.hilbert.Fock(3, 64, n_particles=64), graph, U=4), graph
 
 
+def _network_case(size: int, j: list[float], sweep_size: int, **model: Any) -> Case:
+    config = {
+        "system": on_lattice("heisenberg", "square", [size, size], j=j),
+        "model": model,
+        "sampler": {"n_samples": 4096, "n_chains": 4096, "sweep_size": sweep_size, "n_burn_in": 2},
+    }
+    title = f"{size}x{size} {'J1-J2' if len(j) > 1 else 'Heisenberg'}, {model['kind']}"
+    return Case(title, config, None, {"default kernels": []}, 6)
+
+
 _EXCHANGE = {"site": {"kind": "spin"}, "terms": [{"c": 4, "op": "S(i).S(j)", "on": 1}]}
 CASES = {
     "heisenberg": _rbm_case({"kind": "heisenberg"}),
@@ -188,5 +198,10 @@ CASES = {
 # With a chain for each sample, which suits both sides on a card.
 GPU_CASES = {
     "heisenberg-gpu": _rbm_case({"kind": "heisenberg"}, 4096, 4096),
-    "cnn-gpu": _cnn_case(4096, 4096),
+    "cnn-gpu": _cnn_case(4096, 4096)._replace(n_steps=15),
+    "cnn-16-gpu": _network_case(
+        16, [1.0], 129, kind="cnn", width=16, depth=2, momentum=[0, 0], spin_flip=0
+    ),
+    "resnet-gpu": _network_case(10, [1, 0.5], 100, kind="resnet", width=32, depth=8),
+    "vit-gpu": _network_case(10, [1, 0.5], 100, kind="vit", width=72, depth=4, heads=12),
 }

@@ -61,7 +61,7 @@ def toolkit() -> Path:
 def prepare_xla() -> None:
     """Set XLA up to compile for a card, and to compute on the CPU. Call it before JAX starts."""
     os.environ["JAX_PLATFORMS"] = "cpu"
-    # Planning computes little, and with two threads jaxlib's batched LU calls can wait for each other.
+    # Planning computes little, and on two threads jaxlib's batched LU calls can block each other.
     os.environ["PJRT_NPROC"] = "1"
     # The figures must be those of a user's job, whatever this shell has set.
     os.environ["XLA_FLAGS"] = f"--xla_gpu_cuda_data_dir={toolkit()} {XLA_FLAGS_FOR_GPUS}"

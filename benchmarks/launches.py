@@ -1,7 +1,7 @@
 """Plans one rank's step for an H100, compiles it without a card, and predicts its time.
 
 The last line is JSON: the launches of each phase, the most bytes that a phase holds on the card,
-the kernels in use, and the predicted seconds. Of a config with stages, it gives the largest of each.
+the kernels in use, and the predicted seconds. Of a config with stages, the largest of each.
 """
 
 import argparse

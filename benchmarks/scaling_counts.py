@@ -24,18 +24,21 @@ def counted(ranks: int, *cases: str) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    """Print a table of the rest of a step, and one of its solver beside the estimates."""
+    """Print a table for a block of samples on each rank, and one of whole solves."""
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--whole", action="store_true", help="also count the whole solves")
     parser.add_argument("ranks", nargs="*", type=int, default=[2, 4, 8, 16])
-    found = {
-        n: counted(
-            n, f"factored:{n * SAMPLES_OF_A_RANK}", *(f"{v}:{SAMPLES_IN_ALL}" for v in _NAMES)
-        )
-        for n in parser.parse_args().ranks
-    }
-    print("| Ranks | Collectives outside the solver | Their bytes |\n|---:|---:|---:|")
-    for ranks, (weak, *_) in found.items():
-        print(f"| {ranks} | {weak['rest_calls']:.0f} | {weak['rest_bytes']:,.0f} |")
+    options = parser.parse_args()
+    whole = [f"{variant}:{SAMPLES_IN_ALL}" for variant in _NAMES if options.whole]
+    found = {n: counted(n, f"blocks:{n * SAMPLES_OF_A_RANK}", *whole) for n in options.ranks}
+    print("| Ranks | The solver's Mflop | Work space (MB) | Collectives | Their kB |")
+    print("|---:" * 5 + "|")
+    for ranks, (row, *_) in found.items():
+        n_calls, n_bytes = (row[f"rest_{key}"] + row[f"solver_{key}"] for key in ("calls", "bytes"))
+        cells = row["solver_flops"] / 1e6, row["temporary_bytes"] / 1e6, n_calls, n_bytes / 1e3
+        print(f"| {ranks} | " + " | ".join(f"{cell:.4g}" for cell in cells) + " |")
+    if not whole:
+        return
     print("\n| Solver | Ranks | Gflop | Estimate | Work space (MB) | Collectives | MB | Estimate |")
     print("|---|" + "---:|" * 7)
     for place, name in enumerate(_NAMES.values(), 1):

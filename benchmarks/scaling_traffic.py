@@ -21,6 +21,7 @@ CASE = {
 VARIANTS: dict[str, dict[str, Any]] = {
     "factored": {"optimizer": {"qgt": "sample_space", "clip": 5}},
     "jacobian": {"optimizer": {"qgt": "sample_space"}, "model": {"kind": "cnn"}},
+    "blocks": {"optimizer": {"block_size": 64}, "model": {"kind": "cnn"}},
     "dense": {"optimizer": {"qgt": "dense"}},
     "cg": {"optimizer": {"qgt": "on_the_fly", "tolerance": 1e-4}},
     "kfac": {"optimizer": {"kind": "kfac"}},
@@ -91,7 +92,7 @@ def count_arithmetic(ledger: Ledger) -> None:
 
 
 def one_step(variant: str, n_samples: int, ledger: Ledger) -> dict[str, Any]:
-    """Take a step in which all ranks share the matrix, and return its counts and the estimates."""
+    """Take a step, and return its counts and the estimates. All ranks share any whole matrix."""
     from vmc.algorithms.descent import Descent
     from vmc.algorithms.driver import Budget, train
     from vmc.job import entry
@@ -104,7 +105,8 @@ def one_step(variant: str, n_samples: int, ledger: Ledger) -> dict[str, Any]:
     usual, comm, found = plan.algorithm, plan.context.comm, dict[str, Any]()
     inner = usual.rule.preconditioner
     if hasattr(inner, "method"):
-        method = dataclasses.replace(inner.method, group_size=comm.size)
+        method = inner.method
+        method = method if method.dealing else dataclasses.replace(method, group_size=comm.size)
         inner = dataclasses.replace(inner, method=method)
         sizes = cost.sizes_of(plan.psi, probe_states(plan.system.space, 1), n_samples, 1.0)
         found["estimate"] = cost.work(method, sizes, comm.size)._asdict()

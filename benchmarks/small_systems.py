@@ -59,6 +59,15 @@ SMALL_SYSTEMS = {
         1e-3,
         2000,
     ),
+    "frustrated square, in half precision": SmallSystem(
+        {
+            "system": on_lattice("heisenberg", "square", [4, 4], j=[1, 0.5]),
+            "model": {"kind": "resnet", "momentum": [0, 0], "spin_flip": 1},
+        },
+        [-33.831693],
+        3e-3,
+        kernels="cuda",
+    ),
     "excited states": SmallSystem(
         {"system": on_lattice("heisenberg", "chain", [8], total_sz=0, n_states=2)},
         [-14.604374, -12.513676],

@@ -162,7 +162,7 @@ def _of_library(call: Instruction, operands: list[Shape]) -> float:
 
 
 def _between(table: dict[int, float], n_rows: int) -> float:
-    """Interpolate by powers. Below the table a time falls with the rows, and above it grows as n^3."""
+    """Interpolate by powers. Below the table a time goes as the rows, and above as their cube."""
     sizes, times = np.log([*table]), np.log([*table.values()])
     beyond = 3 * max(math.log(n_rows) - sizes[-1], 0) + min(math.log(n_rows) - sizes[0], 0)
     return math.exp(np.interp(math.log(n_rows), sizes, times) + beyond)

@@ -1,14 +1,18 @@
 """Times one contender on one case, in a process of its own, and prints JSON.
 
 Usage: python -m benchmarks.worker CASE vmc VARIANT | CASE netket DRIVER CHUNK_SIZE
+
+With TAKES_TURNS in its environment, it says when it has compiled, and waits for a line of input.
 """
 
 import importlib
 import json
+import os
 import resource
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +23,16 @@ PHASES = ("sampling", "local_energy", "update", "step")
 WARM_UP_STEPS = 2
 NETKET_DRIVERS = ("SR on the fly", "SR pytree", "VMC_SR", "VMC_SR on the fly")
 ADAPTED = "vmc.netket"
+
+TAKES_TURNS, READY = "VMC_BENCHMARK_TAKES_TURNS", "ready"
+
+
+def _steps(case: Case) -> Iterator[int]:
+    for step in range(WARM_UP_STEPS + case.n_steps):
+        if step == WARM_UP_STEPS and TAKES_TURNS in os.environ:
+            print(READY, flush=True)
+            input()
+        yield step
 
 
 def time_vmc(case: Case, variant: str) -> list[dict[str, float]]:
@@ -31,7 +45,7 @@ def time_vmc(case: Case, variant: str) -> list[dict[str, float]]:
     state, rows = plan.algorithm.init(plan.psi), []
     # A GPU times the phases of some steps only, which then take longer.
     plan.algorithm.timed_every = 3
-    for step in range(WARM_UP_STEPS + case.n_steps):
+    for step in _steps(case):
         state, metrics, _ = plan.algorithm.advance(
             state, plan.algorithm.controls(Progress(step, 0))
         )
@@ -72,7 +86,7 @@ def time_netket(case: Case, name: str, chunk_size: int | None) -> list[dict[str,
 
     steps = [
         {"step": seconds(lambda: driver.run(1, out=None, show_progress=False))}
-        for _ in range(WARM_UP_STEPS + case.n_steps)
+        for _ in _steps(case)
     ]
     peak = peak_mib()
     sampling = min(seconds(state.sample) for _ in range(2))

@@ -197,7 +197,8 @@ def test_doctor_reports_each_rank():
     assert all(out.count(f"Rank {rank}: host") == 1 for rank in range(3))
     assert "MPI library: Open MPI" in out or not OTHER_MPI4JAX
     assert "Collectives: mpi4jax" in out
-    assert "Allreduce of 8 MiB" in out
+    assert all(f"\n{name}: " in out for name in ("Sum", "Max", "Gather", "Alltoall"))
+    assert out.count("ms for 8 MiB") == 4
     assert out.endswith("No problem found.\n")
 
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from benchmarks import gpu_check
+from benchmarks import gpu_check, gpu_timings
 from benchmarks.references import ising_ring, on_lattice
 from launch import PROGRAMS, ROOT, environment, metrics_of, python, result_of, succeed, write_config
 from tiers import slow
@@ -118,6 +118,9 @@ def test_gpu_check_on_the_emulator(tmp_path, monkeypatch):
     # No sanitizer runs without a card, and the emulator's speed is of no interest.
     monkeypatch.setattr(gpu_check.shutil, "which", lambda name: None)
     monkeypatch.setattr(gpu_check, "GPU_CASES", {})
+    monkeypatch.setattr(gpu_timings, "GPU_CASES", {})
+    # The emulator would take hours for this one.
+    monkeypatch.delitem(gpu_check.SMALL_SYSTEMS, "frustrated square, in half precision")
     status = gpu_check.main(["--report", str(tmp_path / "report.md")], device="cpu")
     text = (tmp_path / "report.md").read_text()
     assert status == 0, text

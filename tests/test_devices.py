@@ -18,6 +18,7 @@ from vmc.job import entry
 from vmc.models import common
 from vmc.parallel import compile_cache, devices
 
+WITH_A_CARD = PROGRAMS / "with_a_card.py"
 RING = {"system": on_lattice("ising", "chain", [6], h=1), "output": "out"}
 LATTICE = {"system": on_lattice("heisenberg", "square", [10, 10]), "output": "out"}
 
@@ -36,12 +37,12 @@ def checked(config, card=None, *overrides):
     [
         (["--set=run.device=gpu"], {"JAX_PLATFORMS": ""}, "sees no GPU"),
         (["--set=run.device=gpu"], {"JAX_PLATFORMS": "cpu"}, "JAX_PLATFORMS is 'cpu'"),
-        ([], {"JAX_PLATFORMS": "", "CUDA_VISIBLE_DEVICES": "99"}, "JAX cannot use it"),
+        ([], {"JAX_PLATFORMS": "", "CUDA_VISIBLE_DEVICES": "0"}, "JAX cannot use it"),
     ],
 )
 def test_a_job_for_gpus_never_runs_on_cpus(arguments, env, message, tmp_path):
     config = write_config(tmp_path / "c.toml", RING)
-    done = python("-m", "vmc.run", config, *arguments, env={"CUDA_VISIBLE_DEVICES": ""} | env)
+    done = python(WITH_A_CARD, config, *arguments, env={"CUDA_VISIBLE_DEVICES": ""} | env)
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [config])
     assert message in done.stderr
     assert len(done.stderr.splitlines()) == 1
@@ -49,14 +50,20 @@ def test_a_job_for_gpus_never_runs_on_cpus(arguments, env, message, tmp_path):
 
 def test_a_job_with_a_gpu_may_ask_for_cpus(tmp_path):
     arguments = write_config(tmp_path / "c.toml", RING), "--check", "--set=run.device=cpu"
-    env = {"JAX_PLATFORMS": "", "CUDA_VISIBLE_DEVICES": "99"}
-    assert "numba kernels" in succeed("-m", "vmc.run", *arguments, env=env).stdout
+    env = {"JAX_PLATFORMS": "", "CUDA_VISIBLE_DEVICES": "0"}
+    assert "numba kernels" in succeed(WITH_A_CARD, *arguments, env=env).stdout
+
+
+def test_a_host_without_a_card_runs_on_its_cpu_whatever_cuda_is_told(tmp_path):
+    env = {"JAX_PLATFORMS": "", "CUDA_VISIBLE_DEVICES": "0"}
+    done = succeed("-m", "vmc.run", write_config(tmp_path / "c.toml", RING), "--check", env=env)
+    assert "numba kernels" in done.stdout
 
 
 @pytest.mark.mpi
 def test_all_ranks_plan_for_the_smallest_card_and_none_may_lack_one():
     lines = succeed(PROGRAMS / "unlike_cards.py", 60, 12, 30, ranks=3).stdout
-    assert lines.count("card of 12; 12.0; ('highest', '0')") == 3
+    assert lines.count("card of 12; 12.0; ('highest', False)") == 3
     lines = succeed(PROGRAMS / "unlike_cards.py", 60, "none", ranks=2).stdout
     assert lines.count("Rank 1 has no GPU") == 2
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from benchmarks import launches
+from benchmarks import launches, stopwatch
 from benchmarks.hlo import Program
 from benchmarks.references import on_lattice
 from launch import ROOT, succeed, write_config
@@ -35,9 +35,10 @@ def first_few(cases, count):
     return cases[:count] + [pytest.param(case, marks=pytest.mark.slow) for case in cases[count:]]
 
 
-def compiled_step(config):
+def compiled_step(config, *options):
     """Return the figures of a step that calls no host, and fits in the memory that was planned."""
-    text = succeed("-m", "benchmarks.launches", config, cwd=config.parent, timeout=1200).stdout
+    arguments = "-m", "benchmarks.launches", config, *options
+    text = succeed(*arguments, cwd=config.parent, timeout=1200).stdout
     figures = json.loads(text.splitlines()[-1])
     assert list(figures) == [*launches.PHASES, "device_bytes", "kernels", "seconds"]
     assert "callback" not in " ".join(re.findall("; calls (.*)", text))
@@ -56,13 +57,13 @@ def test_sampling_and_local_energy_take_at_most_50_launches(name, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_transformer_takes_at_most_12000(tmp_path):
+def test_the_transformer_takes_at_most_2500(tmp_path):
     system = on_lattice("heisenberg", "square", [8, 8], j=[1, 0.5])
     config = {"system": system, "model": {"kind": "vit"}}
     step = compiled_step(write_config(tmp_path / "c.toml", config))
     assert "4,096 samples from 4,096 chains" in step["text"]
-    # Each of the 65 proposals runs the whole network.
-    assert 65 * 10 < step["sampling"] + step["local_energy"] <= 12_000
+    # Each of the 65 proposals takes the kernel, the head, and the rule's own work.
+    assert 65 * 3 < step["sampling"] + step["local_energy"] <= 2500
 
 
 @pytest.mark.parametrize("name", first_few(dict.fromkeys(QUICK_DRIVERS + DRIVERS), 3))
@@ -104,3 +105,45 @@ ENTRY %main (p: f64[]) -> f64[] {
     program = Program.parse(text)
     assert program.launches() == 50 * 2 + (4 * 3 + 1) + 2
     assert program.custom_calls == {"__cublas$gemm"}
+
+
+def test_the_stopwatch_adds_launches_bytes_products_kernels_and_messages():
+    text = """
+%window (p: f32[1000000000], i: s32[]) -> f32[500000000] {
+  %p = f32[1000000000]{0} parameter(0)
+  %i = s32[] parameter(1)
+  ROOT %s = f32[500000000]{0} dynamic-slice(%p, %i), dynamic_slice_sizes={500000000}
+}
+%idle (p: f64[]) -> f64[] {
+  ROOT %p = f64[] parameter(0)
+}
+%body (p: f64[]) -> f64[] {
+  %p = f64[] parameter(0)
+  ROOT %k = f64[] custom-call(%p), custom_call_target="ptx", metadata={op_name="work[1000,2,0,255000000,32,0,0,0]"}
+}
+ENTRY %main (p: f32[1000000000], a: f64[10000,31000]) -> f64[] {
+  %p = f32[1000000000]{0} parameter(0)
+  %a = f64[10000,31000]{1,0} parameter(1)
+  %i = s32[] constant(0)
+  %f = f32[500000000]{0} fusion(%p, %i), kind=kLoop, calls=%window
+  %g = (f64[10000,10000]{1,0}, s8[4]{0}) custom-call(%a, %a), custom_call_target="__cublas$gemm", backend_config={"lhs_contracting_dimensions":["1"]}
+  %m = f64[] custom-call(%i), custom_call_target="ptx", metadata={op_name="message[50,30000000]"}
+  ROOT %w = f64[] while(%m), condition=%idle, body=%body, metadata={op_name="jit(f)/at_most_20/while"}
+}
+"""  # noqa: E501
+    busy = {"bytes": 2e-3, "product": 0.1, "message": 1e-3 + 3e-3, "kernels": 10 * 1e-3}
+    waits = 13 * stopwatch.LAUNCH_SECONDS + 12 * stopwatch.CALL_SECONDS
+    found = stopwatch.seconds(Program.parse(text), wanted_share=0.5)
+    assert found == pytest.approx(sum(busy.values()) + waits)
+
+
+def test_a_network_runs_on_its_kernel_and_its_step_stays_level_on_many_cards(tmp_path):
+    model = {"kind": "cnn", "width": 24, "depth": 1, "momentum": [0, 0], "spin_flip": 0}
+    sampler = {"n_samples": 64 * 4096, "n_chains": 64 * 4096}
+    config = {"system": SQUARE, "model": model, "sampler": sampler}
+    step = compiled_step(write_config(tmp_path / "c.toml", config), "--ranks=64")
+    assert step["kernels"] == "cuda"
+    assert "in 64 blocks of samples, from derivatives in float16" in step["text"]
+    assert "cudnn" not in re.findall("sampling: .*", step["text"])[0]
+    # The amplitudes of 4,096 samples alone take 6 ms at the kernel's measured rate.
+    assert 0.006 < step["seconds"] < 0.06

@@ -165,6 +165,16 @@ def test_qgt_forms_serve_netkets_sr_and_plain_states(form):
 
 
 @pytest.mark.slow
+def test_sr_goes_by_blocks_only_if_it_is_asked_to():
+    state = state_of(nk.models.RBM(alpha=2))
+    _, gradient = state.expect_and_grad(ISING)
+    found, exact = (
+        vmc.netket.SR(diag_shift=0.1, **options)(state, gradient)["Dense"]["kernel"]
+        for options in ({"block_size": state.n_samples // 2}, {})
+    )
+    assert 1e-6 < np.linalg.norm(found - exact) / np.linalg.norm(exact) < 0.3
+
+
 def test_kfac_trains_an_nnx_model_and_sr_a_full_sum():
     exact = np.linalg.eigvalsh(ISING.to_dense())[0]
     kfac = vmc.netket.KFAC(max_step=0.2, learning_rate=0.03)

@@ -19,7 +19,7 @@ from launch import (
 )
 from tiers import slow
 from vmc.parallel.launcher import detect_launch
-from vmc.parallel.resources import Offer, divide, visible_gpus
+from vmc.parallel.resources import Offer, divide
 
 pytestmark = pytest.mark.mpi
 
@@ -180,9 +180,6 @@ def test_ranks_of_a_host_divide_what_they_share_and_keep_what_is_bound():
         (4, 0, 2),
     ]
     assert taken(Offer("a", [0, 1], ["2"], 90), Offer("a", [2, 3], ["3"], 90)) == [(2, 0, 1)] * 2
-    confined = [Offer("a", [n], visible_gpus("0", [f"nvidia{n}"]), 90) for n in range(2)]
-    assert taken(*confined) == [(1, 0, 1)] * 2
-    assert visible_gpus("-1", ["nvidia0"]) == []
 
 
 def test_a_batch_script_is_not_a_launch():

@@ -9,6 +9,7 @@ import vmc
 from launch import metrics_of, result_of, succeed, write_config
 from oracles import dense_pauli, ising_terms
 from vmc.algorithms.driver import Budget
+from vmc.algorithms.setbacks import Setbacks
 from vmc.job import entry
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners.trust import distances, halvings_needed
@@ -141,3 +142,31 @@ def test_the_schedules_end_with_the_limit_that_comes_first():
     # A run that has time to spare does not depend on the clock, however long it compiles.
     assert budget.progress(1, 15).fraction == 0.001
     assert budget.progress(900, 90).fraction == 0.9
+
+
+@pytest.mark.parametrize(("gain", "is_undone"), [(0.0, True), (0.01, False)])
+def test_an_acceptance_that_falls_with_no_gain_in_energy_is_undone(tmp_path, gain, is_undone):
+    """As in a collapse, the error bar shrinks too, so each step would pass for the best so far."""
+    plan = entry.prepare(config_of(tmp_path, 100))
+    state, guard = plan.algorithm.init(plan.psi), Setbacks(plan.algorithm, plan.psi.params, 1.0)
+    for step in range(1, 101):
+        share = 0.98**step
+        metrics = {
+            "energy": -7 - gain * step,
+            "energy_error": 0.01 * share,
+            "acceptance": share / 5,
+        }
+        guard.amended(state.replace(step=step), metrics)
+        if metrics["undone"]:
+            break
+    assert metrics["undone"] == is_undone
+    assert (guard.kept_step < 30) == is_undone
+
+
+def test_a_nearly_classical_state_may_lose_its_acceptance(tmp_path):
+    config = config_of(tmp_path, 150, system=ISING | {"h": 0.1})
+    result, metrics = vmc.solve(config), metrics_of(tmp_path)
+    assert metrics["acceptance"][-1] < metrics["acceptance"][0] / 20
+    assert not metrics["undone"].any()
+    exact = np.linalg.eigvalsh(dense_pauli(6, ising_terms(6, 0.1)))[0]
+    assert result.energy.mean == pytest.approx(exact, rel=1e-3)

@@ -363,7 +363,7 @@ class QGT:
     def solve(self, vector: Params, start: Params | None = None) -> Params:
         """Return the inverse times `vector`. Conjugate gradients begin at `start`."""
         arguments = self._flat(vector), None, None, None if start is None else self._flat(start)
-        x, metrics = compiled(GeometricTensor.solution, *self._tensor, *arguments)
+        x, metrics, _ = compiled(GeometricTensor.solution, *self._tensor, *arguments)
         warn_of_troubles(metrics, self._tensor[1])
         return self._like(vector, x)
 

@@ -48,7 +48,7 @@ def check(size, dtype, backend, group_size, solver="cholesky"):
         return SOLVERS[solver](equations)
 
     for shift in (0.03, 0.0):
-        x, metrics = solve(comm, columns[comm.rank], shift)
+        x, metrics, _ = solve(comm, columns[comm.rank], shift)
         expected = np.linalg.pinv(whole + shift * np.eye(size), 1e-10, hermitian=True) @ b
         assert np.abs(x - expected).max() < 1e-9 * np.abs(expected).max(), np.abs(
             x - expected

@@ -101,14 +101,13 @@ class Descent(Algorithm):
 
     def step(self, state: TrainState, controls: Controls, index: int) -> Outcome:
         """Go through the three phases."""
-        rounding = state.memory.get("rounding")
+        rounding, comm = state.memory.get("rounding"), self.chains.comm
         is_half = rounding is not None and rounding.is_on(state)
         sampled = state.psi.in_precision("half") if is_half else state.psi
         clock = _Clock(not devices.planned().is_gpu or state.step % self.timed_every == 0)
         drawn, batch = clock.timed(self.draw(state.replace(psi=sampled), index))
         state, values = drawn.replace(psi=state.psi), clock.timed(self.local_values(sampled, batch))
-        updated = self.update(state, batch, values, controls, self.chains.comm)
-        (psi, memory), report = clock.timed(updated)
+        (psi, memory), report = clock.timed(self.update(state, batch, values, controls, comm))
         values, weights, (is_finite, scalars) = jax.device_get((values, batch.weights, report))
         members = self.statistics(values, weights)
         phases = "sampling_seconds", "local_energy_seconds", "update_seconds"
@@ -120,13 +119,12 @@ class Descent(Algorithm):
             **dict(zip(phases, clock.seconds, strict=True)),
         }
         if rounding is not None:
+            after = rounding._replace(is_left=np.asarray(True))
             if is_half:
                 noise = functools.partial(self._rounding_variance, state.psi, batch, values)
-                rounding = rounding.after(state.step, members[0].variance, noise)
-            elif not rounding.is_left:
-                rounding = rounding._replace(is_left=np.asarray(True))
-            metrics |= rounding.metrics(before=state.memory["rounding"], is_half=is_half)
-            memory |= {"rounding": rounding}
+                after = rounding.after(state.step, members[0].variance, noise, comm.world)
+            metrics |= after.metrics(before=rounding, is_half=is_half)
+            memory |= {"rounding": after}
         is_finite = bool(is_finite) and all(math.isfinite(each.variance) for each in members)
         return Outcome(state.replace(psi=psi, memory=memory), metrics, is_finite)
 

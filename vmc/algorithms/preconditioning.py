@@ -129,8 +129,8 @@ class SR(Preconditioning):
         momentum: Above 0, SPRING.
         max_step: A bound on the length of a step, measured by the shifted S.
         learning_rate: What `max_step` goes by. A driver whose optimiser is a rate fills it in.
-        block_size: If set, a larger batch is solved by blocks of so many samples. That is not exact,
-            but its cost grows only with the number of samples.
+        block_size: If set, a larger batch is solved by blocks of so many samples. That is not
+            exact, but its cost grows only with the number of samples.
     """
 
     def __init__(

@@ -111,7 +111,7 @@ def _filled_cards(
     efficiency = alone.seconds_alone * shared.speed_up / shared.seconds_alone
     return counts(n_ranks), [
         f"Efficiency: each of the {n_ranks:,} cards gets {capacity().block_samples:,} samples, and "
-        f"should take a step at {min(efficiency, 1):.0%} of the speed of one alone. That is a model."
+        f"should take a step at {min(efficiency, 1):.0%} of the speed of one alone, by a model."
     ]
 
 

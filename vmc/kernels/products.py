@@ -13,7 +13,7 @@ _FEW_COLUMNS = 4
 
 
 def row_products(left: Array, right: Array) -> Array:
-    """Return left right^H. Rows of float16 are summed in float32 by pieces, and those in float64."""
+    """Return left right^H. Pieces of float16 are summed in float32, and their sums in float64."""
     if left.shape[1] <= _FEW_COLUMNS and left.dtype != jnp.float16:
         # XLA fuses these into the next pass over the matrix, which it cannot do with a product.
         return sum(a[:, None] * b.conj() for a, b in zip(left.T, right.T, strict=True))  # type: ignore[return-value]

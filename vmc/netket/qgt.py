@@ -120,7 +120,7 @@ class SharedQGT(LinearOperator):
         )
         (b, restore), start = self._flattened(y), None if x0 is None else self._flattened(x0)[0]
         if (method := self.method_for(solver)) is not None:
-            x, info = self._run(GeometricTensor.solution, method, b, None, None, start)
+            x, info, _ = self._run(GeometricTensor.solution, method, b, None, None, start)
             return restore(x), info
         assert callable(solver)
         order = self._netkets_order()

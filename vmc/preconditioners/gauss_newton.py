@@ -100,11 +100,11 @@ class GaussNewton(Preconditioner):
             # Few samples leave directions unseen, which the average remembers.
             state = self.decay * state + (1 - self.decay) * layout.whole(latest)
             matrix = Matrix(layout, functools.partial(layout.of_whole, state))
-            delta, metrics = cholesky(Equations(b, shift, matrix=matrix))
+            delta, metrics, _ = cholesky(Equations(b, shift, matrix=matrix))
         else:
             product, limits = Product(comm, lambda v: k @ v @ k), (_TOLERANCE, _MOST_ITERATIONS)
             equations = Equations(b, shift, lambda: product, None, *limits, state)
-            delta, metrics = conjugate_gradients(equations)
+            delta, metrics, _ = conjugate_gradients(equations)
             state = delta
         if self.max_step is not None:
             jacobian = Jacobian(psi, batch, comm)

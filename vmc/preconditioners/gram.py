@@ -134,8 +134,8 @@ def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
 def _centred(gram: Array, layout: Layout, weights: Array) -> Array:
     """Turn G = sqrt(w) O O^H sqrt(w) into X X^H = (1 - Q Q^T) G (1 - Q Q^T).
 
-    Q has a column for each part, with the roots of its weights, and of length 1. The product is G - Q Z^H - Z Q^H,
-    with Z = G Q - Q (Q^T G Q) / 2.
+    Q has a column for each part, with the roots of its weights, and of length 1. The product is
+    G - Q Z^H - Z Q^H, with Z = G Q - Q (Q^T G Q) / 2.
     """
     totals = weights.sum(axis=1, keepdims=True)
     weights = weights / jnp.where(totals > 0, totals, 1)

@@ -101,7 +101,7 @@ class GeometricTensor:
 
     @property
     def _column_scale(self) -> Array | None:
-        """For a shift D that differs by column: (X^H X + D)^-1 X^H = D^-1 X^H (X D^-1 X^H + 1)^-1."""
+        """For a shift D by column: (X^H X + D)^-1 X^H = D^-1 X^H (X D^-1 X^H + 1)^-1."""
         is_needed = self._is_scaled and self.method.form == "sample_space"
         return jnp.asarray(self._shift) ** -0.5 if is_needed else None
 
@@ -164,14 +164,8 @@ class GeometricTensor:
         y, roots = solution.x.reshape(joined.shape), jnp.sqrt(weights)
         y -= roots * (roots * y).sum(axis=1, keepdims=True)
         mine = y.reshape(len(y), self._comm.size, -1)[:, self._comm.index]
-        x = self._summed(self._x.adjoint(mine))
+        x = self._comm.sum(self._x.adjoint(mine))
         return solution._replace(x=x / self._shift if self._is_scaled else x)
-
-    def _summed(self, vector: Array) -> Array:
-        """Sum a direction over the ranks. One from rows of float16 needs no more than float32."""
-        if not self.method.is_narrow:
-            return self._comm.sum(vector)
-        return self._comm.sum(vector.astype(jnp.float32)).astype(vector.dtype)
 
     def _layout(self, size: int) -> Layout:
         return Layout(size, self._comm, self._jacobian.psi.ansatz.backend, self.method.group_size)

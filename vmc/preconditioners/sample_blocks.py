@@ -20,7 +20,7 @@ from vmc.preconditioners.gram import narrow_gram, sample_gram
 from vmc.preconditioners.layout import Layout
 from vmc.preconditioners.qgt import GeometricTensor
 from vmc.preconditioners.solvers import Solution, ratio
-from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.autodiff.jacobian import Jacobian, LinearizedJacobian
 from vmc.wavefunction.autodiff.narrow import NarrowJacobian
 
 N_PASSES = 8
@@ -42,18 +42,26 @@ class _Iteration(NamedTuple):
 class BlockTensor(GeometricTensor):
     """S, for a batch that a `Dealing` has dealt. Each block is centred on its own mean."""
 
-    def _in_sample_space(self, rows: Array) -> Solution:
+    def solution(
+        self,
+        b: Array,
+        rows: Array | None = None,
+        anchor: Array | None = None,
+        start: Array | None = None,
+    ) -> Solution:
         assert self.method.dealing is not None
+        assert rows is not None
         blocks, comm = _Blocks(self, self.method.dealing), self._comm
         # With a shift that differs by column, y solves (X shift^-1 X^H + 1) y = r.
         shift, of_columns = (1.0, self._shift) if self._is_scaled else (self._shift, 1.0)
-        factors = blocks.factors(shift)
-        rows = blocks.centred(rows.astype(self._coordinates.dtype))
+        factors, offset = blocks.factors(shift), jnp.zeros_like(b) if anchor is None else anchor
+        of_offset = jnp.zeros(rows.shape, b.dtype) if anchor is None else blocks.times(anchor)
+        left = blocks.centred(rows) - of_offset
 
         def one_pass(last: _Iteration, _: None) -> tuple[_Iteration, tuple[Array, Array]]:
             guess = blocks.solved(factors, last.residual)
             dots = jnp.stack([jnp.vdot(guess, last.residual), jnp.vdot(guess, guess)])
-            sums = self._summed(jnp.append(self._x.adjoint(guess), dots))
+            sums = self._summed(jnp.append(blocks.x.adjoint(guess), dots))
             pushed, (size, square) = sums[:-2], sums[-2:].real
             vector = pushed / of_columns
             curvature = jnp.vdot(pushed, vector).real + shift * square
@@ -63,12 +71,21 @@ class BlockTensor(GeometricTensor):
             image = moved + shift * guess + growth * last.image
             return _Iteration(last.residual - step * image, image, size, step), (vector, moved)
 
-        start = _Iteration(rows, jnp.zeros_like(rows), jnp.zeros(()), jnp.zeros(()))
-        vectors, moved = jax.lax.scan(one_pass, start, length=N_PASSES)[1]
-        moved = moved.reshape(N_PASSES, -1)
-        products, slopes = comm.sum((moved.conj() @ moved.T, moved.conj() @ rows.ravel()))
+        first = _Iteration(left, jnp.zeros_like(left), jnp.zeros(()), jnp.zeros(()))
+        vectors, moved = jax.lax.scan(one_pass, first, length=N_PASSES)[1]
+        # With the anchor among them, the same sum gives the length of the result.
+        vectors = jnp.vstack([offset, vectors])
+        moved = jnp.vstack([of_offset.ravel(), moved.reshape(N_PASSES, -1)])
+        products, slopes = comm.sum((moved.conj() @ moved.T, moved.conj() @ left.ravel()))
         products += (self._shift * vectors).conj() @ vectors.T
-        return Solution(_minimum(products, slopes) @ vectors, {})
+        shares = jnp.append(1, _minimum(products[1:, 1:], slopes[1:]))
+        return Solution(shares @ vectors, {}, jnp.vdot(shares, products @ shares).real)
+
+    def _summed(self, vector: Array) -> Array:
+        """Sum a direction over the ranks. One from rows of float16 needs no more than float32."""
+        if not self.method.is_narrow:
+            return self._comm.sum(vector)
+        return self._comm.sum(vector.astype(jnp.float32)).astype(vector.dtype)
 
 
 def _minimum(products: Array, slopes: Array) -> Array:
@@ -82,7 +99,10 @@ class _Blocks:
     """This rank's blocks. Rows are [parts, its samples], block after block."""
 
     def __init__(self, tensor: GeometricTensor, dealing: Dealing) -> None:
-        self._jacobian, self._x, self._scale = tensor._jacobian, tensor._x, tensor._column_scale
+        self._jacobian, self._scale = tensor._jacobian, tensor._column_scale
+        # Such a model is shallow, so its values take no more room than its factors.
+        is_shallow = self._jacobian.psi.has_gram_factors and not tensor.method.keeps_rows
+        self.x = LinearizedJacobian(self._jacobian) if is_shallow else tensor._x
         self._dealing, (self._group, _) = dealing, tensor._comm.groups(dealing.group_size)
         weights, group = self._jacobian.weights, self._group
         size = weights.size // dealing.own_blocks * group.size
@@ -98,10 +118,10 @@ class _Blocks:
 
     def times(self, vector: Array) -> Array:
         """Return X v. It takes no message beyond the group."""
-        if isinstance(self._x, Jacobian):
+        if isinstance(self.x, Jacobian):
             no_means = jnp.zeros((len(self._roots), len(vector)))
-            return self.centred(self._x.times(vector, no_means))
-        return self.centred(self._x.times(vector))
+            return self.centred(self.x.times(vector, no_means))
+        return self.centred(self.x.times(vector))
 
     def factors(self, shift: Array | float) -> Array:
         """Return the Cholesky factor of each block."""
@@ -127,7 +147,7 @@ class _Blocks:
         return self.centred(self._dealing.map(of_block).swapaxes(0, 1).reshape(rows.shape))
 
     def _gram(self, number: Array | int) -> Array:
-        dealing, whole, x = self._dealing, self._jacobian, self._x
+        dealing, whole, x = self._dealing, self._jacobian, self.x
         if isinstance(x, NarrowJacobian):
             unit = dealing.block(x.units[None], number)[0, 0]
             return narrow_gram(dealing.block(x.matrix, number), unit, self._layout)

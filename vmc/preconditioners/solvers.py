@@ -58,6 +58,8 @@ class Solution(NamedTuple):
 
     x: Array
     metrics: dict[str, Array]
+    squared_norm: Array | None = None
+    """x^H (A + shift) x, if it came for free."""
 
 
 def warn_of_troubles(metrics: Mapping[str, object], comm: Communicator) -> None:

@@ -59,13 +59,14 @@ class NaturalGradient(Preconditioner):
         qgt = (BlockTensor if self.method.dealing else GeometricTensor)(
             jacobian, self.method, controls["diag_shift"], controls.get("diag_scale")
         )
-        delta, metrics = qgt.solution(
+        delta, metrics, square = qgt.solution(
             jacobian.coordinates.ravel(force.gradient),
             rows=None if force.residual is None else jacobian.rows(2 * force.residual),
             anchor=self.momentum * state if self.momentum else None,
             start=state,
         )
         if self.max_step is not None:
-            scale, length = bounded_step(qgt.squared_norm(delta), controls, self.max_step)
+            square = qgt.squared_norm(delta) if square is None else square
+            scale, length = bounded_step(square, controls, self.max_step)
             delta, metrics = scale * delta, metrics | {"planned_length": length}
         return Direction(jacobian.coordinates.unravel(delta), delta, metrics)

@@ -28,7 +28,7 @@ class Capacity(NamedTuple):
     pair_speed: float = 1.0
     """For the tableaus of a pair product."""
     fuses_networks: bool = False
-    """Whether a kernel runs a whole network. Otherwise a CNN computes only the cells near a flip."""
+    """Whether a kernel runs a whole network. If not, a CNN computes only the cells near a flip."""
     minutes_of_a_resnet: float = 18_000
     """It takes about a thousand steps to pass the CNN."""
 

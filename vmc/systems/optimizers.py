@@ -294,7 +294,8 @@ def _described(method: Method, n_ranks: int) -> str:
     how += f", in {method.dealing.n_blocks:,} blocks of samples" if method.dealing else ""
     how += ", from derivatives in float16" * method.is_narrow
     if n_ranks > 1 and not (method.is_iterative or method.solver == "pinv"):
-        how += f", {'each ' * bool(method.dealing)}shared by {method.group_size:,} of {n_ranks:,} ranks"
+        how += f", {'each ' * bool(method.dealing)}"
+        how += f"shared by {method.group_size:,} of {n_ranks:,} ranks"
     return how
 
 

@@ -34,7 +34,7 @@ class Work(NamedTuple):
     memory_steps: float = 0
     """How often a lane waits for the card's memory."""
     skips_unwanted: bool = False
-    """Whether that is for all of an operator's matrix elements, though it skips those that are 0."""
+    """Whether that counts all of an operator's matrix elements, though those of 0 are skipped."""
 
 
 def available() -> bool:

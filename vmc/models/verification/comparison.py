@@ -93,6 +93,7 @@ def largest_error(size: ModelSize) -> float:
 def main(size: str) -> None:
     """Exit with 0 if the kernels agree, and else with the reason as the last line."""
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "highest")
     fields: list[Any] = [
         tuple(each) if isinstance(each, list) else each for each in json.loads(size)
     ]

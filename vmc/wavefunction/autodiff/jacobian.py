@@ -195,6 +195,26 @@ class Jacobian:
         return by_sample.swapaxes(0, 1).reshape(self.weights.shape + by_sample.shape[2:])
 
 
+class LinearizedJacobian:
+    """Applies sqrt(w) O, without centring, from the values of one pass through the model."""
+
+    def __init__(self, jacobian: Jacobian) -> None:
+        self._jacobian, self._roots = jacobian, jnp.sqrt(jacobian.weights)
+        model = functools.partial(jacobian._model, x=jacobian.batch.rows)
+        _, self._push = jax.linearize(model, jacobian._point)
+
+    def times(self, vector: Array) -> Array:
+        """Return this rank's rows of the product."""
+        tangents = self._jacobian.coordinates.split(vector)
+        return self._roots * self._jacobian._grouped(self._push(tangents))
+
+    def adjoint(self, rows: Array) -> Array:
+        """Return this rank's part of the product with the adjoint."""
+        cotangents = (self._roots * rows).conj().reshape(self._jacobian.n_parts, -1).T
+        (pieces,) = jax.linear_transpose(self._push, self._jacobian._point)(cotangents)
+        return jnp.concatenate(pieces).conj()
+
+
 class StoredJacobian:
     """Holds this rank's rows of X, as a `matrix` [groups, samples, coordinates]."""
 
