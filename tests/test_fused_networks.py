@@ -161,7 +161,7 @@ def test_an_old_card_and_a_network_that_does_not_fit_take_the_jax_form():
     assert wide.in_precision("mixed").kernels_for_flips == "general"
 
 
-@pytest.mark.parametrize("name", cases([*NETWORKS][:2] + ["wide cnn in space"], slow_ones=[]))
+@pytest.mark.parametrize("name", cases([*list(NETWORKS)[:2], "wide cnn in space"], slow_ones=[]))
 def test_a_cards_convolutions_and_their_derivatives_equal_the_windows(name):
     psi, x = wavefunction(*NETWORKS[name], count=3)
 

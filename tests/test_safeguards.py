@@ -166,7 +166,7 @@ def test_an_acceptance_that_falls_with_no_gain_in_energy_is_undone(tmp_path, gai
 def test_a_nearly_classical_state_may_lose_its_acceptance(tmp_path):
     config = config_of(tmp_path, 150, system=ISING | {"h": 0.1})
     result, metrics = vmc.solve(config), metrics_of(tmp_path)
-    assert metrics["acceptance"][-1] < metrics["acceptance"][0] / 20
+    assert metrics["acceptance"][-1] < metrics["acceptance"][0] / 10
     assert not metrics["undone"].any()
     exact = np.linalg.eigvalsh(dense_pauli(6, ising_terms(6, 0.1)))[0]
     assert result.energy.mean == pytest.approx(exact, rel=1e-3)

@@ -125,8 +125,8 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
     n_rows = kinds.algorithm.rows_in_a_step(n_samples)
     n_held = with_padding(n_rows, min(sampler.n_chains, n_rows), context.n_ranks)
     work = memory.Workload(n_held, chunk_size, measurements.n_bytes)
-    needs = memory.needs_before_solve(system, shapes, sampler, work, context.n_ranks)
-    memory.require_fit(needs)
+    phases = memory.needs_before_solve(system, shapes, sampler, work, context.n_ranks)
+    memory.require_fit(phases.evaluating)
     key = random_key(config.seed, Stream.PARAMETERS)
     psi = initial_wavefunction(
         module,
@@ -143,7 +143,7 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
     is_one_sampled_energy = _has_one_sampled_energy(kinds, system, sampler)
     trained_in = precision.of_training(wanted, psi, kinds.model, is_one_sampled_energy)
     config = config.updated(run=config.run.updated(precision=trained_in))
-    room = memory.USABLE_SHARE * devices.planned().memory - sum(needs.values())
+    room = memory.USABLE_SHARE * devices.planned().memory - sum(phases.updating.values())
     x = probe_states(system.space, 1)
     solve = Solve(
         *(psi, x, n_rows, n_held, shapes.footprint.flops, context.n_ranks, room),
@@ -151,7 +151,7 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
         n_chains=sampler.n_chains if is_one_sampled_energy else None,
     )
     optimizer, demands = config.optimizer.as_kind(type(kinds.optimizer)).sized(solve)
-    memory.require_fit(needs := needs | demands.memory)
+    memory.require_fit(needs := phases.with_solve(demands.memory))
     config = config.updated(optimizer=config.optimizer.with_only(optimizer), measure=measure)
 
     chains = Chains(sampler, config.seed, context.comm)

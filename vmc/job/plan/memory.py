@@ -46,12 +46,34 @@ def format_bytes(n_bytes: float) -> str:
     return f"{n_bytes / 2**30:,.1f} GiB"
 
 
+class PhaseNeeds(NamedTuple):
+    """What the device must hold in the phases of a step, which never run at once."""
+
+    evaluating: Needs
+    updating: Needs
+    """Without the solve."""
+
+    def with_solve(self, solve: Needs) -> Needs:
+        """Return those of the larger phase."""
+        return max(self.evaluating, self.updating | solve, key=lambda needs: sum(needs.values()))
+
+
 def needs_before_solve(
     system: System, model: Outline, sampler: Sampler, work: Workload, n_ranks: int
-) -> Needs:
-    """Return what the device must hold."""
+) -> PhaseNeeds:
+    """A local value evaluates the model on all neighbours. An update seldom needs those."""
     rank_samples = math.ceil(work.n_samples / n_ranks)
-    chunk_size = min(work.chunk_size, rank_samples * (system.n_connected + 1))
+    n_evaluated = rank_samples * (system.n_connected + 1)
+    n_updated = n_evaluated if system.differentiates_neighbours else rank_samples * system.n_members
+    evaluating, updating = (
+        _needs(system, model, sampler, work._replace(chunk_size=min(work.chunk_size, n)), n_ranks)
+        for n in (n_evaluated, n_updated)
+    )
+    return PhaseNeeds(evaluating, updating)
+
+
+def _needs(system: System, model: Outline, sampler: Sampler, work: Workload, n_ranks: int) -> Needs:
+    rank_samples, chunk_size = math.ceil(work.n_samples / n_ranks), work.chunk_size
     parameter_bytes = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(model.variables))
     # With each chunk of walkers come its matrix elements, or its random numbers.
     walker_bytes = 100 * system.n_connected + 48 * getattr(sampler, "sweep_size", 0)
