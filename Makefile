@@ -85,6 +85,7 @@ accuracy: $(READY)
 	$(if $(ARGS),,$(RUN) mpirun -n 2 python -m benchmarks.quenches)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.fine_tuning)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.hard_inputs)
+	$(if $(ARGS),,$(RUN) python -m benchmarks.sample_blocks)
 
 survey: $(READY)
 	$(RUN) python -m benchmarks.survey $(ARGS)

@@ -9,6 +9,7 @@ CONFIG = {
     "system": {"kind": "heisenberg", "lattice": {"kind": "square", "size": 4}, "j": [1, 0.5]},
     "model": {"kind": "vit", "width": 80, "depth": 4},
     "sampler": {"n_samples": 2048, "n_burn_in": 0},
+    "optimizer": {"block_size": 0},
 }
 
 

@@ -23,9 +23,10 @@ SOLVE_CASE = {
     "system": CASES["heisenberg"].config["system"],
     "model": {"kind": "rbm", "alpha": 4},
     "sampler": {"n_samples": 8192, "n_burn_in": 2},
+    "optimizer": {"block_size": 0},
     "run": {"steps": 8},
 }
-"""With the default optimiser, whose solve in sample space is most of this step."""
+"""The whole solve in sample space, which is most of this step."""
 PHASES = ("sampling", "local_energy", "update")
 # Each rank takes one core of those that this process may use.
 _PINNED_RUN = """

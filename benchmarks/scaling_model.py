@@ -31,17 +31,19 @@ def predicted_seconds(n_cards: int, n_samples: int) -> float:
 def main() -> None:
     """Print the efficiency with the samples of a card fixed, and with their total fixed."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cards", nargs="*", type=int, default=[8, 256, 1024])
-    counts = [1, *parser.parse_args().cards]
+    parser.add_argument("cards", nargs="*", type=int, default=[8, 32, 256, 1024])
+    counts = parser.parse_args().cards
+    # One card could not hold the derivatives of the total, which would flatter the others.
+    jobs = [(n, SAMPLES_OF_A_CARD * n) for n in (1, *counts)]
+    jobs += [(n, SAMPLES_IN_ALL) for n in counts]
     print("| Cards | Samples | Step (ms) | Efficiency |\n|---:|---:|---:|---:|")
-    for samples in ([SAMPLES_OF_A_CARD * n for n in counts], [SAMPLES_IN_ALL] * len(counts)):
-        alone = None
-        for n_cards, n_samples in zip(counts, samples, strict=True):
-            seconds = predicted_seconds(n_cards, n_samples)
-            speed = n_samples / seconds / n_cards
-            alone = alone or speed
-            cells = f"{n_cards:,} | {n_samples:,} | {1e3 * seconds:,.0f} | {speed / alone:.1%}"
-            print(f"| {cells} |", flush=True)
+    alone = None
+    for n_cards, n_samples in dict.fromkeys(jobs):
+        seconds = predicted_seconds(n_cards, n_samples)
+        speed = n_samples / seconds / n_cards
+        alone = alone or speed
+        cells = f"{n_cards:,} | {n_samples:,} | {1e3 * seconds:,.0f} | {speed / alone:.1%}"
+        print(f"| {cells} |", flush=True)
 
 
 if __name__ == "__main__":

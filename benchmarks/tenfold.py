@@ -24,7 +24,8 @@ def _config(n_sites: int, n_samples: int, optimizer: str = "sr", **model: Any) -
 # bonds grow too.
 PAIRS = [
     ("Samples: RBM, SR by parameters", "10", [_config(20, n, alpha=1) for n in (4096, 40960)]),
-    ("Samples: RBM, SR by samples", "10 to 1,000", [_config(100, n, alpha=4) for n in (512, 5120)]),
+    ("Samples: RBM, 1 to 10 blocks", "10", [_config(100, n, alpha=4) for n in (512, 5120)]),
+    ("Samples: RBM, 4 to 40 blocks", "10", [_config(100, n, alpha=4) for n in (2048, 20480)]),
     ("Parameters: RBM, SR", "10", [_config(100, 1024, alpha=alpha) for alpha in (4, 40)]),
     ("Sites: RBM as wide, SR", "100", [_config(n, 1024, alpha=1) for n in (100, 1000)]),
     ("Sites: CNN, SR", "10", [_config(n, 256, kind="cnn", depth=2) for n in (100, 1000)]),
