@@ -164,6 +164,25 @@ def scan(setting: Setting) -> Draw:
     return Draw(tables, [_heisenberg_levels(graph, j)[0] for j in values])
 
 
+def blocks(setting: Setting) -> Draw:
+    """Spins or electrons, whose batch is solved by blocks, as a large one is by default."""
+    found = (heisenberg, ising, hubbard)[setting.rng.integers(3)](setting)
+    block_size = int(setting.rng.integers(40, 100))
+    return found._replace(tables=found.tables | {"optimizer": {"block_size": block_size}})
+
+
+def half(setting: Setting) -> Draw:
+    """A ring or a chain, whose network is trained in half precision, as on a GPU."""
+    graph = chain(setting.n_sites(16), bool(setting.rng.integers(2)))
+    j = _by_order(setting, graph, 0.2)
+    tables = {
+        "system": {"kind": "heisenberg", "lattice": graph.table, "j": j},
+        "model": {"kind": str(setting.rng.choice(["cnn", "resnet"]))},
+        "run": {"precision": "half"},
+    }
+    return Draw(tables, _heisenberg_levels(graph, j))
+
+
 FAMILIES: dict[str, Callable[[Setting], Draw]] = {
     family.__name__: family
     for family in (
@@ -177,6 +196,8 @@ FAMILIES: dict[str, Callable[[Setting], Draw]] = {
         excited,
         scan,
         *survey_terms.FAMILIES,
+        blocks,
+        half,
     )
 }
 
