@@ -41,7 +41,7 @@ def compile_step(plan: Any) -> dict[str, Phase]:
     from vmc.samplers.chains import Chains, Stream
 
     loop = copy.copy(plan.algorithm)
-    if (n_ranks := plan.context.n_ranks) > 1:
+    if (n_ranks := plan.context.n_ranks) > plan.context.comm.size:
         loop.chains = Chains(loop.chains.sampler, loop.chains.seed, first_of(n_ranks))
     state = jax.eval_shape(lambda psi: loop.init(psi, loop.chains.scatter()), plan.psi)
 
