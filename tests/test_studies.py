@@ -141,3 +141,5 @@ def test_a_job_array_gives_each_task_its_number(scheduler, directive, argument):
     )
     assert directive in script.splitlines()
     assert argument in script
+    # That would stand for the whole array.
+    assert 'requeue "$SLURM_JOB_ID"' not in script

@@ -10,6 +10,8 @@ from vmc.errors import StoppedError
 
 _MOST_RESTARTS = 100
 _WARNING_SECONDS = 120
+# The SLURM_JOB_ID of one task is also the whole array's, whose requeue would restart all tasks.
+_TASK_OF_AN_ARRAY = "${SLURM_ARRAY_JOB_ID}_${SLURM_ARRAY_TASK_ID}"
 _GIB_PER_CORE = 2
 _SET_UP = "# Load the modules that vmc was installed with here, its MPI above all."
 
@@ -103,7 +105,7 @@ status=$?
 
 if [ "$status" -eq {StoppedError.exit_code} ] && \
 [ "${{SLURM_RESTART_COUNT:-0}}" -lt {_MOST_RESTARTS} ]; then
-    scontrol requeue "$SLURM_JOB_ID"
+    scontrol requeue "{_TASK_OF_AN_ARRAY if job.n_tasks else "$SLURM_JOB_ID"}"
 fi
 exit "$status"
 """
