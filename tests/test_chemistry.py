@@ -145,6 +145,29 @@ def test_the_force_in_the_hydrogen_ion_is_the_slope_of_its_energy():
 
 
 @pytest.mark.slow
+def test_a_runs_force_under_a_pseudopotential_is_the_slope_of_the_exact_energy(tmp_path):
+    from pyscf import gto
+
+    def atoms(distance):
+        return [["Na", 0, 0, 0], ["H", 0, 0, distance]]
+
+    def energy(distance):
+        # Hartree-Fock is exact for the one electron of this ion.
+        keys = {"basis": "ccecp-aug-cc-pvqz", "ecp": {"Na": "ccecp"}, "charge": 1, "spin": 1}
+        return gto.M(atom=atoms(distance), unit="bohr", verbose=0, **keys).UHF().kernel()
+
+    config = {
+        "system": table_of(atoms(2.5), ecp="ccecp", charge=1),
+        "model": {"width": 16, "depth": 2, "determinants": 2, "pretrain_steps": 200},
+        "run": {"steps": 300},
+        "measure": {"n_samples": 2**14, "observables": ["forces"]},
+    }
+    forces = vmc.solve(config | {"output": str(tmp_path)}).observables["forces"]
+    slope = (energy(2.51) - energy(2.49)) / 0.02
+    assert forces["mean"][1][2] == pytest.approx(-slope, abs=4e-3)
+
+
+@pytest.mark.slow
 def test_the_forces_on_each_sample_of_water_add_up_to_nothing():
     system = system_for(table_of(WATER, ecp="ccecp"))
     psi, x = ferminet(system.space, "numba"), probe_states(system.space, 8)

@@ -28,7 +28,7 @@ from vmc.kernels.updates import (
     Updates,
 )
 from vmc.parallel.communicator import PyTree
-from vmc.spaces.base import Space, is_local
+from vmc.spaces.base import Continuum, Space, is_local
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.sites import SPINS, Levels
 from vmc.wavefunction.fast_paths import FastPaths, Variables, fast_paths
@@ -131,7 +131,12 @@ class Wavefunction(struct.PyTreeNode):
         return self.replace(ansatz=dataclasses.replace(self.ansatz, kernels=kernels))
 
     def confined(self, space: Space) -> Wavefunction:
-        """Return psi for operators that may lead out of its space."""
+        """Return psi for operators that may lead out of its space.
+
+        A continuum has no sectors. Its psi holds beside the walkers too, as at a displaced nucleus.
+        """
+        if isinstance(space, Continuum):
+            return self
         return self.replace(ansatz=_changed(self.ansatz, confinement=space))
 
     def in_precision(self, precision: Precision) -> Wavefunction:
