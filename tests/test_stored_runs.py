@@ -20,6 +20,7 @@ from vmc.config import kinds
 from vmc.io import checkpoint
 from vmc.io.history import read_history
 from vmc.io.parameters import read_parameters
+from vmc.job import entry
 from vmc.parallel.world import world
 from vmc.systems.samplers import RuleName
 
@@ -158,3 +159,10 @@ def test_a_stored_scan_says_that_its_points_went_on_from_one_another(name, folde
     stored, result = result_of(folder), vmc.solve(EXPECTED[name]["config"])
     assert [point["energy"] for point in result.scan] == [p["energy"] for p in stored["scan"]]
     assert "went on from the point before" in result.warnings[-1]
+
+
+@pytest.mark.parametrize("name", ["large_batch"])
+def test_a_stored_run_keeps_its_whole_solve(name, folder):
+    config = EXPECTED[name]["config"]
+    assert entry.prepare(config).config.optimizer.block_size == 0
+    assert entry.prepare(config | {"output": "new"}).config.optimizer.block_size == 512

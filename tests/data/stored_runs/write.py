@@ -159,6 +159,12 @@ RUNS = {
         "model": {"kind": "resnet"} | SMALL,
         "sampler": FEW,
     },
+    # A new run of this size is solved by blocks.
+    "large_batch": {
+        "system": {"kind": "heisenberg", "lattice": {"kind": "chain", "size": [12]}},
+        "model": {"kind": "rbm", "alpha": 4},
+        "sampler": FEW | {"n_samples": 1040},
+    },
     "evolution_of_amplitudes": {
         "system": ISING,
         "evolve": {"time": 0.04, "step": 0.01, "measure_every": 0.02, "system": {"h": 0.5}},
