@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+import time
 
 import pytest
 
@@ -125,3 +126,20 @@ def test_gpu_check_on_the_emulator(tmp_path, monkeypatch):
     text = (tmp_path / "report.md").read_text()
     assert status == 0, text
     assert text.count("| passed |") == len(gpu_check.SIZES) + len(gpu_check.SMALL_SYSTEMS)
+
+
+@pytest.mark.mpi
+@pytest.mark.one_mpi
+@pytest.mark.slow
+def test_gpu_check_holds_two_ranks_to_one(monkeypatch):
+    monkeypatch.setattr(os, "environ", environment())
+    outcome, details = gpu_check.two_ranks("cpu", time.monotonic() + 600)
+    assert (outcome, "mpi4jax" in details) == ("passed", True), details
+
+
+@pytest.mark.slow
+def test_gpu_check_times_workers_in_turns_and_outlives_one_that_fails():
+    contenders = [("heisenberg", "vmc", "default kernels"), ("heisenberg", "vmc", "none such")]
+    times, failed = gpu_timings.in_turns(contenders, environment(), 600)
+    assert failed is None
+    assert "2.0 times as fast" in gpu_timings.described(times, {"SR": 2 * times["step"]}, "")[0]

@@ -44,8 +44,13 @@ def test_a_frustrated_ring_leaves_half_precision_and_ends_as_low_as_float64(tmp_
 
 @pytest.mark.slow
 def test_a_frustrated_lattice_on_the_emulated_kernel_reaches_the_energy_of_float64(tmp_path):
-    system = on_lattice("heisenberg", "square", [4, 3], j=[1, 0.5])
-    tables = {"system": system, "model": MODEL | {"momentum": [0, 0]}}
+    # The emulator takes a millisecond for an amplitude.
+    tables = {
+        "system": on_lattice("heisenberg", "chain", [8], j=[1, 0.4]),
+        "model": MODEL | {"depth": 1},
+        "sampler": {"n_samples": 64, "n_burn_in": 4},
+        "measure": {"n_samples": 1024, "observables": []},
+    }
     for name in ("half", "double"):
         config = write_config(tmp_path / "c.toml", config_of(tmp_path / name, 200, name, **tables))
         succeed(
@@ -53,8 +58,8 @@ def test_a_frustrated_lattice_on_the_emulated_kernel_reaches_the_energy_of_float
         )
     half, double = (result_of(tmp_path / name) for name in ("half", "double"))
     assert half["kernels"] == "cuda"
-    assert metrics_of(tmp_path / "half")["half_precision"][:100].all()
-    assert half["energy"]["mean"] == pytest.approx(double["energy"]["mean"], rel=2e-3)
+    assert metrics_of(tmp_path / "half")["half_precision"][:50].all()
+    assert half["energy"]["mean"] == pytest.approx(double["energy"]["mean"], rel=1e-3)
 
 
 @pytest.mark.mpi
