@@ -1,5 +1,6 @@
 """What a job should ask of a scheduler, from a plan for its ranks."""
 
+import functools
 import math
 import tomllib
 from collections.abc import Callable, Sequence
@@ -43,7 +44,8 @@ def size_job(
     if missing := [path for path in sources if not world().from_root(Path(path).exists)]:
         return Size([f"{missing[0]} does not exist yet, so this job could not be sized."])
 
-    def planned(settings: list[str]) -> list[Restorer]:
+    @functools.cache
+    def planned(*settings: str) -> list[Restorer]:
         found = [
             part
             for _, part in entry.checked_parts(config, [*overrides, *settings], n_ranks=n_ranks)
@@ -53,14 +55,14 @@ def size_job(
         return found
 
     with world().aborting(), entry.planning_for_card(card) if card else _on_nodes(ranks_per_node):
-        parts = planned([])
+        parts = planned()
         is_new = not world().from_root(lambda: _has_begun(given))
         settings, lines = list[str](), list[str]()
         is_open = is_new and _may_set(given, "n_samples", "n_chains")
         if card and n_ranks > 1 and is_open and all(_solves_in_blocks(p, given) for p in parts):
             settings, lines = _filled_cards(planned, n_ranks)
         if settings := settings or (_enough_chains(parts, given) if is_new else _as_begun(given)):
-            parts = planned(settings)
+            parts = planned(*settings)
         lines[:0] = [line for part in parts for line in summary(part.plan)]
         n_bytes = max(sum(needs_on_host(part.plan.memory).values()) for part in parts)
     return Size(lines, settings, math.ceil(n_bytes / USABLE_SHARE / 2**30))
@@ -98,7 +100,7 @@ def _solves_in_blocks(part: Restorer, given: Config) -> bool:
 
 
 def _filled_cards(
-    planned: Callable[[list[str]], list[Restorer]], n_ranks: int
+    planned: Callable[..., list[Restorer]], n_ranks: int
 ) -> tuple[list[str], list[str]]:
     """Return the settings that give each card a block of samples, and the efficiency of that."""
 
@@ -106,8 +108,7 @@ def _filled_cards(
         n_samples = n_cards * capacity().block_samples
         return [f"sampler.n_samples={n_samples}", f"sampler.n_chains={n_samples}"]
 
-    of_one = [part.plan for part in planned(counts(1))]
-    alone, shared = of_one[-1].sharing, planned(counts(n_ranks))[-1].plan.sharing
+    alone, shared = (planned(*counts(n))[-1].plan.sharing for n in (1, n_ranks))
     efficiency = alone.seconds_alone * shared.speed_up / shared.seconds_alone
     return counts(n_ranks), [
         f"Efficiency: each of the {n_ranks:,} cards gets {capacity().block_samples:,} samples, and "

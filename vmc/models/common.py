@@ -18,7 +18,7 @@ _FACTORS_PER_LOG = 8
 def numbered(stem: str, layer: type[nn.Module], **options: object) -> Callable[..., nn.Module]:
     """Return a maker of layers named stem_0, stem_1 and so on. Checkpoints store these names."""
     names = (f"{stem}_{number}" for number in itertools.count())
-    return lambda *sizes, **more: layer(*sizes, **options | more, name=next(names))
+    return lambda *sizes, **more: layer(*sizes, **options, **more, name=next(names))
 
 
 def dense_layers() -> Callable[..., nn.Module]:

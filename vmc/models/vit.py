@@ -1,5 +1,6 @@
 """A vision transformer with factored attention (Viteritti, Rende and Becca, 2023)."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from jax import Array
 from vmc.kernels.cuda.tensor_cores import Inputs
 from vmc.kernels.cuda.transformer import Branch, FusedTransformer, TransformerSize
 from vmc.kernels.updates import Updates
-from vmc.models.common import numbered, sum_log_cosh
+from vmc.models.common import dense_layers, numbered, sum_log_cosh
 from vmc.models.fused import can_fuse, fused_updates
 from vmc.models.grid import Grid, join_parts
 from vmc.spaces.groups import Group
@@ -27,7 +28,7 @@ def _dense_layers() -> Callable[..., nn.Module]:
     def promoted(x: Array, kernel: Array, bias: Array, **_: object) -> tuple[Array, ...]:
         return *factors(x, kernel), bias
 
-    return numbered("Dense", nn.Dense, param_dtype=float, promote_dtype=promoted)
+    return functools.partial(dense_layers(), promote_dtype=promoted)
 
 
 class FactoredAttention(nn.Module):

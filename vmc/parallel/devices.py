@@ -21,7 +21,7 @@ _CARDS = {"h100": ("an H100", 79.1 * _GIB), "a100": ("an A100", 39.4 * _GIB)}
 # XLA's pool takes this much of a card, and leaves the rest to libraries and other processes.
 _POOL_SHARE = 0.75
 # By default a GPU rounds the factors of a float32 product to TF32, which has 10 bits.
-_FULL_PRECISION = "highest"
+FULL_PRECISION = "highest"
 XLA_FLAGS_FOR_GPUS = "--xla_gpu_enable_triton_gemm=false"
 """Matrix products go to cuBLAS. XLA fails to build its own for some derivatives of our networks."""
 _AMPERE = 8.0
@@ -111,7 +111,7 @@ def planning_for(device: Device) -> Iterator[None]:
 
     _pretended.append(device)
     try:
-        with jax.default_matmul_precision(_FULL_PRECISION if device.is_gpu else None):
+        with jax.default_matmul_precision(FULL_PRECISION if device.is_gpu else None):
             yield
     finally:
         _pretended.pop()
@@ -157,7 +157,7 @@ def _smallest_of_all_ranks(wanted: Wanted) -> Device:
         )
     import jax
 
-    jax.config.update("jax_default_matmul_precision", _FULL_PRECISION)
+    jax.config.update("jax_default_matmul_precision", FULL_PRECISION)
     (memory, name, _), oldest = min(filter(None, cards)), min(card[2] for card in cards if card)
     return replace(gpu(name, memory, host_memory), has_tensor_cores=oldest >= _AMPERE)
 

@@ -27,7 +27,7 @@ class Dealing(NamedTuple):
     @property
     def block_chains(self) -> int:
         """The chains of a block. The last may have fewer."""
-        return -(-self.n_chains // self.n_blocks)
+        return Shard(self.n_chains, 0, self.n_blocks).size
 
     @property
     def own_blocks(self) -> int:
@@ -37,7 +37,7 @@ class Dealing(NamedTuple):
     @property
     def own_chains(self) -> int:
         """Those that a rank has of a block, with padding."""
-        return -(-self.block_chains // self.group_size)
+        return Shard(self.block_chains, 0, self.group_size).size
 
     @property
     def moves_samples(self) -> bool:

@@ -146,7 +146,13 @@ def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
     room = memory.USABLE_SHARE * devices.planned().memory - sum(phases.updating.values())
     x = probe_states(system.space, 1)
     solve = Solve(
-        *(psi, x, n_rows, n_held, shapes.footprint.flops, context.n_ranks, room),
+        psi,
+        x,
+        n_rows,
+        n_held,
+        shapes.footprint.flops,
+        context.n_ranks,
+        room,
         may_be_narrow=is_one_sampled_energy and precision.rounds_derivatives(trained_in),
         n_chains=sampler.n_chains if is_one_sampled_energy else None,
     )

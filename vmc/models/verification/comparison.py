@@ -23,6 +23,7 @@ from vmc.models.fused import FusedUpdates, NetworkSize
 from vmc.models.pairs.compiled import CudaPairUpdates
 from vmc.models.verification import networks
 from vmc.models.verification.cases import N_FLIPS, N_WALKERS, case_of, parameters_to_try
+from vmc.parallel.devices import FULL_PRECISION
 from vmc.samplers.rules import SpinMoves
 from vmc.samplers.steps import StepMoves
 from vmc.spaces.base import probe_states
@@ -93,7 +94,7 @@ def largest_error(size: ModelSize) -> float:
 def main(size: str) -> None:
     """Exit with 0 if the kernels agree, and else with the reason as the last line."""
     jax.config.update("jax_enable_x64", True)
-    jax.config.update("jax_default_matmul_precision", "highest")
+    jax.config.update("jax_default_matmul_precision", FULL_PRECISION)
     fields: list[Any] = [
         tuple(each) if isinstance(each, list) else each for each in json.loads(size)
     ]
