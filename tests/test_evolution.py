@@ -315,3 +315,16 @@ def test_a_degenerate_ground_level_is_no_start(system, count, tmp_path):
     with pytest.raises(vmc.InputError, match=f"degenerate, with {count} states.*small field"):
         vmc.solve(config)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("n_sites", "is_degenerate"), [(7, True), (6, False)])
+def test_a_network_that_holds_one_state_of_a_multiplet_is_not_trusted(
+    n_sites, is_degenerate, tmp_path
+):
+    """An odd ring has its ground states at two opposite momenta."""
+    evolve = {"system": {"delta": 0.5}, "time": 0.01, "measure_every": 0.01}
+    config = {"system": ring_of(n_sites, "heisenberg"), "evolve": evolve, "output": tmp_path}
+    result = vmc.solve(config | {"model": {"kind": "rbm_symm", "alpha": 4}})
+    assert (result.evolution["trusted_until"] == 0) == is_degenerate
+    assert any("degenerate" in line for line in result.warnings) == is_degenerate

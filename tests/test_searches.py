@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from pyscf import fci, gto, mcscf, scf
 from pyscf.tools import fcidump
+from scipy.linalg import null_space
 
 import vmc
 from benchmarks.hard_inputs import CASES
@@ -58,7 +59,7 @@ def test_a_rival_stays_in_while_it_could_win_by_enough_to_matter(second, stays):
 @pytest.mark.slow
 def test_a_search_that_is_cut_short_names_its_rival_also_after_a_resume(tmp_path, monkeypatch):
     """The ring's two dimer states are close, and a few steps cannot tell their sectors apart."""
-    monkeypatch.setattr(planning, "_effort", lambda plan: Effort(1, 1e-3))
+    monkeypatch.setattr(planning, "search_effort", lambda plan: Effort(1, 1e-3))
     system = {"kind": "heisenberg", "lattice": {"kind": "chain", "size": 12}, "j": [1, 0.55]}
     config = {"output": tmp_path, "system": system, "model": {"symmetry": "translation"}}
     for steps in (2, 3):
@@ -171,3 +172,24 @@ def test_the_search_over_spins_does_not_depend_on_the_rank_count(tmp_path):
     assert result_of(tmp_path / "three")["energy"]["mean"] == pytest.approx(
         one.energy.mean, abs=1e-7
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("momentum", [0, 1, 4])
+def test_an_open_magnetisation_is_searched_at_the_named_momentum(momentum, tmp_path):
+    table = built.ring_of(8, "heisenberg", delta=0.6, h=2.5)
+    result = vmc.solve({"system": table, "model": {"momentum": momentum}, "output": tmp_path})
+    terms = [(0.6 if a == "z" else 1, 2 * a, (i, (i + 1) % 8)) for i in range(8) for a in "xyz"]
+    matrix = dense_pauli(8, terms + [(-2.5, "z", (i,)) for i in range(8)])
+    shift = np.eye(256)[np.moveaxis(np.arange(256).reshape([2] * 8), 0, -1).ravel()]
+    at_momentum = null_space(shift - np.exp(2j * np.pi * momentum / 8) * np.eye(256))
+    exact = np.linalg.eigvalsh(at_momentum.conj().T @ matrix @ at_momentum)[0]
+    assert result.energy.mean == pytest.approx(exact, rel=1e-3)
+    assert not result.warnings
+
+
+@pytest.mark.slow
+def test_a_run_too_short_for_that_search_says_so(tmp_path):
+    table = built.ring_of(6, "heisenberg", delta=0.6, h=2.5)
+    result = vmc.solve({"system": table, "run": {"steps": 2}, "output": tmp_path})
+    assert any("Set system.total_sz" in line for line in result.warnings)

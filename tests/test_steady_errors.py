@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from scipy.linalg import null_space
 
 import vmc
 from oracles import dense_lindbladian, dense_pauli, heisenberg_terms, ring
 from vmc.operators.lindblad import lindbladian
-from vmc.systems.steady_states import uniqueness
+from vmc.systems.steady_states import relaxation, uniqueness
 
 DEPHASING = [[(1, "z", (site,))] for site in range(3)]
 
@@ -23,9 +24,9 @@ def field(axis, n_sites):
     return [(0.7, axis, (site,)) for site in range(n_sites)]
 
 
-def is_unique(n_sites, hamiltonian, jumps):
+def slowest_rate(n_sites, hamiltonian, jumps):
     first, *rest = (vmc.PauliSum(n_sites, terms) for terms in (hamiltonian, *jumps))
-    return uniqueness.is_unique(hamiltonian, jumps, lindbladian(first, rest))
+    return relaxation.slowest_rate(lindbladian(first, rest))
 
 
 @pytest.mark.parametrize(
@@ -42,14 +43,16 @@ def is_unique(n_sites, hamiltonian, jumps):
         (chain(3), [[(1, "x", (site,))] for site in range(3)], False),
     ],
 )
-def test_uniqueness_equals_that_of_the_dense_kernel(hamiltonian, jumps, expected):
+def test_uniqueness_and_the_slowest_rate_equal_those_of_the_matrix(hamiltonian, jumps, expected):
     matrix = dense_lindbladian(3, hamiltonian, jumps=[dense_pauli(3, jump) for jump in jumps])
     assert (np.linalg.matrix_rank(matrix) == 63) == expected
-    assert is_unique(3, hamiltonian, jumps) is expected
+    assert uniqueness.is_unique(hamiltonian, jumps, 3) in (None, expected)
+    traceless = null_space(np.eye(8).reshape(1, -1))
+    least = np.linalg.svd(matrix @ traceless, compute_uv=False)[-1]
+    assert slowest_rate(3, hamiltonian, jumps) == pytest.approx(least * expected, rel=0.05)
 
 
-def test_the_rules_never_contradict_the_dense_kernel(monkeypatch):
-    monkeypatch.setattr(uniqueness, "_MOST_SITES_TO_COUNT", 0)
+def test_the_rules_never_contradict_the_dense_kernel():
     rng, answers = np.random.default_rng(0), []
 
     def strings(count):
@@ -61,7 +64,7 @@ def test_the_rules_never_contradict_the_dense_kernel(monkeypatch):
         hamiltonian = strings(rng.integers(1, 4))
         jumps = [choices[k] for k in rng.permutation(5)[: rng.integers(1, 4)]]
         matrix = dense_lindbladian(2, hamiltonian, jumps=[dense_pauli(2, jump) for jump in jumps])
-        answers.append(is_unique(2, hamiltonian, jumps))
+        answers.append(uniqueness.is_unique(hamiltonian, jumps, 2))
         assert answers[-1] in (None, np.linalg.matrix_rank(matrix) == 15), (hamiltonian, jumps)
     assert {*answers} == {True, False, None}
 
@@ -99,3 +102,22 @@ def test_the_errors_of_an_exact_sum_hold_the_bias(tmp_path):
         shares.append(abs(found[name]["mean"] - exact) / found[name]["error"])
     assert 0.05 < max(shares) < 1
     assert found["magnetization_x"]["sampling_error"] == 0
+
+
+ONE_DAMPED_END = """
+import vmc
+
+def jumps(n_sites):
+    return [vmc.PauliSum(n_sites, [(0.5, "x", (0,)), (-0.5j, "y", (0,))])]
+"""
+
+
+@pytest.mark.slow
+def test_the_errors_hold_the_bias_of_a_spin_that_relaxes_slowly(tmp_path):
+    """It is damped only through a weak bond, so a wrong state of it costs next to nothing."""
+    (tmp_path / "f.py").write_text(ONE_DAMPED_END)
+    system = {"kind": "couplings", "n_sites": 2, "exchange": [[0, 1, 0.02]]}
+    system["dissipation"] = {"factory": f"{tmp_path}/f.py:jumps"}
+    config = {"system": system, "sampler": {"kind": "exact"}, "run": {"steps": 8}}
+    found = vmc.solve(config | {"output": tmp_path / "out"}).observables["magnetization_z"]
+    assert 0.1 < abs(found["mean"] + 1) < found["error"]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from built import dense, system_for
 
 import vmc
 from launch import metrics_of, result_of, succeed, write_config
@@ -111,3 +112,20 @@ def test_a_real_model_trains_in_a_sector_with_signs(tmp_path):
     fast, plain = (metrics_of(tmp_path / name) for name in ("auto", "general"))
     for name in ("energy", "gradient_norm"):
         np.testing.assert_allclose(fast[name], plain[name], atol=1e-7)
+
+
+@pytest.mark.slow
+def test_an_unprojected_state_is_not_followed_across_a_level_crossing(tmp_path):
+    """At J2 = J1 / 2, the ground state of this ring changes its momentum from pi to 0."""
+    config = {"model": {"kind": "rbm", "dtype": "complex"}, "run": {"steps": 300}}
+    config["sampler"] = {"kind": "exact"}
+    first = vmc.solve(config | {"system": ring("heisenberg", 6), "output": tmp_path / "first"})
+    assert first.energy.mean == pytest.approx(-11.211103, rel=1e-4)
+    config["run"] = {"steps": 300, "init_from": tmp_path / "first"}
+    for j2, is_kept in ((0.6, False), (0.2, True)):
+        table = ring("heisenberg", 6, j=[1, j2])
+        result = vmc.solve(config | {"system": table, "output": tmp_path / str(j2)})
+        system = system_for(table)
+        exact = np.linalg.eigvalsh(dense(system.hamiltonian, system.space))[0]
+        assert result.energy.mean == pytest.approx(exact, rel=1e-3)
+        assert is_kept or "A new start ended lower" in (result.output / "run.log").read_text()

@@ -84,7 +84,13 @@ def _trusted_until(entries: list[Entry], trusted_bound: float) -> float:
 def warnings(entries: list[Entry], trusted_bound: float) -> list[str]:
     """Return the first fault of the samples, and the time from which the bound is too large."""
     found = [f"At t = {e['time']:g}: {line}" for e in entries for line in e["warnings"]][:1]
-    if entries[-1]["error_bound"] > trusted_bound:
+    if (angle := entries[0]["error_bound"]) > trusted_bound:
+        found.append(
+            f"The evolution is not to be trusted from t = 0 on: its start may be an angle of "
+            f"{angle:.2g} from the one that was asked for. If the ground level is degenerate, "
+            "choose one state by a small field in [system]. Otherwise, take a larger model."
+        )
+    elif entries[-1]["error_bound"] > trusted_bound:
         time = _trusted_until(entries, trusted_bound)
         found.append(
             f"The evolution is not to be trusted from t = {time:.3g} on: the state may be further "

@@ -190,7 +190,9 @@ class Tournament(Observer, Generic[Label]):
         (seconds,) = self._ranks.largest(working_seconds() - self._clock)
         now.seconds, now.turn_seconds = now.seconds + seconds, now.turn_seconds + seconds
         self._states[number], now.n_steps = state, now.n_steps + 1
-        now.history.append((metrics["energy"], metrics["energy_variance"]))
+        prefix = "member_" if "member_energy" in metrics else ""
+        energies, variances = (metrics[prefix + key] for key in ("energy", "energy_variance"))
+        now.history.append((float(np.mean(energies)), float(np.mean(variances))))
         steps_left = (len(now.trials) - now.turn) * max(now.goal / 2, _FIRST_ROUND)
         steps_left -= len(now.history)
         if is_over := self._has_had_its_turn(state):

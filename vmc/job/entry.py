@@ -122,7 +122,9 @@ class _Job(NamedTuple):
     callbacks: Sequence[Callback] = ()
     wall: WallTime | None = None
 
-    def run(self, given: Config, supervisor: Supervisor, evaluate: bool) -> Result:
+    def run(
+        self, given: Config, supervisor: Supervisor, evaluate: bool, follows: bool = False
+    ) -> Result:
         """Carry out one run, in a folder that has been reserved."""
         origin = _find_origin(given, supervisor.starts_fresh)
         if evaluate and origin.source is None:
@@ -130,24 +132,24 @@ class _Job(NamedTuple):
                 f"--evaluate: {given.output} holds no checkpoint. Run it first, or set "
                 "run.init_from."
             )
-        origin = dataclasses.replace(origin, is_only_measured=evaluate)
+        origin = dataclasses.replace(origin, is_only_measured=evaluate, follows=follows)
         if not origin.resumes and (prelude := self._prelude(origin)):
             supervisor.open_folder()
             supervisor.say(f"First, the run in {prelude.output}.")
             supervisor.stop_watching()
-            self.solve(prelude, False)
+            self.solve(Part("", prelude), False)
         supervisor.watch(origin.config.run.watchdog_minutes)
         restorer = _build(origin, self.name, callbacks=self.callbacks, supervisor=supervisor)
         from vmc.job.execution import Execution
 
         return Execution(restorer, supervisor).run(evaluate)
 
-    def solve(self, part: Config, evaluate: bool) -> Result:
+    def solve(self, part: Part, evaluate: bool) -> Result:
         """Carry out a run within the job's folder, under a supervisor of its own."""
         with supervising(world(), part.folder, self.wall) as supervisor:
-            supervisor.watch(part.run.watchdog_minutes)
+            supervisor.watch(part.config.run.watchdog_minutes)
             supervisor.reserve_folder(None, False, [])
-            return self.run(part, supervisor, evaluate)
+            return self.run(part.config, supervisor, evaluate, part.follows)
 
     def check(self, part: Part, n_ranks: int) -> Restorer:
         """Return the plan of a new stage or point on so many ranks, or refuse it."""

@@ -36,7 +36,7 @@ class Job(Protocol):
     def check(self, part: Part, n_ranks: int) -> Restorer:
         """Return the plan of a new part on so many ranks, or refuse it."""
 
-    def solve(self, part: Config, evaluate: bool) -> Result:
+    def solve(self, part: Part, evaluate: bool) -> Result:
         """Run a part, or only measure it."""
 
 
@@ -168,7 +168,7 @@ class Sequence(NamedTuple):
                 result := read_result(part.folder, origin.source.checkpoint.step, ranks)
             ):
                 return result
-        result = job.solve(part.config, evaluate or is_closed)
+        result = job.solve(part, evaluate or is_closed)
         # JAX would keep every part's compiled steps, until the process can map no more.
         jax.clear_caches()
         return result

@@ -33,7 +33,8 @@ def with_bias(findings: Findings, slowest_rate: float, sizes: Mapping[str, Json]
     """Return the findings with errors that hold the bias. `sizes` has the `energy` too."""
     assert findings.cost is not None
     (measured,) = findings.members
-    distance = min(math.sqrt(max(findings.cost.mean.real, 0)) / slowest_rate, 1)
+    residual = math.sqrt(max(findings.cost.mean.real, 0))
+    distance = residual / slowest_rate if residual < slowest_rate else 1
     energy_error = math.hypot(measured.energy.error, distance * sizes["energy"])
     observables = {
         name: _widened(entry, distance * sizes[name])

@@ -135,7 +135,7 @@ def cost_warnings(cost: float, rate: float) -> Iterator[str]:
     if (distance := math.sqrt(max(cost, 0)) / rate) > _LARGEST_DISTANCE:
         yield (
             f"The cost is {cost:.2g}, so observables may be off by about {min(distance, 1):.1g}, "
-            "which their errors do not show. Raise run.steps, model.ancillas or sampler.n_samples."
+            "however many samples are taken. Raise run.steps, model.ancillas or sampler.n_samples."
         )
 
 

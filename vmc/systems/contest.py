@@ -11,6 +11,7 @@ from vmc.algorithms.descent import Descent
 from vmc.algorithms.tournament import Effort, Tournament, Winner
 from vmc.io.journal import Journal
 from vmc.kernels.backends import Kernels
+from vmc.models.projection import Projector
 from vmc.models.verification.trust import with_trusted_kernels
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.compile_time import compiling_seconds
@@ -23,6 +24,11 @@ from vmc.wavefunction.inspection import outline
 from vmc.wavefunction.psi import Params, Wavefunction
 
 _N_SAMPLES = 256
+
+
+def with_weights(psi: Wavefunction, projector: Projector) -> Wavefunction:
+    """Return a projected psi in another sector of its group."""
+    return psi.replace(model_state={"sector": {"weights": jnp.asarray(projector.weights, complex)}})
 
 
 @dataclass(frozen=True)
@@ -45,8 +51,8 @@ class Contest:
     def among_starts(self, effort: Effort) -> Winner[str]:
         """Train the model from each start without a projection, which costs a single image."""
         key, space = random_key(self.seed, Stream.PARAMETERS), self.trials.system.space
-        psi = self._wavefunction(Sector.of_all_states(space.size))
-        descent = self._descent(_N_SAMPLES)
+        psi = self.wavefunction(Sector.of_all_states(space.size))
+        descent = self.descent(_N_SAMPLES)
 
         def start(label: str) -> TrainState:
             params = self.trials.params(psi.params, label, key)
@@ -66,13 +72,11 @@ class Contest:
         ceiling: float = math.inf,
     ) -> Winner[Sector]:
         """Train the model in each sector, from these parameters or else from new ones."""
-        trials, psi = self.trials, self._wavefunction(sectors[0])
-        descent = self._descent(trials.n_samples)
+        trials, psi = self.trials, self.wavefunction(sectors[0])
+        descent = self.descent(trials.n_samples)
 
         def restart(sector: Sector, params: Params) -> TrainState:
-            weights = jnp.asarray(trials.projector(sector).weights, complex)
-            state = {"sector": {"weights": weights}}
-            return descent.init(psi.replace(params=params, model_state=state))
+            return descent.init(with_weights(psi, trials.projector(sector)).replace(params=params))
 
         def start(sector: Sector) -> TrainState:
             return restart(sector, params or psi.params)
@@ -82,7 +86,8 @@ class Contest:
         tournament = Tournament(descent, psi, sectors, start, yardstick, ceiling, restart)
         return tournament.run(effort, self.journal, task)
 
-    def _wavefunction(self, sector: Sector) -> Wavefunction:
+    def wavefunction(self, sector: Sector) -> Wavefunction:
+        """Return the trials' model with new parameters."""
         key = random_key(self.seed, Stream.PARAMETERS)
         (module, sign_rule), space = self.trials.built(sector), self.trials.system.space
         footprint = outline(module, space).footprint
@@ -94,7 +99,7 @@ class Contest:
             self.journal.say(note)
         return psi
 
-    def _descent(self, n_samples: int) -> Descent:
+    def descent(self, n_samples: int) -> Descent:
         """Return SR on few samples."""
         system, (of_sampler, of_optimizer) = self.trials.system, self.trials.tables()
         brief = of_sampler.updated(n_samples=n_samples, n_burn_in=4)

@@ -19,13 +19,14 @@ from vmc.models.verification.trust import with_trusted_kernels
 from vmc.systems.base import OpenCharge, System
 from vmc.systems.building import system_kind
 from vmc.systems.choosing import is_worth_a_search, model_choice, with_implied_symmetry
-from vmc.systems.contest import Contest
-from vmc.systems.kinds import Setting
+from vmc.systems.contest import Contest, with_weights
+from vmc.systems.kinds import Setting, Trials
 from vmc.systems.sector_search import SectorSearch
-from vmc.systems.sectors import Sector
+from vmc.systems.sectors import Sector, is_empty, projector
 from vmc.systems.space_group import n_translations
-from vmc.systems.spins.charge_search import charge_trial, downhill, lowest_charge
+from vmc.systems.spins.charge_search import Charge, at_charge, charge_trial, downhill, lowest_charge
 from vmc.systems.symmetry import sector_choices
+from vmc.wavefunction.psi import Wavefunction
 
 # A step of the search costs a small part of one of the run.
 _SEARCH_STEPS_PER_STEP, _SEARCH_SHARE = 4, 0.25
@@ -42,7 +43,10 @@ def make_plan(given: Config, context: Context) -> Plan:
     ranks, inputs = context.comm.world, context.inputs
     given, system = algorithm_kind(given).posed(given, context)
     if system.open_charge and _leaves_the_charge_to_a_search(given):
-        return _in_lowest_charge(given, system.open_charge, context)
+        with ranks.agreeing():
+            named = _named_sectors(given, system, context)
+        if len(named) <= 1:
+            return _in_lowest_charge(given, system, next(iter(named), None), context)
     system = system.shared(ranks)
     opened = algorithm_kind(given).opened(system, given.seed, context)
     given = given.updated(**dict.fromkeys(given.algorithms, opened))
@@ -69,7 +73,7 @@ def make_plan(given: Config, context: Context) -> Plan:
     _announce_search(len(candidates), context)
     trials, effort, params, seconds = (
         plan.kinds.model.trials(plan.setting),
-        _effort(plan),
+        search_effort(plan),
         None,
         0.0,
     )
@@ -94,17 +98,30 @@ def make_plan(given: Config, context: Context) -> Plan:
 def _leaves_the_charge_to_a_search(given: Config) -> bool:
     """A run that is too short for a search fixes no sector, and anneals instead.
 
-    So does one that names a symmetry's sector, whose lowest state the search would not see.
+    So does one that names a spin flip, which joins two values of total_sz.
     """
-    model, is_new = given.model, given.run.init_from is None
-    is_labelled = is_new and (
-        model.momentum is not None or model.irrep is not None or bool(model.spin_flip)
-    )
+    is_flipped = given.run.init_from is None and bool(given.model.spin_flip)
     is_free = not given.sampler.has("rule") and given.sampler.kind != "exact"
-    return is_free and not is_labelled and is_worth_a_search(given.run)
+    return is_free and not is_flipped and is_worth_a_search(given.run)
 
 
-def _in_lowest_charge(given: Config, charge: OpenCharge, context: Context) -> Plan:
+def _named_sectors(given: Config, system: System, context: Context) -> list[Sector]:
+    """Return those that a momentum or an irrep leaves, which a search for the charge must keep."""
+    model = with_implied_symmetry(given.model).updated(spin_flip=0)
+    if given.run.init_from is not None or (model.momentum is None and model.irrep is None):
+        return []
+    choices = sector_choices(model.updated(kind=None), system, context.inputs.sources)
+    assert choices is not None
+    choices.require_some()
+    return choices.at("translation" if model.irrep is None else "full")
+
+
+def _in_lowest_charge(given: Config, whole: System, named: Sector | None, context: Context) -> Plan:
+    assert whole.open_charge is not None
+    key, values = whole.open_charge
+    has_states = (v for v in values if not (named and is_empty(named, at_charge(whole, key, v))))
+    charge = OpenCharge(key, tuple(has_states))
+
     def plan_at(value: float, config: Config, context: Context) -> Plan:
         return make_plan(
             config.updated(system=given.system.updated(**{charge.key: value})), context
@@ -124,6 +141,12 @@ def _in_lowest_charge(given: Config, charge: OpenCharge, context: Context) -> Pl
             open_keys["model"] = given.model
         return dataclasses.replace(plan, config=plan.config.updated(**open_keys))
     _announce_search(count, context)
+    system, effort, journal = plan.system, search_effort(plan), context.journal
+    plan_in = functools.cache(lambda label: plan_at(label.value, given, context))
+    if named is not None:
+        found = _lowest_charge_in(named, charge, plan)
+        plan_in(found.label).notes.append(f"Sector: {found.label}.")
+        return _after_search(plan_in(found.label), found, count)
     model, optimizer = charge_trial(plan.system)
     brief = alone.updated(
         model=model,
@@ -132,21 +155,33 @@ def _in_lowest_charge(given: Config, charge: OpenCharge, context: Context) -> Pl
         measure=Measure(),
         run=given.run.filled(steps=plan.budget.steps),
     )
-    trial, journal = plan_at(middle, brief, context), context.journal
-    system, effort = plan.system, _effort(plan)
+    trial = plan_at(middle, brief, context)
     is_projected = plan.config.model.symmetry != "none" and not system.is_positive
     has_momenta = is_projected and n_translations(system.graph, system.keeps) > 1
     if has_momenta:
         # Projected trials follow, and these need only show them where to begin.
         effort = effort._replace(steps=min(effort.steps, _STEPS_TO_RANK_A_CHARGE * count))
     found = lowest_charge(
-        trial.algorithm, trial.psi, system, charge, effort, journal, restarts=not has_momenta
+        trial.algorithm, lambda _: trial.psi, system, charge, effort, journal, not has_momenta
     )
-    plan_in = functools.cache(lambda label: plan_at(label.value, given, context))
     if has_momenta:
         found = downhill(found, lambda label: plan_in(label).trial, system, charge, journal)
     plan_in(found.label).notes.append(f"Sector: {found.label}.")
     return _after_search(plan_in(found.label), found, count)
+
+
+def _lowest_charge_in(sector: Sector, charge: OpenCharge, plan: Plan) -> Winner[Charge]:
+    """Train a projected trial at each value. A sign rule's characters depend on that value."""
+    system, context, trials = plan.system, plan.context, Trials(plan.system)
+    kernels = plan.psi.ansatz.kernels
+    contest = Contest(trials, plan.config.seed, kernels, context.comm, context.journal)
+    descent, psi = contest.descent(trials.n_samples), contest.wavefunction(sector)
+
+    def psi_at(value: float) -> Wavefunction:
+        return with_weights(psi, projector(sector, at_charge(system, charge.key, value)))
+
+    effort = search_effort(plan)
+    return lowest_charge(descent, psi_at, system, charge, effort, context.journal, restarts=True)
 
 
 def _announce_search(n_candidates: int, context: Context) -> None:
@@ -155,7 +190,8 @@ def _announce_search(n_candidates: int, context: Context) -> None:
     )
 
 
-def _effort(plan: Plan) -> Effort:
+def search_effort(plan: Plan) -> Effort:
+    """Return what all trials of one search may spend."""
     steps, seconds = plan.budget.steps or math.inf, plan.budget.seconds or math.inf
     return Effort(_SEARCH_STEPS_PER_STEP * steps, _SEARCH_SHARE * seconds)
 

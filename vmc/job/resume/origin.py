@@ -68,6 +68,10 @@ class Origin:
     has_same_system_table: bool = True
     is_only_measured: bool = False
     """If so, the source's state is what is asked for, whichever sector holds the ground state."""
+    follows: bool = False
+    """Whether the source is the part before, in a scan that is meant to go on from it."""
+    is_challenged: bool = False
+    """Whether the source's parameters are those of another system, and must beat new ones."""
 
     def on_device(self, name: str) -> "Origin":
         """Forget a stored chunk size that suited another device. No result depends on it."""

@@ -17,6 +17,7 @@ from vmc.io.checkpoint import Checkpoint
 from vmc.io.trees import Arrays, filled_from, named_arrays
 from vmc.job.plan.assembly import Plan
 from vmc.job.plan.timetable import Timetable
+from vmc.job.resume import challenge
 from vmc.job.resume.migrations import differences
 from vmc.job.resume.origin import Origin, refusal, require_no_new_keys
 from vmc.job.resume.probes import TOLERANCES, Probe
@@ -66,6 +67,7 @@ class Restorer:
         self.plan, self.origin, self._probe = plan, origin, Probe(plan.system.operator)
         self._chains, self._ranks = plan.algorithm.chains, plan.context.comm.world
         self._digest = np.frombuffer(plan.context.inputs.digest, np.uint8)
+        self._is_adopted = False
         self.notes: list[str] = []
         """What `first_state` has to tell."""
 
@@ -108,6 +110,7 @@ class Restorer:
             found = []
             if not self.origin.resumes:
                 found = plan.kinds.model.adopted(plan.psi, arrays, plan.setting, plan.config.seed)
+            self._is_adopted = bool(found)
             found = found or [self._stored_psi(arrays, source.path)]
             if self.origin.resumes:
                 require_no_new_keys(self.origin, plan.config)
@@ -131,8 +134,7 @@ class Restorer:
         """Return the state to go on from. All ranks must call it."""
         plan, source, psi = self.plan, self.origin.source, self._lowest(self.check(), "Routes")
         if source is None:
-            start = Start(plan.algorithm, plan.config.seed, plan.context.journal, psi)
-            return plan.kinds.algorithm.first_state(start, plan.kinds.model, plan.setting)
+            return self._new_state()
         if source.checkpoint.is_from_a_script:
             return plan.algorithm.init(self._in_netkets_basis(psi))
         arrays, stored = source.checkpoint.arrays, from_toml(source.checkpoint.config)
@@ -145,7 +147,25 @@ class Restorer:
             reuses = reuses and self._ranks.from_root(lambda: self._suit_this_run(arrays))
             self.notes.append(f"Its walkers are {'reused' if reuses else 'not reused'}.")
         state = plan.algorithm.init(psi, self._stored_chains(psi, arrays) if reuses else None)
-        return self._with_history(state, arrays) if self.origin.resumes else state
+        if self.origin.resumes:
+            return self._with_history(state, arrays)
+        # A foundation model has written its parameters for this very system.
+        is_challenged = self.origin.is_challenged and not self._is_adopted
+        return self._or_a_new_start(state) if is_challenged else state
+
+    def _new_state(self) -> TrainState:
+        plan = self.plan
+        start = Start(plan.algorithm, plan.config.seed, plan.context.journal, plan.psi)
+        return plan.kinds.algorithm.first_state(start, plan.kinds.model, plan.setting)
+
+    def _or_a_new_start(self, stored: TrainState) -> TrainState:
+        winner = challenge.challenged(self.plan, stored, self._new_state)
+        if winner.label == challenge.STORED:
+            self.notes.append("A new start was tried beside them, and ended no lower.")
+            self.plan = dataclasses.replace(self.plan, rival=winner.rival or self.plan.rival)
+            return stored
+        self.notes.append("A new start ended lower than those, so the run goes on from that.")
+        return self.plan.algorithm.init(winner.state.psi, winner.state.chains)
 
     def _in_netkets_basis(self, psi: Wavefunction) -> Wavefunction:
         """A file does not say whether NetKet's Hamiltonian had a sign rule, but the energy does."""

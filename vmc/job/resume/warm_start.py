@@ -13,6 +13,7 @@ from vmc.io.journal import Page
 from vmc.job.plan.assembly import Plan
 from vmc.job.plan.context import Context
 from vmc.job.plan.planning import make_plan
+from vmc.job.resume.challenge import may_follow_an_excited_state
 from vmc.job.resume.origin import Origin
 from vmc.systems.building import build_system, system_kind
 from vmc.systems.molecules import pyscf_input, spin_states
@@ -26,7 +27,14 @@ def plan_from(origin: Origin, context: Context) -> tuple[Plan, Origin]:
         return _with_lowest_spin(origin, context)
     if origin.with_open_sector is not None and _asks_anew(origin, context):
         return _in_its_own_sector(origin, origin.with_open_sector, context)
-    return make_plan(origin.config, context), origin
+    plan, source = make_plan(origin.config, context), origin.source
+    # A script's file does not say which system it is for.
+    is_free = source and not (
+        origin.resumes or origin.follows or source.checkpoint.is_from_a_script
+    )
+    if is_free and may_follow_an_excited_state(plan) and _asks_anew(origin, context):
+        origin = dataclasses.replace(origin, is_challenged=True)
+    return plan, origin
 
 
 def _in_its_own_sector(origin: Origin, opened: Config, context: Context) -> tuple[Plan, Origin]:

@@ -3,6 +3,7 @@
 One state over all sectors would drain into the lowest only at the pace of their small gaps.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -42,9 +43,16 @@ def charge_trial(system: System) -> tuple[Model, Optimizer]:
     return wide, defaults.trial_optimizer(system)
 
 
+def at_charge(system: System, key: str, value: float) -> System:
+    """Return the system with another value of a charge."""
+    sites = Sites.of(system.space)
+    assert sites is not None
+    return dataclasses.replace(system, space=sites.space(**{key: value}))
+
+
 def lowest_charge(
     descent: Algorithm,
-    psi: Wavefunction,
+    psi_at: Callable[[float], Wavefunction],
     system: System,
     charge: OpenCharge,
     effort: Effort,
@@ -58,12 +66,13 @@ def lowest_charge(
     """
     chains, sites, (key, candidates) = descent.chains.scatter(), Sites.of(system.space), charge
     assert sites is not None
+    psi = psi_at(candidates[0])
     places = jnp.argsort(jnp.argsort(-chains.walkers))
 
     def start(label: Charge, params: Params = psi.params) -> TrainState:
         each, rest = divmod(sites.space(**{key: label.value}).sums[0].total, sites.n_sites)
         walkers = chains.replace(walkers=sites.levels.values(each + (places < rest)))
-        first = psi.replace(params=params)
+        first = psi_at(label.value).replace(params=params)
         return descent.init(first, descent.chains.burn_in(first, walkers))
 
     def among(values: list[float], share: float, task: str) -> Winner[Charge]:

@@ -100,7 +100,17 @@ class SpinSystem(System):
         }
 
     def caveats(self, config: Config, findings: Findings) -> list[str]:
-        """A projected model that has fallen into the ferromagnet looks converged."""
+        """A state in a sector above the lowest looks converged, and so does the ferromagnet."""
+        # Chains in several sectors that H does not join drain into the lowest only by chance.
+        is_annealed = self.n_connected and self.n_levels == 1 and config.sampler.kind != "exact"
+        if self.has_many_sectors and is_annealed and not config.algorithms:
+            cure = "Compare other seeds, and keep the lowest energy."
+            if self.open_charge:
+                cure = f"Set system.{self.open_charge.key}, or scan it."
+            return [
+                "This may not be the ground state: the Hamiltonian conserves more than the run "
+                f"has fixed, and it has not searched those sectors. {cure}"
+            ]
         if config.model.symmetry == "none" or self.ferromagnets_energy is None:
             return []
         energy = min(each.energy.mean.real for each in findings.members)

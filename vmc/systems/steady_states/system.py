@@ -29,7 +29,7 @@ from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import Rules, System
 from vmc.systems.sectors import Sector
 from vmc.systems.space_group import SpaceGroup, group_of
-from vmc.systems.steady_states import uniqueness
+from vmc.systems.steady_states import relaxation, uniqueness
 from vmc.systems.steady_states.defaults import DEFAULTS
 
 SEVERAL_STEADY_STATES = (
@@ -53,12 +53,26 @@ class OpenSystem(System):
     lindbladian: Terms
     relaxation_rate: float
     """The mean rate of the jumps on a site."""
-    slowest_rate: float
-    """Roughly, the rate at which the last deviation from the steady state decays."""
+    jumps: list[list[Term]]
+    closed: System
     symmetries: Callable[[bool], SpaceGroup] | None
     """Lists those of the sites, with or without the point group, if the jumps keep them."""
-    is_unique: Callable[[], bool | None]
-    """Works out whether there is only one steady state; None if that is not known."""
+
+    @functools.cached_property
+    def slowest_rate(self) -> float:
+        """That at which the last deviation from the steady state decays."""
+        if (n_sites := self.physical_space.size) <= relaxation.MOST_SITES_TO_SOLVE:
+            return relaxation.slowest_rate(self.lindbladian)
+        return relaxation.likely_slowest_rate(self.jumps, n_sites, self.closed.energy_scale)
+
+    @functools.cached_property
+    def is_unique(self) -> bool | None:
+        """Whether there is only one steady state; None if that is not known."""
+        n_sites = self.physical_space.size
+        hamiltonian = pauli_strings(on_spins(self.closed.hamiltonian, n_sites))
+        by_rule = uniqueness.is_unique(hamiltonian, self.jumps, n_sites)
+        is_open = by_rule is None and n_sites <= relaxation.MOST_SITES_TO_SOLVE
+        return self.slowest_rate > 0 if is_open else by_rule
 
     @property
     def physical_space(self) -> SpinSpace:
@@ -106,7 +120,7 @@ class OpenSystem(System):
 
     def require_one_answer(self) -> None:
         """Refuse a system that is known to have several steady states."""
-        if self.is_unique() is False:
+        if self.is_unique is False:
             raise InputError(SEVERAL_STEADY_STATES)
 
     def with_systematic_errors(self, findings: Findings, measurements: Measurements) -> Findings:
@@ -122,12 +136,12 @@ class OpenSystem(System):
         """Warn of a high cost, and unless the steady state is known to be unique."""
         cost = findings.cost.mean.real if findings.cost else 0.0
         found = list(verdict.cost_warnings(cost, self.relaxation_rate))
-        if (is_unique := self.is_unique()) is None:
+        if self.is_unique is None:
             found.append(
                 "It is not known whether these jumps leave only one steady state. If they do not, "
                 "the result depends on the seed: compare several."
             )
-        return [*found, SEVERAL_STEADY_STATES] if is_unique is False else found
+        return [*found, SEVERAL_STEADY_STATES] if self.is_unique is False else found
 
 
 def open_system(
@@ -153,7 +167,7 @@ def open_system(
     if not (jumps or given):
         raise InputError(SEVERAL_STEADY_STATES)
     operator = lindbladian(hamiltonian, [PauliSum(n_sites, jump) for jump in jumps + given])
-    on_site = _rates_on_sites(jumps + given, n_sites)
+    on_site = relaxation.rates_on_sites(jumps + given, n_sites)
     bonds = closed.exchange_bonds
     return OpenSystem(
         description=f"Steady state under {len(jumps + given)} jumps: {closed.description}",
@@ -166,30 +180,12 @@ def open_system(
         graph=closed.graph,
         bonds=closed.bonds,
         relaxation_rate=float(on_site.mean()),
-        slowest_rate=_slowest_rate(jumps + given, n_sites, closed.energy_scale),
+        jumps=jumps + given,
+        closed=closed,
         symmetries=None
         if given or closed.graph is None or closed.gauge is not None
         else functools.partial(group_of, closed.graph, closed.keeps),
-        is_unique=functools.cache(
-            lambda: uniqueness.is_unique(pauli_strings(hamiltonian), jumps + given, operator)
-        ),
         lindbladian=operator,
         notes=closed.notes,
         digest=closed.digest + hashlib.sha256(repr(given).encode()).hexdigest(),
     )
-
-
-def _rates_on_sites(jumps: list[list[Term]], n_sites: int) -> np.ndarray:
-    rates = np.zeros(n_sites)
-    for jump in jumps:
-        sites = list({site for _, _, jump_sites in jump for site in jump_sites})
-        rates[sites] += 2 * sum(abs(weight) ** 2 for weight, _, _ in jump)
-    return rates
-
-
-def _slowest_rate(jumps: list[list[Term]], n_sites: int, energy_scale: float) -> float:
-    """Dephasing relaxes no population, and where it is strong it stalls the Hamiltonian too."""
-    flipping = [jump for jump in jumps if any(letters.strip("z") for _, letters, _ in jump)]
-    # A spin's coherence decays at half the rate of its jumps.
-    rate = float(_rates_on_sites(flipping or jumps, n_sites).mean()) / 2
-    return rate if flipping or not rate else min(rate, energy_scale**2 / rate)

@@ -7,25 +7,20 @@ jumps (Schirmer and Wang, 2010). Rules decide that for most systems of any size.
 import collections
 import itertools
 
-import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import expm
 
 from vmc.operators.invariance import Invariance
 from vmc.operators.pauli import PauliSum, Term
-from vmc.operators.terms import Terms
-from vmc.spaces.spins import SpinSpace
 
-_MOST_SITES_TO_COUNT = 5
 _ROUNDING = 1e-11
 
 String = frozenset[tuple[int, str]]
 """A product of Pauli matrices, as pairs of a site and a letter."""
 
 
-def is_unique(hamiltonian: list[Term], jumps: list[list[Term]], lindbladian: Terms) -> bool | None:
-    """Return None where no rule decides, and the system is too large to count the states."""
-    n_sites = lindbladian.n_sites // 2
+def is_unique(hamiltonian: list[Term], jumps: list[list[Term]], n_sites: int) -> bool | None:
+    """Return None where no rule decides."""
     energy, *others = (_strings(terms) for terms in (hamiltonian, *jumps))
     if _resets_every_spin(others, n_sites) or _dephases_and_turns_all(energy, others, n_sites):
         return True
@@ -33,7 +28,7 @@ def is_unique(hamiltonian: list[Term], jumps: list[list[Term]], lindbladian: Ter
         return False
     if any(_conserves_total_spin([hamiltonian, *jumps], n_sites, axis) for axis in "xyz"):
         return False
-    return _count(lindbladian) == 1 if n_sites <= _MOST_SITES_TO_COUNT else None
+    return None
 
 
 def _strings(terms: list[Term]) -> dict[String, complex]:
@@ -99,14 +94,3 @@ def _conserves_total_spin(operators: list[list[Term]], n_sites: int, axis: str) 
     pauli = {"x": [[0, 1], [1, 0]], "y": [[0, 1j], [-1j, 0]], "z": [[-1, 0], [0, 1]]}[axis]
     rotation = expm(0.5j * np.array(pauli))
     return all(Invariance(PauliSum(n_sites, terms)).under_rotation(rotation) for terms in operators)
-
-
-def _count(lindbladian: Terms) -> int:
-    """Return the dimension of the kernel."""
-    states = SpinSpace(lindbladian.n_sites).all_states()
-    _, others, elements = map(np.asarray, lindbladian.connections(jnp.asarray(states)))
-    columns = (others < 0) @ 2 ** np.arange(lindbladian.n_sites)[::-1]
-    matrix = np.zeros((len(states), len(states)), complex)
-    np.put_along_axis(matrix, columns, elements, axis=1)
-    values = np.linalg.svd(matrix, compute_uv=False)
-    return int(np.sum(values <= _ROUNDING * values[0]))

@@ -26,7 +26,7 @@ from vmc.io.text import Json
 from vmc.io.trees import Arrays
 from vmc.job.plan.algorithms import AlgorithmKind, Measure
 from vmc.job.plan.context import Context
-from vmc.job.plan.evolving import defaults, starts
+from vmc.job.plan.evolving import defaults, ground, starts
 from vmc.job.plan.evolving.quench import Quench, keys_named, quench_of, require_evolvable
 from vmc.measure.final import Measurements
 from vmc.parallel.world import world
@@ -194,9 +194,9 @@ class EvolveKind(EvolveTable, AlgorithmKind):
                 return starts.diagonalised(system), 0.0
         if self.start != "ground":
             return self._source.state, 0.0
-        folder = self._ground_folder
-        angle = ranks.from_root(lambda: starts.likely_angle_of_a_ground_state(folder, system))
-        return self._source.state, max(angle, self._source.asymmetry)
+        state, samples = self._source.state, self._source.samples()
+        angle = ranks.from_root(lambda: ground.angle_by_the_variance(self._ground_folder, system))
+        return state, max(angle, ground.angle_by_the_symmetry(state, samples, system))
 
     def observers(self, algorithm: Algorithm, measurements: Measurements) -> dict[str, Observer]:
         assert isinstance(algorithm, Evolution)
@@ -223,7 +223,9 @@ class EvolveKind(EvolveTable, AlgorithmKind):
         """Return all that was measured on the way, and from when on it is not to be trusted."""
         if not (entries := observed.get("timeline")):
             return {}
-        warnings = timeline.warnings(entries, self.trusted_bound)
+        ranks = algorithm.chains.comm.world
+        warnings = ranks.from_root(lambda: ground.warnings_of(self._ground_folder))
+        warnings += timeline.warnings(entries, self.trusted_bound)
         if (reached := state.memory["clock"].time) < self.time:
             warnings.append(
                 f"The evolution has reached only t = {reached:.4g} of {self.time:g}. Raise "

@@ -1,8 +1,7 @@
 """The state at t = 0: its sector, the model that suits it, and how closely that holds it."""
 
 import dataclasses
-import json
-import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ import numpy as np
 from vmc.config.reading import from_toml
 from vmc.config.schema import Config, Model
 from vmc.errors import InputError
-from vmc.io import files
 from vmc.io.checkpoint import read_newest
 from vmc.job.plan.context import Context
 from vmc.job.plan.evolving.quench import Quench
@@ -35,8 +33,8 @@ class Source(NamedTuple):
     model: Model
     walker: np.ndarray | None
     """One of its configurations, if they all have the same charge."""
-    asymmetry: float
-    """If the system has the spin flip: the angle to the nearest state with a parity under it."""
+    samples: Callable[[], np.ndarray]
+    """Draws configurations from it. All ranks must call it."""
 
 
 def diagonalised(system: System) -> KnownState:
@@ -91,17 +89,7 @@ def source_in(path: str, system: System, context: Context) -> Source:
     walker = loaded._next_walkers()[0, 0] if getattr(space, "sums", True) else None
     state = KnownState(log_amplitudes, params=psi.params)
     model = Model() if stored.is_from_a_script else from_toml(stored.config).model
-    flips = isinstance(system, SpinSystem) and system.has_spin_flip
-    asymmetry = _asymmetry(state, loaded.sample().reshape(-1, space.size)) if flips else 0.0
-    return Source(state, model, walker, asymmetry)
-
-
-def _asymmetry(state: KnownState, samples: np.ndarray) -> float:
-    """Return pi / 4 for a state on one side of an ordered phase, and 0 for an even or odd one."""
-    x = jnp.asarray(samples)
-    ratios = np.exp(state.log_amplitudes(-x) - state.log_amplitudes(x))
-    defect = min(np.mean(np.abs(ratios - parity) ** 2) for parity in (1, -1))
-    return math.asin(math.sqrt(min(defect, 1) / 2))
+    return Source(state, model, walker, lambda: loaded.sample().reshape(-1, space.size))
 
 
 def in_the_starts_sector(
@@ -142,11 +130,3 @@ def inherited(
         return model if quench.keeps_the_symmetry(model, system, context.inputs.sources) else given
     except InputError:
         return given  # This system lacks the symmetry.
-
-
-def likely_angle_of_a_ground_state(folder: Path, system: System) -> float:
-    """Return sqrt(variance) over the energy of one particle, which is less than most gaps."""
-    energy = json.loads((folder / files.RESULT).read_text())["energy"]
-    yardstick = system.yardstick
-    span = yardstick.span(energy["mean"], energy["variance"])
-    return math.sqrt(energy["variance"]) * yardstick.n_particles / span
