@@ -52,7 +52,7 @@ $(CUDA_COMPILER): $(READY) scripts/install_cuda_compiler.sh
 	scripts/install_cuda_compiler.sh "$(VENV)/bin/python" "$(@D)"
 
 gpu-check: $(READY)
-	$(RUN) python -m benchmarks.gpu_check $(ARGS)
+	$(RUN) python -m benchmarks.gpu.check $(ARGS)
 
 lint: $(READY)
 	$(RUN) ruff check .
@@ -64,29 +64,30 @@ docs: $(READY)
 	$(RUN) mkdocs build --strict
 
 bench: $(READY)
-	$(RUN) python -m benchmarks.speed $(ARGS)
-	$(RUN) python -m benchmarks.quench_race
-	$(RUN) python -m benchmarks.water
-	$(RUN) python -m benchmarks.first_answer
-	$(RUN) python -m benchmarks.correlations
-	$(RUN) python -m benchmarks.scaling
-	$(RUN) python -m benchmarks.set_up
-	$(RUN) python -m benchmarks.optimizers
-	$(RUN) python -m benchmarks.tenfold
-	$(RUN) python -m benchmarks.growth
-	$(RUN) python -m benchmarks.shortcuts
-	$(RUN) python -m benchmarks.memory_bound
-	$(RUN) python -m benchmarks.punctuality
+	$(RUN) python -m benchmarks.speed.steps $(ARGS)
+	$(RUN) python -m benchmarks.speed.quench_race
+	$(RUN) python -m benchmarks.speed.water
+	$(RUN) python -m benchmarks.speed.first_answer
+	$(RUN) python -m benchmarks.speed.correlations
+	$(RUN) python -m benchmarks.scaling.two_ranks
+	$(RUN) python -m benchmarks.speed.set_up
+	$(RUN) python -m benchmarks.speed.optimizers
+	$(RUN) python -m benchmarks.speed.tenfold
+	$(RUN) python -m benchmarks.speed.growth
+	$(RUN) python -m benchmarks.speed.shortcuts
+	$(RUN) python -m benchmarks.speed.memory_bound
+	$(RUN) python -m benchmarks.speed.punctuality
+	$(RUN) python -m benchmarks.speed.planning
 
 scaling: $(READY)
-	$(RUN) python -m benchmarks.scaling_curves $(ARGS)
+	$(RUN) python -m benchmarks.scaling.curves $(ARGS)
 
 accuracy: $(READY)
-	$(RUN) python -m benchmarks.accuracy $(ARGS)
-	$(if $(ARGS),,$(RUN) mpirun -n 2 python -m benchmarks.quenches)
-	$(if $(ARGS),,$(RUN) python -m benchmarks.fine_tuning)
-	$(if $(ARGS),,$(RUN) python -m benchmarks.hard_inputs)
-	$(if $(ARGS),,$(RUN) python -m benchmarks.sample_blocks)
+	$(RUN) python -m benchmarks.accuracy.defaults $(ARGS)
+	$(if $(ARGS),,$(RUN) mpirun -n 2 python -m benchmarks.accuracy.quenches)
+	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.fine_tuning)
+	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.hard_inputs)
+	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.sample_blocks)
 
 survey: $(READY)
 	$(RUN) python -m benchmarks.survey $(ARGS)

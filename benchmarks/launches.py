@@ -12,8 +12,8 @@ import sys
 from functools import partial
 from typing import Any, NamedTuple
 
-from benchmarks import cuda_compiler
-from benchmarks.hlo import Program
+from benchmarks.gpu import cuda_compiler
+from benchmarks.gpu.hlo import Program
 from vmc.cli.run import count
 from vmc.errors import VmcError
 from vmc.job import entry
@@ -34,16 +34,23 @@ def compile_step(plan: Any) -> dict[str, Phase]:
     """Return the phases, which are compiled from shapes alone."""
     import jax
 
-    from benchmarks.announced import first_of
+    from benchmarks.gpu.announced import first_of
     from vmc.algorithms.evolution import Evolution
     from vmc.algorithms.fitting import Fitting
     from vmc.algorithms.schedules import Progress
     from vmc.samplers.chains import Chains, Stream
+    from vmc.wavefunction.initialization import with_more_states
 
     loop = copy.copy(plan.algorithm)
     if (n_ranks := plan.context.n_ranks) > plan.context.comm.size:
         loop.chains = Chains(loop.chains.sampler, loop.chains.seed, first_of(n_ranks))
-    state = jax.eval_shape(lambda psi: loop.init(psi, loop.chains.scatter()), plan.psi)
+
+    def first_state(psi: Any) -> Any:
+        if psi.ansatz.n_levels < (n_levels := plan.system.n_levels):
+            psi = with_more_states(psi, plan.system.space, jax.random.key(0), n_levels)
+        return loop.init(psi, loop.chains.scatter())
+
+    state = jax.eval_shape(first_state, plan.psi)
 
     def sampling(psi: Any, chains: Any, step: int) -> Any:
         return loop.chains.sample(psi, chains, Stream.TRAINING, step)
@@ -120,7 +127,7 @@ def wanted_share(plan: Any) -> float:
 
 def describe(plan: Any) -> dict[str, Any]:
     """Print the plan and its phases, and return their figures."""
-    from benchmarks import stopwatch
+    from benchmarks.gpu import stopwatch
     from vmc.job.plan.summary import kernels_in_use, summary
 
     print(*summary(plan), f"Chunks of {plan.config.run.chunk_size:,}", sep="\n", flush=True)

@@ -3,7 +3,7 @@
 import re
 import subprocess
 
-from benchmarks import cuda_compiler
+from benchmarks.gpu import cuda_compiler
 from vmc.kernels.cuda import compiler
 
 

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 
 from vmc.config.reading import read_config
+from vmc.kinds.systems.building import build_system, read_inputs
 from vmc.operators.sites import Sites
 from vmc.parallel.world import World
-from vmc.systems.building import build_system, read_inputs
 
 
 def system_for(table):

@@ -13,7 +13,9 @@ import vmc
 from launch import metrics_of, succeed, write_config
 from tiers import slow
 from vmc.measure.accumulators import Blocks
-from vmc.measure.passes import Rows
+from vmc.measure.density_matrix import DensityMatrix
+from vmc.measure.forces import Forces
+from vmc.measure.passes import SampleRows
 from vmc.models.determinants import signed_log
 from vmc.models.molecules.determinants import Determinants
 from vmc.models.molecules.networks import FermiNet
@@ -47,7 +49,7 @@ def ferminet(space, kernels, width=8):
 
 
 def estimate(estimator, psi, x, energies, weights):
-    channels = np.asarray(jax.jit(estimator.channels)(psi, Rows(x, energies, x, weights > 0)))
+    channels = np.asarray(jax.jit(estimator.channels)(psi, SampleRows(x, energies, x, weights > 0)))
     sums = (weights[:, None] * channels).reshape(32, -1, channels.shape[1]).sum(axis=1)
     return estimator.results(Blocks(sums, weights.reshape(32, -1).sum(axis=1), len(x), False))
 
@@ -136,9 +138,7 @@ def test_the_force_in_the_hydrogen_ion_is_the_slope_of_its_energy():
     x = np.hstack([points, np.tile(nuclei.ravel(), (len(points), 1))])
     weights = np.exp(2 * psi.log_model(x).real) / density
     energies = jax.jit(system.hamiltonian.local_values)(psi, x)
-    found = estimate(system.estimators()["forces"](), psi, x, energies, np.asarray(weights))[
-        "forces"
-    ]
+    found = estimate(Forces(system.hamiltonian), psi, x, energies, np.asarray(weights))["forces"]
     # The closed form for this state, at a distance of 2.
     np.testing.assert_allclose(found["mean"], np.outer([-1, 1], 0.053804 * axis), atol=2e-3)
     assert np.max(found["error"]) < 1e-3
@@ -171,7 +171,9 @@ def test_a_runs_force_under_a_pseudopotential_is_the_slope_of_the_exact_energy(t
 def test_the_forces_on_each_sample_of_water_add_up_to_nothing():
     system = system_for(table_of(WATER, ecp="ccecp"))
     psi, x = ferminet(system.space, "numba"), probe_states(system.space, 8)
-    channels = jax.jit(system.estimators()["forces"]().channels)(psi, Rows(x, jnp.ones(8), x, None))
+    channels = jax.jit(Forces(system.hamiltonian).channels)(
+        psi, SampleRows(x, jnp.ones(8), x, None)
+    )
     terms = np.reshape(channels[:, :-1], (8, 3, 3, 3))
     assert np.abs(terms.sum(axis=2)).max() < 1e-5 * np.abs(terms).max()
 
@@ -184,7 +186,13 @@ def test_one_electron_fills_one_natural_orbital():
         np.hstack([points, 0 * points]),
         np.exp(-2 * np.linalg.norm(points, axis=1)) / density,
     )
-    found = estimate(system.estimators()["one_body"](), psi, x, weights, weights)
+    found = estimate(
+        DensityMatrix(system.space, pyscf_input.orthonormal_basis(system.space)),
+        psi,
+        x,
+        weights,
+        weights,
+    )
     np.testing.assert_allclose(found["natural_occupations"]["mean"], [1, 0, 0, 0, 0], atol=0.015)
     assert found["one_body"]["basis"][0] == "0 H 1s"
 

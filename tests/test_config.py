@@ -5,9 +5,9 @@ import pytest
 import vmc
 from vmc.config.reading import read_config
 from vmc.job import entry
-from vmc.systems.building import build_system, read_inputs
-from vmc.systems.choosing import complete_model, model_choice
-from vmc.systems.kinds import Setting
+from vmc.kinds.systems.building import build_system, read_inputs
+from vmc.policy.base import Setting
+from vmc.policy.choosing import complete_model, model_choice
 
 SYSTEM = '[system]\nkind = "heisenberg"\nlattice = { kind = "chain", size = [6] }\n'
 
@@ -172,6 +172,6 @@ def test_paths_after_set_start_from_the_working_directory(tmp_path, monkeypatch)
 def test_the_default_model_follows_size_frustration_and_budget(config, system, minutes, expected):
     given = read_config(config, [f"system.{system}", f"run.max_minutes={minutes}"])
     system = build_system(given, read_inputs(given, vmc.start().world))
-    setting = Setting(system, given.run)
+    setting = Setting(system, run=given.run)
     model, _ = complete_model(model_choice(given.model, setting), setting)
     assert (model.kind, model.get("width", None), model.symmetry) == expected

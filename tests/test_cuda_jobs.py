@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from benchmarks import gpu_check, gpu_timings
+from benchmarks.gpu import check as gpu_check
+from benchmarks.gpu import timings as gpu_timings
 from benchmarks.references import ising_ring, on_lattice
 from launch import PROGRAMS, ROOT, environment, metrics_of, python, result_of, succeed, write_config
 from tiers import slow
@@ -79,7 +80,7 @@ def test_the_comparison_finds_a_small_slip(tmp_path):
     right, wrong, reason = FAULTS["disagrees"]
     header = shutil.copytree(compiler.SOURCES, tmp_path / "sources") / "flips.cuh"
     header.write_text(header.read_text().replace(right, wrong))
-    arguments = "-m", "emulator", "vmc.models.verification.comparison", '["jastrow", false, 5]'
+    arguments = "-m", "emulator", "vmc.models.verification.comparison", '["JastrowSize", false, 5]'
     done = python(*arguments, env={"EMULATED_SOURCES": str(header.parent)})
     assert done.returncode == 1
     assert re.search(reason, done.stderr.splitlines()[-1])
@@ -107,7 +108,7 @@ def test_a_netket_script_takes_the_kernels_and_a_pass_is_remembered(tmp_path):
 
 
 def test_gpu_check_without_a_card_says_so(tmp_path):
-    done = python("-m", "benchmarks.gpu_check", cwd=tmp_path, env={"JAX_PLATFORMS": ""})
+    done = python("-m", "benchmarks.gpu.check", cwd=tmp_path, env={"JAX_PLATFORMS": ""})
     assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
     assert "sees no GPU" in done.stderr
 

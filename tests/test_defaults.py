@@ -1,15 +1,18 @@
 """Defaults follow from the operator, and a key changes only itself."""
 
+import dataclasses
+
 import pytest
 
 import vmc
 from launch import succeed
 from vmc.config.reading import read_config
-from vmc.systems import choosing
-from vmc.systems.building import build_system, read_inputs
-from vmc.systems.kinds import Setting
+from vmc.job import entry
+from vmc.kinds.sectors import sector_choices
+from vmc.kinds.systems.building import build_system, read_inputs
+from vmc.policy import choosing
+from vmc.policy.base import Setting
 from vmc.systems.lattices import Lattice, couplings
-from vmc.systems.symmetry import sector_choices
 
 
 def chosen(system, **model):
@@ -19,8 +22,8 @@ def chosen(system, **model):
     table = choosing.model_choice(given.model, Setting(built))
     choices = sector_choices(table, built, {})
     setting = Setting(built, sector=choices and (choices.derived() or choices.require_some()[0]))
-    table, kind = choosing.complete_model(table, setting)
-    sampler, _ = choosing.complete_sampler(given.sampler, kind, setting)
+    table, _ = choosing.complete_model(table, setting)
+    sampler, _ = choosing.complete_sampler(given.sampler, dataclasses.replace(setting, model=table))
     return table.model_dump(exclude_none=True), sampler, built.energy_scale
 
 
@@ -78,3 +81,12 @@ for registry in (kinds.SYSTEMS, kinds.MODELS, kinds.SAMPLERS, kinds.OPTIMIZERS, 
 print(bridge.backends_are_initialized())
 """
     assert succeed("-c", program).stdout.strip() == "False"
+
+
+@pytest.mark.parametrize(("twist", "mode"), [(0.0, "real"), (0.2, "complex")])
+def test_the_planned_mode_is_the_one_that_the_model_shows(tmp_path, twist, mode):
+    lattice = {"kind": "chain", "size": [6], "twist": [twist]}
+    system = {"kind": "tv", "lattice": lattice, "v": 1, "n_fermions": 3}
+    config = {"system": system, "model": {"kind": "slater_jastrow"}, "output": tmp_path}
+    ((_, planned),) = entry.checked_parts(config)
+    assert planned.plan.psi.ansatz.mode == entry.prepare(config).psi.ansatz.mode == mode

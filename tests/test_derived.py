@@ -17,7 +17,7 @@ from oracles import ring
 from tiers import slow
 from vmc.job import entry
 from vmc.kernels.updates import Moves, Walkers
-from vmc.systems.symmetry import sector_choices
+from vmc.kinds.sectors import sector_choices
 
 SPIN, SPIN_ONE = {"kind": "spin"}, {"kind": "spin", "s": 1}
 PLAQUETTES = [[(i + k) % 6 for k in range(4)] for i in range(6)]

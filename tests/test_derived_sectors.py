@@ -9,11 +9,11 @@ import vmc
 from benchmarks.kronecker import Kronecker
 from vmc.config.schema import Model
 from vmc.job import entry, sequence
-from vmc.job.plan.measuring import _mean_energy
+from vmc.kinds.observables import _mean_energy
+from vmc.kinds.sectors import sector_choices
 from vmc.parallel.world import world
 from vmc.spaces.foreign import netket_hilbert
 from vmc.systems import sectors
-from vmc.systems.symmetry import sector_choices
 
 FACTORIES = """
 import netket as nk, vmc
@@ -144,7 +144,7 @@ def test_charges_of_unlike_sites_and_staggered_ones_are_noticed(tmp_path):
 
 def test_a_given_momentum_is_sought_in_all_charges(tmp_path):
     system = ring_of(6, "heisenberg", j=-1, delta=2)
-    assert "values of total_sz" not in entry.check(
+    assert "3 values of total_sz" in entry.check(
         {"system": system, "model": {"momentum": 1}, "output": tmp_path}
     )
 
@@ -182,7 +182,7 @@ def test_netkets_parameters_on_sites_of_zero_and_one_keep_their_meaning(tmp_path
 
 
 def test_netket_gets_the_same_state_of_spins_one(tmp_path):
-    from vmc.netket import to_netket
+    from vmc.netket.export import to_netket
 
     _, psi = exactly_measured(ring_of(3, "heisenberg", s=1), tmp_path)
     np.testing.assert_allclose(to_netket(tmp_path).to_array(), psi, atol=1e-12)

@@ -1,4 +1,4 @@
-"""A new system, model or algorithm is one file, and one line that registers it."""
+"""A new system, model, algorithm, observable or phase is one file, and one line to register it."""
 
 import shutil
 
@@ -11,6 +11,8 @@ LINES = {
     "SYSTEMS": "dimers vmc.dimers:DimersKind",
     "MODELS": "pairs vmc.pairs:PairsKind",
     "ALGORITHMS": "heavy_ball vmc.heavy_ball:HeavyBallKind",
+    "OBSERVABLES": "alignment vmc.alignment:ALIGNMENT",
+    "FOLLOW_UPS": "tosses vmc.tosses:TossesKind",
 }
 SYSTEM = {"kind": "dimers", "n_pairs": 3, "h": 0.7}
 EXACT = -3 * np.hypot(1, 2 * 0.7)
@@ -18,7 +20,7 @@ EXACT = -3 * np.hypot(1, 2 * 0.7)
 
 @pytest.fixture(scope="module")
 def extended(tmp_path_factory):
-    """The options of a process that imports a copy of the package with the three toys in it."""
+    """The options of a process that imports a copy of the package with the toys in it."""
     place = tmp_path_factory.mktemp("extended")
     package = shutil.copytree(ROOT / "vmc", place / "vmc")
     shutil.copytree(ROOT / "tests" / "toys", package, dirs_exist_ok=True)
@@ -47,6 +49,28 @@ def test_the_toys_run_from_a_config_on_three_ranks_and_across_a_resume(extended,
         np.testing.assert_allclose(parts[name], whole[name], atol=1e-10)
     assert "Resuming from step 7" in (tmp_path / "parts" / "run.log").read_text()
     assert result_of(tmp_path / "parts")["energy"]["mean"] == pytest.approx(EXACT, abs=1e-5)
+
+
+@pytest.mark.mpi
+@pytest.mark.one_mpi
+def test_a_toy_phase_goes_on_after_a_stop_on_other_ranks(extended, tmp_path):
+    tables = {"system": SYSTEM, "model": {"kind": "pairs"}, "tosses": {}, "run": {"steps": 60}}
+    tables["sampler"] = {"kind": "metropolis", "n_chains": 64, "n_samples": 256}
+    tables["measure"] = {"observables": ["alignment"]}
+    command = "-m", "vmc.run", write_config(tmp_path / "c.toml", tables)
+    assert "jax kernels" in succeed(*command, "--set=output=whole", **extended).stdout
+    stopping = extended | {"env": extended["env"] | {"STOP_AT_TOSS": "7"}}
+    stopped = python(*command, "--set=output=parts", ranks=3, **stopping)
+    assert "Toss 7" in stopped.stdout + stopped.stderr
+    # It would stop again, if it began the phase anew.
+    succeed(*command, "--set=output=parts", **stopping)
+    whole, parts = result_of(tmp_path / "whole"), result_of(tmp_path / "parts")
+    assert parts["tosses"] == whole["tosses"]
+    assert whole["tosses"]["mean_square"] == pytest.approx(20, abs=4 * 20 * np.sqrt(2 / 64))
+    for result in (whole, parts):
+        found = result["observables"]["alignment"]
+        assert found["mean"] == pytest.approx(3 / EXACT, abs=4 * found["error"] + 1e-3)
+        assert result["energy"]["mean"] == pytest.approx(EXACT, abs=1e-4)
 
 
 def test_the_toy_system_alone_gets_defaults_that_solve_it(extended, tmp_path):

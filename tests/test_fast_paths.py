@@ -12,10 +12,10 @@ from references import whole_gram
 from tiers import cases, slow
 from vmc.kernels.backends import choose_kernels
 from vmc.models.cnn import CNN
-from vmc.models.grid import Grid
 from vmc.models.projection import unprojected
 from vmc.parallel.communicator import single_process
 from vmc.samplers.chains import Chains, Stream
+from vmc.spaces.grid import Grid
 from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
 from vmc.wavefunction.psi import Ansatz, Wavefunction
 

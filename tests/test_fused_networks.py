@@ -20,15 +20,15 @@ from tiers import cases, slow
 from vmc.job import entry
 from vmc.kernels.cuda import compiler, tensor_cores
 from vmc.kernels.cuda.convolutions import ConvolutionSize
-from vmc.kernels.cuda.tensor_cores import Inputs
+from vmc.kernels.cuda.tensor_cores import NetworkInputs
 from vmc.kernels.cuda.transformer import TransformerSize
 from vmc.models.cnn import CNN
-from vmc.models.grid import Grid
 from vmc.models.resnet import ResNet
 from vmc.models.verification.networks import random_parameters
 from vmc.models.vit import ViT
 from vmc.parallel import devices
 from vmc.spaces.base import probe_states
+from vmc.spaces.grid import Grid
 from vmc.spaces.groups import Group
 from vmc.spaces.torus import Torus
 from vmc.wavefunction.precision import in_precision
@@ -104,7 +104,7 @@ def test_an_overflow_of_a_weight_or_an_activation_is_never_finite(name):
 def test_the_features_are_those_of_the_last_layer():
     psi, x = wavefunction(*NETWORKS["tilted resnet"], count=5)
     updates = psi.ansatz.model.updates({"params": in_precision(psi.params, "mixed")})
-    inputs = Inputs(jnp.asarray(x), jnp.full((5, 1), -1), Group.trivial(13))
+    inputs = NetworkInputs(jnp.asarray(x), jnp.full((5, 1), -1), Group.trivial(13))
     features = np.asarray(updates.network().features(inputs), float)
     assert features.shape == (5, 13, 18)
     found = np.exp(features[..., ::2] + 1j * features[..., 1::2]).mean(axis=(1, 2))
@@ -208,7 +208,7 @@ def test_the_check_before_first_use_finds_a_missing_barrier_and_a_small_slip(
     source = shutil.copytree(compiler.SOURCES, tmp_path / "sources") / "convolutions.cu"
     assert right in source.read_text()
     source.write_text(source.read_text().replace(right, wrong))
-    size = '["resnet", true, [13, 11], 1, 4, 1]'
+    size = '["ConvolutionSize", "resnet", true, [13, 11], 1, 4, 1]'
     arguments = "-m", "emulator", "vmc.models.verification.comparison", size
     done = python(*arguments, env={"EMULATED_SOURCES": str(source.parent)})
     assert done.returncode == 1

@@ -2,8 +2,8 @@
 
 import pytest
 
-from benchmarks import hard_inputs
-from benchmarks.hard_inputs import CASES
+from benchmarks.accuracy import hard_inputs
+from benchmarks.accuracy.hard_inputs import CASES
 from launch import metrics_of
 
 

@@ -6,8 +6,9 @@ import shutil
 
 import pytest
 
-from benchmarks import launches, stopwatch
-from benchmarks.hlo import Program
+from benchmarks import launches
+from benchmarks.gpu import stopwatch
+from benchmarks.gpu.hlo import Program
 from benchmarks.references import on_lattice
 from launch import ROOT, succeed, write_config
 

@@ -10,7 +10,7 @@ from benchmarks.references import on_lattice
 from launch import command, finish, result_of, running, wait_for, write_config
 from vmc.algorithms.tournament import Effort
 from vmc.job.output.journal_file import JournalFile
-from vmc.job.plan import planning
+from vmc.policy import searches
 
 CHAINS = {"n_samples": 68, "n_chains": 17}
 MEASURED = {
@@ -46,12 +46,12 @@ def signal_at(monkeypatch, phase, counts):
     """Send this process a signal in these units of a phase's work. Return the list of all units."""
     units, pause = [], JournalFile.pause
 
-    def counting(journal, progress, *more):
-        if progress.startswith(phase):
-            units.append(progress)
+    def counting(journal, report):
+        if report.progress.startswith(phase):
+            units.append(report.progress)
             if len(units) in counts:
                 signal.raise_signal(signal.SIGUSR1)
-        pause(journal, progress, *more)
+        pause(journal, report)
 
     monkeypatch.setattr(JournalFile, "pause", counting)
     return units
@@ -61,7 +61,7 @@ def signal_at(monkeypatch, phase, counts):
     "phase", ["Measuring", "Search", pytest.param("Pre-training", marks=pytest.mark.slow)]
 )
 def test_a_phase_goes_on_where_it_stopped(phase, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(planning, "_effort", lambda plan: Effort(1, np.inf))
+    monkeypatch.setattr(searches, "effort_for_sectors", lambda budget: Effort(1, np.inf))
     config, stops = PHASES[phase], (3, 27)
     with monkeypatch.context() as patch:
         unbroken = signal_at(patch, phase, ())

@@ -17,7 +17,7 @@ from vmc.job import entry
 from vmc.job.sizing import size_job
 from vmc.kernels.backends import BACKENDS
 from vmc.objectives.clipping import medians
-from vmc.parallel import devices
+from vmc.parallel import costs
 from vmc.parallel.communicator import single_process
 from vmc.preconditioners import cost
 
@@ -79,14 +79,16 @@ def test_a_run_with_many_panels_does_not_depend_on_the_rank_count(form, tmp_path
 def test_outside_the_solver_a_ranks_traffic_is_level_and_within_it_the_work_falls():
     def counted(ranks):
         cases = f"factored:{32 * ranks}", "factored:1536"
-        done = succeed("-m", "benchmarks.scaling_traffic", *cases, ranks=ranks, cwd=ROOT)
+        done = succeed("-m", "benchmarks.scaling.traffic", *cases, ranks=ranks, cwd=ROOT)
         return json.loads(done.stdout)
 
     (weak_on_2, strong_on_2), (weak_on_4, strong_on_4) = counted(2), counted(4)
     for name in ("rest_calls", "rest_bytes"):
         assert weak_on_4[name] == weak_on_2[name] > 0
     assert strong_on_4["solver_flops"] == pytest.approx(strong_on_2["solver_flops"] / 2, rel=0.05)
-    assert strong_on_4["solver_flops"] == pytest.approx(strong_on_4["estimate"]["flops"], rel=0.2)
+    assert strong_on_4["solver_flops"] == pytest.approx(
+        strong_on_4["estimate"]["matrix_flops"], rel=0.2
+    )
 
 
 @given(st.lists(st.tuples(st.floats(-1e300, 1e300), st.integers(0, 3)), min_size=9, max_size=9))
@@ -107,10 +109,10 @@ def test_auto_takes_a_subgroup_where_more_ranks_would_not_pay():
     assert group_size(64, 1024) <= 2
 
 
-def test_a_solver_that_is_asked_to_be_distributed_is_shared_even_where_that_is_slower():
+def test_a_solver_that_is_asked_to_be_distributed_is_shared_even_where_that_is_slower(monkeypatch):
     sizes = cost.Sizes(64, 10**5, 8, 200, 0, 1e7, BACKENDS["numba"])
-    with devices.planning_for(devices.Device(latency=1.0)):
-        usual, forced = (cost.choose_method(sizes, 2, 1e9, None, s) for s in (None, "distributed"))
+    monkeypatch.setattr(costs, "_CORE", costs._CORE._replace(n_messages=1.0))
+    usual, forced = (cost.choose_method(sizes, 2, 1e9, None, s) for s in (None, "distributed"))
     assert (usual.solver, usual.group_size) == ("cholesky", 1)
     assert (forced.solver, forced.group_size) == ("distributed", 2)
 
@@ -185,6 +187,6 @@ def test_all_stages_get_their_chains_and_keep_them_when_submitted_again(tmp_path
 def test_make_scaling_prints_both_curves_and_draws_them(tmp_path):
     config = write_config(tmp_path / "c.toml", SMALL)
     options = "--ranks", 1, 2, "--samples=64", "--steps=1"
-    done = succeed("-m", "benchmarks.scaling_curves", config, *options, cwd=tmp_path)
+    done = succeed("-m", "benchmarks.scaling.curves", config, *options, cwd=tmp_path)
     assert re.search(r"\| 1 \|.* 32 \|.*\n\| 2 \|.* 64 \|", done.stdout)
     assert "Weak: 32 for each rank" in (tmp_path / "scaling.svg").read_text()

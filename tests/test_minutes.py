@@ -1,4 +1,4 @@
-"""`run.max_minutes` bounds a whole run. `benchmarks.punctuality` times that on real runs."""
+"""`run.max_minutes` bounds a whole run. `benchmarks.speed.punctuality` times that on real runs."""
 
 import json
 import signal
@@ -72,10 +72,10 @@ def test_minutes_to_spare_change_nothing_and_a_stride_only_the_errors(tmp_path, 
 def test_the_energy_is_stored_before_any_observable(tmp_path, monkeypatch, capsys):
     config, pause = CONFIG | {"output": tmp_path, "run": {"steps": 60}}, JournalFile.pause
 
-    def interrupted(journal, progress, *more):
-        if not progress.startswith("A first look"):
+    def interrupted(journal, report):
+        if not report.progress.startswith("A first look"):
             signal.raise_signal(signal.SIGUSR1)
-        pause(journal, progress, *more)
+        pause(journal, report)
 
     with monkeypatch.context() as patch:
         patch.setattr(JournalFile, "pause", interrupted)

@@ -19,9 +19,9 @@ from vmc.algorithms.schedules import Progress
 from vmc.job import entry
 from vmc.models import common
 from vmc.models.cnn import CNN
-from vmc.models.grid import Grid
 from vmc.models.nnx_bridge import as_linen
 from vmc.models.vit import ViT
+from vmc.spaces.grid import Grid
 
 SUM_LOG_COSH, TANH = jax.jit(common.sum_log_cosh), jax.jit(common.tanh)
 

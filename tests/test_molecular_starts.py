@@ -8,6 +8,7 @@ from built import system_for
 
 import vmc
 from vmc.job import entry
+from vmc.job.caveats import caveats
 from vmc.models.molecules.determinants import Determinants
 from vmc.models.molecules.networks import FermiNet
 from vmc.spaces.base import probe_states
@@ -86,11 +87,11 @@ def test_a_new_run_takes_that_spin_and_warns_if_it_cannot_compare(tmp_path, monk
     config = {"system": diatomic("N", "H", 1.036), "model": model, "output": tmp_path}
     plan = entry.prepare(config)
     assert (plan.config.system.spin, plan.system.space.counts) == (2, (5, 3))
-    assert not plan.system.caveats(plan.config, None)
+    assert not [*caveats(plan.system, plan.config, None)]
     monkeypatch.setattr(pyscf_input, "is_available", lambda: False)
     plan = entry.prepare(config)
     assert plan.system.space.counts == (4, 4)
-    assert "least spin was assumed" in plan.system.caveats(plan.config, None)[0]
+    assert "least spin was assumed" in next(caveats(plan.system, plan.config, None))
 
 
 def test_a_files_multiplicity_goes_before_the_mean_field(tmp_path):
@@ -99,7 +100,7 @@ def test_a_files_multiplicity_goes_before_the_mean_field(tmp_path):
     model = {"width": 4, "depth": 1, "determinants": 1}
     plan = entry.prepare({"system": system, "model": model, "output": tmp_path / "out"})
     assert plan.system.space.counts == (4, 4)
-    assert not plan.system.caveats(plan.config, None)
+    assert not [*caveats(plan.system, plan.config, None)]
 
 
 @pytest.mark.slow

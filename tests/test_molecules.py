@@ -16,10 +16,12 @@ from pyscf import gto, scf
 import vmc
 from launch import metrics_of, result_of, succeed, write_config
 from oracles import assert_close
+from vmc.algorithms.pretraining import OrbitalTarget
 from vmc.cli.main import main
 from vmc.config.reading import read_config
 from vmc.io import geometry
 from vmc.io.text import read_text
+from vmc.kinds.systems.building import build_system, read_inputs
 from vmc.models.molecules.determinants import Determinants
 from vmc.models.molecules.networks import FermiNet, Psiformer
 from vmc.operators.coulomb import Coulomb
@@ -27,7 +29,6 @@ from vmc.parallel.world import world
 from vmc.samplers.electrons import ElectronMoves
 from vmc.spaces.base import probe_states
 from vmc.spaces.molecule import MoleculeSpace
-from vmc.systems.building import build_system, read_inputs
 from vmc.systems.molecules import hartree_fock
 from vmc.wavefunction.psi import Ansatz, Wavefunction
 
@@ -121,7 +122,7 @@ def test_the_pretraining_target_equals_pyscfs_orbitals():
     orbitals = scf.UHF(mol).run(chkfile=None).mo_coeff[0][:, :2]
     expected = mol.eval_gto("GTOval_sph", np.asarray(x[:, :3])) @ orbitals
     assert_close(
-        np.abs(hartree_fock.OrbitalTarget(LIH, hartree_fock.solve(LIH).orbitals)(x)[:, 0]),
+        np.abs(OrbitalTarget(LIH, hartree_fock.solve(LIH).orbitals)(x)[:, 0]),
         np.abs(np.pad(expected, ((0, 0), (0, 2)))),
         1e-5,
     )

@@ -186,5 +186,5 @@ def test_the_drivers_are_what_submit_writes(name, ranks):
     command = ["python", "-m", "vmc.run", "drivers/heisenberg_4x4.toml"]
     if device == "gpu":
         command.append("--set=run.device=gpu")
-    job = batch_scripts.Job("heisenberg_4x4", command, 3600, 2, ranks, gpus=device == "gpu")
+    job = batch_scripts.BatchJob("heisenberg_4x4", command, 3600, 2, ranks, gpus=device == "gpu")
     assert (ROOT / "drivers" / name).read_text() == batch_scripts.SCHEDULERS[scheduler](job)

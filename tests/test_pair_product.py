@@ -15,7 +15,7 @@ from emulator import emulating
 from tiers import slow
 from vmc.kernels.flips import Changes
 from vmc.kernels.updates import Moves, Walkers
-from vmc.models.pairs.model import Correlations, PairProduct, PairStart
+from vmc.models.pairs.model import PairCorrelations, PairProduct, PairStart
 from vmc.models.pairs.pairing import Pairing, Sublattice
 from vmc.models.pfaffians import log_pfaffian
 from vmc.models.projection import Projected, Projector
@@ -43,7 +43,7 @@ def state(space, form, total_spin, dtype, kernels="jax", is_projected=True, has_
     n_sites = getattr(space, "n_orbitals", space.size)
     pairing = Pairing(space, form, Sublattice.none(n_sites), total_spin)
     count, rng = pairing.tying.n_parameters, np.random.default_rng(1)
-    shape = Correlations(pairing, has_factor, 3 * has_factor)
+    shape = PairCorrelations(pairing, has_factor, 3 * has_factor)
     model = PairProduct(shape, PairStart(np.zeros(count), np.ones(count)), np.dtype(dtype), 0.2)
     if is_projected:
         # The kernels do not need the images to form a group.

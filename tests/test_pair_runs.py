@@ -18,18 +18,18 @@ from vmc.config.reading import read_config
 from vmc.config.run_table import RunTable
 from vmc.config.schema import Model
 from vmc.job import entry
-from vmc.kernels.cuda.updates import ModelSize
+from vmc.kernels.cuda.sizes import PairSize
+from vmc.kinds.sectors import sector_choices
 from vmc.models.verification import comparison
 from vmc.parallel.communicator import single_process
+from vmc.policy.base import Setting
+from vmc.policy.capacity import _CARD
+from vmc.policy.choosing import model_choice
 from vmc.preconditioners.base import Step
 from vmc.preconditioners.march import March, Memory
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import NaturalGradient
 from vmc.spaces.base import probe_states
-from vmc.systems.capacity import _CARD
-from vmc.systems.choosing import model_choice
-from vmc.systems.kinds import Setting
-from vmc.systems.symmetry import sector_choices
 from vmc.wavefunction.force import Force
 
 J1J2 = on_lattice("heisenberg", "square", [6, 6], j=[1, 0.5])
@@ -38,7 +38,7 @@ SMALL_HUBBARD = ring_of(4, "hubbard", u=4, n_up=2, n_down=2)
 
 def choice(table, minutes, **options):
     return model_choice(
-        Model(), Setting(system_for(table), RunTable(max_minutes=minutes), **options)
+        Model(), Setting(system_for(table), run=RunTable(max_minutes=minutes), **options)
     )
 
 
@@ -144,10 +144,10 @@ def test_stages_go_on_alike_after_a_resume_on_three_ranks(tmp_path):
 @pytest.mark.parametrize(
     "size",
     [
-        ModelSize("pairs", False, 8, 3, 5, (8, 8, 2, 0, -1, 4, 4)),
-        slow(ModelSize("pairs", True, 12, 2, 3, (6, 7, 1, 0, -1, 3, 2))),
-        slow(ModelSize("pairs", False, 7, 2, 1, (8, 8, 2, 1, -1, 3))),
-        slow(ModelSize("pairs", False, 6, 0, 4, (12, 12, 4, 1, 0, 3, 3))),
+        PairSize(False, 8, 3, 5, (8, 8, 2, 0, -1, 4, 4)),
+        slow(PairSize(True, 12, 2, 3, (6, 7, 1, 0, -1, 3, 2))),
+        slow(PairSize(False, 7, 2, 1, (8, 8, 2, 1, -1, 3))),
+        slow(PairSize(False, 6, 0, 4, (12, 12, 4, 1, 0, 3, 3))),
     ],
 )
 def test_the_check_of_a_card_rebuilds_the_kernels_of_pairs(size):

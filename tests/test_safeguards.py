@@ -1,4 +1,4 @@
-"""An optimiser that keeps what it has: real steps, setbacks, plateaus and the budget."""
+"""An optimiser that keeps what it has: real steps, setbacks and the budget."""
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +9,12 @@ import vmc
 from launch import metrics_of, result_of, succeed, write_config
 from oracles import dense_pauli, ising_terms
 from vmc.algorithms.driver import Budget
-from vmc.algorithms.setbacks import Setbacks
+from vmc.algorithms.guard import Duties, Guard
+from vmc.algorithms.history import History
+from vmc.algorithms.stopping import Ending
 from vmc.job import entry
 from vmc.parallel.communicator import single_process
+from vmc.parallel.world import world
 from vmc.preconditioners.trust import distances, halvings_needed
 
 ISING = {"kind": "ising", "lattice": {"kind": "chain", "size": 6}, "h": 1}
@@ -91,11 +94,21 @@ def test_a_state_that_is_thrown_off_at_the_end_is_not_published(tmp_path):
     assert energy == pytest.approx(result.energy.mean)
 
 
-def test_frozen_chains_are_shaken_loose(tmp_path):
-    result = vmc.solve(with_frozen_chains(tmp_path, 400))
-    metrics = metrics_of(tmp_path)
-    assert metrics["energy"][np.flatnonzero(metrics["shaken"])[0]] > 0.9 * EXACT
-    assert result.energy.mean == pytest.approx(EXACT, rel=1e-2)
+def test_a_resume_that_may_not_go_back_publishes_its_last_state(tmp_path):
+    def solve(steps, *overrides):
+        stop = "stop={rule='converged', patience=1000, below=1e-9}"
+        return vmc.solve(with_a_rising_rate(tmp_path, steps), overrides=[stop, *overrides])
+
+    solve(80)
+    solve(105, "run.max_retries=0")
+    assert metrics_of(tmp_path)["energy"][-1] > EXACT + 0.1
+    assert "Finishing from step" not in (tmp_path / "run.log").read_text()
+
+
+def test_a_run_that_starts_with_frozen_chains_is_not_called_converged(tmp_path):
+    result = vmc.solve(with_frozen_chains(tmp_path, 60))
+    assert result.energy.mean > 0.9 * EXACT
+    assert not result.convergence["converged"]
 
 
 class Interrupt(vmc.Callback):
@@ -107,30 +120,30 @@ class Interrupt(vmc.Callback):
             raise KeyboardInterrupt
 
 
-EVENTS = [(with_a_rising_rate, "undone"), (with_frozen_chains, "shaken")]
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(("make", "event"), EVENTS)
-def test_a_resume_just_before_the_event_changes_no_bit(tmp_path, make, event):
-    whole = vmc.solve(make(tmp_path / "a", 180))
-    step = np.flatnonzero(metrics_of(tmp_path / "a")[event])[0] + 1
+def test_a_resume_just_before_a_run_goes_back_changes_no_bit(tmp_path):
+    whole = vmc.solve(with_a_rising_rate(tmp_path / "a", 180))
+    step = np.flatnonzero(metrics_of(tmp_path / "a")["undone"])[0] + 1
     with pytest.raises(KeyboardInterrupt):
-        vmc.solve(make(tmp_path / "b", 180), callbacks=[Interrupt(step - 3)])
-    assert vmc.solve(make(tmp_path / "b", 180)).energy == whole.energy
-    for name in (event, "energy", "learning_rate"):
+        vmc.solve(with_a_rising_rate(tmp_path / "b", 180), callbacks=[Interrupt(step - 3)])
+    assert vmc.solve(with_a_rising_rate(tmp_path / "b", 180)).energy == whole.energy
+    for name in ("undone", "energy", "learning_rate"):
         np.testing.assert_array_equal(*(metrics_of(tmp_path / run)[name] for run in "ab"))
 
 
 @pytest.mark.slow
 @pytest.mark.mpi
-@pytest.mark.parametrize(("make", "event"), EVENTS)
-def test_the_events_do_not_depend_on_the_rank_count(tmp_path, make, event):
-    alone = vmc.solve(make(tmp_path / "a", 180))
-    succeed("-m", "vmc.run", write_config(tmp_path / "b.toml", make(tmp_path / "b", 180)), ranks=3)
+def test_going_back_does_not_depend_on_the_rank_count(tmp_path):
+    alone = vmc.solve(with_a_rising_rate(tmp_path / "a", 180))
+    succeed(
+        "-m",
+        "vmc.run",
+        write_config(tmp_path / "b.toml", with_a_rising_rate(tmp_path / "b", 180)),
+        ranks=3,
+    )
     one, three = (metrics_of(tmp_path / run) for run in "ab")
-    assert one[event].any()
-    for name in {event, "halvings"} & one.keys():
+    assert one["undone"].any()
+    for name in {"undone", "halvings"} & one.keys():
         np.testing.assert_array_equal(one[name], three[name])
     assert result_of(tmp_path / "b")["energy"]["mean"] == pytest.approx(alone.energy.mean, rel=1e-7)
 
@@ -148,7 +161,10 @@ def test_the_schedules_end_with_the_limit_that_comes_first():
 def test_an_acceptance_that_falls_with_no_gain_in_energy_is_undone(tmp_path, gain, is_undone):
     """As in a collapse, the error bar shrinks too, so each step would pass for the best so far."""
     plan = entry.prepare(config_of(tmp_path, 100))
-    state, guard = plan.algorithm.init(plan.psi), Setbacks(plan.algorithm, plan.psi.params, 1.0)
+    state, guard = (
+        plan.algorithm.init(plan.psi),
+        Guard(plan.algorithm, plan.psi.params, History(), Duties(1.0), Ending(world())),
+    )
     for step in range(1, 101):
         share = 0.98**step
         metrics = {
@@ -160,7 +176,7 @@ def test_an_acceptance_that_falls_with_no_gain_in_energy_is_undone(tmp_path, gai
         if metrics["undone"]:
             break
     assert metrics["undone"] == is_undone
-    assert (guard.kept_step < 30) == is_undone
+    assert (guard.memory.kept_step < 30) == is_undone
 
 
 def test_a_nearly_classical_state_may_lose_its_acceptance(tmp_path):

@@ -89,7 +89,7 @@ def test_two_hosts_give_the_numbers_of_one_rank(tmp_path):
 def test_a_ranks_arithmetic_memory_and_traffic_stay_level():
     def counted(ranks):
         case = f"blocks:{64 * ranks}"
-        done = succeed("-m", "benchmarks.scaling_traffic", case, ranks=ranks, cwd=ROOT)
+        done = succeed("-m", "benchmarks.scaling.traffic", case, ranks=ranks, cwd=ROOT)
         return {k: v for k, v in json.loads(done.stdout)[0].items() if k != "estimate"}
 
     on_two = counted(2)

@@ -11,22 +11,23 @@ from pyscf.tools import fcidump
 from scipy.linalg import null_space
 
 import vmc
-from benchmarks.hard_inputs import CASES
+from benchmarks.accuracy.hard_inputs import CASES
 from launch import result_of, succeed, write_config
 from oracles import dense_pauli, matrix_of
 from vmc.algorithms.tournament import Effort, Trial, contenders
 from vmc.config.reading import read_config
-from vmc.job.plan import planning
+from vmc.job.caveats import caveats
+from vmc.kinds.models.surroundings import surroundings
+from vmc.kinds.systems.building import Inputs, build_system
 from vmc.measure.convergence import Residual
 from vmc.measure.final import Findings, Measured
 from vmc.models.backflow import Backflow
 from vmc.models.slater_jastrow import MeanField
 from vmc.operators.pauli import pauli_strings
+from vmc.policy import searches
+from vmc.policy.base import Setting
+from vmc.policy.choosing import complete_model
 from vmc.stats import Stats
-from vmc.systems.building import Inputs, build_system
-from vmc.systems.choosing import complete_model
-from vmc.systems.fermions.surroundings import surroundings
-from vmc.systems.kinds import Setting
 from vmc.systems.lattices import Lattice
 
 RING = Lattice("chain", [8], [True])
@@ -59,7 +60,7 @@ def test_a_rival_stays_in_while_it_could_win_by_enough_to_matter(second, stays):
 @pytest.mark.slow
 def test_a_search_that_is_cut_short_names_its_rival_also_after_a_resume(tmp_path, monkeypatch):
     """The ring's two dimer states are close, and a few steps cannot tell their sectors apart."""
-    monkeypatch.setattr(planning, "search_effort", lambda plan: Effort(1, 1e-3))
+    monkeypatch.setattr(searches, "effort_for_sectors", lambda budget: Effort(1, 1e-3))
     system = {"kind": "heisenberg", "lattice": {"kind": "chain", "size": 12}, "j": [1, 0.55]}
     config = {"output": tmp_path, "system": system, "model": {"symmetry": "translation"}}
     for steps in (2, 3):
@@ -87,7 +88,7 @@ def test_a_frustrated_run_that_ends_on_the_ferromagnet_gets_a_warning(energy, n_
     config = read_config({"system": system, "model": {"symmetry": "full"}})
     measured = Measured(Stats(energy, 0.0, 0.0, 0.0, 1.0), 0.5, 1000, {}, [], Residual())
     system = build_system(config, Inputs(None, {}))
-    assert len(system.caveats(config, Findings([measured], {}, None))) == n_warnings
+    assert len([*caveats(system, config, Findings([measured], {}, None))]) == n_warnings
 
 
 def test_a_polarised_determinant_turned_along_x_is_the_ferromagnets_ground_state():

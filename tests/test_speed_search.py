@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from benchmarks.speed import best_chunk_size
+from benchmarks.speed.steps import best_chunk_size
 
 
 @pytest.mark.parametrize("best", [16, 512, 1024, 16384])

@@ -23,8 +23,8 @@ from vmc.io import checkpoint
 from vmc.io.history import read_history
 from vmc.io.parameters import read_parameters
 from vmc.job import entry
+from vmc.kinds.samplers import RuleName
 from vmc.parallel.world import world
-from vmc.systems.samplers import RuleName
 
 STORED = ROOT / "tests" / "data" / "stored_runs"
 EXPECTED = {path.stem: json.loads(path.read_text()) for path in sorted(STORED.glob("*.json"))}

@@ -131,7 +131,7 @@ def test_rows_keep_each_point_with_the_one_that_it_follows(follows):
 )
 def test_a_job_array_gives_each_task_its_number(scheduler, directive, argument):
     script = batch_scripts.SCHEDULERS[scheduler](
-        batch_scripts.Job("c", ["vmc"], 60, 1, 1, n_tasks=7)
+        batch_scripts.BatchJob("c", ["vmc"], 60, 1, 1, n_tasks=7)
     )
     assert directive in script.splitlines()
     assert argument in script

@@ -14,12 +14,11 @@ import vmc
 from launch import result_of, succeed, write_config
 from oracles import assert_close, dense_couplings, dense_pauli, heisenberg_terms, random_couplings
 from vmc.io.couplings import from_record
-from vmc.models import tree
+from vmc.models import routes, tree
 from vmc.operators.quaternions import local_spins
 from vmc.samplers.quaternions import QuaternionMoves
 from vmc.spaces.base import probe_states
 from vmc.spaces.quaternions import QuaternionSpace, first_rows, of_basis_states
-from vmc.systems.spins import routes
 from vmc.systems.spins.quaternions import on_quaternions
 from vmc.wavefunction.psi import Ansatz, Wavefunction
 

@@ -8,7 +8,7 @@ from benchmarks.references import on_lattice
 from launch import ROOT, metrics_of
 from oracles import dense_pauli, heisenberg_terms, ising_terms, ring
 from vmc.job import entry
-from vmc.job.judgement import Judgement
+from vmc.job.output.result import Verdict
 
 RING = on_lattice("heisenberg", "chain", [8], j=[1.0, 0.2], total_sz=0, n_states=2)
 KITAEV_BONDS = {
@@ -138,9 +138,9 @@ def test_an_early_stop_that_the_verdict_belies_is_taken_back(tmp_path, monkeypat
         "sampler": {"n_samples": 256, "n_chains": 64},
         "measure": {"observables": "magnetization"},
     }
-    answers, wants = [True], Judgement.wants_more_steps
+    answers, wants = [True], Verdict.wants_more_steps
     monkeypatch.setattr(
-        Judgement, "wants_more_steps", lambda *both: answers.pop() if answers else wants(*both)
+        Verdict, "wants_more_steps", lambda *both: answers.pop() if answers else wants(*both)
     )
     result = vmc.solve(config | {"output": tmp_path})
     assert capsys.readouterr().out.count("so it goes on") == 1

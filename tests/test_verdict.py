@@ -11,13 +11,12 @@ from oracles import dense_pauli, heisenberg_terms, ising_terms, ring
 from vmc.job import entry
 from vmc.measure import verdict
 from vmc.measure.accumulators import Blocks
-from vmc.measure.convergence import Residual, Yardstick, trend_of
+from vmc.measure.convergence import ErrorModel, Residual, trend_of
 from vmc.measure.final import Measured
 from vmc.measure.lanczos import ResidualMoments
-from vmc.measure.passes import Rows
+from vmc.measure.passes import SampleRows
 from vmc.spaces.sites import SPINS
 from vmc.stats import Stats
-from vmc.systems.yardstick import yardstick
 from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 RING = {"kind": "chain", "size": 6}
@@ -38,7 +37,7 @@ EXACT = np.linalg.eigvalsh(dense_pauli(6, ising_terms(6, 1.0)))[0]
 def test_the_verdict_reads_a_history_in_any_unit_and_from_any_zero(
     shape, variance, message, unit, zero
 ):
-    measure = Yardstick(zero, n_particles=20, factor=0.3, least_span=0.0)
+    measure = ErrorModel(zero, n_particles=20, factor=0.3, least_span=0.0)
     energies = zero + unit * (shape(np.linspace(0, 1, 400)) - 30)
     final = Stats(energies[-1], 0.002 * unit, variance * unit**2, 0.0, 1.0)
     for seed in range(50):
@@ -51,7 +50,7 @@ def test_the_verdict_reads_a_history_in_any_unit_and_from_any_zero(
 
 
 def test_a_state_that_is_no_better_than_a_random_one_is_far_off():
-    assert 0.3 < Yardstick(0.0, 6, 0.3, 1e-6).distance(2.0, 12.0) / (2.0 - EXACT) < 3
+    assert 0.3 < ErrorModel(0.0, 6, 0.3, 1e-6).distance(2.0, 12.0) / (2.0 - EXACT) < 3
 
 
 @pytest.mark.parametrize(("falls", "share_left"), [(False, 1), (True, 0)])
@@ -81,7 +80,7 @@ def test_the_residual_shows_a_lower_level_whatever_its_weight(main, stray, weigh
     energy = weights @ levels[[main, stray]]
     deviation = np.sqrt(weights @ (levels[[main, stray]] - energy) ** 2)
     estimator = ResidualMoments(vmc.PauliSum(6, terms), energy, deviation)
-    channels = jax.jit(estimator.channels)(psi, Rows(jnp.asarray(x), None, None, None))
+    channels = jax.jit(estimator.channels)(psi, SampleRows(jnp.asarray(x), None, None, None))
     density = np.abs(np.exp(psi.log_amplitudes(x))) ** 2
     blocks = Blocks((density @ channels)[None], density.sum(keepdims=True), 10**6, True)
     gain = estimator.results(blocks)["residual"].lanczos_gain
@@ -101,7 +100,7 @@ def test_the_mean_of_the_spectrum_is_that_of_the_sector(tmp_path, system, mean):
     plan = entry.prepare(
         {"output": tmp_path, "system": system, "model": model, "run": {"steps": 1}}
     )
-    assert yardstick(plan.system).mean_energy == pytest.approx(mean, rel=0.05)
+    assert plan.system.error_model.mean_energy == pytest.approx(mean, rel=0.05)
 
 
 def test_a_short_run_says_how_far_off_it_is_and_its_advice_works(tmp_path, capsys):

@@ -32,9 +32,10 @@ from vmc.operators.conversion import UsersOperator, local_values
 from vmc.operators.lindblad import on_rows
 from vmc.parallel.communicator import Communicator, communicator
 from vmc.parallel.shard import with_padding
-from vmc.preconditioners.cost import Sampled, form_for, sizes_of
-from vmc.preconditioners.qgt import Form, GeometricTensor, compiled
-from vmc.preconditioners.solvers import SolverName, warn_of_troubles
+from vmc.preconditioners.cost import Sampled, sizes_of
+from vmc.preconditioners.public_tensor import QGT
+from vmc.preconditioners.qgt import Form
+from vmc.preconditioners.solvers import SolverName
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.samplers.composed import Composed
@@ -47,10 +48,9 @@ from vmc.spaces.spins import DiagonalSpace, SpinSpace
 from vmc.stats import Stats
 from vmc.wavefunction.amplitudes import spin_state
 from vmc.wavefunction.autodiff.capture import verified_layers
-from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.footprint import Footprint
-from vmc.wavefunction.initialization import initial_wavefunction
+from vmc.wavefunction.initialization import drawn, outlined
 from vmc.wavefunction.inspection import N_PROBES, outline
 from vmc.wavefunction.psi import Mode, Params, Wavefunction
 
@@ -96,24 +96,24 @@ class VariationalState(Sealed):
         if chunk_size is not None and chunk_size < 1:
             raise InputError(f"chunk_size is {chunk_size}, but it must be at least 1.")
         model = as_linen(model)
-        footprint = outline(model, sampler.space).footprint
+        shapes = outline(model, sampler.space)
         # Ranks whose scripts chose different seeds must still hold one wave function.
         seed = comm.world.from_root(lambda: int(seed))
-        psi = initial_wavefunction(
+        psi = outlined(
             model,
             sampler.space,
-            random_key(seed, Stream.PARAMETERS),
-            footprint=footprint,
-            chunk_size=chunk_size,
-            kernels=choose_kernels(kernels),
+            shapes,
+            choose_kernels(kernels),
             mode=mode,
-            sign_rule=None if sign_rule is None else np.asarray(sign_rule),
             wants_layers=not isinstance(unprojected(model), RBM | Jastrow),
+            chunk_size=chunk_size,
+            sign_rule=None if sign_rule is None else np.asarray(sign_rule),
         )
+        psi = drawn(psi, sampler.space, random_key(seed, Stream.PARAMETERS), mode)
         psi, notes = with_trusted_kernels(psi, comm.world)
         if notes and comm.world.is_root:
             print(*notes, sep="\n", file=sys.stderr)
-        self._hold(comm.broadcast(psi), Chains(sampler, seed, comm), None, footprint)
+        self._hold(comm.broadcast(psi), Chains(sampler, seed, comm), None, shapes.footprint)
 
     @classmethod
     def _of_run(cls, run: Subject, n_batches: int, member: int) -> "VariationalState":
@@ -229,7 +229,7 @@ class VariationalState(Sealed):
         diag_scale: float | None = None,
         qgt: Form | None = None,
         solver: SolverName | None = None,
-    ) -> "QGT":
+    ) -> QGT:
         """Return the `QGT` of this state."""
         return QGT(self, diag_shift, diag_scale=diag_scale, qgt=qgt, solver=solver)
 
@@ -359,58 +359,3 @@ class VariationalState(Sealed):
 
     def _statistics(self, values: Array) -> Stats:
         return self._chains.statistics(values, self._current_batch().weights)[0]
-
-
-class QGT(Sealed):
-    """S + diag_shift + diag_scale diag(S), with S = <O^H O> - <O>^H <O> on a state's batch.
-
-    O are the derivatives of log psi by the parameters. Vectors are pytrees shaped like those,
-    or flat arrays in the order of `to_dense`.
-
-    Args:
-        qgt: "dense", "pytree", "on_the_fly" or "sample_space"; by default the cheapest that fits.
-        solver: "cholesky", "distributed", "pinv" or "cg"; by default the cheapest.
-    """
-
-    def __init__(
-        self,
-        state: VariationalState,
-        diag_shift: float = 0.0,
-        *,
-        diag_scale: float | None = None,
-        qgt: Form | None = None,
-        solver: SolverName | None = None,
-    ) -> None:
-        view = state._sampled()
-        self.method = view.method(form_for(qgt, bool(diag_shift or diag_scale)), solver)
-        self._coordinates = Coordinates(view.psi.params, view.psi.ansatz.mode)
-        self._tensor = self.method, state._comm, (view.psi, view.batch, diag_shift, diag_scale)
-        self._seal()
-
-    def __matmul__(self, vector: Params) -> Params:
-        return self._like(
-            vector, compiled(GeometricTensor.times, *self._tensor, self._flat(vector))
-        )
-
-    def solve(self, vector: Params, start: Params | None = None) -> Params:
-        """Return the inverse times `vector`. Conjugate gradients begin at `start`."""
-        arguments = self._flat(vector), None, None, None if start is None else self._flat(start)
-        x, metrics, _ = compiled(GeometricTensor.solution, *self._tensor, *arguments)
-        warn_of_troubles(metrics, self._tensor[1])
-        return self._like(vector, x)
-
-    def to_dense(self) -> Array:
-        """Return the matrix. Outside holomorphic mode, each complex leaf is split: Re, then Im."""
-        return compiled(GeometricTensor.to_dense, *self._tensor)
-
-    def _flat(self, vector: Params) -> Array:
-        if not isinstance(vector, Array | np.ndarray):
-            self._coordinates.require_representable(vector)
-            return self._coordinates.ravel(vector)
-        dtype, size = self._coordinates.dtype, self._coordinates.size
-        if vector.shape != (size,) or not np.can_cast(vector.dtype, dtype):
-            raise InputError(f"A flat vector for this QGT has {size} entries of type {dtype}.")
-        return jnp.asarray(vector, dtype)
-
-    def _like(self, vector: Params, flat: Array) -> Params:
-        return flat if isinstance(vector, Array | np.ndarray) else self._coordinates.unravel(flat)

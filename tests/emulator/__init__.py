@@ -14,7 +14,7 @@ from unittest import mock
 import jax
 import numpy as np
 
-from benchmarks import cuda_compiler
+from benchmarks.gpu import cuda_compiler
 from vmc.kernels.cuda import launch
 from vmc.models.verification import trust
 

@@ -2,7 +2,8 @@
 
 import sys
 
-from benchmarks import cuda_compiler, launches
+from benchmarks import launches
+from benchmarks.gpu import cuda_compiler
 from vmc.job import entry
 
 cuda_compiler.prepare_xla()

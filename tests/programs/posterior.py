@@ -4,6 +4,7 @@ import json
 import sys
 
 import vmc
+from vmc.phase import carry_out
 
 comm = vmc.start()
 
@@ -12,9 +13,9 @@ import numpy as np
 from flax import linen as nn
 
 from vmc.algorithms.fitting import as_batch
-from vmc.io.journal import Journal
 from vmc.measure import posterior
 from vmc.objectives.datasets import Dataset
+from vmc.phase import Journal
 from vmc.spaces.base import Continuum
 from vmc.wavefunction.psi import Ansatz, Wavefunction
 
@@ -42,7 +43,8 @@ psi = Wavefunction(Ansatz(Linear(), "real", 5), {"w": np.zeros(3)}, {})
 data = Dataset({"configurations": x, "log_amplitudes": y}, Points(), comm.world)
 batch = as_batch(data, np.arange(data.refresh()), 23, jax.random.key(0), comm)
 density = posterior.log_posterior(psi, batch, 23 / noise**2, prior, comm)
-draws, _ = posterior.draw(psi, density, int(sys.argv[1]), 300, jax.random.key(1), Journal())
+chain = posterior.Posterior(psi, density, int(sys.argv[1]), 300, jax.random.key(1))
+draws, _ = chain.result(carry_out(chain, Journal()))
 draws = np.array([draw["w"] for draw in draws])
 
 # The norm of psi is a free offset, which centres the data.

@@ -1,9 +1,9 @@
 """A toy system: pairs of spins that do not feel one another."""
 
 from vmc.config.fields import Count, Positive
+from vmc.kinds.systems.base import SystemKind
 from vmc.operators.pauli import PauliSum
 from vmc.spaces.spins import SpinSpace
-from vmc.systems.kinds import SystemKind
 from vmc.systems.spins.system import SpinSystem
 
 

@@ -8,6 +8,7 @@ import optax
 from vmc.algorithms.base import Algorithm, Outcome
 from vmc.config.fields import Positive, Share
 from vmc.job.plan.algorithms import AlgorithmKind
+from vmc.kinds import objectives
 from vmc.samplers.chains import Stream
 
 
@@ -43,4 +44,4 @@ class HeavyBallKind(AlgorithmKind):
     inertia: Share = 0.5
 
     def build(self, system, chains, table, rule):
-        return HeavyBall(chains, system.energy(table), self)
+        return HeavyBall(chains, objectives.energy(system, table), self)

@@ -22,12 +22,12 @@ class Averaging(Observer):
     def __init__(self, budget: Budget, share: float, params: Params) -> None:
         self._budget, self._share, self._mean = budget, share, params
         self.n_steps = 0
-        """Those in the mean."""
+        """The steps in the mean."""
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
         """Add this step's parameters to the mean. After a jump, the mean starts anew."""
         is_early = self._budget.spent(state) <= 1 - self._share
-        if is_early or any(metrics.get(jump) for jump in ("shaken", "undone", "retries")):
+        if is_early or any(metrics.get(jump) for jump in ("undone", "retries")):
             self.n_steps = 0
             return
         self.n_steps += 1

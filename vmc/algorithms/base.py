@@ -32,7 +32,7 @@ class Cursor(NamedTuple):
     epoch: int = 0
     position: int = 0
     n_rows: int = 0
-    """Those that there were when the epoch began."""
+    """The rows that there were when the epoch began."""
 
 
 class Recovery(NamedTuple):
@@ -62,7 +62,7 @@ class TrainState(struct.PyTreeNode):
 
     @property
     def n_batches(self) -> int:
-        """Those that its steps have drawn. A retry must not draw the one that has just failed."""
+        """The batches drawn so far. A retry must not draw the one that has just failed."""
         return self.step + self.recovery.n_retries
 
 
@@ -95,7 +95,7 @@ class Algorithm(abc.ABC):
     def __init__(self, chains: Chains, schedules: Mapping[str, Schedule]) -> None:
         self.chains, self.schedules = chains, schedules
         self.n_rows = chains.sampler.n_chains
-        """Those of a batch over all ranks, without padding."""
+        """The chains of a batch over all ranks, without padding."""
 
     def memory(self, psi: Wavefunction) -> dict[str, PyTree]:
         """Return what it remembers before its first step, the same on all ranks."""
@@ -171,3 +171,9 @@ def total_loss(metrics: Metrics) -> float:
     name = loss_name(metrics)
     names = "scaled_energy", f"member_{name}", name
     return float(np.nansum(next(metrics[each] for each in names if each in metrics)))
+
+
+def member_figures(metrics: Metrics, loss: str = "energy") -> tuple[np.ndarray, np.ndarray]:
+    """Return the loss of each member, and its variance."""
+    name = f"member_{loss}" if f"member_{loss}" in metrics else loss
+    return np.ravel(metrics[name]), np.ravel(metrics[f"{name}_variance"])

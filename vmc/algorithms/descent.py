@@ -87,7 +87,7 @@ class Descent(Algorithm):
         )
 
     def memory(self, psi: Wavefunction) -> dict[str, PyTree]:
-        """Return that of the preconditioner and of the transformation."""
+        """Return the memory of the preconditioner and of the transformation."""
         return self._memory(psi) | ({"rounding": Rounding()} if self.rule.is_half else {})
 
     def draw(self, state: TrainState, index: int) -> tuple[TrainState, Batch]:

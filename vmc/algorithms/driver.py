@@ -1,4 +1,4 @@
-"""Runs an algorithm until its budget is spent or an observer asks for a stop."""
+"""Training: the steps of an algorithm, until its budget is spent or an observer stops it."""
 
 import math
 import time
@@ -10,11 +10,13 @@ import numpy as np
 from vmc.algorithms import drift, recovery
 from vmc.algorithms.base import Algorithm, Outcome, TrainState
 from vmc.algorithms.schedules import Progress
+from vmc.algorithms.snapshot import state_arrays, stored_state, whole_state
 from vmc.errors import DivergedError, VmcError
 from vmc.io.text import Json
 from vmc.io.trees import Arrays
 from vmc.parallel.compile_time import working_seconds
 from vmc.parallel.world import World
+from vmc.phase import Journal, Page, Phase, Report, carry_out
 from vmc.stats import Metrics
 
 # With both limits, this share of the time passes before the clock can pace the schedules.
@@ -89,21 +91,39 @@ class Observer:
         """Take back what `save` and `arrays` returned on rank 0."""
 
 
-def train(
-    algorithm: Algorithm,
-    state: TrainState,
-    budget: Budget,
-    observers: Sequence[Observer] = (),
-    max_retries: int = recovery.MAX_RETRIES,
-) -> TrainState:
-    """Return the last state. Every rank leaves at the same step."""
-    comm = algorithm.chains.comm
-    origin = time.monotonic() - state.seconds
-    while not (budget.is_spent(state) or any(each.before_step(state) for each in observers)):
-        started = working_seconds()
-        outcome = recovery.advance(algorithm, state, budget.controls(algorithm, state), max_retries)
+class Training(Phase[TrainState]):
+    """Every rank leaves it at the same step."""
+
+    name = "training"
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        first: TrainState,
+        budget: Budget,
+        observers: Sequence[Observer] = (),
+        max_retries: int = recovery.MAX_RETRIES,
+    ) -> None:
+        self._algorithm, self._first, self._budget = algorithm, first, budget
+        self._observers, self._max_retries = observers, max_retries
+        self._origin, self._is_stopped = time.monotonic() - first.seconds, False
+        self.metrics: Metrics = {}
+        """The metrics of the last step."""
+
+    def init(self) -> TrainState:
+        return self._first
+
+    def is_over(self, state: TrainState) -> bool:
+        """Unless it is, the observers hear that a step is to come."""
+        is_spent = self._is_stopped or self._budget.is_spent(state)
+        return is_spent or any(each.before_step(state) for each in self._observers)
+
+    def step(self, state: TrainState, seconds_left: float) -> tuple[TrainState, Report]:
+        algorithm, limit, comm = self._algorithm, self._budget.seconds, self._algorithm.chains.comm
+        started, controls = working_seconds(), self._budget.controls(algorithm, state)
+        outcome = recovery.advance(algorithm, state, controls, self._max_retries)
         if not outcome.is_finite:
-            for observer in observers:
+            for observer in self._observers:
                 observer.after_divergence(state, outcome)
             raise DivergedError(
                 f"Step {state.step + 1} gave numbers that are not finite, and smaller steps did "
@@ -112,20 +132,35 @@ def train(
         # The ranks' clocks differ, and the schedules must not.
         checksum = drift.checksum(outcome.state, comm)
         seconds, step_seconds, highest, lowest = comm.world.largest(
-            time.monotonic() - origin, working_seconds() - started, checksum, -checksum
+            time.monotonic() - self._origin, working_seconds() - started, checksum, -checksum
         )
         # What is too short for another step counts as spent.
-        is_last = budget.seconds is not None and seconds < budget.seconds < seconds + step_seconds
-        state = outcome.state.replace(seconds=budget.seconds if is_last else seconds)
-        has_drifted = highest != -lowest
-        if has_drifted:
+        is_last = limit is not None and seconds < limit < seconds + step_seconds
+        state = outcome.state.replace(seconds=limit if is_last else seconds)
+        if has_drifted := highest != -lowest:
             state = drift.realign(state, comm)
-        metrics = outcome.metrics | {"wall_seconds": seconds, "realigned": has_drifted}
-        for observer in observers:
-            state = observer.amended(state, metrics)
-        if _any_wants_a_stop(observers, state, metrics, comm.world):
-            break
-    return state
+        self.metrics = outcome.metrics | {"wall_seconds": seconds, "realigned": has_drifted}
+        for observer in self._observers:
+            state = observer.amended(state, self.metrics)
+        self._is_stopped = _any_wants_a_stop(self._observers, state, self.metrics, comm.world)
+        return state, Report()
+
+    def page(self, state: TrainState) -> Page:
+        return Page(None, state_arrays(whole_state(state, self._algorithm.chains), "state"))
+
+    def restored(self, page: Page) -> TrainState:
+        return stored_state(page.arrays, self._algorithm, self._first.psi, "state")
+
+
+def train(
+    algorithm: Algorithm,
+    state: TrainState,
+    budget: Budget,
+    observers: Sequence[Observer] = (),
+    max_retries: int = recovery.MAX_RETRIES,
+) -> TrainState:
+    """Return the last state of a training that needs no journal, as its observers store it."""
+    return carry_out(Training(algorithm, state, budget, observers, max_retries), Journal())
 
 
 def _any_wants_a_stop(

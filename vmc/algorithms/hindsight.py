@@ -5,7 +5,7 @@ import numpy as np
 
 from vmc.algorithms.base import TrainState
 from vmc.algorithms.driver import Observer
-from vmc.algorithms.settling import is_upset
+from vmc.algorithms.history import is_upset
 from vmc.io.text import Json
 from vmc.io.trees import Arrays, filled_from, named_arrays
 from vmc.stats import Metrics
@@ -29,7 +29,7 @@ class Hindsight(Observer):
 
     @property
     def earlier(self) -> Params | None:
-        """Those parameters, unless the run has only just begun, or been upset."""
+        """The earlier parameters, unless the run has only just begun, or been upset."""
         return jax.device_put(self._params[0]) if self._times[0] else None
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:

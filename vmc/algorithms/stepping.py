@@ -33,7 +33,7 @@ class Stepping:
 
     @staticmethod
     def usual_tolerance(holds_any_state: bool) -> float:
-        """Return one below what a model that cannot hold every state loses anyway."""
+        """Return a tolerance below what a model that cannot hold every state loses anyway."""
         return 5e-4 if holds_any_state else 2e-3
 
     def growth(self, step: float, rates: Rates, defect_rate: float) -> float:

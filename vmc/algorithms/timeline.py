@@ -5,11 +5,11 @@ import numpy as np
 from vmc.algorithms.base import TrainState
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.evolution import Evolution
-from vmc.io.journal import Journal
 from vmc.io.text import Json
 from vmc.io.trees import Arrays
 from vmc.measure import verdict
 from vmc.measure.final import Measurements
+from vmc.phase import Journal
 from vmc.stats import Metrics
 
 Entry = dict[str, Json]

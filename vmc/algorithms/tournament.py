@@ -15,15 +15,14 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from vmc.algorithms.base import Algorithm, TrainState
-from vmc.algorithms.driver import Budget, Observer, train
+from vmc.algorithms.base import Algorithm, TrainState, member_figures
+from vmc.algorithms.driver import Budget, Training
 from vmc.algorithms.schedules import Progress
 from vmc.algorithms.snapshot import state_arrays, stored_state, whole_state
 from vmc.errors import DivergedError
-from vmc.io.journal import Journal, Page
-from vmc.measure.convergence import Yardstick
+from vmc.measure.convergence import ErrorModel
 from vmc.parallel.compile_time import working_seconds
-from vmc.stats import Metrics
+from vmc.phase import Journal, Page, Phase, Report, carry_out
 from vmc.wavefunction.psi import Params, Wavefunction
 
 Label = TypeVar("Label")
@@ -114,11 +113,11 @@ class _Standing:
 
     @property
     def kept(self) -> list[Trial]:
-        """Those whose states are still needed."""
+        """The trials whose states are still needed."""
         return [*self.trials, *filter(None, [self.runner_up])]
 
 
-class Tournament(Observer, Generic[Label]):
+class Tournament(Phase[_Standing], Generic[Label]):
     """All ranks must run it.
 
     Args:
@@ -136,25 +135,21 @@ class Tournament(Observer, Generic[Label]):
         psi: Wavefunction,
         labels: Sequence[Label],
         start: Callable[[Label], TrainState],
-        yardstick: Yardstick,
+        error_model: ErrorModel,
         ceiling: float = math.inf,
         restart: Callable[[Label, Params], TrainState] | None = None,
     ) -> None:
         self._algorithm, self._psi, self._labels = algorithm, psi, labels
         self._start, self._restart = start, restart
-        self._yardstick, self._ranks = yardstick, algorithm.chains.comm.world
+        self._error_model, self._ranks = error_model, algorithm.chains.comm.world
         self._ceiling = ceiling
         self._standing = _Standing([Trial(number) for number in range(len(labels))])
         self._states: dict[int, TrainState] = {}
 
-    def run(self, effort: Effort, journal: Journal, task: str) -> Winner[Label]:
-        """Go on from the journal's page for this task, if it has one."""
-        if page := journal.stored(task):
-            self._restore(page)
-        journal.keep(task, self._page)
-        self._effort, self._journal, now = effort, journal, self._standing
-        while not now.is_over:
-            self._take_turn(now.trials[now.turn])
+    def run(self, effort: Effort, journal: Journal, name: str) -> Winner[Label]:
+        """Return the winner. The `name` is that of its page in the journal."""
+        self.name, self._effort, self._journal = name, effort, journal
+        now = carry_out(self, journal)
         doubtful = (label for label, doubt in now.doubts.items() if doubt > 1)
         rival = max(doubtful, key=now.doubts.__getitem__, default=None)
         first, *second = (
@@ -163,44 +158,50 @@ class Tournament(Observer, Generic[Label]):
         )
         return first._replace(runner_up=next(iter(second), None))
 
-    def _take_turn(self, trial: Trial) -> None:
-        now, number = self._standing, trial.number
+    def init(self) -> _Standing:
+        return self._standing
+
+    def is_over(self, state: _Standing) -> bool:
+        return state.is_over
+
+    def step(self, state: _Standing, seconds_left: float) -> tuple[_Standing, Report]:
+        """Take one step of the trial whose turn it is, or pass over that trial."""
+        now, trial, self._phase_seconds = state, state.trials[state.turn], seconds_left
+        number, label = trial.number, self._labels[trial.number]
+        steps_left = (len(now.trials) - now.turn) * max(now.goal / 2, _FIRST_ROUND)
+        place = f"{label} ({now.turn + 1} of {len(now.trials)})"
         is_ahead = number in self._states and 0 < now.goal <= self._states[number].step
-        if is_ahead or (now.n_steps and not now.history and self._seconds_left() <= 0):
+        if not now.history and (is_ahead or (now.n_steps and self._seconds_left() <= 0)):
             self._end_turn(trial)
-            return
-        self._clock = working_seconds()
+        elif not self._has_stepped(number):
+            now.doubts[str(label)] = math.inf
+            self._end_turn(Trial(number))
+        elif self._has_had_its_turn(self._states[number]):
+            self._end_turn(self._judged(number))
+        progress = f"Search, after {now.n_steps} steps: {place}"
+        return now, Report(progress, steps_left - len(now.history), "this round")
+
+    def _has_stepped(self, number: int) -> bool:
+        """Take and book a step of a trial, and return whether its numbers were finite."""
+        now, started = self._standing, working_seconds()
         if number not in self._states:
             self._states[number] = self._first_state(self._labels[number])
+        training = Training(self._algorithm, self._states[number], _Pace(None), max_retries=1)
         try:
-            train(self._algorithm, self._states[number], _Pace(None), [self], max_retries=1)
+            self._states[number], _ = training.step(training.init(), math.inf)
         except DivergedError:
-            now.doubts[str(self._labels[number])] = math.inf
-            self._end_turn(Trial(number))
+            return False
+        (seconds,) = self._ranks.largest(working_seconds() - started)
+        now.seconds, now.turn_seconds = now.seconds + seconds, now.turn_seconds + seconds
+        energies, variances = member_figures(training.metrics)
+        now.history.append((float(np.mean(energies)), float(np.mean(variances))))
+        now.n_steps += 1
+        return True
 
     def _first_state(self, label: Label) -> TrainState:
         if self._restart is None or not self._standing.challenged:
             return self._start(label)
         return self._restart(label, self._states[self._standing.challenged[-1]].psi.params)
-
-    def after_step(self, state: TrainState, metrics: Metrics) -> bool:
-        """Book a step of the trial whose turn it is, and return whether that turn is over."""
-        now = self._standing
-        number, place = now.trials[now.turn].number, f"{now.turn + 1} of {len(now.trials)}"
-        (seconds,) = self._ranks.largest(working_seconds() - self._clock)
-        now.seconds, now.turn_seconds = now.seconds + seconds, now.turn_seconds + seconds
-        self._states[number], now.n_steps = state, now.n_steps + 1
-        prefix = "member_" if "member_energy" in metrics else ""
-        energies, variances = (metrics[prefix + key] for key in ("energy", "energy_variance"))
-        now.history.append((float(np.mean(energies)), float(np.mean(variances))))
-        steps_left = (len(now.trials) - now.turn) * max(now.goal / 2, _FIRST_ROUND)
-        steps_left -= len(now.history)
-        if is_over := self._has_had_its_turn(state):
-            self._end_turn(self._judged(number))
-        progress = f"Search, after {now.n_steps} steps: {self._labels[number]} ({place})"
-        self._journal.pause(progress, steps_left, "this round")
-        self._clock = working_seconds()
-        return is_over
 
     def _has_had_its_turn(self, state: TrainState) -> bool:
         now, n_labels = self._standing, len(self._labels)
@@ -220,7 +221,7 @@ class Tournament(Observer, Generic[Label]):
         halves = np.reshape(history[-2 * quarter :], (2, -1, 2)).swapaxes(1, 2)
         (before, _), (last, variances) = halves
         energy, error = last.mean(), last.std(ddof=1) / math.sqrt(quarter)
-        gain = max(before.mean() - energy, self._yardstick.distance(energy, variances.mean()))
+        gain = max(before.mean() - energy, self._error_model.distance(energy, variances.mean()))
         # The ranks may round differently, and must not decide differently.
         return Trial(number, *self._ranks.largest(energy, error, gain))
 
@@ -242,7 +243,7 @@ class Tournament(Observer, Generic[Label]):
     def _seconds_left(self) -> float:
         """Compiling may have used up the phase's time, and must not have been in vain."""
         least = _SHARE_THAT_IS_SURE * self._effort.seconds - self._standing.seconds
-        return max(self._journal.seconds_left(), least)
+        return max(self._phase_seconds, least)
 
     def _steps_left(self) -> float:
         now, effort = self._standing, self._effort
@@ -271,7 +272,7 @@ class Tournament(Observer, Generic[Label]):
 
     def _still_in(self, leader: Trial, others: list[Trial], n_taken: int) -> list[Trial]:
         """Return the rivals for the next round, and note the doubt that the others leave."""
-        now, tolerance = self._standing, self._yardstick.tolerance(leader.energy)
+        now, tolerance = self._standing, self._error_model.tolerance(leader.energy)
         n_turns = self._steps_left() / (now.goal - n_taken)
         n_rivals = _affordable(n_turns, len(now.trials)) - 1 if n_taken < _MOST_STEPS else 0
         rivals = contenders(leader, others, tolerance)
@@ -291,7 +292,7 @@ class Tournament(Observer, Generic[Label]):
         now.doubts.pop(str(self._labels[winner.number]), None)
         if self._restart is None or winner.number in now.challenged or len(self._labels) == 1:
             return False
-        is_trained = winner.gain < _NEGLIGIBLE_SHARE * self._yardstick.tolerance(winner.energy)
+        is_trained = winner.gain < _NEGLIGIBLE_SHARE * self._error_model.tolerance(winner.energy)
         n_left = self._steps_left()
         if not is_trained and n_taken < min(_STEPS_OF_A_WINNER, n_left / 2):
             now.goal = 2 * n_taken
@@ -320,13 +321,13 @@ class Tournament(Observer, Generic[Label]):
         close = (n for n, lag in lags.items() if lag < _GAINS_OF_A_CLOSE_RIVAL)
         return sorted({*close} - {winner.number}, key=lags.__getitem__)
 
-    def _page(self) -> Page:
+    def page(self, state: _Standing) -> Page:
         arrays: dict[str, np.ndarray] = {}
-        for number, state in self._states.items():
-            arrays |= state_arrays(whole_state(state, self._algorithm.chains), str(number))
-        return Page(dataclasses.asdict(self._standing), arrays)
+        for number, trial in self._states.items():
+            arrays |= state_arrays(whole_state(trial, self._algorithm.chains), str(number))
+        return Page(dataclasses.asdict(state), arrays)
 
-    def _restore(self, page: Page) -> None:
+    def restored(self, page: Page) -> _Standing:
         trials = [Trial(*fields) for fields in page.notes["trials"]]
         runner_up = (fields := page.notes.get("runner_up")) and Trial(*fields)
         notes = page.notes | {"trials": trials, "runner_up": runner_up}
@@ -338,6 +339,7 @@ class Tournament(Observer, Generic[Label]):
             for trial in self._standing.kept
             if f"{trial.number}/step" in page.arrays
         }
+        return self._standing
 
 
 def doubt_left_by(leader: Trial, trial: Trial) -> float:
@@ -353,7 +355,7 @@ def is_level(leader: Trial, trial: Trial) -> bool:
 
 
 def contenders(leader: Trial, others: list[Trial], tolerance: float) -> list[Trial]:
-    """Return those that could end below the leader by enough to matter, the likeliest first."""
+    """Return the trials that could end clearly below the leader, the likeliest first."""
 
     def possible_lead(trial: Trial) -> float:
         doubt = _BENEFIT_OF_THE_DOUBT * trial.gain + 2 * math.hypot(trial.error, leader.error)

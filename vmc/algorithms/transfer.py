@@ -3,6 +3,8 @@
 import functools
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +12,12 @@ from jax import Array
 
 from vmc.algorithms.evolution import ORTHOGONAL
 from vmc.algorithms.velocities import jacobian_for, moved
-from vmc.io.journal import Journal
+from vmc.io.trees import filled_from, named_arrays
 from vmc.parallel.communicator import Communicator
+from vmc.phase import Page, Phase, Report
 from vmc.preconditioners.least_squares import LeastSquares
 from vmc.samplers.base import SamplerState
-from vmc.samplers.chains import Chains, Stream
+from vmc.samplers.chains import Chains, Stream, all_rows, own_chains
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Wavefunction
 
@@ -54,29 +57,60 @@ def _closer(
     return moved(psi, jnp.minimum(1, _LONGEST_STEP / length) * change)
 
 
-def transferred(
-    wanted: LogAmplitudes,
-    psi: Wavefunction,
-    chains: Chains,
-    solver: LeastSquares,
-    close_enough: float,
-    journal: Journal,
-) -> tuple[Wavefunction, SamplerState, float]:
-    """Return the closest psi that was found, its walkers, and its angle to the wanted state."""
-    comm, walkers = chains.comm, chains.burn_in(psi, chains.scatter())
-    best, lowest, last_gain = (psi, walkers), ORTHOGONAL, 0
-    for step in range(_MOST_STEPS):
-        walkers, batch = chains.sample(psi, walkers, Stream.TRANSFER, step)
-        found = float(_angle(wanted, psi, batch, comm))
+class Approach(NamedTuple):
+    """How a transfer stands."""
+
+    psi: Wavefunction
+    chains: SamplerState
+    closest: Wavefunction
+    angle: float = ORTHOGONAL
+    """Between `closest` and the wanted state."""
+    step: int = 0
+    last_step: int = _PATIENCE + 1
+    """Unless the angle falls further."""
+
+
+@dataclass(frozen=True)
+class Transfer(Phase[Approach]):
+    """Steps of Gauss-Newton on log psi, until the angle is `close_enough` or stops falling."""
+
+    wanted: LogAmplitudes
+    psi: Wavefunction
+    chains: Chains
+    solver: LeastSquares
+    close_enough: float
+    name = "transfer"
+
+    def init(self) -> Approach:
+        return Approach(self.psi, self.chains.burn_in(self.psi, self.chains.scatter()), self.psi)
+
+    def is_over(self, state: Approach) -> bool:
+        return state.angle <= self.close_enough or state.step > min(state.last_step, _MOST_STEPS)
+
+    def step(self, state: Approach, seconds_left: float) -> tuple[Approach, Report]:
+        psi, comm = state.psi, self.chains.comm
+        walkers, batch = self.chains.sample(psi, state.chains, Stream.TRANSFER, state.step)
+        found = float(_angle(self.wanted, psi, batch, comm))
         (angle,) = comm.world.largest(found if math.isfinite(found) else math.inf)
         # Far from the wanted state, the angle shows no progress.
-        if angle < _LEAST_GAIN * lowest or lowest > 1:
-            last_gain = step
-        if angle < lowest:
-            best, lowest = (psi, walkers), angle
-        if lowest <= close_enough or step - last_gain > _PATIENCE or angle == math.inf:
-            break
-        psi = _closer(wanted, solver, psi, batch, comm)
-        line = f"Fitting the start, after {step + 1} steps: at an angle of {lowest:.2g}"
-        journal.pause(line, _MOST_STEPS - step, "the worst case")
-    return *best, lowest
+        if angle < _LEAST_GAIN * state.angle or state.angle > 1:
+            state = state._replace(last_step=state.step + _PATIENCE + 1)
+        if angle < state.angle:
+            state = state._replace(closest=psi, angle=angle)
+        state = state._replace(chains=walkers, step=state.step + 1)
+        if angle == math.inf:
+            state = state._replace(last_step=0)
+        if not self.is_over(state):
+            state = state._replace(psi=_closer(self.wanted, self.solver, psi, batch, comm))
+        line = f"Fitting the start, after {state.step} steps: at an angle of {state.angle:.2g}"
+        return state, Report(line, _MOST_STEPS - state.step, "the worst case")
+
+    def page(self, state: Approach) -> Page:
+        whole = {"psi": state.psi, "closest": state.closest}
+        return Page(
+            state[3:], named_arrays(whole | {"chains": all_rows(state.chains, self.chains)})
+        )
+
+    def restored(self, page: Page) -> Approach:
+        psi, closest = (filled_from(page.arrays, self.psi, name) for name in ("psi", "closest"))
+        return Approach(psi, own_chains(page.arrays, self.chains)[0], closest, *page.notes)

@@ -17,7 +17,7 @@ _SET_UP = "# Load the modules that vmc was installed with here, its MPI above al
 
 
 @dataclass(frozen=True)
-class Job:
+class BatchJob:
     """What to ask a scheduler for. `account` and `queue` must pass `is_plain`."""
 
     name: str
@@ -71,7 +71,7 @@ def is_plain(text: str) -> bool:
     return re.fullmatch(r"\w[\w.,@+:/-]*", text, re.ASCII) is not None
 
 
-def slurm(job: Job) -> str:
+def slurm(job: BatchJob) -> str:
     """Return a script for sbatch."""
     directives = [
         f"--job-name={job.label}",
@@ -117,7 +117,7 @@ exit "$status"
 """
 
 
-def pbs(job: Job) -> str:
+def pbs(job: BatchJob) -> str:
     """Return a script for the qsub of OpenPBS or PBS Professional."""
     ranks = job.ranks_per_node
     chunk = f"ncpus={ranks * job.cores_per_rank}:mpiprocs={ranks}:ompthreads={job.cores_per_rank}"

@@ -25,7 +25,7 @@ def execute(options: argparse.Namespace) -> int:
     states = [f"system.n_states={options.states}"] if options.states else []
     config = entry.read(options.config, [*options.set, *states])
     entry.start("cpu")
-    from vmc.systems.building import build_system, read_inputs
+    from vmc.kinds.systems.building import build_system, read_inputs
     from vmc.systems.diagonalization import lowest_energies
 
     inputs = read_inputs(config, world())

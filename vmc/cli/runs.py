@@ -15,7 +15,7 @@ from vmc.io.checkpoint import newest_if_any
 from vmc.io.history import read_history
 from vmc.io.text import Json, read_text
 from vmc.job.output.lock import is_held
-from vmc.job.output.result import FORMAT, Result, Verdict
+from vmc.job.output.result import FORMAT, Verdict
 
 _PLACES = ("output", "run.init_from", "format")
 _TABLES_THAT_MAY_CHANGE = ("run", "sampler", "optimizer", "stop", "measure", "evolve")
@@ -37,13 +37,12 @@ class StoredRun(NamedTuple):
 
     @property
     def observables(self) -> dict[str, Json]:
-        """Those of the lowest state."""
+        """The observables of the lowest state."""
         return self.result.get("observables", {})
 
     @property
     def verdict(self) -> Verdict:
-        """That of its result."""
-        return Result.verdict_in(self.result or {"warnings": ["It has no result yet."]})
+        return Verdict.of(self.result or {"warnings": ["It has no result yet."]})
 
     @property
     def time(self) -> float | None:
@@ -148,7 +147,7 @@ def _lacks_a_setting(point: StoredRun, scan: StoredRun) -> bool:
 
 
 def scanned_keys(run: StoredRun) -> list[str]:
-    """Return those of a scan, and none for any other run."""
+    """Return the keys of a scan, and none for any other run."""
     scan = run.config.get("scan", {})
     return [*scan.get("grid", filter(None, [scan.get("key")]))]
 

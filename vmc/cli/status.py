@@ -50,7 +50,7 @@ def _lines(run: "StoredRun") -> list[str]:
     if not run.result or run.status == "running":
         step = len(run.history.get("step", ()))
         return [f"{head}, at step {step}. Its last line: {run.last_line}"]
-    converged, warnings = run.verdict
+    converged, warnings = run.verdict.converged, run.verdict.warnings
     facts = [
         f"E = {number(**run.result['energy'])} after {run.result['steps']} steps",
         *([] if run.time is None else [f"at t = {run.time:g}"]),

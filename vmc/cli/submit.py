@@ -79,7 +79,7 @@ def _write_script(
     config = Path(options.config).absolute()
     found = (name for name, program in _SUBMITTERS.items() if shutil.which(program))
     scheduler = options.scheduler or next(found, "slurm")
-    job = batch_scripts.Job(
+    job = batch_scripts.BatchJob(
         name=config.stem,
         command=[sys.executable, "-m", "vmc.run", str(config), *(f"--set={s}" for s in settings)],
         seconds=parse_walltime(options.walltime),

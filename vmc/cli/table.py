@@ -73,7 +73,7 @@ def _table(runs: list["StoredRun"]) -> tuple[list[str], list[_Row]]:
     )
     rows = []
     for k, labels, found in states:
-        run, (converged, warnings) = runs[k], runs[k].verdict
+        run, converged, warnings = runs[k], runs[k].verdict.converged, runs[k].verdict.warnings
         cells = {"run": run.name, **{key: as_text(each[k]) for key, each in settings.items()}}
         cells |= labels | {"status": run.status, "converged": as_text(converged)}
         cells["warnings"] = " | ".join(warnings)

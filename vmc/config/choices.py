@@ -37,6 +37,7 @@ class Choices(Table):
     registry: ClassVar[Registry]
 
     kind: Annotated[str, AnyCase] | None = None
+    """Which kind it is. Its own keys stand beside these."""
 
     @model_validator(mode="before")
     @classmethod
@@ -64,7 +65,7 @@ class Choices(Table):
 
     @property
     def kinds_keys(self) -> set[str]:
-        """Those that are set, of the keys that only some kinds have."""
+        """The keys that are set, of those that only some kinds have."""
         return {key for key, value in (self.model_extra or {}).items() if value is not None}
 
     def has(self, key: str) -> bool:

@@ -16,16 +16,16 @@ class AlgorithmTable(Table):
     """The table of an algorithm, such as `[fit]`."""
 
     fixed_keys: ClassVar[tuple[str, ...]] = ()
-    """Those that a resumed run may not change."""
+    """The keys that a resumed run may not change."""
     budget_keys: ClassVar[tuple[str, ...]] = ()
-    """Those that set the number of steps."""
+    """The keys that set the number of steps."""
     takes_warm_starts: ClassVar[bool] = True
     """Whether a run may begin with the parameters of another."""
     is_needed_to_load: ClassVar[bool] = False
     """Whether it bears on what a run's parameters mean."""
 
     @property
-    def has_a_prelude(self) -> bool:
+    def needs_an_earlier_run(self) -> bool:
         """Whether another run may have to come first."""
         return False
 
@@ -34,11 +34,17 @@ class Stop(Table):
     """`[stop]`"""
 
     rule: Annotated[Literal["converged", "window_median", "threshold", "pq"], AnyCase] | None = None
+    """When the optimisation ends before its budget."""
     metric: str | None = None
+    """What the rule reads: `loss`, `variance`, `v_score`, `gradient_norm`, or any other metric."""
     window: Annotated[Count, Field(le=100_000)] | None = None
+    """The steps over which the rule takes a median or a mean."""
     below: float | None = None
+    """The rule's threshold. For `converged`, a share of the verdict's tolerance."""
     patience: Count | None = None
+    """For `converged`: the step from which its whole goal holds. Before, it is tighter."""
     finish_from: Annotated[Literal["last", "best"], AnyCase] | None = None
+    """Whether the run ends with the `last` parameters, or with the `best`."""
 
 
 Values = Annotated[list[Json], Field(min_length=1, max_length=MOST_POINTS)]
@@ -60,10 +66,15 @@ class Scan(Table):
     """`[scan]`"""
 
     key: str | None = None
+    """The one key to vary, such as `system.h`."""
     values: Values | None = None
+    """That key's value at each point."""
     grid: Annotated[dict[str, Values], Field(min_length=1), BeforeValidator(dotted)] | None = None
+    """Instead, the values of several keys. Every combination is a point."""
     warm_start: bool | None = None
+    """Whether each point starts from the one before. If left out, it does where that is safe."""
     ranks_per_point: Count | None = None
+    """The ranks of each of the groups that take points side by side."""
 
     @property
     def axes(self) -> dict[str, list[Json]]:

@@ -26,6 +26,7 @@ class OtherRun(Table):
     """A start from the state of a run."""
 
     run: FilePath
+    """The folder or the checkpoint of the run whose state is the start."""
 
 
 def _form_of_start(value: object) -> str:
@@ -90,14 +91,23 @@ class EvolveTable(AlgorithmTable):
     is_needed_to_load: ClassVar = True
 
     start: StartKey = "ground"
+    """The state at t = 0: `ground`, `x`, `z`, `neel`, a configuration, or another run."""
     system: dict[str, Json] | None = None
+    """The keys of `[system]` that differ from t = 0 on. Any number may be a ramp."""
     time: Positive
+    """When the evolution ends."""
     measure_every: Positive | None = None
+    """The time between two measurements. A tenth of `time`, if left out."""
     tolerance: Annotated[Positive, Field(le=0.1)] | None = None
+    """A step's error, over the angle by which it turns psi: 0.002, or 0.0005 for `amplitudes`."""
     step: Positive | None = None
+    """A fixed time step, in place of adaptive ones."""
     cutoff: Annotated[Positive, Field(lt=1)] | None = None
+    """The least shift of S, as a share of its largest eigenvalue: 1e-12."""
     least_signal: NonNegative | None = None
+    """The signal-to-noise ratio at which a direction of S counts half: 1, or 0 for a sum."""
     trusted_bound: Positive = 0.2
+    """The angle to the exact state beyond which the results are not trusted."""
 
     @field_validator("system")
     @classmethod
@@ -114,7 +124,7 @@ class EvolveTable(AlgorithmTable):
         return self
 
     @property
-    def has_a_prelude(self) -> bool:
+    def needs_an_earlier_run(self) -> bool:
         return self.start == "ground"
 
     @property
@@ -124,5 +134,5 @@ class EvolveTable(AlgorithmTable):
 
     @property
     def keys_of_the_space(self) -> list[str]:
-        """Those of `system` that must stay as they are."""
+        """The keys of `system` that must stay as they are."""
         return [key for key in self.system or {} if key in _KEYS_OF_THE_SPACE]

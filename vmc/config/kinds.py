@@ -1,12 +1,11 @@
 """Every kind that a config can name, and where its table stands. Each is imported on demand.
 
-To build one in, write its file, and add its line here. `vmc/systems/kinds.py` has the contracts.
+To build one in, write its file, and add its line here. docs/extending.md lists the contracts.
 """
 
 import pkgutil
 from collections.abc import Iterator
-
-from vmc.config.fields import Table
+from typing import Any
 
 
 class Registry:
@@ -23,55 +22,81 @@ class Registry:
         """Each name once, without importing anything."""
         return [*dict.fromkeys(name for name, _ in self._homes)]
 
-    def tables(self, name: str | None = None) -> Iterator[type[Table]]:
+    def tables(self, name: str | None = None) -> Iterator[Any]:
         """Import and yield the tables of one name, or of all."""
         return (pkgutil.resolve_name(home) for key, home in self._homes if name in (None, key))
 
 
 SYSTEMS = Registry(
-    "heisenberg vmc.systems.spins.lattice_models:HeisenbergKind",
-    "ising vmc.systems.spins.lattice_models:IsingKind",
-    "rydberg vmc.systems.spins.lattice_models:RydbergKind",
-    "bose_hubbard vmc.systems.spins.lattice_models:BoseHubbardKind",
-    "terms vmc.systems.terms.kind:TermsKind",
-    "couplings vmc.systems.spins.couplings:CouplingsKind",
-    "hubbard vmc.systems.fermions.lattice_models:HubbardKind",
-    "tv vmc.systems.fermions.lattice_models:SpinlessKind",
-    "tj vmc.systems.fermions.lattice_models:TJKind",
-    "fcidump vmc.systems.fermions.integrals:FcidumpKind",
-    "molecule vmc.systems.molecules.system:MoleculeKind",
-    "python vmc.systems.terms.factory:PythonSystemKind",
+    "heisenberg vmc.kinds.systems.spins:HeisenbergKind",
+    "ising vmc.kinds.systems.spins:IsingKind",
+    "rydberg vmc.kinds.systems.spins:RydbergKind",
+    "bose_hubbard vmc.kinds.systems.spins:BoseHubbardKind",
+    "terms vmc.kinds.systems.terms:TermsKind",
+    "couplings vmc.kinds.systems.couplings:CouplingsKind",
+    "hubbard vmc.kinds.systems.fermions:HubbardKind",
+    "tv vmc.kinds.systems.fermions:SpinlessKind",
+    "tj vmc.kinds.systems.fermions:TJKind",
+    "fcidump vmc.kinds.systems.fermions:FcidumpKind",
+    "molecule vmc.kinds.systems.molecules:MoleculeKind",
+    "python vmc.kinds.systems.python:PythonSystemKind",
 )
 MODELS = Registry(
-    "rbm vmc.systems.spins.shallow_models:RBMKind",
-    "jastrow vmc.systems.spins.shallow_models:JastrowKind",
-    "rbm_symm vmc.systems.spins.symmetric_rbm:SymmetricRBMKind",
-    "cnn vmc.systems.spins.deep_models:CNNKind",
-    "vit vmc.systems.spins.deep_models:ViTKind",
-    "resnet vmc.systems.spins.deep_models:ResNetKind",
-    "tree vmc.systems.spins.trees:TreeKind",
-    "density_rbm vmc.systems.steady_states.models:DensityRBMKind",
-    "jastrow vmc.systems.fermions.models:SlaterJastrowKind",
-    "backflow vmc.systems.fermions.models:BackflowKind",
-    "dense_backflow vmc.systems.fermions.models:DenseBackflowKind",
-    "pair_product vmc.systems.pairs.kind:PairProductKind",
-    "amplitudes vmc.systems.table_model:AmplitudesKind",
-    "ferminet vmc.systems.molecules.models:FermiNetKind",
-    "psiformer vmc.systems.molecules.models:PsiformerKind",
-    "python vmc.systems.users_models:PythonModelKind",
+    "rbm vmc.kinds.models.shallow:RBMKind",
+    "jastrow vmc.kinds.models.shallow:JastrowKind",
+    "rbm_symm vmc.kinds.models.shallow:SymmetricRBMKind",
+    "cnn vmc.kinds.models.networks:CNNKind",
+    "vit vmc.kinds.models.networks:ViTKind",
+    "resnet vmc.kinds.models.networks:ResNetKind",
+    "tree vmc.kinds.models.trees:TreeKind",
+    "density_rbm vmc.kinds.models.steady_states:DensityRBMKind",
+    "jastrow vmc.kinds.models.fermions:SlaterJastrowKind",
+    "backflow vmc.kinds.models.fermions:BackflowKind",
+    "dense_backflow vmc.kinds.models.fermions:DenseBackflowKind",
+    "pair_product vmc.kinds.models.pairs.kind:PairProductKind",
+    "amplitudes vmc.kinds.models.amplitudes:AmplitudesKind",
+    "ferminet vmc.kinds.models.molecules:FermiNetKind",
+    "psiformer vmc.kinds.models.molecules:PsiformerKind",
+    "python vmc.kinds.models.python:PythonModelKind",
 )
 SAMPLERS = Registry(
-    "metropolis vmc.systems.samplers:MetropolisKind", "exact vmc.systems.samplers:ExactKind"
+    "metropolis vmc.kinds.samplers:MetropolisKind", "exact vmc.kinds.samplers:ExactKind"
 )
 OPTIMIZERS = Registry(
-    "sr vmc.systems.optimizers:SRKind",
-    "march vmc.systems.optimizers:MarchKind",
-    "kfac vmc.systems.optimizers:KFACKind",
-    "adam vmc.systems.optimizers:AdamKind",
-    "sgd vmc.systems.optimizers:SGDKind",
-    "gauss_newton vmc.systems.steady_states.models:GaussNewtonKind",
+    "sr vmc.kinds.optimizers:SRKind",
+    "march vmc.kinds.optimizers:MarchKind",
+    "kfac vmc.kinds.optimizers:KFACKind",
+    "adam vmc.kinds.optimizers:AdamKind",
+    "sgd vmc.kinds.optimizers:SGDKind",
+    "gauss_newton vmc.kinds.optimizers:GaussNewtonKind",
+)
+OBSERVABLES = Registry(
+    "magnetization vmc.kinds.observables:MEAN_SPIN",
+    "magnetization vmc.kinds.observables:MAGNETIZATION",
+    "correlations vmc.kinds.observables:CORRELATIONS",
+    "structure_factor vmc.kinds.observables:STRUCTURE_FACTOR",
+    "renyi2 vmc.kinds.observables:RENYI2",
+    "fidelity vmc.kinds.observables:FIDELITY",
+    "v_score vmc.kinds.observables:V_SCORE",
+    "lanczos vmc.kinds.observables:LANCZOS",
+    "density vmc.kinds.observables:OCCUPATIONS",
+    "density vmc.kinds.observables:DENSITY",
+    "density_correlations vmc.kinds.observables:DENSITY_CORRELATIONS",
+    "density_structure_factor vmc.kinds.observables:DENSITY_STRUCTURE_FACTOR",
+    "one_body vmc.kinds.observables:ONE_BODY",
+    "one_body vmc.kinds.observables:DENSITY_MATRIX",
+    "pairing vmc.kinds.observables:PAIRING",
+    "energy_parts vmc.kinds.observables:ENERGY_PARTS",
+    "energy_parts vmc.kinds.observables:ENERGY_CHANNELS",
+    "spin_squared vmc.kinds.observables:SPIN_SQUARED",
+    "dipole vmc.kinds.observables:DIPOLE",
+    "forces vmc.kinds.observables:FORCES",
+    "local_spins vmc.kinds.observables:LOCAL_SPINS",
 )
 ALGORITHMS = Registry(
     "fit vmc.job.plan.fitting:FitKind", "evolve vmc.job.plan.evolving.kind:EvolveKind"
 )
 """A config picks one by a table of its name. Without any, it minimises the system's own loss."""
+
+FOLLOW_UPS = Registry()
+"""Phases after training. A config asks for each by a table of its name."""

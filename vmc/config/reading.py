@@ -52,7 +52,7 @@ def read_config(source: Source, overrides: Sequence[str] = ()) -> Config:
     for override in overrides:
         _apply(data, override)
     config = validated(_with_first_point(data, folder), name_of(source), folder)
-    return config.filled(output=str(Path.cwd() / "runs" / stem))
+    return config.updated(output=config.output or str(Path.cwd() / "runs" / stem))
 
 
 def _with_value(table: Json, names: Sequence[str], value: Json) -> Json:

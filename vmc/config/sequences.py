@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+from vmc.config import kinds
 from vmc.config.reading import to_toml, validated, with_values
 from vmc.config.schema import Config
 from vmc.io import files
@@ -58,7 +59,11 @@ def parts_of(config: Config) -> list[Part]:
     stages, _ = base.pop("stages", None), base.pop("scan", None)
     if stages:
         tables = [_staged(base, stage) for stage in stages]
-        tables[:-1] = [each | {"measure": _BRIEF_MEASUREMENT} for each in tables[:-1]]
+        tables[:-1] = [
+            {key: table for key, table in each.items() if key not in kinds.FOLLOW_UPS.names}
+            | {"measure": _BRIEF_MEASUREMENT}
+            for each in tables[:-1]
+        ]
         titles = [f"Stage {k}" for k in range(1, len(tables) + 1)]
     else:
         points = config.scan.points if config.scan else []

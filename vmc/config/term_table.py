@@ -61,10 +61,15 @@ class TermTable(Table):
     """c times the product `op`, summed over the sites in `on`."""
 
     c: Annotated[float | str, BeforeValidator(_coefficient)] = 1.0
+    """The coefficient: a number, or text such as "1+2j"."""
     op: Annotated[str, Field(max_length=1000)]
+    """A product over the indices i j k l, applied from right to left."""
     on: Annotated[Literal["sites", "pairs"] | int | list[list[int]], BeforeValidator(_where)]
+    """"sites"; a neighbour order, each pair once; "pairs", for all; or lists of sites."""
     hc: bool = False
+    """Whether to add the Hermitian conjugate."""
     power: Annotated[Positive, Field(le=64)] | None = None
+    """With "pairs": the coefficient is c / r^power, at the shortest distance r."""
 
     @property
     def coefficient(self) -> complex:

@@ -16,7 +16,7 @@ class Comment(NamedTuple):
     """None stands for what the line leaves open."""
 
     columns: tuple[int, int, int] | None
-    """That of the element, the first of the position, and how many there are in all."""
+    """The element's column, the position's first, and how many there are in all."""
     unit: str | None
     charge: int | None
     spin: int | None

@@ -8,11 +8,11 @@ from vmc.config.measure_table import Measure
 from vmc.job.conclusion import rehearsed
 from vmc.job.output.supervision import Supervisor
 from vmc.job.plan.assembly import Plan
-from vmc.job.plan.timetable import Timetable
 from vmc.measure.pace import Pace, Rehearsal
+from vmc.policy.timetable import Timetable
 
 
-class Clock:
+class RunClock:
     """All ranks must make the same calls, and get the same answers.
 
     Args:
@@ -26,11 +26,11 @@ class Clock:
         self._has_warned = False
 
     def seconds(self) -> float:
-        """Return those of the run so far, over all its jobs."""
+        """Return the seconds of the run so far, over all its jobs."""
         return self._supervisor.ranks.largest(time.monotonic() - self._zero)[0]
 
     def seconds_left(self) -> float:
-        """Return those that the run still has."""
+        """Return the seconds that the run still has."""
         return 60 * (self._minutes or math.inf) - self.seconds()
 
     def warn_if_late(self, timetable: Timetable) -> None:
@@ -68,7 +68,7 @@ class Clock:
         return self.seconds_left() / 5 / self._rehearsal.costs[0][1].drawing
 
     def pace(self) -> Pace:
-        """Return that of a measurement which begins now."""
+        """Return the pace of a measurement which begins now."""
         if self._rehearsal is None:
             return Pace()
         return self._rehearsal.within(math.inf if self._is_sized else self.seconds_left())

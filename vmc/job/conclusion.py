@@ -8,17 +8,19 @@ from dataclasses import dataclass
 from vmc import __version__
 from vmc.algorithms.base import TrainState
 from vmc.errors import DivergedError
-from vmc.io.journal import Journal
 from vmc.io.text import Json
 from vmc.job.judgement import judge
 from vmc.job.output.result import Member, Result
 from vmc.job.plan.assembly import Plan
-from vmc.job.plan.measuring import is_usually_checked
 from vmc.job.plan.summary import kernels_in_use
+from vmc.job.sections import sections, with_systematic_errors
+from vmc.kinds.follow_ups import follow_ups_of
+from vmc.kinds.systems.building import system_kind
 from vmc.measure.final import Findings, Measurements
 from vmc.measure.lanczos import ResidualMoments
 from vmc.measure.pace import Pace, Rehearsal
-from vmc.systems.building import system_kind
+from vmc.phase import Journal, carry_out
+from vmc.policy.measuring import is_usually_checked
 from vmc.wavefunction.psi import Params
 
 ONLY_THE_ENERGY = "Only the energy is measured so far. Run the same command again to go on."
@@ -44,7 +46,7 @@ class Conclusion:
         return plan.algorithm.minimises and not is_plain
 
     def energies(self) -> Findings:
-        """Return the energies from a few samples, with the closer look at their residuals."""
+        """Return the energies from a few samples, with the check of their residuals."""
         n_samples = _BATCHES_OF_A_FIRST_LOOK * self.plan.algorithm.chains.sampler.n_samples
         return self._take(self.plan.measurements.of_energies(n_samples), _FIRST_LOOK)
 
@@ -54,7 +56,7 @@ class Conclusion:
             return look
         subject, psi = self.plan.algorithm.subject(self.state), self.state.psi
         first, *others = look.members
-        angle = self.plan.system.yardstick.angle(first.energy.mean.real, first.energy.variance)
+        angle = self.plan.system.error_model.angle(first.energy.mean.real, first.energy.variance)
         drifts = self.plan.measurements.drifts(
             subject, psi.replace(params=earlier), angle, self.journal, self.pace
         )
@@ -83,7 +85,7 @@ class Conclusion:
         )
 
     def whole(self, findings: Findings, observed: Mapping[str, Json]) -> Result:
-        """Return the result, with what only this algorithm and this physics have."""
+        """Return the result, with the sections of its algorithm, its physics and its follow-ups."""
         plan = self.plan
 
         def measure(state: TrainState, title: str) -> Findings:
@@ -94,10 +96,13 @@ class Conclusion:
             plan.algorithm, self.state, measure, self.journal, observed
         )
         further |= plan.context.comm.world.from_root(
-            lambda: plan.system.further_results(plan.config, findings)
+            lambda: sections(plan.system, plan.config, findings)
         )
-        further["warnings"] = result.warnings + further.get("warnings", [])
-        return dataclasses.replace(result, **further)
+        for name, table in follow_ups_of(plan.config).items():
+            phase = table.build(name, plan.system, plan.algorithm.subject(self.state))
+            further[name] = phase.result(carry_out(phase, self.journal))
+        warnings = result.warnings + further.pop("warnings", [])
+        return dataclasses.replace(result, warnings=warnings).with_sections(**further)
 
     def _result(self, findings: Findings) -> Result:
         plan, state = self.plan, self.state
@@ -105,7 +110,7 @@ class Conclusion:
         if not all(math.isfinite(each.energy.variance) for each in findings.members):
             raise DivergedError("The final energy is not finite. Lower optimizer.learning_rate.")
         # The verdict on the samples goes by their own errors.
-        reported = plan.system.with_systematic_errors(findings, plan.measurements)
+        reported = with_systematic_errors(plan.system, findings, plan.measurements)
         members = [m for each in range(n_systems) for m in _states_of(each, n_systems, reported)]
         first, is_one = reported.members[members[0].member], len(members) == 1
         seconds = plan.timetable.preparation + state.seconds + self.journal.seconds_spent()
@@ -141,7 +146,7 @@ def rehearsed(plan: Plan, state: TrainState, has_time: Callable[[], bool]) -> Re
     """Go through the end of a run with the least samples. All ranks must call it.
 
     Args:
-        has_time: Whether enough is left to train a state so well that it gets a closer look.
+        has_time: Whether enough is left to train a state so well that its residual is checked.
     """
     end = Conclusion(plan, state, Journal(), rehearsal := Rehearsal())
     end.measured(end.energies() if end.has_a_first_look else None)

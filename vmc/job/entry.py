@@ -133,11 +133,11 @@ class _Job(NamedTuple):
                 "run.init_from."
             )
         origin = dataclasses.replace(origin, is_only_measured=evaluate, follows=follows)
-        if not origin.resumes and (prelude := self._prelude(origin)):
+        if not origin.resumes and (earlier_run := self._earlier_run(origin)):
             supervisor.open_folder()
-            supervisor.say(f"First, the run in {prelude.output}.")
+            supervisor.say(f"First, the run in {earlier_run.output}.")
             supervisor.stop_watching()
-            self.solve(Part("", prelude), False)
+            self.solve(Part("", earlier_run), False)
         supervisor.watch(origin.config.run.watchdog_minutes)
         restorer = _build(origin, self.name, callbacks=self.callbacks, supervisor=supervisor)
         from vmc.job.execution import Execution
@@ -159,12 +159,12 @@ class _Job(NamedTuple):
         restorer.check()
         return restorer
 
-    def _prelude(self, origin: Origin) -> Config | None:
+    def _earlier_run(self, origin: Origin) -> Config | None:
         """Return the run that must come before a new one, once that has passed its checks."""
-        if not any(table.has_a_prelude for table in origin.config.algorithms.values()):
+        if not any(table.needs_an_earlier_run for table in origin.config.algorithms.values()):
             return None
         plan = _build(origin, self.name, False, self.callbacks).plan
-        return plan.kinds.algorithm.prelude(origin.config, plan.config)
+        return plan.kinds.algorithm.earlier_run(origin.config, plan.config)
 
 
 def _file_of(config: Source) -> Path | None:
@@ -297,7 +297,7 @@ def restorer_for(source: Source, overrides: Sequence[str] = (), fresh: bool = Fa
 
 
 def prepare(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Plan:
-    """Return those parts alone."""
+    """Return the plan of a run, after its searches and with its parameters."""
     return restorer_for(source, overrides, fresh).plan
 
 
@@ -329,16 +329,17 @@ def _build(
     n_ranks: int | None = None,
 ) -> Restorer:
     """Only a job that will write has a `supervisor`, and so may keep what it compiles."""
-    from vmc.systems.building import read_inputs
+    from vmc.kinds.systems.building import read_inputs
 
     inputs, comm = read_inputs(origin.config, world()), start(origin.config.run.device)
-    from vmc.io.journal import Journal
+    from vmc.job.model_check import with_model_checked
     from vmc.job.output.journal_file import JournalFile
     from vmc.job.plan.context import Context
     from vmc.job.resume.origin import placeless
     from vmc.job.resume.restoring import Restorer
     from vmc.job.resume.warm_start import plan_from
     from vmc.parallel.compile_cache import keep_compilations
+    from vmc.phase import Journal
 
     origin, journal = origin.on_device(devices.planned().name), Journal()
     if supervisor is not None:
@@ -353,7 +354,10 @@ def _build(
     try:
         if (path := origin.config.measure.fidelity_with) is not None:
             other_run("measure.fidelity_with", path)
-        return Restorer(*plan_from(origin, context))
+        plan, origin = plan_from(origin, context)
+        # Stored parameters, and a user's own code, can be checked only by running the model.
+        must_run = search or origin.source or not plan.kinds.model.is_built_in
+        return Restorer(with_model_checked(plan) if must_run else plan, origin)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error.__cause__
 

@@ -1,19 +1,20 @@
 """Carries out a plan: train, measure, and write the output."""
 
-from vmc.algorithms import drift
+from vmc.algorithms import drift, guard
 from vmc.algorithms.averaging import Averaging
 from vmc.algorithms.base import TrainState
 from vmc.algorithms.callbacks import UserCallbacks
 from vmc.algorithms.driver import Observer
+from vmc.algorithms.guard import Guard
 from vmc.algorithms.hindsight import Hindsight
-from vmc.algorithms.setbacks import Setbacks
-from vmc.algorithms.settling import CONVERGED, Settling
+from vmc.algorithms.history import History
+from vmc.algorithms.settling import CONVERGED
 from vmc.algorithms.stopping import BestParameters, Ending
 from vmc.config.reading import to_toml
 from vmc.io import files
 from vmc.io.checkpoint import Checkpoint
 from vmc.io.factories import call_factory
-from vmc.job.clock import Clock
+from vmc.job.clock import RunClock
 from vmc.job.conclusion import ONLY_THE_ENERGY, Conclusion
 from vmc.job.judgement import judge
 from vmc.job.output import checkpointer
@@ -26,11 +27,12 @@ from vmc.job.plan import stopping
 from vmc.job.plan.assembly import Plan
 from vmc.job.plan.safeguards import safeguards
 from vmc.job.plan.summary import summary
-from vmc.job.plan.timetable import Timetable
 from vmc.job.resume.origin import placeless
 from vmc.job.resume.restoring import Restorer
+from vmc.kinds.systems.base import offered
 from vmc.measure.final import Findings
 from vmc.parallel import garbage
+from vmc.policy.timetable import Timetable
 from vmc.wavefunction.psi import Params
 
 
@@ -47,11 +49,11 @@ class Execution:
         """What the observers have saved at the last step."""
         self._stored = source.checkpoint if source else None
         """What they go on from."""
-        self._clock = Clock(supervisor, plan.config.run.max_minutes, self._origin.given.measure)
+        self._clock = RunClock(supervisor, plan.config.run.max_minutes, self._origin.given.measure)
         self._has_begun = False
         with self._ranks.agreeing():
             named = [
-                call_factory(name, plan.setting.sources[name], {}, plan.system.on_request())
+                call_factory(name, plan.setting.sources[name], {}, offered(plan.system))
                 for name in plan.config.run.callbacks or ()
             ]
             self._callbacks = [*named, *plan.context.callbacks]
@@ -107,7 +109,7 @@ class Execution:
             garbage.collect_again()
             end = self._conclusion(state)
             look = self._first_look(end, controllers.get("hindsight"))
-            if not (takes_steps and look and self._goes_on(end, look, controllers.get("settling"))):
+            if not (takes_steps and look and self._goes_on(end, look, controllers.get(guard.NAME))):
                 break
             state = state.replace(seconds=state.seconds + end.journal.seconds_spent())
         result = end.whole(end.measured(look), self._observed)
@@ -142,16 +144,16 @@ class Execution:
             look, hindsight.earlier if isinstance(hindsight, Hindsight) else None
         )
 
-    def _goes_on(self, end: Conclusion, look: Findings, settling: Observer | None) -> bool:
+    def _goes_on(self, end: Conclusion, look: Findings, watch: Observer | None) -> bool:
         """Take back an early stop, if the verdict wants more steps and the budget has them."""
         plan, state, stop = self._plan, end.state, self._plan.config.stop
         is_early = self._ending.reason == CONVERGED and not plan.budget.is_spent(state)
-        if not (is_early and isinstance(settling, Settling) and stop and stop.below):
+        if not (is_early and isinstance(watch, Guard) and stop and stop.below):
             return False
         if not judge(plan, state, look).wants_more_steps(stop.below):
             return False
         self._supervisor.say(f"Step {state.step}: fresh samples show more to gain, so it goes on.")
-        settling.go_on()
+        watch.go_on()
         end.journal.close()
         self._ranks.from_root(self._set_result_aside)
         return True
@@ -184,24 +186,25 @@ class Execution:
             found["best"] = stopping.best_parameters(
                 plan.kinds.algorithm.validates, state.psi.params
             )
-        return found | safeguards(plan, self._ending) | {"ending": self._ending}
+        history = History.stored(self._folder, state.step, self._ranks)
+        return found | safeguards(plan, history, self._ending) | {"ending": self._ending}
 
     def _to_publish(self, last: TrainState, observers: dict[str, Observer]) -> TrainState:
         """Return the last state or the mean of the last, unless an earlier one is to be taken."""
         if isinstance(best := observers.get("best"), BestParameters):
             return self._from_best(last, best) if best.step and not best.is_taken else last
-        setbacks = observers.get("setbacks")
+        watch = observers.get(guard.NAME)
         self._watchdog.expect_delay()
         if isinstance(averaging := observers.get("averaging"), Averaging) and averaging.n_steps > 1:
             self._supervisor.say(f"Taking the mean parameters of {averaging.n_steps} steps.")
             last = self._settled_at(averaging.taken(), last)
         n_batches = self._clock.spare_batches()
-        if not (isinstance(setbacks, Setbacks) and setbacks.has_ended_in_one(last, n_batches)):
+        if not (isinstance(watch, Guard) and watch.has_ended_in_a_setback(last, n_batches)):
             return last
         self._supervisor.say(
-            f"The last state is not the lowest. Finishing from step {setbacks.kept_step}."
+            f"The last state is not the lowest. Finishing from step {watch.memory.kept_step}."
         )
-        return setbacks.undone(last)
+        return watch.undone(last)
 
     def _from_best(self, state: TrainState, best: BestParameters) -> TrainState:
         best.is_taken = True

@@ -23,11 +23,11 @@ from vmc.job.resume import scan_points
 from vmc.job.resume.migrations import as_it_began
 from vmc.job.resume.origin import Origin, find_origin, refusal
 from vmc.job.resume.restoring import Restorer
-from vmc.job.resume.scan_starts import may_follow, safe_warm_starts
+from vmc.kinds.systems.building import build_system, read_inputs
 from vmc.parallel.interrupts import relaying_signals
 from vmc.parallel.watchdog import Watchdog
 from vmc.parallel.world import World, in_groups
-from vmc.systems.building import build_system, read_inputs
+from vmc.policy.scans import for_all_points, may_follow, safe_warm_starts
 
 
 class Job(Protocol):
@@ -64,13 +64,7 @@ def checked_parts(given: Config, ranks: World) -> tuple[list[Part], list[bool]]:
     can_follow = is_wanted and all(each.takes_warm_starts for each in given.algorithms.values())
     if not (can_follow and any(may := may_follow(scan, systems))):
         return parts, [False] * len(parts)
-    is_positive = [system.is_positive for system in systems]
-    if any(is_positive) and not all(is_positive) and not given.model.has("factory"):
-        # A point with a positive state would hand on a real model.
-        given = given.updated(model=given.model.filled(dtype="complex"))
-    if systems[0].has_spin_flip and not all(system.has_spin_flip for system in systems):
-        given = given.updated(model=given.model.filled(spin_flip=0))
-    parts = sequences.parts_of(given)
+    parts = sequences.parts_of(given.updated(model=for_all_points(given.model, systems)))
     if scan.warm_start:
         return parts, may
     with ranks.agreeing():
@@ -87,7 +81,7 @@ class Sequence(NamedTuple):
 
     @classmethod
     def of(cls, given: Config, ranks: World, fresh: bool) -> "Sequence":
-        """Return it, or refuse a config that does not fit what its folder holds."""
+        """Return the sequence, or refuse a config that does not fit what its folder holds."""
         parts, follows = checked_parts(given if fresh else as_it_began(given, ranks), ranks)
         if given.scan and not fresh:
             parts, warnings = _stored_scan(given, given.scan, parts, follows, ranks)

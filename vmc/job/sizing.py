@@ -14,18 +14,18 @@ from vmc.config.sequences import given_tables, minutes_of, parts_of
 from vmc.io import files
 from vmc.io.text import read_text
 from vmc.job import entry, sequence
-from vmc.job.plan.memory import USABLE_SHARE, needs_on_host
 from vmc.job.plan.sharing import counts_for
 from vmc.job.plan.summary import summary
 from vmc.job.resume.restoring import Restorer
 from vmc.parallel import devices
 from vmc.parallel.world import world
-from vmc.systems.capacity import capacity
+from vmc.policy.capacity import capacity
+from vmc.policy.memory import USABLE_SHARE, needs_on_host
 
 _LEAST_BYTES_OF_A_RANK = 2 * 2**30
 
 
-class Size(NamedTuple):
+class JobSize(NamedTuple):
     """What a job needs."""
 
     lines: list[str]
@@ -42,7 +42,7 @@ def size_job(
     nodes: int,
     ranks_per_node: int,
     as_tasks: bool = False,
-) -> Size:
+) -> JobSize:
     """Check a config for so many ranks, and give a new run enough chains or samples for them.
 
     Each task of an array has that many, if the job is to run `as_tasks`.
@@ -50,7 +50,7 @@ def size_job(
     given, n_ranks = entry.read(config, overrides), nodes * ranks_per_node
     sources = paths.other_runs_and_data(given_tables(given))
     if missing := [path for path in sources if not world().from_root(Path(path).exists)]:
-        return Size([f"{missing[0]} does not exist yet, so this job could not be sized."])
+        return JobSize([f"{missing[0]} does not exist yet, so this job could not be sized."])
 
     @functools.cache
     def planned(*settings: str) -> list[Restorer]:
@@ -71,7 +71,7 @@ def size_job(
         shown = [largest] if given.scan else parts
         lines[:0] = [line for part in shown for line in summary(part.plan)]
         gib = math.ceil(_bytes_on_host(largest) / USABLE_SHARE / 2**30)
-    return Size([*minutes_of(parts_of(given)), *lines], settings, gib)
+    return JobSize([*minutes_of(parts_of(given)), *lines], settings, gib)
 
 
 def _bytes_on_host(part: Restorer) -> float:

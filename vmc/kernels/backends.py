@@ -13,7 +13,7 @@ from jax import Array
 
 from vmc.errors import InputError, suggest
 from vmc.kernels.products import lower_row_products, row_products
-from vmc.kernels.updates import FastUpdates, HasCudaForm, HasNumbaForm, Updates
+from vmc.kernels.updates import FastUpdates, Updates
 
 Kernels = Literal["cuda", "numba", "jax", "general"]
 
@@ -112,7 +112,7 @@ class NumbaBackend(JaxBackend):
         return ffi.available()
 
     def compiled_updates(self, fast: FastUpdates) -> Updates | None:
-        return fast.numba_form() if isinstance(fast, HasNumbaForm) else None
+        return fast.numba_form()
 
     def add_gram(self, gram: Array, indices: Array, rows: GramFactor, columns: GramFactor) -> Array:
         from vmc.kernels.cpu import ffi
@@ -158,7 +158,7 @@ class CudaBackend(JaxBackend):
         return launch.available()
 
     def compiled_updates(self, fast: FastUpdates) -> Updates | None:
-        return fast.cuda_form() if isinstance(fast, HasCudaForm) else None
+        return fast.cuda_form()
 
 
 BACKENDS: dict[Kernels, JaxBackend] = {

@@ -79,7 +79,7 @@ class ElectronKernel(Protocol):
         """Return the model's output for walkers [n, coordinates]."""
 
     def gradient_and_laplacian(self, x: Array) -> tuple[Array, Array]:
-        """Return those of log |psi| by the electrons' positions, [n, 3 electrons] and [n]."""
+        """Return the gradient and the Laplacian of log |psi|, [n, 3 electrons] and [n]."""
 
 
 @runtime_checkable
@@ -89,15 +89,6 @@ class HasLargeCache(Protocol):
     @property
     def most_walkers(self) -> int:
         """How many should be swept at once."""
-
-
-@runtime_checkable
-class HasOwnFootprint(Protocol):
-    """`FastUpdates` whose memory, rather than the model's, may set the size of a GPU's chunks."""
-
-    @property
-    def walker_bytes(self) -> int:
-        """The most that they hold for one walker."""
 
 
 @runtime_checkable
@@ -115,28 +106,27 @@ class HasJaxForm(Protocol):
         """Return log(psi(proposal) / psi(x)), [n], and the cache if the moves are accepted."""
 
 
-@runtime_checkable
-class HasNumbaForm(Protocol):
-    """Fast updates with kernels in `vmc.kernels.cpu`."""
+class FastUpdates:
+    """What a model offers for flips of a few spins. It may also be a `HasJaxForm`.
+
+    Where it has no kernels for a back end, that form serves, and without it the whole model runs.
+    """
+
+    has_only_hops = False
+    """Whether each of its moves flips just two spins."""
+
+    @property
+    def walker_bytes(self) -> int:
+        """The most that it holds for one walker, if that may set the size of a GPU's chunks."""
+        return 0
 
     def numba_form(self) -> Updates | None:
-        """Return the kernels with the model's tables, unless its size or precision has none."""
-
-
-@runtime_checkable
-class HasCudaForm(Protocol):
-    """Fast updates with kernels in `vmc.kernels.cuda`."""
+        """Return kernels of `vmc.kernels.cpu`, unless its size or its precision has none."""
+        return None
 
     def cuda_form(self) -> Updates | None:
-        """Return the kernels with the model's tables, unless its size or precision has none."""
-
-
-FastUpdates = HasJaxForm | HasNumbaForm | HasCudaForm
-"""What a model offers for flips of a few spins: see `FastPaths`.
-
-It has any of the three forms. Where the one for a back end is missing, the JAX form serves, and
-without that the whole model runs.
-"""
+        """Return kernels of `vmc.kernels.cuda`, unless its size or its precision has none."""
+        return None
 
 
 class FullEvaluation(NamedTuple):

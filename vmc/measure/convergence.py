@@ -21,6 +21,12 @@ TOLERANCE = 1e-3
 """An energy counts as converged within this share of the span."""
 # Steps get shorter as a run cools, so what is left to gain is several times the last fall.
 _FALLS_LEFT = 5
+CHEMICAL_ACCURACY = 1.6e-3
+"""In hartree. The span of electrons includes their cores, beside which all chemistry is small."""
+# Both are from runs against exact diagonalisation. A Hubbard model's span is set by its charges,
+# and its errors lie among the far lower levels of its spins.
+_FACTOR, _FACTOR_WITH_SLOW_SPINS = 0.3, 1.0
+_ROUNDING = 1e-6
 
 
 class Trend(NamedTuple):
@@ -97,8 +103,8 @@ class Convergence(NamedTuple):
     v_score: float
 
 
-class Yardstick(NamedTuple):
-    """What a system's energies are judged against."""
+class ErrorModel(NamedTuple):
+    """How far a system's energy likely is from an eigenvalue, and how far it may be."""
 
     mean_energy: float
     """The mean of the spectrum."""
@@ -108,6 +114,15 @@ class Yardstick(NamedTuple):
     least_span: float
     """For a spectrum of one level, where only rounding is left to judge."""
     largest_tolerance: float = math.inf
+
+    @classmethod
+    def of(
+        cls, mean: float, n_particles: int, scale: float, has_slow_spins: bool, is_in_hartree: bool
+    ) -> "ErrorModel":
+        """Return the model of a system with these facts: see `vmc.systems.base.System`."""
+        factor = _FACTOR_WITH_SLOW_SPINS if has_slow_spins else _FACTOR
+        largest = CHEMICAL_ACCURACY if is_in_hartree else math.inf
+        return cls(mean, n_particles, factor, _ROUNDING * (scale or 1.0), largest)
 
     def span(self, energy: float, variance: float = 0.0) -> float:
         """Return the way from an energy up to the mean of the spectrum."""

@@ -30,7 +30,7 @@ class Bundle(struct.PyTreeNode):
     results: Any = fixed()
     """`Results`"""
 
-    def channels(self, psi: Wavefunction, rows: passes.Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: passes.SampleRows) -> Array:
         return self.rows.local_values_of_each(psi, rows.x).real
 
 

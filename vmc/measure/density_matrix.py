@@ -15,7 +15,7 @@ from jax import Array
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed
-from vmc.measure.passes import Rows
+from vmc.measure.passes import SampleRows
 from vmc.spaces.gaussians import Gaussians
 from vmc.spaces.molecule import MoleculeSpace, distances, scrambled
 from vmc.wavefunction.psi import Wavefunction
@@ -46,7 +46,7 @@ class DensityMatrix(struct.PyTreeNode):
         """One for each entry."""
         return len(self.basis.labels) ** 2
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         x, (electrons, nuclei) = rows.x, self.space.split(rows.x)
         points, density = _drawn(electrons, nuclei)
         positions = jnp.broadcast_to(points[:, None], (*electrons.shape[:2], _N_POINTS, 3))

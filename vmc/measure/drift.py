@@ -33,7 +33,7 @@ def _can_drift(estimator: Estimator) -> bool:
 
 
 class Drift(NamedTuple):
-    """That entry of an observable which has moved the most, beside its tolerance."""
+    """The entry of an observable which has moved the most, beside its tolerance."""
 
     moved: float
     """Beyond the noise."""

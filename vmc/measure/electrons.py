@@ -10,7 +10,7 @@ from jax import Array
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed, one_for_each_name
-from vmc.measure.passes import Rows
+from vmc.measure.passes import SampleRows
 from vmc.operators.coulomb import Coulomb
 from vmc.operators.integrals import double_signs, excited
 from vmc.spaces.fermions import FermionSpace, positions
@@ -26,7 +26,7 @@ class EnergyParts(struct.PyTreeNode):
     n_channels = 2
     results = one_for_each_name
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         potential = self.hamiltonian.potential(psi, rows.x)
         kinetic = rows.energies - potential - self.hamiltonian.penalty(psi, rows.x)
         return jnp.column_stack([kinetic.real, potential.real])
@@ -39,7 +39,7 @@ class Dipole(struct.PyTreeNode):
     names = ("dipole",)
     n_channels = 3
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         (electrons, nuclei), charges = self.space.split(rows.x), self.space.valences
         return ((charges / charges.sum() @ nuclei)[:, None] - electrons).sum(axis=1)
 
@@ -55,7 +55,7 @@ class SpinSquared(struct.PyTreeNode):
     n_channels = 1
     results = one_for_each_name
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         space = self.space
         n_up, n_down = space.counts  # Or the other way round, which S^2 cannot tell.
         total = jnp.full(len(rows.x), (n_up - n_down) * (n_up - n_down + 2) / 4 + n_down)
@@ -98,7 +98,7 @@ class Occupations(struct.PyTreeNode):
         """One for each site, and one more."""
         return self.space.n_orbitals + 1
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         occupations = self.space.by_species(rows.x).astype(float)
         return jnp.column_stack([occupations.sum(axis=1), occupations.prod(axis=1).mean(axis=1)])
 

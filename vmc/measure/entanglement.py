@@ -10,7 +10,7 @@ from jax import Array
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed
-from vmc.measure.passes import OfPairs, Rows
+from vmc.measure.passes import OfPairs, SampleRows
 from vmc.wavefunction.psi import Wavefunction
 
 _LARGEST_RELATIVE_ERROR = 0.1
@@ -24,7 +24,7 @@ class Renyi2(struct.PyTreeNode, OfPairs):
     names = ("renyi2",)
     n_channels = 4
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         """Return whether there is a pair, its value, and that value's size and squared size."""
         inside = np.isin(np.arange(rows.x.shape[1]), self.region)
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from vmc.io.journal import Journal
 from vmc.io.text import Json
 from vmc.measure import drift
 from vmc.measure.convergence import Residual
@@ -23,6 +22,7 @@ from vmc.measure.passes import Estimator, Pass
 from vmc.measure.tally import MOST_BLOCKS, Totals
 from vmc.objectives.energy import Energy, compiled_local_values
 from vmc.operators.base import DiscreteOperator
+from vmc.phase import Journal
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.samplers.chains import Chains, Stream
 from vmc.spaces.base import Space
@@ -99,11 +99,11 @@ class Measurements:
     """Or any `Operator`, if no Lanczos step and no check of the residual is asked for."""
     space: Space
     estimators: tuple[Estimator, ...]
-    n_samples: int
-    targets: Mapping[str, float]
+    n_samples: int = 0
+    targets: Mapping[str, float] = dataclasses.field(default_factory=dict)
     """Errors by name. Once all are reached, fewer samples will do."""
-    lanczos_samples: int | None
-    reference: Wavefunction | None
+    lanczos_samples: int | None = None
+    reference: Wavefunction | None = None
     suspect_variance: float = 0.0
     """Below it, check that the state is an eigenstate, and has not just lost configurations."""
     suspect_samples: int = 1
@@ -170,11 +170,6 @@ class Measurements:
             cost = whole.run(next(streams), n_extra, (), costs).values
         return Findings(members, overlaps, cost)
 
-    def residual(self, subject: Subject, energy: Stats) -> Residual:
-        """Look closer at the one state of a run that goes on. All ranks must call it."""
-        (walk,) = self._passes(subject._replace(is_settled=True), Journal(), "Checking", Pace())
-        return self._residual(walk, energy, lambda: int(Stream.PLATEAUS), is_excited=False)
-
     def drifts(
         self, subject: Subject, earlier: Wavefunction, angle: float, journal: Journal, pace: Pace
     ) -> dict[str, Drift]:
@@ -189,7 +184,7 @@ class Measurements:
         return getattr(self.space, "n_systems", 1)
 
     def _passes(self, subject: Subject, journal: Journal, title: str, pace: Pace) -> list[Pass]:
-        """Return one for each member."""
+        """Return a pass for each member."""
         passes = []
         for index in range(subject.psi.ansatz.n_levels * self._n_systems):
             chains, walkers = subject.chains.of_member(subject.walkers, index)

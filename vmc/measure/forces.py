@@ -17,7 +17,7 @@ from jax import Array
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed
-from vmc.measure.passes import Rows
+from vmc.measure.passes import SampleRows
 from vmc.operators.coulomb import Coulomb
 from vmc.wavefunction.psi import Wavefunction
 
@@ -44,7 +44,7 @@ class Forces(struct.PyTreeNode):
         """Three terms for each coordinate, and the energy."""
         return 9 * len(self.hamiltonian.space.charges) + 1
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         psi = psi.in_precision("double")
         space, x = self.hamiltonian.space, rows.x
         electrons, nuclei = space.split(x)

@@ -16,7 +16,7 @@ from vmc.kernels.chunks import map_wanted
 from vmc.measure.accumulators import Blocks
 from vmc.measure.convergence import Residual
 from vmc.measure.observables import fixed
-from vmc.measure.passes import Rows
+from vmc.measure.passes import SampleRows
 from vmc.operators.base import DiscreteOperator
 from vmc.wavefunction.psi import Wavefunction
 
@@ -68,7 +68,7 @@ class ResidualMoments(struct.PyTreeNode):
     names = ("residual",)
     n_channels = 7
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         """Return the missed variance, and, with h = H - shift, ss, sr, shs, rr, rhr and rhhr."""
 
         def clipped(e: Array) -> Array:
@@ -107,7 +107,7 @@ class Lanczos(struct.PyTreeNode):
     names = ("lanczos",)
     n_channels = 4
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         first, applied_to = _applied(self.hamiltonian, self.shift, psi, rows.x)
         second = applied_to(lambda e: e)
         moments = first, first.conj() * first, first.conj() * second, second.conj() * second

@@ -14,7 +14,7 @@ from jax import Array
 
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
-from vmc.measure.passes import Rows
+from vmc.measure.passes import SampleRows
 from vmc.operators.base import Operator
 from vmc.wavefunction.psi import Wavefunction
 
@@ -38,7 +38,7 @@ class Magnetization(struct.PyTreeNode):
     n_channels = 3
     results = one_for_each_name
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         spins = rows.x[:, : self.n_sites].astype(float)
         sites = np.column_stack([np.arange(self.n_sites), np.full(self.n_sites, -1)])
         ratios = psi.flip_ratios(rows.x, sites.astype(np.int32), jnp.ones(spins.shape, bool))
@@ -82,7 +82,7 @@ class Correlations(struct.PyTreeNode):
         """One for each pair i < j."""
         return max(1, self.n_sites * (self.n_sites - 1) // 2)
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         """sigma_i . sigma_j is twice the exchange of the two spins, less 1."""
         pairs = np.column_stack(np.triu_indices(self.n_sites, 1)).astype(np.int32)
         differ = rows.x[:, pairs[:, 0]] != rows.x[:, pairs[:, 1]]
@@ -106,7 +106,7 @@ class VScore(struct.PyTreeNode):
     names = ("v_score",)
     n_channels = 3
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         excess = rows.energies - self.mean_energy
         return jnp.column_stack([excess.real, excess.imag, jnp.abs(excess) ** 2])
 
@@ -126,7 +126,7 @@ class Expectation(struct.PyTreeNode):
     is_hermitian: bool = fixed()
     n_channels = 2
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         values = self.operator.local_values(psi, rows.x)
         return jnp.column_stack([values.real, values.imag]).astype(float)
 

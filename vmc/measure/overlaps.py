@@ -10,7 +10,7 @@ from jax import Array
 
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
-from vmc.measure.passes import Pass, Rows
+from vmc.measure.passes import Pass, SampleRows
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -20,7 +20,7 @@ class _Ratio(struct.PyTreeNode):
     names = ()
     n_channels = 2
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         logs = self.other.log_amplitudes(rows.x) - psi.log_model(rows.x) - self.log_scale
         values = jnp.exp(logs) * self.other.sign(rows.x) * jnp.conj(psi.sign(rows.x))
         return jnp.column_stack([values.real, values.imag])

@@ -68,12 +68,12 @@ class Rehearsal(Pace):
 
     @property
     def least_seconds(self) -> float:
-        """Those of the shortest measurement."""
+        """The seconds of the shortest measurement."""
         return sum(cost.seconds(Length(1, 1, _LONGEST_STRIDE)) for _, cost in self.costs)
 
     @property
     def wanted_seconds(self) -> float:
-        """Those of the whole measurement."""
+        """The seconds of the whole measurement."""
         return sum(cost.seconds(cost.length) for _, cost in self.costs)
 
     def within(self, seconds: float) -> Pace:

@@ -2,14 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.io.journal import Journal
 from vmc.io.text import Json
 from vmc.kernels.chunks import sum_chunks, sum_wanted
 from vmc.measure.accumulators import Blocks
@@ -18,6 +17,7 @@ from vmc.measure.tally import Tally, Totals, n_groups_of
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.compile_time import working_seconds
+from vmc.phase import Journal, Page, Phase, Report, carry_out
 from vmc.samplers.base import SamplerState
 from vmc.samplers.chains import Chains
 from vmc.spaces.base import Space
@@ -27,7 +27,7 @@ from vmc.wavefunction.psi import Wavefunction
 _FEWEST_SAMPLES_TAKEN = 16
 
 
-class Rows(NamedTuple):
+class SampleRows(NamedTuple):
     """A chunk of samples."""
 
     x: Array
@@ -52,7 +52,7 @@ class Estimator(Protocol):
     def n_channels(self) -> int:
         """The width of `channels`."""
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         """Return [n, channels]."""
 
     def results(self, blocks: Blocks) -> dict[str, Json]:
@@ -96,7 +96,7 @@ def _sum_by_group(
     if any(isinstance(estimator, OfPairs) for estimator in estimators):
         partners = _partners(partners, chains, comm)
     has_partner = ((chains ^ 1) < n_chains).repeat(length)
-    rows = Rows(batch.rows, energies.ravel(), jax.lax.collapse(partners, 0, 2), has_partner)
+    rows = SampleRows(batch.rows, energies.ravel(), jax.lax.collapse(partners, 0, 2), has_partner)
     groups, weights = (chains // 2 % n_groups).repeat(length), batch.weights.ravel()
     if thinning is not None:
         stride, index = thinning
@@ -104,7 +104,7 @@ def _sum_by_group(
         weights = jnp.where(places % stride == 0, weights, 0)
 
     def total(estimator: Estimator) -> Array:
-        def add(chunk: tuple[Rows, Array], weights: Array) -> Array:
+        def add(chunk: tuple[SampleRows, Array], weights: Array) -> Array:
             terms = weights[:, None] * estimator.channels(psi, chunk[0])
             return jax.ops.segment_sum(
                 jnp.where(weights[:, None] > 0, terms, 0), chunk[1], n_groups
@@ -147,7 +147,7 @@ class Pass(NamedTuple):
     """Whether the walkers are near this psi's distribution, so that a short burn-in will do."""
     journal: Journal
     title: str
-    """For the lines of progress. With the stream, it names the task in the journal."""
+    """For the lines of progress. With the stream, it names the phase in the journal."""
     pace: Pace = Pace()
     reweighted_to: Wavefunction | None = None
     """A state close to psi, which the estimators then measure on the samples of psi."""
@@ -161,81 +161,104 @@ class Pass(NamedTuple):
         is_enough: Callable[[Totals], bool] | None = None,
     ) -> Totals:
         """Draw `n_samples`, or fewer once `is_enough`, or if the pace says so."""
-        task, chains = f"{self.title}, stream {stream}", self.chains.measuring
-        task += "" if self.reweighted_to is None else ", reweighted"
-        page, sampler = self.journal.stored(task), chains.sampler
-        if page and page.notes["is_finished"]:
-            return Totals.from_page(page, sampler.is_exact)
-        wanted = Length(self._n_settling(), sampler.batches_for(n_samples))
-        name = self.name_for(estimators)
-        n_settling, n_batches, stride = self.pace.length(name, wanted)
-        if sampler.is_exact:
-            stride = None  # A part of a sum over all states would not be exact.
-        elif stride is not None:
-            # An odd stride reaches all groups of chains.
-            stride = min(stride, sampler.n_samples // _FEWEST_SAMPLES_TAKEN) | 1
-        tally = Tally(chains, self.walkers, -n_settling, len(estimators))
-        if page:
-            tally.restore(page)
-        self.journal.keep(task, tally.page)
-        while True:
-            index, started = wanted.n_settling + tally.count, working_seconds()
-            tally.walkers, batch = chains.sample(self.psi, tally.walkers, stream, index)
-            tally.count += 1
-            estimating = 0.0
-            if tally.count > 0:
-                thinning = None if stride is None else (stride, index)
-                batch = tally.on_one_scale(batch)
-                estimating = self._add(tally, batch, estimators, local_values, thinning)
-            jax.block_until_ready(tally.walkers)
-            seconds = working_seconds() - started
-            is_late = self.pace.is_hurried and self.journal.seconds_left() <= 0
-            is_finished = tally.count >= (1 if is_late else n_batches)
-            if is_enough and tally.count == tally.next_check:
-                tally.next_check += tally.next_check // 4
-                is_finished |= bool(chains.comm.world.largest(is_enough(tally.totals()))[0])
-            if is_finished:
-                parts = chains.comm.world.largest(seconds - estimating, estimating * (stride or 1))
-                self.pace.note(name, Cost(wanted, *parts))
-                self.journal.keep(task, (totals := tally.totals(stride or 1)).page)
-                self.journal.pause(f"{self.title}: {totals.n_samples:,} samples")
-                return totals
-            drawn, most = (count * sampler.n_samples for count in (tally.count, n_batches))
-            done = f"{drawn:,} of {most:,} samples" if drawn > 0 else "the chains settle"
-            self.journal.pause(f"{self.title}: {done}", (n_batches - tally.count) * (drawn > 0))
+        totals = carry_out(
+            _Drawing(self, stream, n_samples, estimators, local_values, is_enough), self.journal
+        )
+        return cast(Totals, totals)
 
     def name_for(self, estimators: Sequence[Estimator]) -> str:
-        """Return that of a pass, for the pace. A rehearsal's streams may be others."""
+        """Return the name of a pass, for the pace. A rehearsal's streams may be others."""
         return f"{self.title}: {[type(each).__name__ for each in estimators]}"
 
-    def _n_settling(self) -> int:
-        """Return the batches to discard."""
+    @property
+    def n_settling(self) -> int:
+        """The batches to discard."""
         training, measuring = self.chains.sampler, self.chains.measuring.sampler
         is_near = self.is_settled and getattr(measuring, "power", 2) == getattr(
             training, "power", 2
         )
         return -(-measuring.burn_in_batches // (5 if is_near else 1))
 
-    def _add(
+
+class _Drawing(Phase[Tally | Totals]):
+    """The batches of one `Pass.run`. Its last state is the totals."""
+
+    def __init__(
         self,
-        tally: Tally,
-        batch: Batch,
+        walk: Pass,
+        stream: int,
+        n_samples: int,
         estimators: Sequence[Estimator],
         local_values: Callable[[Wavefunction, Batch], Array] | None,
-        thinning: tuple[int, int] | None,
-    ) -> float:
+        is_enough: Callable[[Totals], bool] | None,
+    ) -> None:
+        self._walk, self._stream, self._estimators = walk, stream, estimators
+        self._local_values, self._is_enough = local_values, is_enough
+        self._chains, sampler = walk.chains.measuring, walk.chains.measuring.sampler
+        names = [name for estimator in estimators for name in estimator.names]
+        names += ["reweighted"] * (walk.reweighted_to is not None)
+        self.name = ", ".join([walk.title, f"stream {stream}", *names])
+        self._wanted = Length(walk.n_settling, sampler.batches_for(n_samples))
+        self._length = walk.pace.length(walk.name_for(estimators), self._wanted)
+        # A part of a sum over all states would not be exact. An odd stride reaches all chains.
+        stride = None if sampler.is_exact else self._length.stride
+        self._stride = stride and min(stride, sampler.n_samples // _FEWEST_SAMPLES_TAKEN) | 1
+
+    def init(self) -> Tally:
+        counts = -self._length.n_settling, len(self._estimators)
+        return Tally(self._chains, self._walk.walkers, *counts)
+
+    def is_over(self, state: Tally | Totals) -> bool:
+        return isinstance(state, Totals)
+
+    def page(self, state: Tally | Totals) -> Page:
+        return state.page()
+
+    def restored(self, page: Page) -> Tally | Totals:
+        if page.notes["is_finished"]:
+            return Totals.from_page(page, self._chains.sampler.is_exact)
+        (tally := self.init()).restore(page)
+        return tally
+
+    def step(self, state: Tally | Totals, seconds_left: float) -> tuple[Tally | Totals, Report]:
+        tally = cast(Tally, state)
+        walk, chains, n_batches = self._walk, self._chains, self._length.n_batches
+        index, started = self._wanted.n_settling + tally.count, working_seconds()
+        tally.walkers, batch = chains.sample(walk.psi, tally.walkers, self._stream, index)
+        tally.count += 1
+        estimating = self._add(tally, tally.on_one_scale(batch), index) if tally.count > 0 else 0.0
+        jax.block_until_ready(tally.walkers)
+        seconds, stride = working_seconds() - started, self._stride or 1
+        is_finished = tally.count >= (
+            1 if walk.pace.is_hurried and seconds_left <= 0 else n_batches
+        )
+        if self._is_enough and tally.count == tally.next_check:
+            tally.next_check += tally.next_check // 4
+            is_finished |= bool(chains.comm.world.largest(self._is_enough(tally.totals()))[0])
+        if is_finished:
+            parts = chains.comm.world.largest(seconds - estimating, estimating * stride)
+            walk.pace.note(walk.name_for(self._estimators), Cost(self._wanted, *parts))
+            totals = tally.totals(stride)
+            return totals, Report(f"{walk.title}: {totals.n_samples:,} samples")
+        drawn, most = (count * chains.sampler.n_samples for count in (tally.count, n_batches))
+        done = f"{drawn:,} of {most:,} samples" if drawn > 0 else "the chains settle"
+        return tally, Report(f"{walk.title}: {done}", (n_batches - tally.count) * (drawn > 0))
+
+    def _add(self, tally: Tally, batch: Batch, index: int) -> float:
         """Add a batch to the tally, and return the seconds that the estimators took."""
-        chains, psi = self.chains.measuring, self.psi
-        if self.reweighted_to is not None:
-            psi = self.reweighted_to
-            batch = _reweighted(chains.comm, batch, self.psi, psi)
-        values = jax.block_until_ready(local_values(psi, batch) if local_values else batch.weights)
-        if local_values:
+        walk, chains, psi = self._walk, self._chains, self._walk.psi
+        if walk.reweighted_to is not None:
+            psi = walk.reweighted_to
+            batch = _reweighted(chains.comm, batch, walk.psi, psi)
+        values = batch.weights
+        if self._local_values:
+            values = jax.block_until_ready(self._local_values(psi, batch))
             tally.series.add(np.asarray(values)[0], np.asarray(batch.weights)[0])
         started = working_seconds()
-        if estimators:
-            arguments = chains.sampler.n_chains, estimators, psi, batch, values, thinning
-            sums = _sum_by_group(chains.comm, self.space, *arguments)
+        if self._estimators:
+            thinning = None if self._stride is None else (self._stride, index)
+            arguments = chains.sampler.n_chains, self._estimators, psi, batch, values, thinning
+            sums = _sum_by_group(chains.comm, walk.space, *arguments)
             for segments, added in zip(tally.segments, sums, strict=True):
                 segments.add(np.asarray(added))
         return working_seconds() - started

@@ -2,22 +2,22 @@
 
 import importlib.util
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.io.journal import Journal, Page
 from vmc.io.text import Json
 from vmc.objectives.fit import Amplitudes, Fit
 from vmc.parallel.communicator import Communicator
+from vmc.phase import Page, Phase, Report
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.psi import Params, Wavefunction
 
 _MOST_DOUBLINGS = 7
-_TASK = "posterior"
 _TUNED = ("step_size", "inverse_mass_matrix")
 
 
@@ -48,39 +48,72 @@ def log_posterior(
     return function
 
 
-def draw(
-    psi: Wavefunction,
-    log_density: Callable[[Array], Array],
-    n_draws: int,
-    n_warm_up: int,
-    key: Array,
-    journal: Journal,
-) -> tuple[list[Params], dict[str, Json]]:
-    """Return a chain that starts from psi's parameters, and how well it went."""
-    import blackjax
+class Draws(NamedTuple):
+    """A chain so far."""
 
-    coordinates, (warm_key, key) = Coordinates(psi.params, "complex"), jax.random.split(key)
-    limit = {"max_num_doublings": _MOST_DOUBLINGS}
-    if page := journal.stored(_TASK):
-        tuned = {name: page.arrays[name] for name in _TUNED}
-        points, infos = [*page.arrays["points"]], page.notes
-    else:
-        journal.say(f"Posterior: {n_warm_up} steps of warm-up")
+    tuned: dict[str, np.ndarray]
+    points: list[Array]
+    """The end of the warm-up, and then the draws."""
+    infos: list[list[float]]
+    """The acceptance of each draw, and whether it has diverged."""
+
+
+class Posterior(Phase[Draws]):
+    """A chain that starts from psi's parameters."""
+
+    name = "posterior"
+
+    def __init__(
+        self,
+        psi: Wavefunction,
+        log_density: Callable[[Array], Array],
+        n_draws: int,
+        n_warm_up: int,
+        key: Array,
+    ) -> None:
+        import blackjax
+
+        self._coordinates, (warm_key, key) = (
+            Coordinates(psi.params, "complex"),
+            jax.random.split(key),
+        )
+        limit, self._keys = {"max_num_doublings": _MOST_DOUBLINGS}, jax.random.split(key, n_draws)
         adaptation = blackjax.window_adaptation(blackjax.nuts, log_density, **limit)
-        warm_up = jax.jit(lambda key, point: adaptation.run(key, point, n_warm_up)[0])
-        state, settings = warm_up(warm_key, coordinates.ravel(psi.params))
-        tuned = {name: np.asarray(settings[name]) for name in _TUNED}
-        points, infos = [state.position], []
-    journal.keep(_TASK, lambda: Page(infos, tuned | {"points": np.array(points)}))
-    nuts = blackjax.nuts(log_density, **limit, **jax.device_put(tuned))
-    step = jax.jit(lambda key, point: nuts.step(key, nuts.init(point)))
-    for draw_key in jax.random.split(key, n_draws)[len(infos) :]:
-        state, info = step(draw_key, points[-1])
-        points.append(state.position)
-        infos.append([float(info.acceptance_rate), float(info.is_divergent)])
-        journal.pause(f"Posterior: {len(infos)} of {n_draws} draws", n_draws - len(infos))
-    acceptance, divergent = np.mean(infos, axis=0).tolist()
-    return [*map(coordinates.unravel, points[1:])], {
-        "acceptance": acceptance,
-        "divergent": divergent,
-    }
+        warm_up = jax.jit(lambda point: adaptation.run(warm_key, point, n_warm_up)[0])
+        self._warm_up = lambda: warm_up(self._coordinates.ravel(psi.params))
+
+        def step(key: Array, point: Array, tuned: dict[str, Array]) -> Any:
+            nuts = blackjax.nuts(log_density, **limit, **tuned)
+            return nuts.step(key, nuts.init(point))
+
+        self._step = jax.jit(step)
+
+    def init(self) -> Draws:
+        state, settings = self._warm_up()
+        return Draws({name: np.asarray(settings[name]) for name in _TUNED}, [state.position], [])
+
+    def is_over(self, state: Draws) -> bool:
+        return len(state.infos) >= len(self._keys)
+
+    def step(self, state: Draws, seconds_left: float) -> tuple[Draws, Report]:
+        tuned, points, infos = state
+        new, info = self._step(self._keys[len(infos)], points[-1], tuned)
+        infos, total = (
+            [*infos, [float(info.acceptance_rate), float(info.is_divergent)]],
+            len(self._keys),
+        )
+        report = Report(f"Posterior: {len(infos)} of {total} draws", total - len(infos))
+        return Draws(tuned, [*points, new.position], infos), report
+
+    def page(self, state: Draws) -> Page:
+        return Page(state.infos, state.tuned | {"points": np.array(state.points)})
+
+    def restored(self, page: Page) -> Draws:
+        tuned = {name: page.arrays[name] for name in _TUNED}
+        return Draws(tuned, [*page.arrays["points"]], page.notes)
+
+    def result(self, state: Draws) -> tuple[list[Params], dict[str, Json]]:
+        """Return the parameters that were drawn, and how well that went."""
+        acceptance, divergent = np.mean(state.infos, axis=0).tolist()
+        draws = [*map(self._coordinates.unravel, state.points[1:])]
+        return draws, {"acceptance": acceptance, "divergent": divergent}

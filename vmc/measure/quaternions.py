@@ -7,7 +7,7 @@ from jax import Array
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed, one_for_each_name
-from vmc.measure.passes import Rows
+from vmc.measure.passes import SampleRows
 from vmc.operators.quaternions import SpinDerivatives, local_spins
 from vmc.spaces.quaternions import QuaternionSpace
 from vmc.wavefunction.psi import Wavefunction
@@ -21,7 +21,7 @@ class EnergyChannels(struct.PyTreeNode):
     n_channels = 3
     results = one_for_each_name
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         return jnp.column_stack(self.hamiltonian.channels(psi, rows.x)).real
 
 
@@ -36,7 +36,7 @@ class LocalSpins(struct.PyTreeNode):
         """Three for each site."""
         return 3 * self.space.n_sites
 
-    def channels(self, psi: Wavefunction, rows: Rows) -> Array:
+    def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         return 2 * local_spins(self.space, psi, rows.x).real.reshape(len(rows.x), -1)
 
     def results(self, blocks: Blocks) -> dict[str, Json]:

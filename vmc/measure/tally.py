@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from vmc.io.journal import Page
 from vmc.io.trees import named_arrays
 from vmc.measure.accumulators import Blocks, Segments, Series
 from vmc.parallel.communicator import compiled_sum
+from vmc.phase import Page
 from vmc.samplers.base import SamplerState
 from vmc.samplers.chains import Chains, all_rows, own_chains, own_rows
 from vmc.stats import Stats

@@ -4,11 +4,11 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.kernels.cuda.convolutions import FusedConvolutions
-from vmc.kernels.cuda.tensor_cores import Inputs
+from vmc.kernels.cuda.tensor_cores import NetworkInputs
 from vmc.models.cnn_updates import CNNUpdates
 from vmc.models.common import dense_layers, numbered
 from vmc.models.convolutions import LatticeConv, activation
-from vmc.models.grid import Grid, join_parts
+from vmc.spaces.grid import Grid, join_parts
 from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 
 
@@ -40,14 +40,14 @@ class CNN(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(flips=self.updates, flips_of_images=self.updates)
+        return FastPaths(self.updates)
 
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> CNNUpdates:
         """Return ratios by a CPU's or a GPU's kernels."""
         params, share = variables["params"], self.depth**-0.5
 
-        def head(network: FusedConvolutions, inputs: Inputs) -> Array:
+        def head(network: FusedConvolutions, inputs: NetworkInputs) -> Array:
             return network.sums(inputs, params["Dense_0"]["kernel"])[1]
 
         # The kernel adds each block whole, so it keeps the stream in units of a block's share.

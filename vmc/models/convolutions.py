@@ -11,11 +11,11 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
 from vmc.kernels.cuda.convolutions import ConvolutionSize, FusedConvolutions
-from vmc.kernels.cuda.tensor_cores import Inputs
-from vmc.kernels.updates import Updates
+from vmc.kernels.cuda.tensor_cores import NetworkInputs
+from vmc.kernels.updates import FastUpdates, Updates
 from vmc.models.fused import can_fuse, fused_updates
-from vmc.models.grid import Grid
 from vmc.parallel import devices
+from vmc.spaces.grid import Grid
 from vmc.wavefunction.fast_paths import Images
 from vmc.wavefunction.precision import factors
 from vmc.wavefunction.psi import Params
@@ -77,7 +77,7 @@ def _by_cudnn_jvp(grid: Grid, primals: tuple, tangents: tuple) -> tuple[Array, A
 
 
 @dataclass(frozen=True)
-class ResidualUpdates:
+class ResidualUpdates(FastUpdates):
     """The fast updates of a residual network, or of a sum of its images, on a GPU.
 
     See `vmc.kernels.cuda.convolutions` for the formula.
@@ -90,7 +90,7 @@ class ResidualUpdates:
     order: Sequence[int]
     """The numbers of the convolutions, in the order of their use."""
     scales: Sequence[float]
-    head: Callable[[FusedConvolutions, Inputs], Array]
+    head: Callable[[FusedConvolutions, NetworkInputs], Array]
     """Returns log psi."""
     images: Images
 

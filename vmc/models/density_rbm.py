@@ -49,7 +49,7 @@ class DensityRBM(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(flips=self.updates, flips_of_images=self.updates)
+        return FastPaths(self.updates)
 
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> RBMUpdates:

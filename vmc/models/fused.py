@@ -9,7 +9,7 @@ from jax import Array
 
 from vmc.kernels.chunks import map_chunks
 from vmc.kernels.cuda.convolutions import ConvolutionSize
-from vmc.kernels.cuda.tensor_cores import PIECES, Inputs
+from vmc.kernels.cuda.tensor_cores import PIECES, NetworkInputs
 from vmc.kernels.cuda.transformer import TransformerSize
 from vmc.kernels.flips import Proposal, flipped
 from vmc.kernels.updates import JaxUpdates
@@ -33,7 +33,7 @@ def can_fuse(size: NetworkSize, dtype: np.dtype) -> bool:
 class NetworkForm:
     """A `HasJaxForm`, whose cache is log psi."""
 
-    log_network: Callable[[Inputs], Array]
+    log_network: Callable[[NetworkInputs], Array]
     group: Group
     weights: Array
     slopes: np.ndarray | float
@@ -49,7 +49,7 @@ class NetworkForm:
 
     def log_images(self, x: Array, flips: Array) -> Array:
         """Return the network's output for each image of each walker after its flips."""
-        return self.log_network(Inputs(x, flips, self.group)).reshape(len(x), -1)
+        return self.log_network(NetworkInputs(x, flips, self.group)).reshape(len(x), -1)
 
     def _log_psi(self, x: Array, flips: Array) -> Array:
         terms = self.log_images(x, flips)
@@ -73,7 +73,7 @@ class FusedUpdates(JaxUpdates):
 
 
 def fused_updates(
-    size: NetworkSize, log_network: Callable[[Inputs], Array], images: Images
+    size: NetworkSize, log_network: Callable[[NetworkInputs], Array], images: Images
 ) -> FusedUpdates:
     """Return the updates of a sum of a network's images."""
     group = images.group or Group.trivial(size.n_cells * size.n_inputs)

@@ -7,11 +7,12 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from vmc.kernels.backends import GramFactor
-from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
+from vmc.kernels.cuda.sizes import JastrowSize
+from vmc.kernels.cuda.updates import CudaUpdates
 from vmc.kernels.flips import Proposal, spin_steps, table_rows
-from vmc.kernels.updates import Updates
+from vmc.kernels.updates import FastUpdates, Updates
 from vmc.parallel.communicator import PyTree
-from vmc.wavefunction.fast_paths import FastPaths, Variables
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 
 
 def _symmetric(kernel: Array, n_sites: int) -> Array:
@@ -21,7 +22,7 @@ def _symmetric(kernel: Array, n_sites: int) -> Array:
     return jnp.where(high > low, kernel.at[high * (high - 1) // 2 + low].get(mode="clip"), 0)
 
 
-class JastrowUpdates:
+class JastrowUpdates(FastUpdates):
     """Keeps the field h = W x + slopes of each walker."""
 
     def __init__(self, couplings: Array, slopes: np.ndarray | float = 0.0) -> None:
@@ -46,7 +47,7 @@ class JastrowUpdates:
         return change, (fields,)
 
     def cuda_form(self) -> Updates:
-        size = ModelSize("jastrow", jnp.iscomplexobj(self._couplings), len(self._couplings) - 1)
+        size = JastrowSize(jnp.iscomplexobj(self._couplings), len(self._couplings) - 1)
         return CudaUpdates(size, (self._couplings,), self.start)
 
     def numba_form(self) -> Updates:
@@ -75,13 +76,14 @@ class Jastrow(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(self.updates, tilted_flips=self.updates, gram_factors=self.gram_factors)
+        return FastPaths(self.updates, gram_factors=self.gram_factors)
 
     @nn.nowrap
-    def updates(self, variables: Variables, slopes: np.ndarray | float = 0.0) -> JastrowUpdates:
-        """Return ratios that cost a few look-ups."""
+    def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> JastrowUpdates | None:
+        """Return ratios that cost a few look-ups, unless it is projected."""
         kernel = variables["params"]["kernel"]
-        return JastrowUpdates(_symmetric(kernel, round((2 * kernel.size) ** 0.5 + 0.5)), slopes)
+        couplings = _symmetric(kernel, round((2 * kernel.size) ** 0.5 + 0.5))
+        return JastrowUpdates(couplings, images.slopes) if images.group is None else None
 
     @nn.nowrap
     def gram_factors(self, variables: Variables, x: Array) -> list[GramFactor]:

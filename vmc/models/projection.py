@@ -101,24 +101,22 @@ class Projected(nn.Module):
     def fast_paths(self) -> FastPaths:
         """Offer the model's updates for a sum of its images, if it has any."""
         inner = fast_paths(self.model)
-        plain = FastPaths(subprojections=self.subprojections)
-        if (of_images := inner.flips_of_images or inner.unary_flips_of_images) is None:
-            return plain
 
-        def updates(variables: Variables, slopes: np.ndarray | float = 0.0) -> FastUpdates:
+        def updates(variables: Variables, outer: Images) -> FastUpdates | None:
+            if inner.updates is None or outer.group is not None:
+                return None
             within = {name: tree["model"] for name, tree in variables.items() if "model" in tree}
-            weights, slopes = variables["sector"]["weights"], slopes + self.projector.slopes
+            weights = variables["sector"]["weights"]
             weights = weights.real if self.projector.has_only_signs else weights
-            return of_images(within, Images(self.projector.group, weights, slopes))
+            # Slopes on each image are slopes on x, for the group leaves those of `Unary` unchanged.
+            slopes = outer.slopes + self.projector.slopes
+            return inner.updates(within, Images(self.projector.group, weights, slopes))
 
-        if inner.flips_of_images is None:
-            return plain._replace(unary_flips=updates)
-        # Slopes on each image are slopes on x, for the group leaves those of `Unary` unchanged.
-        return plain._replace(flips=updates, tilted_flips=updates)
+        return FastPaths(updates, inner.knows_its_sites, subprojections=self.subprojections)
 
     @nn.nowrap
     def subprojections(self) -> list[Subprojection]:
-        """Return one for each of the `Projector.subgroups`."""
+        """Return a projection for each of the `Projector.subgroups`."""
         return [
             Subprojection(Projected(self.model, self.projector.on_subgroup(kept)), kept)
             for kept in self.projector.subgroups

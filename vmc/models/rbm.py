@@ -42,9 +42,7 @@ class RBM(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(
-            flips=self.updates, flips_of_images=self.updates, gram_factors=self.gram_factors
-        )
+        return FastPaths(self.updates, gram_factors=self.gram_factors)
 
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> RBMUpdates:

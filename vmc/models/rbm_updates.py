@@ -18,9 +18,10 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.cpu import elementary
-from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
+from vmc.kernels.cuda.sizes import RBMSize
+from vmc.kernels.cuda.updates import CudaUpdates
 from vmc.kernels.flips import Proposal, image_rows, spin_steps, table_rows
-from vmc.kernels.updates import Updates
+from vmc.kernels.updates import FastUpdates, Updates
 from vmc.models.common import exp, log_weighted_sum, real_times_complex
 from vmc.spaces.groups import Group
 from vmc.wavefunction.psi import Params
@@ -43,7 +44,7 @@ class _Cache(NamedTuple):
     log_psi: Array
 
 
-class RBMUpdates:
+class RBMUpdates(FastUpdates):
     """Keeps u and l . x for each image of each walker."""
 
     def __init__(
@@ -95,7 +96,7 @@ class RBMUpdates:
     def cuda_form(self) -> Updates:
         """Return the kernels of rbm.cu, which keep no cache."""
         (n_sites, n_units), dtype = self._kernel.shape, self._kernel.dtype
-        size = ModelSize("rbm", dtype.kind == "c", n_sites, n_units, len(self._group))
+        size = RBMSize(dtype.kind == "c", n_sites, n_units, len(self._group))
         biases = jnp.broadcast_to(self._hidden_bias, n_units)
         numbers = self._kernel, biases, self._slopes, self._factors[:, :n_units], self._weights
         tables = tuple(table.astype(size.dtype) for table in numbers)

@@ -5,10 +5,10 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.kernels.cuda.convolutions import FusedConvolutions
-from vmc.kernels.cuda.tensor_cores import Inputs
+from vmc.kernels.cuda.tensor_cores import NetworkInputs
 from vmc.models.common import log_weighted_sum, numbered
 from vmc.models.convolutions import LatticeConv, ResidualUpdates, activation
-from vmc.models.grid import Grid, join_parts
+from vmc.spaces.grid import Grid, join_parts
 from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 
 
@@ -43,14 +43,14 @@ class ResNet(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(flips=self.updates, flips_of_images=self.updates)
+        return FastPaths(self.updates)
 
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> ResidualUpdates:
         """Return ratios by a GPU's kernel."""
         n_terms = self.grid.n_cells * self.width // (2 if self.complex_output else 1)
 
-        def head(network: FusedConvolutions, inputs: Inputs) -> Array:
+        def head(network: FusedConvolutions, inputs: NetworkInputs) -> Array:
             peak, total = network.sums(inputs)
             return peak + jnp.log(total / n_terms)
 

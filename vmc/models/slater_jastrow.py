@@ -10,11 +10,12 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.kernels.flips import Proposal
+from vmc.kernels.updates import FastUpdates
 from vmc.models.determinants import log_determinant_sum, signed_log
 from vmc.models.jastrow import Jastrow, JastrowUpdates
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.fermions import FermionSpace, hop_signs, positions
-from vmc.wavefunction.fast_paths import FastPaths, Variables
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 from vmc.wavefunction.inspection import widened
 
 
@@ -72,8 +73,10 @@ class _Cache(NamedTuple):
     jastrow: PyTree
 
 
-class SlaterUpdates:
+class SlaterUpdates(FastUpdates):
     """A hop changes one row, so the ratios change by rank one."""
+
+    has_only_hops = True
 
     def __init__(self, start: MeanField, orbitals: Array, jastrow: JastrowUpdates) -> None:
         self._start, self._orbitals, self._jastrow = start, widened(orbitals), jastrow
@@ -132,11 +135,11 @@ class SlaterJastrow(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(hops=self.updates)
+        return FastPaths(self.updates, knows_its_sites=True)
 
     @nn.nowrap
-    def updates(self, variables: Variables) -> SlaterUpdates:
-        """Return ratios that cost a few look-ups."""
+    def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> SlaterUpdates | None:
+        """Return ratios that cost a few look-ups, unless it is projected."""
         params = variables["params"]
-        jastrow = Jastrow(parent=None).updates({"params": params["jastrow"]})
-        return SlaterUpdates(self.start, params["orbitals"], jastrow)
+        jastrow = Jastrow(parent=None).updates({"params": params["jastrow"]}, images)
+        return None if jastrow is None else SlaterUpdates(self.start, params["orbitals"], jastrow)

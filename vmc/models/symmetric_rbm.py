@@ -44,11 +44,11 @@ class SymmetricRBM(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(flips=self.updates, flips_of_images=self.updates)
+        return FastPaths(self.updates)
 
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> RBMUpdates:
-        """Return those of the plain RBM that has a unit for each image and filter."""
+        """Return the updates of the plain RBM that has a unit for each image and filter."""
         params, inverses = variables["params"], np.argsort(self.group.permutations, axis=1)
         kernel = params["filters"][inverses.T].reshape(inverses.shape[1], -1)
         bias = jnp.tile(params["bias"], len(inverses))

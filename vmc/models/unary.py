@@ -1,6 +1,5 @@
 """Any model of spins one half as a model of sites with levels."""
 
-import numpy as np
 from flax import linen as nn
 from jax import Array
 
@@ -10,7 +9,13 @@ from vmc.kernels.updates import FastUpdates
 from vmc.spaces.base import Space, levels_of
 from vmc.spaces.foreign import as_space
 from vmc.spaces.sites import SPINS, Levels
-from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Subprojection, Variables, fast_paths
+from vmc.wavefunction.fast_paths import (
+    FastPaths,
+    Images,
+    Subprojection,
+    Variables,
+    fast_paths,
+)
 from vmc.wavefunction.inspection import name_of
 
 
@@ -43,8 +48,10 @@ class Unary(nn.Module):
     def fast_paths(self) -> FastPaths:
         paths, slopes = fast_paths(self.inner), self.levels.envelope(self.n_sites)
 
-        def updates(variables: Variables) -> FastUpdates:
-            return _tilted(paths, variables, slopes)
+        def updates(variables: Variables, images: Images) -> FastUpdates | None:
+            if paths.updates is None or images.group is not None:
+                return None
+            return paths.updates(variables, images._replace(slopes=slopes))
 
         def gram_factors(variables: Variables, x: Array) -> list[GramFactor]:
             assert paths.gram_factors is not None
@@ -55,8 +62,9 @@ class Unary(nn.Module):
             return [each._replace(model=self.clone(inner=each.model)) for each in parts]
 
         return FastPaths(
+            updates,
+            knows_its_sites=True,
             subprojections=subprojections,
-            unary_flips=updates if paths.tilted_flips or paths.flips_of_images else None,
             gram_factors=gram_factors if paths.gram_factors else None,
         )
 
@@ -66,10 +74,3 @@ def on_levels(model: nn.Module, space: Space) -> nn.Module:
     if (levels := levels_of(space := as_space(space))) is None:
         raise InputError("on_levels needs a space of spins, bosons or fermions.")
     return model if levels == SPINS else Unary(model, levels, space.size)
-
-
-def _tilted(paths: FastPaths, variables: Variables, slopes: np.ndarray) -> FastUpdates:
-    if paths.tilted_flips is not None:
-        return paths.tilted_flips(variables, slopes)
-    assert paths.flips_of_images is not None
-    return paths.flips_of_images(variables, PSI_ITSELF._replace(slopes=slopes))

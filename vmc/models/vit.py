@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,12 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from vmc.kernels.cuda.tensor_cores import Inputs
+from vmc.kernels.cuda.tensor_cores import NetworkInputs
 from vmc.kernels.cuda.transformer import Branch, FusedTransformer, TransformerSize
-from vmc.kernels.updates import Updates
+from vmc.kernels.updates import FastUpdates, Updates
 from vmc.models.common import dense_layers, numbered, sum_log_cosh
 from vmc.models.fused import can_fuse, fused_updates
-from vmc.models.grid import Grid, join_parts
+from vmc.spaces.grid import Grid, join_parts
 from vmc.spaces.groups import Group
 from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Images, Variables
 from vmc.wavefunction.precision import factors
@@ -97,12 +97,12 @@ class ViT(nn.Module):
 
     @nn.nowrap
     def log_psi(self, theta: Array) -> Array:
-        """Return it from the last layer's outputs."""
+        """Return log psi from the last layer's outputs."""
         return sum_log_cosh(join_parts(theta.reshape(len(theta), self.width, -1)))
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        return FastPaths(flips=self.updates, flips_of_images=self.updates)
+        return FastPaths(self.updates)
 
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> "TransformerUpdates":
@@ -110,7 +110,8 @@ class ViT(nn.Module):
         return TransformerUpdates(self, variables["params"], images)
 
 
-class TransformerUpdates(NamedTuple):
+@dataclass(frozen=True)
+class TransformerUpdates(FastUpdates):
     """The fast updates of a `ViT`, or of a sum of its images, on a GPU."""
 
     model: ViT
@@ -127,7 +128,7 @@ class TransformerUpdates(NamedTuple):
         encoder = self._encoder(size)
         norm, last = params[f"LayerNorm_{2 * model.depth}"], params[f"Dense_{2 * model.depth + 1}"]
 
-        def log_network(inputs: Inputs) -> Array:
+        def log_network(inputs: NetworkInputs) -> Array:
             images = inputs.images
             by_cell = images.permutations.reshape(len(images), model.grid.n_cells, -1)
             by_patch = by_cell[:, model.cells_by_patch].reshape(len(images), -1)

@@ -26,7 +26,7 @@ from vmc.wavefunction.psi import Params
 _squared_gradient = jax.jit(squared_gradient)
 
 
-class Share(NamedTuple):
+class SampleShare(NamedTuple):
     """One rank's part of the samples of all."""
 
     shard: Shard
@@ -43,12 +43,12 @@ class Share(NamedTuple):
         return Batch(self.rows[None, :, None], self.weights[None, :, None])
 
 
-def share_of(state: nk.vqs.MCState, comm: Communicator) -> Share:
+def share_of(state: nk.vqs.MCState, comm: Communicator) -> SampleShare:
     """Return this rank's rows."""
     rows = np.asarray(state.samples).reshape(-1, state.hilbert.size)
     shard = comm.shard(len(rows))
     dtype = rows.dtype if inspected(state).ansatz.levels is None else np.int8
-    return Share(shard, jnp.asarray(rows[shard.indices].astype(dtype)))
+    return SampleShare(shard, jnp.asarray(rows[shard.indices].astype(dtype)))
 
 
 def is_shared(operator: nk.operator.AbstractOperator) -> bool:

@@ -66,7 +66,7 @@ class Energy:
 
 
 def local_energies(hamiltonian: Operator, psi: Wavefunction, batch: Batch) -> Array:
-    """Return those of an operator that is an argument, so that its weights need no compiling."""
+    """Return E_loc. The operator is an argument, so that its weights need no compiling."""
     return Energy(hamiltonian).local_values(psi, batch)
 
 
@@ -80,7 +80,6 @@ class EnergiesOf:
     hamiltonian: Operator
 
     def __call__(self, psi: Wavefunction, batch: Batch) -> Array:
-        """Return them."""
         return _compiled_energies(self.hamiltonian, psi, batch)
 
     def trace(self, psi: Wavefunction, batch: Batch) -> jax.stages.Traced:

@@ -35,7 +35,7 @@ class Orbitals(Target, Protocol):
 
     @property
     def coefficients(self) -> np.ndarray:
-        """Those of its orbitals."""
+        """The coefficients of its orbitals."""
 
     def with_coefficients(self, coefficients: np.ndarray) -> "Orbitals":
         """Return other orbitals in the same basis."""

@@ -25,7 +25,7 @@ class LowestStates:
     energy: Energy
     least_penalty: float
     mean_energy: float
-    """That of the spectrum. The way up to it bounds the gap of a state that has fallen onto a
+    """The spectrum's mean. The way up to it bounds the gap of a state that has fallen onto a
     lower one, and so shows none."""
     name = "energy"
 

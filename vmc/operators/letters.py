@@ -19,7 +19,7 @@ ROUNDING = 1e-13
 
 @functools.cache
 def tables(site: Site, shift: int) -> np.ndarray:
-    """Return those of all letters with a shift, [orders, levels]. They are orthogonal."""
+    """Return the tables of all letters with a shift, [orders, levels]. They are orthogonal."""
     if site.n_levels == 2:
         return np.array([[1.0, 1.0], [-1.0, 1.0]])
     if shift < 0:

@@ -64,7 +64,7 @@ def _rotations(lots: Array) -> Array:
 
 @dataclass(frozen=True)
 class Pseudopotentials:
-    """Those of a molecule."""
+    """The pseudopotentials of a molecule."""
 
     space: MoleculeSpace
     cores: tuple[Core | None, ...]
@@ -81,7 +81,7 @@ class Pseudopotentials:
         return _OCTAHEDRON if has_only_s else _ICOSAHEDRON
 
     def local_values(self, psi: Wavefunction, x: Array, anchors: Array) -> Array:
-        """Return them for walkers x, with the random numbers and the chances of `anchors`."""
+        """Return V psi / psi at walkers x, with the random numbers and chances of `anchors`."""
         n_others = self.space.n_fermions * len(self._atoms) * len(self.points)
         size = max(_MOST_COORDINATES_AT_ONCE // (n_others * self.space.size), 1)
         return map_chunks(lambda rows: self._of_chunk(psi, *rows), (x, anchors), size)

@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 import numpy as np
 from jax import Array
@@ -18,9 +18,6 @@ from vmc.operators.letters import IDENTITY, ROUNDING, Letter
 from vmc.operators.rows import Rows, String
 from vmc.spaces.sites import FERMION, Levels
 from vmc.wavefunction.psi import Wavefunction
-
-if TYPE_CHECKING:
-    from vmc.operators.sites import Sites
 
 MAX_STRINGS = 2_000_000
 _LARGEST_ASYMMETRY = 1e-10
@@ -44,11 +41,11 @@ class Terms(Sealed):
         n_sites: int,
         levels: Levels,
         strings: Iterable[Weighted] = (),
-        sites: "Sites | None" = None,
+        sites: Any = None,
     ) -> None:
         self.n_sites, self.levels = n_sites, levels
         self.sites = sites
-        """Those that it was written for: the levels do not tell electrons from fermions."""
+        """The `Sites` that it was written for: the levels do not tell electrons from fermions."""
         self.strings: dict[String, complex] = _added({}, strings)
         self._seal()
 

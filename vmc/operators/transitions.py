@@ -27,7 +27,7 @@ class Transition(NamedTuple):
     steps: tuple[int, ...]
     """0 for a flip either way, where the terms are too long to be looked into."""
     chance: float
-    """That a configuration has an element for it."""
+    """The chance that a configuration has an element for it."""
     strength: float
     """The mean modulus of that element."""
     phase: complex
@@ -35,7 +35,7 @@ class Transition(NamedTuple):
 
 
 def transitions(terms: Terms) -> list[list[Transition]]:
-    """Return those of each change, in the order of the strings."""
+    """Return the transitions of each change, in the order of the strings."""
     by_change = collections.defaultdict[object, list[Weighted]](list)
     for string, weight in terms.strings.items():
         if change := change_of(string, terms.levels):
@@ -116,3 +116,9 @@ def _size_and_slope(site: Site, letter: letters.Letter) -> tuple[float, float]:
 
 def _slope(site: Site, values: np.ndarray) -> float:
     return float(np.average(np.abs(np.diff(values)), weights=site.chances[:-1])) / 2
+
+
+def exchanges(listed: list[Transition]) -> np.ndarray:
+    """Return the pairs of sites of which one is raised as the other is lowered, in their order."""
+    pairs = dict.fromkeys(each.sites for each in listed if each.steps in ((1, -1), (-1, 1)))
+    return np.array([*pairs], int).reshape(-1, 2)

@@ -52,11 +52,6 @@ class Device:
     """For the block of the Jacobian that a rank holds, a few times over while it is sent."""
     least_rows: int = 1
     """A call on fewer configurations would take no less time."""
-    flops: float = 4e10
-    """In a second, of products of large matrices in float64."""
-    latency: float = 2e-6
-    """The seconds that a message takes at least. This and the next are those of InfiniBand."""
-    bandwidth: float = 1e10
 
 
 def gpu(name: str, memory: float, host_memory: float, is_present: bool = True) -> Device:
@@ -71,9 +66,6 @@ def gpu(name: str, memory: float, host_memory: float, is_present: bool = True) -
         table_bytes=int(memory / 32),
         block_bytes=int(memory / 32),
         least_rows=2**15,
-        # Assumed: most of an H100's peak. Each message also waits for the card to fall idle.
-        flops=4e13,
-        latency=2e-5,
     )
 
 

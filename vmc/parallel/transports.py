@@ -43,7 +43,7 @@ class Transport(Protocol):
         """[ranks, ...] -> [ranks, ...]"""
 
     def split(self, size: int) -> tuple[Transport, Transport]:
-        """Return those within and across groups of so many. All ranks must make the first call."""
+        """Return the transports within and across groups. All ranks must make the first call."""
 
 
 class Alone:

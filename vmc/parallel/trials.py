@@ -12,7 +12,7 @@ from vmc.parallel.transports import Transport
 COLLECTIVES = ("sum", "max", "gather", "alltoall")
 
 
-class Trial(NamedTuple):
+class CollectiveTrial(NamedTuple):
     """What one rank has found."""
 
     seconds: float
@@ -22,7 +22,7 @@ class Trial(NamedTuple):
 
 def tried(
     transport: Transport, name: str, rank: int, size: int, n_bytes: int, repeats: int
-) -> Trial:
+) -> CollectiveTrial:
     """Run a collective that fills about so many bytes. All ranks must call it."""
     length = max(n_bytes // 8 // (1 if name in ("sum", "max") else size), 1)
     ramp, ranks = np.arange(length, dtype=float), np.arange(size)[:, None]
@@ -37,4 +37,4 @@ def tried(
         started = time.perf_counter()
         received = collective(message).block_until_ready()
         seconds.append(time.perf_counter() - started)
-    return Trial(statistics.median(seconds), np.array_equal(received, expected))
+    return CollectiveTrial(statistics.median(seconds), np.array_equal(received, expected))

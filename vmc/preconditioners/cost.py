@@ -11,6 +11,7 @@ from vmc.errors import InputError
 from vmc.kernels.backends import JaxBackend
 from vmc.parallel import devices
 from vmc.parallel.communicator import communicator
+from vmc.parallel.costs import SPEED_OF_FLOAT16, Work, seconds
 from vmc.parallel.shard import Shard
 from vmc.preconditioners.dealing import Dealing
 from vmc.preconditioners.gram import factored_layers
@@ -27,8 +28,6 @@ from vmc.wavefunction.psi import Wavefunction
 # a backward derivative, which run well below the speed of a matrix product.
 _PRODUCTS_FOR_CG, _MODEL_CALLS_IN_A_PRODUCT = 300, 10
 _COPIES_FOR_EIGENVECTORS = 5
-# On an H100, products of float16 are so many times as fast as those of float64.
-SPEED_OF_FLOAT16 = 10
 # For an entry of a narrow X: itself, O in float32, and the Gram matrix's pieces or the messages.
 _BYTES_OF_A_NARROW_ENTRY = 12
 
@@ -95,21 +94,6 @@ def sizes_of(psi: Wavefunction, x: jax.Array, n_samples: int, model_flops: float
     return Sizes(rows, coordinates.size, item_bytes, width, plain, model_flops, backend)
 
 
-class Work(NamedTuple):
-    """What a solve takes of each rank."""
-
-    flops: float
-    n_bytes: float = 0.0
-    """Those that it receives."""
-    n_messages: float = 0.0
-    """Those that it waits for, one after another."""
-
-    def seconds(self, device: devices.Device) -> float:
-        """Estimate its time."""
-        messages = self.n_messages * device.latency + self.n_bytes / device.bandwidth
-        return self.flops / device.flops + messages
-
-
 def _order(method: Method, sizes: Sizes) -> int:
     return sizes.rows if method.form == "sample_space" else sizes.columns
 
@@ -127,21 +111,19 @@ def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
         products = (
             4 * n * p if method.keeps_rows else _MODEL_CALLS_IN_A_PRODUCT * n * sizes.model_flops
         )
-        _, *summing = _allreduce(p * item / (2 if method.is_narrow else 1), n_ranks)
-        of_pass = products / n_ranks, *summing
-        pairs = zip(of_block, of_pass, strict=True)
-        return Work(*(dealing.own_blocks * a + N_PASSES * b for a, b in pairs))
+        summing = _allreduce(p * item / (2 if method.is_narrow else 1), n_ranks)
+        of_pass = summing._replace(matrix_flops=products / n_ranks)
+        return of_block.times(dealing.own_blocks).plus(of_pass.times(N_PASSES))
     if method.is_iterative and method.form != "sample_space":
-        _, n_bytes, n_messages = _allreduce(p * item, n_ranks)
         flops = _MODEL_CALLS_IN_A_PRODUCT * n * sizes.model_flops / n_ranks
-        return Work(*(_PRODUCTS_FOR_CG * part for part in (flops, n_bytes, n_messages)))
+        return _allreduce(p * item, n_ranks)._replace(matrix_flops=flops).times(_PRODUCTS_FOR_CG)
     tiling, order = _tiling(method, sizes, n_ranks), _order(method, sizes)
     ranks, n_stages = tiling.group_size, len([*tiling.stages()])
     # The stages send somewhat more than a triangle.
     triangle = order**2 * item / 2 * (1 + 1 / n_stages) * (1 - 1 / ranks)
     repeated = order * tiling.width**2 / 3 if ranks > 1 else 0
     parts = [
-        Work(order**3 / 3 / ranks + repeated, triangle, 4 * tiling.n_panels * math.log2(ranks))
+        _part(order**3 / 3 / ranks + repeated, triangle, 4 * tiling.n_panels * math.log2(ranks))
     ]
     summed, n_sums, speed = n, 1, 1
     if method.is_narrow:
@@ -150,14 +132,18 @@ def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
         summed, remote = sizes.plain_columns, 1 - 1 / n_ranks
         n_sums = math.ceil(n * summed * item / n_ranks / devices.planned().block_bytes)
         n_entries = n * (sizes.factor_columns + summed / n_ranks)
-        parts.append(Work(n * n * sizes.factor_columns / ranks, n_entries * item * remote))
-        parts.append(Work(0, 0, n_sums * (n_ranks - 1)))
+        parts.append(_part(n * n * sizes.factor_columns / ranks, n_entries * item * remote))
+        parts.append(_part(0, 0, n_sums * (n_ranks - 1)))
     if summed:
         n_messages = n_sums * tiling.n_panels * (ranks - 1)
-        parts.append(Work(order**2 * summed / n_ranks / speed, n_sums * triangle, n_messages))
+        parts.append(_part(order**2 * summed / n_ranks / speed, n_sums * triangle, n_messages))
         parts.append(_allreduce(order**2 * item / ranks, n_ranks // ranks))
-    flops, n_bytes, n_messages = map(sum, zip(*parts, strict=True))
-    return Work(flops * (item / 8) ** 2, n_bytes, n_messages)
+    total = Work().plus(*parts)
+    return total._replace(matrix_flops=total.matrix_flops * (item / 8) ** 2)
+
+
+def _part(flops: float, n_bytes: float, n_messages: float = 0.0) -> Work:
+    return Work(matrix_flops=flops, n_bytes=n_bytes, n_messages=n_messages)
 
 
 def _of_one_block(method: Method, sizes: Sizes, dealing: Dealing) -> tuple[Method, Sizes, int]:
@@ -169,7 +155,7 @@ def _of_one_block(method: Method, sizes: Sizes, dealing: Dealing) -> tuple[Metho
 
 
 def _allreduce(n_bytes: float, n_ranks: int) -> Work:
-    return Work(0, 2 * n_bytes * (1 - 1 / n_ranks), 2 * math.log2(n_ranks))
+    return _part(0, 2 * n_bytes * (1 - 1 / n_ranks), 2 * math.log2(n_ranks))
 
 
 def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
@@ -257,7 +243,7 @@ def choose_method(
         return [dataclasses.replace(m, is_narrow=True, keeps_rows=True) for m in direct]
 
     def fastest(methods: list[Method], n_ranks: int) -> Method:
-        return min(methods, key=lambda m: work(m, sizes, n_ranks).seconds(devices.planned()))
+        return min(methods, key=lambda m: seconds(work(m, sizes, n_ranks), devices.planned()))
 
     # Float16 changes the result beyond rounding, so one rank's time decides on it.
     methods, alone = on_ranks(n_ranks), on_ranks(1)

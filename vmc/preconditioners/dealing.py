@@ -31,12 +31,12 @@ class Dealing(NamedTuple):
 
     @property
     def own_blocks(self) -> int:
-        """Those that a rank works on. Any beyond the last are padding."""
+        """The blocks that a rank works on. Any beyond the last are padding."""
         return -(-self.n_blocks * self.group_size // self.n_ranks)
 
     @property
     def own_chains(self) -> int:
-        """Those that a rank has of a block, with padding."""
+        """The chains that a rank has of a block, with padding."""
         return Shard(self.block_chains, 0, self.group_size).size
 
     @property

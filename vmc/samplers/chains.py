@@ -30,12 +30,12 @@ class Stream(enum.IntEnum):
     CANDIDATES = 5
     POSTERIOR = 6
     SETBACKS = 7
-    PLATEAUS = 8
     BY_HAND = 9
     """The batches that a script asks a `VariationalState` for."""
     DEFECTS = 10
     TRANSFER = 11
     DRIFT = 12
+    FOLLOW_UPS = 13
     LATER_PASSES = 1000
 
 

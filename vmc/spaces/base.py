@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from typing import NamedTuple, Protocol, TypeGuard
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import jax
 import numpy as np
@@ -95,6 +95,12 @@ def subsets(size: int, count: int) -> np.ndarray:
 def probe_states(space: Space, n: int) -> Array:
     """Return n random configurations for checks at set-up, the same ones in every run."""
     return jax.vmap(space.random_state)(jax.random.split(jax.random.key(0), n))
+
+
+def like_states(space: Space, n: int) -> Any:
+    """Return zeros with the shape and the type of n configurations, for tracing."""
+    one = jax.eval_shape(lambda: space.random_state(jax.random.key(0)))
+    return np.zeros((n, *one.shape), one.dtype)
 
 
 class Continuum:

@@ -68,7 +68,7 @@ class NetKetSpace:
 
 
 def _factors(hilbert: DiscreteHilbert) -> list[DiscreteHilbert]:
-    """Return those of a product, or the row and the column of a density matrix."""
+    """Return the factors of a product, or the row and the column of a density matrix."""
     if hasattr(hilbert, "physical"):
         return [hilbert.physical] * 2
     return [*getattr(hilbert, "subspaces", ())]

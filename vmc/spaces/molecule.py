@@ -109,7 +109,7 @@ class MoleculeSpace(Continuum):
 
     @cached_property
     def atomic_orbitals(self) -> list[AtomicOrbital]:
-        """Those of all atoms, without the cores."""
+        """The orbitals of all atoms, without the cores."""
         found = []
         for atom, (charge, valence) in enumerate(zip(self.charges, self.valences, strict=True)):
             # Beyond zinc, a core holds the 3d shell, which fills after 4s.
@@ -120,7 +120,7 @@ class MoleculeSpace(Continuum):
 
     @property
     def first_periods(self) -> list[int]:
-        """That of each atom's lowest orbital."""
+        """The period of each atom's lowest orbital."""
         atoms = range(len(self.charges))
         return [min(o.period for o in self.atomic_orbitals if o.atom == atom) for atom in atoms]
 

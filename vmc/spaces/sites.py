@@ -44,7 +44,7 @@ class Site(NamedTuple):
 
     @property
     def chances(self) -> np.ndarray:
-        """That state's probability of each level."""
+        """The coherent state's probability of each level."""
         squares = np.cumprod(np.append(1, self.envelope)) ** 2
         return squares / squares.sum()
 

@@ -52,7 +52,7 @@ class Torus:
 
     @property
     def points(self) -> np.ndarray:
-        """Those of the box, [points, axes], with the last axis fastest."""
+        """The points of the box, [points, axes], with the last axis fastest."""
         return np.indices(self.size).reshape(len(self.size), len(self)).T
 
     def wrapped(self, points: ArrayLike) -> np.ndarray:

@@ -129,9 +129,9 @@ def ground_level(system: System) -> GroundLevel:
 
 
 def lowest_energies(system: System) -> list[float]:
-    """Return one for each of the system's wanted states, rising."""
+    """Return an energy for each of the system's wanted states, rising."""
     space = system.space
-    if isinstance(space, Continuum) or system.operator is not system.hamiltonian:
+    if isinstance(space, Continuum) or system.is_density_matrix:
         raise InputError(
             "Exact energies are for a closed system on basis states, with one Hamiltonian."
         )

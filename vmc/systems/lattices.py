@@ -18,7 +18,7 @@ from scipy.sparse.linalg import matrix_power
 from scipy.spatial import KDTree
 
 from vmc.errors import InputError
-from vmc.models.grid import Grid
+from vmc.spaces.grid import Grid
 from vmc.spaces.torus import Torus
 from vmc.systems.unit_cells import PRECISION, UNIT_CELLS, UnitCell
 
@@ -32,10 +32,6 @@ class Bonds(NamedTuple):
 
     pairs: np.ndarray
     weights: np.ndarray
-
-    def largest_sum(self, n_sites: int) -> float:
-        """Return the largest sum of |weight| over the bonds of one site."""
-        return float(np.bincount(self.pairs.ravel(), np.abs(self.weights).repeat(2), n_sites).max())
 
     def matrix(self, n_sites: int) -> np.ndarray:
         """Return the weights as a dense, symmetric matrix."""

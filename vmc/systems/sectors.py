@@ -1,26 +1,23 @@
-"""One-dimensional symmetry sectors of a system, and the projectors on them."""
+"""The one-dimensional symmetry sectors of a system."""
 
 import cmath
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
 
-from vmc.models.projection import Projector
 from vmc.models.rbm import RBM
 from vmc.operators.terms import Terms
-from vmc.spaces.base import is_local, levels_of, probe_states
+from vmc.spaces.base import Space, is_local, probe_states
 from vmc.spaces.fermions import FermionSpace, permutation_signs
 from vmc.spaces.groups import Group
-from vmc.spaces.sites import SPINS
 from vmc.systems.base import System
 from vmc.systems.space_group import SpaceGroup
+from vmc.systems.symmetries import with_spin_flip
 from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 Level = Literal["none", "translation", "full"]
-# Those of a cube. A graph's group may have thousands, which need not all be compared.
-_MOST_POINT_OPERATIONS = 48
 
 
 class Sector(NamedTuple):
@@ -42,7 +39,7 @@ class Sector(NamedTuple):
 
     @classmethod
     def of_all_states(cls, n_sites: int) -> "Sector":
-        """Return that of the identity alone."""
+        """Return the sector of the identity alone."""
         return cls("none", None, None, 0, Group.trivial(n_sites), np.ones(1), "")
 
     def __str__(self) -> str:
@@ -84,7 +81,7 @@ def sectors(
     level: Level,
     momentum: list[int],
     spin_flip: int,
-    with_flip: Callable[[Group], Group] = Group.with_spin_flip,
+    space: Space,
 ) -> Iterator[Sector]:
     """Yield the sectors at one momentum: one, or one for each irrep of its little group."""
     k = symmetry.torus.dual.wrapped(momentum)
@@ -105,7 +102,7 @@ def sectors(
             k.tolist() if n_translations > 1 else None,
             irrep if level == "full" else None,
             spin_flip,
-            with_flip(group) if spin_flip else group,
+            with_spin_flip(group, space) if spin_flip else group,
             np.append(characters, spin_flip * characters) if spin_flip else characters,
             f" ({'; '.join(values)})" if values else "",
             n_translations,
@@ -152,39 +149,6 @@ def holds_positive_state(sector: Sector, system: System) -> bool:
     return system.is_positive and np.allclose(
         sector.characters, sign_rule_characters(sector.group, system)
     )
-
-
-def projector(sector: Sector, system: System, invariances: Group | None = None) -> Projector:
-    """Return the projector for a model that `invariances` leave unchanged already.
-
-    If its `sign_rule` is set, it takes the place of the system's.
-    """
-    of_the_rule = sign_rule_characters(sector.group, system)
-    is_inside = not of_the_rule.all()
-    characters = sector.characters if is_inside else sector.characters * of_the_rule
-    kept = np.arange(len(sector.group))
-    if invariances is not None:
-        kept = sector.group.coset_leaders(invariances)
-    space, rule = system.space, system.sign_rule if is_inside else None
-    n_fermions = space.n_fermions if isinstance(space, FermionSpace) else 0
-    subgroups = tuple(np.flatnonzero(np.isin(kept, each)) for each in _stages(sector))
-    levels = levels_of(space) or SPINS
-    return Projector(
-        sector.group[kept], characters[kept], rule, levels, n_fermions, subgroups=subgroups
-    )
-
-
-def _stages(sector: Sector) -> list[np.ndarray]:
-    """Return the subgroups to train on first. Each costs a compilation, so they are few."""
-    group, count = sector.group, sector.n_translations
-    flip = [len(group) // 2] if sector.spin_flip else []
-    generators, chain = [*group[:count].generators, *flip], []
-    while len(reached := group.generated(generators)) < len(group):
-        chain.append(reached)
-        others = np.setdiff1d(np.arange(0, len(group), count), reached)[:_MOST_POINT_OPERATIONS]
-        generators.append(min(others, key=lambda g: len(group.generated([*generators, g]))))
-    middle = [each for each in chain[1:] if 3 * len(each) <= len(group)]
-    return chain[:1] + middle[-1:]
 
 
 def admits(sector: Sector, system: System, invariances: Group) -> bool:

@@ -48,7 +48,7 @@ def spin_state(
     return SpinSpace(n_sites), on_basis_states(psi, space)
 
 
-class Symmetries(NamedTuple):
+class QuaternionSymmetries(NamedTuple):
     """What a model does with each quaternion."""
 
     is_odd: bool
@@ -56,7 +56,7 @@ class Symmetries(NamedTuple):
     """Whether it is linear in each, so that it is one spin state."""
 
 
-def symmetries_of(psi: Wavefunction, space: QuaternionSpace) -> Symmetries:
+def symmetries_of(psi: Wavefunction, space: QuaternionSpace) -> QuaternionSymmetries:
     """Probe a model at one walker, by setting a quaternion to minus itself, to up and to down."""
     walker, n_sites = probe_states(space, 1)[0], space.n_sites
     q, sites = space.quaternions(walker), np.arange(n_sites)[:: -(-n_sites // _MOST_SITES_TO_PROBE)]
@@ -65,4 +65,6 @@ def symmetries_of(psi: Wavefunction, space: QuaternionSpace) -> Symmetries:
     logs = np.asarray(jax.jit(Wavefunction.log_amplitudes)(psi, x), complex)
     ratios, tolerance = np.exp(logs[1:] - logs[0]).reshape(-1, 3), 1e-3
     rebuilt = (ratios[:, 1:] * np.asarray(first_rows(q[sites]))).sum(axis=1)
-    return Symmetries(*(bool(np.allclose(a, 1, atol=tolerance)) for a in (-ratios[:, 0], rebuilt)))
+    return QuaternionSymmetries(
+        *(bool(np.allclose(a, 1, atol=tolerance)) for a in (-ratios[:, 0], rebuilt))
+    )

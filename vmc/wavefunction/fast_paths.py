@@ -37,16 +37,10 @@ class Subprojection(NamedTuple):
 class FastPaths(NamedTuple):
     """What a model's method `fast_paths()` returns."""
 
-    flips: Callable[[Variables], FastUpdates] | None = None
-    """Ratios under flips of a few spins one half."""
-    flips_of_images: Callable[[Variables, Images], FastUpdates] | None = None
-    """The same for a projection of the model."""
-    tilted_flips: Callable[[Variables, np.ndarray], FastUpdates] | None = None
-    """The same for exp(slopes . x) psi(x), if `flips_of_images` does not give that."""
-    unary_flips: Callable[[Variables], FastUpdates] | None = None
-    """For any other sites: ratios under flips of their unary spins."""
-    hops: Callable[[Variables], FastUpdates] | None = None
-    """Ratios under the hop of a fermion, which is a flip of two unary spins."""
+    updates: Callable[[Variables, Images], FastUpdates | None] | None = None
+    """Ratios under flips of a few unary spins, for a sum of the model's images, if it has those."""
+    knows_its_sites: bool = False
+    """Whether `updates` is for the model's own sites. Otherwise, it is for spins one half alone."""
     gram_factors: Callable[[Variables, Array], list[GramFactor]] | None = None
     """The log-derivatives at walkers [n, sites], up to a constant, as structured terms."""
     spin_energies: Callable[[Variables, Array, Array, Array], tuple[Array, Array]] | None = None
@@ -55,8 +49,6 @@ class FastPaths(NamedTuple):
     """From one walker to a cheaper model of its system, with all that is shared computed once."""
     for_state: Callable[[int], nn.Module] | None = None
     """The same function, with initial parameters that aim at an excited state."""
-    unary_flips_of_images: Callable[[Variables, Images], FastUpdates] | None = None
-    """`unary_flips` for a projection of the model, with any signs of fermions."""
     numba_electrons: Callable[[Variables], ElectronKernel] | None = None
     """For electrons in real space, on a CPU."""
     subprojections: Callable[[], list[Subprojection]] | None = None
@@ -64,7 +56,7 @@ class FastPaths(NamedTuple):
 
 
 def fast_paths(model: nn.Module) -> FastPaths:
-    """Return those that a model offers, or none if a subclass has since changed the function."""
+    """Return the paths that a model offers, or none if a subclass has changed the function."""
     for cls in type(model).__mro__:
         if "fast_paths" in vars(cls):
             return FastPaths(*model.fast_paths())

@@ -1,21 +1,14 @@
 """What a model costs for each configuration, and the chunks that follow from that."""
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax import Array
-from jax.extend.backend import backends
-from jax.extend.core import Jaxpr, subjaxprs
+from jax.extend.core import Jaxpr, Var, jaxprs_in_params, subjaxprs
 
 from vmc.parallel import devices
-from vmc.parallel.communicator import PyTree
-from vmc.wavefunction.fast_paths import Variables
 
-# Enough that what is computed from the parameters alone hardly counts.
-_ROWS_FOR_A_PEAK = 4096
 _SMALLEST_CHUNK, _LARGEST_CHUNK_ON_A_CPU, _LARGEST_CHUNK_ON_A_GPU = 2**4, 2**16, 2**20
 
 
@@ -23,7 +16,7 @@ class Footprint(NamedTuple):
     """What the model needs for one configuration.
 
     On a CPU, the bytes are the sum of all intermediates, since each passes through the cache. On a
-    GPU, they are the most that the compiled program holds at once.
+    GPU, they are the most that the traced program holds at once.
     """
 
     flops: float
@@ -88,29 +81,18 @@ def count_operations(program: Jaxpr) -> int:
     return len(program.eqns) + sum(map(count_operations, subjaxprs(program)))
 
 
-def compiled_peaks(
-    log_psi: Callable[[Variables, Array], Array], variables: Variables, one: jax.ShapeDtypeStruct
-) -> tuple[float, float]:
-    """Return the peak bytes for each configuration like `one`: of log psi, and of its gradient.
-
-    They are compiled for the host, so that all ranks and a login node find the same.
-    """
-    host = backends().get("cpu", jax.local_devices()[0].client).local_devices()[0]
-    x = jax.ShapeDtypeStruct((_ROWS_FOR_A_PEAK, *one.shape), one.dtype)
-
-    def gradient(variables: Variables, x: Array) -> PyTree:
-        value, transpose = jax.vjp(
-            lambda params: log_psi(variables | {"params": params}, x), variables["params"]
-        )
-        return transpose(value)
-
-    def peak(function: Callable[[Variables, Array], PyTree]) -> float:
-        on_host = jax.jit(function, in_shardings=jax.sharding.SingleDeviceSharding(host))
-        # The program never runs, and its buffers do not depend on its machine code.
-        quickly: Any = {"xla_backend_optimization_level": 0}
-        analysis: Any = on_host.lower(variables, x).compile(quickly).memory_analysis()
-        return (analysis.temp_size_in_bytes + x.size * x.dtype.itemsize) / _ROWS_FOR_A_PEAK
-
-    # NetKet, once imported, ties every program to the rank's own device.
-    with jax.set_mesh(None):
-        return peak(log_psi), peak(gradient)
+def peak_bytes(program: Jaxpr, n_rows: int) -> float:
+    """Return the most bytes that are in use at once, of the arrays that grow with so many rows."""
+    last_uses = {
+        v: k for k, each in enumerate(program.eqns) for v in each.invars if isinstance(v, Var)
+    }
+    alive, peak = dict[Var, float](), 0.0
+    for k, equation in enumerate(program.eqns):
+        for variable in equation.outvars:
+            shape: Any = variable.aval
+            if hasattr(shape, "dtype") and shape.size % n_rows == 0:
+                alive[variable] = shape.size * shape.dtype.itemsize
+        inner = (peak_bytes(each, n_rows) for each in jaxprs_in_params(equation.params))
+        peak = max(peak, sum(alive.values()) + max(inner, default=0))
+        alive = {v: size for v, size in alive.items() if last_uses.get(v, k) > k}
+    return peak

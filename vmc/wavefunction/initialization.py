@@ -1,21 +1,19 @@
 """From a model to a wave function with its first parameters."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import linen as nn
 from jax import Array
 
 from vmc.errors import InputError
 from vmc.kernels.backends import Kernels
 from vmc.parallel.communicator import PyTree
-from vmc.spaces.base import Space, levels_of, probe_states
-from vmc.wavefunction.autodiff.capture import verified_layers
-from vmc.wavefunction.footprint import Footprint
-from vmc.wavefunction.inspection import N_PROBES, examine, initial_variables, name_of
-from vmc.wavefunction.precision import Precision
+from vmc.spaces.base import Space, levels_of, like_states, probe_states
+from vmc.wavefunction.autodiff.capture import own_layers, verified_layers
+from vmc.wavefunction.inspection import N_PROBES, Outline, examine, initial_variables, name_of
 from vmc.wavefunction.psi import Ansatz, Mode, Wavefunction
 
 
@@ -37,35 +35,39 @@ def with_more_states(psi: Wavefunction, space: Space, key: Array, n_levels: int)
     return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_levels=n_levels), params=params)
 
 
-def initial_wavefunction(
+def outlined(
     model: nn.Module,
     space: Space,
-    key: Array,
-    *,
-    footprint: Footprint,
+    shapes: Outline,
     kernels: Kernels,
-    chunk_size: int | None = None,
+    *,
     mode: Mode | None = None,
-    sign_rule: np.ndarray | None = None,
-    precision: Precision = "double",
     wants_layers: bool = False,
+    chunk_size: int | None = None,
+    **fields: Any,
 ) -> Wavefunction:
-    """Draw a model's parameters, check it, and return it as a wave function."""
-    if sign_rule is not None and levels_of(space) is None:
+    """Return a wave function of shapes alone, with further `fields` of its `Ansatz`.
+
+    Its mode and its layers are those that tracing suggests, until it is `drawn`.
+    """
+    if fields.get("sign_rule") is not None and levels_of(space) is None:
         raise InputError("A sign rule is for spins, bosons and fermions on sites.")
-    x = probe_states(space, N_PROBES)[:1]
-    variables = jax.jit(lambda key: initial_variables(model, key, x))(key)
-    if not jax.tree.leaves(variables["params"]):
+    if not shapes.n_parameters:
         raise InputError(f"The model {name_of(model)} has no parameters to optimise.")
-    ansatz = Ansatz(
-        model,
-        examine(model, variables, space, mode),
-        chunk_size or footprint.default_chunk_size,
-        kernels,
-        sign_rule,
-        levels=levels_of(space),
-        most_gradients=footprint.most_gradients,
-    )
+    footprint, variables = shapes.footprint, dict(shapes.variables)
+    sizes = chunk_size or footprint.default_chunk_size, kernels
+    fields |= {"levels": levels_of(space), "most_gradients": footprint.most_gradients}
+    ansatz = Ansatz(model, mode or shapes.likely_mode(has_phases=True), *sizes, **fields)
     psi = Wavefunction(ansatz, variables.pop("params"), variables)
-    layers = verified_layers(psi, probe_states(space, N_PROBES)) if wants_layers else ()
-    return psi.replace(ansatz=dataclasses.replace(ansatz, layers=layers, precision=precision))
+    layers = own_layers(psi, like_states(space, 1)[0]) if wants_layers else ()
+    return psi.replace(ansatz=dataclasses.replace(ansatz, layers=layers))
+
+
+def drawn(shapes: Wavefunction, space: Space, key: Array, mode: Mode | None = None) -> Wavefunction:
+    """Draw the parameters, and run the model to check it. A wrong `mode` is refused."""
+    model, x = shapes.ansatz.model, probe_states(space, N_PROBES)
+    variables = jax.jit(lambda key: initial_variables(model, key, x[:1]))(key)
+    ansatz = dataclasses.replace(shapes.ansatz, mode=examine(model, variables, space, mode))
+    psi = Wavefunction(ansatz, variables.pop("params"), variables)
+    layers = verified_layers(psi.in_precision("double"), x) if ansatz.layers else ()
+    return psi.replace(ansatz=dataclasses.replace(ansatz, layers=layers))

@@ -1,6 +1,5 @@
 """Checks on a model before it is used, and the settings that follow from what they find."""
 
-import contextlib
 import functools
 from typing import NamedTuple
 
@@ -11,14 +10,13 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.kernels.updates import HasOwnFootprint
 from vmc.parallel import devices
 from vmc.parallel.communicator import PyTree
-from vmc.spaces.base import Space, probe_states
+from vmc.spaces.base import Space, like_states, probe_states
 from vmc.wavefunction.autodiff.capture import irregular_like
-from vmc.wavefunction.fast_paths import Variables, fast_paths
-from vmc.wavefunction.footprint import Footprint, compiled_peaks, count_operations, count_work
-from vmc.wavefunction.precision import Precision, in_precision
+from vmc.wavefunction.fast_paths import PSI_ITSELF, Variables, fast_paths
+from vmc.wavefunction.footprint import Footprint, count_operations, count_work, peak_bytes
+from vmc.wavefunction.precision import Precision
 from vmc.wavefunction.psi import Mode, Params
 
 # An odd count that is unlikely to equal a width in the model.
@@ -38,6 +36,13 @@ class Outline(NamedTuple):
         """The number of parameters, counting a complex one once."""
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
+    def likely_mode(self, has_phases: bool) -> Mode:
+        """Return how it is differentiated, unless running it shows otherwise: see `examine`."""
+        are_complex = [*map(jnp.iscomplexobj, jax.tree.leaves(self.variables["params"]))]
+        if not (self.has_complex_output and (has_phases or any(are_complex))):
+            return "real"
+        return "holomorphic" if all(are_complex) else "complex"
+
 
 def widened(params: Params) -> Params:
     """Return parameters in double precision."""
@@ -53,7 +58,7 @@ def initial_variables(model: nn.Module, key: Array, x: Array) -> dict[str, PyTre
 def outline(model: nn.Module, space: Space, precision: Precision = "double") -> Outline:
     """Trace a model, and refuse it if it does not map [n, sites] to [n]."""
     name = name_of(model)
-    one = jax.eval_shape(space.random_state, jax.random.key(0))
+    (one,) = like_states(space, 1)
 
     def traced(n: int) -> tuple[PyTree, PyTree]:
         x = jax.ShapeDtypeStruct((n, *one.shape), one.dtype)
@@ -91,16 +96,10 @@ def outline(model: nn.Module, space: Space, precision: Precision = "double") -> 
     ).tolist()
     peaks = n_bytes, n_bytes
     if devices.planned().is_gpu:
-        state = list(variables.keys() - {"params"})
-
-        def log_psi(variables: Variables, x: Array) -> PyTree:
-            params = in_precision(variables["params"], precision)
-            return model.apply(variables | {"params": params}, x, mutable=state)[0]
-
-        # A model with operations that only a GPU has keeps the sum, which is an upper bound.
-        with contextlib.suppress(NotImplementedError, ValueError, jax.errors.JaxRuntimeError):
-            peaks = compiled_peaks(log_psi, variables, one)
-        peaks = max(peaks[0], _bytes_of_fast_updates(model, variables)), peaks[1]
+        # A derivative keeps most intermediates, and a narrow model's have half the size.
+        share = 1.0 if precision == "double" else 0.5
+        alive = share * (peak_bytes(many, N_PROBES) / N_PROBES)
+        peaks = max(alive, _bytes_of_fast_updates(model, variables)), share * n_bytes
     return Outline(
         variables, jnp.iscomplexobj(output), Footprint(flops, *peaks, count_operations(many))
     )
@@ -111,8 +110,7 @@ def _bytes_of_fast_updates(model: nn.Module, variables: Variables) -> int:
     paths, found = fast_paths(model), [0]
 
     def ask(variables: Variables) -> None:
-        build = paths.flips or paths.unary_flips
-        if build and isinstance(updates := build(variables), HasOwnFootprint):
+        if updates := paths.updates and paths.updates(variables, PSI_ITSELF):
             found.append(updates.walker_bytes)
 
     jax.eval_shape(ask, variables)

@@ -20,7 +20,6 @@ from vmc.kernels.chunks import map_chunks, map_wanted
 from vmc.kernels.flips import MAX_FAST_FLIPS, PAIR, Changes, most_flipped
 from vmc.kernels.updates import (
     ElectronKernel,
-    FastUpdates,
     FullEvaluation,
     HasAmplitudes,
     HasJaxForm,
@@ -31,7 +30,7 @@ from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Continuum, Space, is_local
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.sites import SPINS, Levels
-from vmc.wavefunction.fast_paths import FastPaths, Variables, fast_paths
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Variables, fast_paths
 from vmc.wavefunction.layers import Layer
 from vmc.wavefunction.precision import Precision, in_precision
 
@@ -206,7 +205,7 @@ class Wavefunction(struct.PyTreeNode):
 
     @property
     def electron_kernel(self) -> ElectronKernel | None:
-        """That of a model in real space, if it has one for these kernels."""
+        """The kernel of a model in real space, if it has one for these kernels."""
         build = self.ansatz.paths.numba_electrons if self.ansatz.kernels == "numba" else None
         return build and build(self._working_variables)
 
@@ -308,12 +307,13 @@ class Wavefunction(struct.PyTreeNode):
         return answers[0] if answers else None
 
     def _fast_updates(self, n_flips: int, allows_kernels: bool = True) -> Updates | None:
-        paths = self.ansatz.paths
-        build = paths.flips if self.ansatz.levels == SPINS else paths.unary_flips
-        build = build or (paths.hops if n_flips == PAIR else None)
-        if build is None or self.ansatz.kernels == "general" or n_flips > MAX_FAST_FLIPS:
+        paths, is_wanted = self.ansatz.paths, self.ansatz.kernels != "general"
+        fits = (paths.knows_its_sites or self.ansatz.levels == SPINS) and n_flips <= MAX_FAST_FLIPS
+        if not (paths.updates and fits and is_wanted):
             return None
-        fast: FastUpdates = build(self._working_variables)
+        fast = paths.updates(self._working_variables, PSI_ITSELF)
+        if fast is None or (fast.has_only_hops and n_flips != PAIR):
+            return None
         if allows_kernels and (compiled := self.ansatz.backend.compiled_updates(fast)) is not None:
             return compiled
         return self._in_jax(fast) if isinstance(fast, HasJaxForm) else None

@@ -16,7 +16,7 @@ Atom = tuple[str, float, float, float]
 
 @dataclass(frozen=True, eq=False)
 class Molecule:
-    """A singlet ground state. Its properties are those in cc-pVTZ, and are computed on demand."""
+    """A singlet ground state. Its properties are computed on demand, in uncontracted cc-pVTZ."""
 
     atoms: Sequence[Atom]
     charge: int = 0
@@ -62,7 +62,7 @@ class Molecule:
         """Return the density matrix in Loewdin's orthonormal cc-pVDZ orbitals."""
         from pyscf import gto, lo
 
-        small = self._in_basis("cc-pvdz")
+        small = self._in_basis("cc-pvdz", prefix="")
         orbitals = lo.orth.lowdin(small.intor("int1e_ovlp"))
         overlaps = orbitals.T @ gto.intor_cross("int1e_ovlp", small, self._solved.mol)
         return overlaps @ self._density @ overlaps.T
@@ -83,7 +83,8 @@ class Molecule:
             raise ArithmeticError(f"CISD did not converge in {basis}.")
         return solved
 
-    def _in_basis(self, basis: str) -> Any:
+    def _in_basis(self, basis: str, prefix: str = "unc-") -> Any:
+        """Contracted for free atoms, these sets would leave LiH 2 mHa above their limit."""
         # The other families do without PySCF, which is an optional dependency.
         from pyscf import gto
 
@@ -93,7 +94,7 @@ class Molecule:
             atom=[(element, position) for element, *position in self.atoms],
             unit="bohr",
             charge=self.charge,
-            basis={each: f"ccecp-{basis}" if each in with_core else basis for each in elements},
+            basis={each: f"{prefix}{'ccecp-' * (each in with_core)}{basis}" for each in elements},
             ecp=dict.fromkeys(with_core, "ccecp"),
             verbose=0,
         )

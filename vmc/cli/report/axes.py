@@ -28,7 +28,7 @@ def plain(text: object) -> str:
 
 
 def new_axes(x_label: str, y_label: str) -> Axes:
-    """Return those of a new figure."""
+    """Return the axes of a new figure."""
     axes = Figure(figsize=(5.2, 3.4), layout="constrained").subplots()
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.spines[["top", "right"]].set_visible(False)

@@ -8,7 +8,7 @@ import numpy as np
 from vmc.cli.report.targets import what_differs
 from vmc.cli.runs import StoredRun
 from vmc.io.text import Json
-from vmc.job.output.result import Result
+from vmc.job.output.result import Verdict
 
 _LEAST_RATIO_OF_VARIANCES = 1.2
 _SIGNIFICANT = 3
@@ -104,7 +104,7 @@ def _has_sound_samples(run: StoredRun) -> bool:
     result = run.result
     is_finite = all(result["energy"][key] is not None for key in ("variance", "mean", "error"))
     # A scan lists the warnings of all its points, and has the energy of the last.
-    warnings = " ".join(Result.verdict_in(result.get("scan", [result])[-1]).warnings)
+    warnings = " ".join(Verdict.of(result.get("scan", [result])[-1]).warnings)
     return is_finite and not any(words in warnings for words in _WORDS_OF_BAD_SAMPLES)
 
 

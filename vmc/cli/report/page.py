@@ -90,7 +90,7 @@ def _summary(run: StoredRun) -> list[str]:
 
 
 def _verdict(index: int, run: StoredRun) -> Iterator[str]:
-    converged, warnings = run.verdict
+    converged, warnings = run.verdict.converged, run.verdict.warnings
     if not run.result:
         lines = [("open", "No verdict yet: the run has not reached its measurement.")]
         points = (point for point in points_of(run) if point.result)

@@ -86,7 +86,7 @@ def _quantities(point: Point, by_site: bool) -> Iterator[tuple[str, int, float, 
 
 def _of_an_even_density(run: StoredRun, structure_factor: dict[str, Json]) -> np.ndarray:
     """Return the part of N(q) that the mean density gives: the lattice's own peaks, as at q = 0."""
-    from vmc.systems.lattice_tables import CellLattice, RegularLattice
+    from vmc.kinds.systems.lattices import CellLattice, RegularLattice
 
     table, momenta = run.config["system"]["lattice"], np.array(structure_factor["q"])
     lattice = (CellLattice if table["kind"] == "cell" else RegularLattice)(**table).lattice()

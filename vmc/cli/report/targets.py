@@ -17,7 +17,7 @@ class _Target(NamedTuple):
     digests: dict[str, bytes]
     """Of what the system's files held, which may have been edited between two runs."""
     labels: dict[str, Json]
-    """Those of its sector that the model fixes."""
+    """The labels of its sector that the model fixes."""
     chosen: set[str]
     """The labels that a user set. The others are those of the ground state."""
 

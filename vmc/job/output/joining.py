@@ -92,7 +92,7 @@ def joined(given: Config, parts: list[Part], results: list[Result], warnings: li
     steps, seconds = sum(r.steps for r in results), sum(r.seconds or 0.0 for r in results)
     whole = dataclasses.replace(results[-1], output=given.folder, steps=steps, seconds=seconds)
     if given.scan is None:
-        return dataclasses.replace(whole, stages=entries)
+        return whole.with_sections(stages=entries)
     of_points = [
         f"{p.title}: {line}" for p, r in zip(parts, results, strict=True) for line in r.warnings
     ]
@@ -107,9 +107,7 @@ def joined(given: Config, parts: list[Part], results: list[Result], warnings: li
     # A scan has converged only if all its points have.
     worst = next((r for r in results if r.verdict.converged is False), whole)
     return dataclasses.replace(
-        whole,
-        scan=points,
+        whole.with_sections(scan=points, spread=spread),
         warnings=of_points + warnings,
         convergence=worst.convergence,
-        spread=spread,
     )

@@ -1,4 +1,4 @@
-"""checkpoints/progress.h5: the journal of a phase that a job has not finished."""
+"""checkpoints/progress.h5: the journal of the phases before the first step, or after the last."""
 
 import hashlib
 import math
@@ -9,11 +9,11 @@ import numpy as np
 
 from vmc.config.run_table import RunTable
 from vmc.io import checkpoint, files
-from vmc.io.journal import Journal, Page
 from vmc.job.output.checkpointer import seconds_between_writes
 from vmc.job.output.progress import time_left
 from vmc.job.output.supervision import Supervisor
 from vmc.parallel.compile_time import working_seconds
+from vmc.phase import Journal, Page, Report
 
 NAME = "progress.h5"
 _SECONDS_BETWEEN_LINES = 20.0
@@ -27,9 +27,9 @@ class JournalFile(Journal):
     """All ranks must make the same calls.
 
     Args:
-        subject: All that the tasks depend on, by its `repr`. Pages about another are not used.
+        subject: All that the phases depend on, by its `repr`. Pages about another are not used.
         run: The `[run]` table, whose intervals between checkpoints hold here too.
-        seconds: Those that the phase has from now on. Without them, it is the run's preparation,
+        seconds: Those that they have from now on. Without them, they are the run's preparation,
             which began at its launch.
     """
 
@@ -40,7 +40,7 @@ class JournalFile(Journal):
         whole = 60 * (run.max_minutes or math.inf)
         self._seconds = _SHARE_OF_THE_PREPARATION * whole if seconds is None else seconds
         self._earlier_seconds: float | None = None
-        """Those of earlier jobs, until this one has started."""
+        """The seconds of earlier jobs, until this one has started."""
         self._supervisor, self._ranks = supervisor, supervisor.ranks
         self._path = supervisor.folder / files.CHECKPOINTS / NAME
         self._subject, self._run = hashlib.sha256(repr(subject).encode()).hexdigest(), run
@@ -52,12 +52,11 @@ class JournalFile(Journal):
         self._last_pause: float | None = None
         self._last_unit = working_seconds()
 
-    def stored(self, task: str) -> Page | None:
-        return self._stored.get(task)
+    def stored(self, name: str) -> Page | None:
+        return self._stored.get(name)
 
-    def keep(self, task: str, page: Callable[[], Page]) -> None:
-        """Put the task's page into every later write."""
-        self._kept[task] = page
+    def keep(self, name: str, page: Callable[[], Page]) -> None:
+        self._kept[name] = page
 
     def say(self, line: str) -> None:
         """Print and log, on rank 0."""
@@ -70,9 +69,9 @@ class JournalFile(Journal):
     def seconds_left(self) -> float:
         return math.inf if self._seconds == math.inf else self._seconds - self.seconds_spent()
 
-    def pause(self, progress: str, n_left: float = 0, of: str = "") -> None:
+    def pause(self, report: Report) -> None:
         """Stop after a signal, or if two more units of work would pass the wall time."""
-        now = time.monotonic()
+        (progress, n_left, of), now = report, time.monotonic()
         if self._earlier_seconds is not None:
             self._began, self._earlier_seconds = now - self._earlier_seconds, None
         # A job's first unit has compiled, so its time says little about the next.
@@ -80,7 +79,7 @@ class JournalFile(Journal):
         if now - self._last_line > _SECONDS_BETWEEN_LINES:
             left = time_left(n_left * (working_seconds() - self._last_unit))
             self.say(f"{progress}  {left} {of and f'in {of}'}".rstrip() if n_left > 0 else progress)
-        # The next task may have to compile.
+        # The next phase may have to compile.
         self._supervisor.watchdog.expect_delay()
         self._n_unwritten += 1
         stops, is_due = self._ranks.largest(

@@ -32,7 +32,6 @@ _EVENTS = {
     "retries": "it gave numbers that are not finite, and was taken again more cautiously",
     "undone": "the energy had stayed far above its lowest, or the chains had begun to freeze, so "
     "the run went back to its best state, and goes on more gently",
-    "shaken": "the state was stuck short of convergence, so its parameters were shaken",
     "left_half_precision": "half precision is too coarse for this state, so float32 takes over",
     "realigned": "the ranks' parameters differed by rounding, so all took those of rank 0",
 }

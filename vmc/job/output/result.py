@@ -11,12 +11,15 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BeforeValidator, TypeAdapter
 
+from vmc.config import kinds
 from vmc.io import files
 from vmc.io.text import Json
 from vmc.parallel.world import World
 from vmc.stats import Stats
 
 FORMAT = 1
+# These are None in a result that lacks them.
+_SECTIONS = "fit", "held_out", "mean_field", "evolution", "spread", "stages", "scan"
 StoredStats = Annotated[
     Stats,
     BeforeValidator(lambda fields: {k: math.nan if v is None else v for k, v in fields.items()}),
@@ -38,14 +41,30 @@ class Member:
 class Verdict(NamedTuple):
     """How a run has judged itself. Whatever shows a result takes this, and judges nothing."""
 
-    converged: bool | None
-    """None for a run that has no such goal, as an evolution."""
     warnings: list[str]
+    convergence: dict[str, Json] | None = None
+
+    @classmethod
+    def of(cls, fields: Mapping[str, Json]) -> "Verdict":
+        """Return the verdict in the contents of a result.json, or in the entry of a point."""
+        return cls(list(fields["warnings"]), fields.get("convergence"))
+
+    @property
+    def converged(self) -> bool | None:
+        """None for a run that has no such goal, as an evolution."""
+        return (self.convergence or {}).get("converged")
 
     @property
     def is_sound(self) -> bool:
         """Whether the run has no doubt of its numbers."""
         return self.converged is not False and not self.warnings
+
+    def wants_more_steps(self, share: float) -> bool:
+        """Return whether an observable still moves, or the energy is beyond a share of its goal."""
+        found = self.convergence
+        return found is not None and bool(
+            found["doubtful"] or found["distance"] > share * found["tolerance"]
+        )
 
 
 @dataclass(frozen=True)
@@ -70,11 +89,11 @@ class Result:
     """Its sites, orbitals or atoms."""
     seed: int | None = None
     version: str | None = None
-    """That of vmc which measured it."""
+    """The version of vmc which measured it."""
     seconds: float | None = None
     """From the launch to the result, over all jobs."""
     n_samples: int = 0
-    """Those of the final measurement, for each member."""
+    """The samples of the final measurement, for each member."""
     is_exact_sum: bool | None = None
     """Whether that summed over all states, and so has no sampling error."""
     variance_error: float | None = None
@@ -89,33 +108,30 @@ class Result:
     """The rule, or "callback", that ended the optimisation before its budget."""
     convergence: dict[str, Json] | None = None
     """Whether the energy has `converged`, its likely `distance`, `tolerance` and `v_score`."""
-    fit: dict[str, Json] | None = None
-    """For each split of the data, its `loss` and `fidelity`."""
-    held_out: dict[str, Json] | None = None
-    """For a family: the `systems` that it has not trained on, and their mean `scaled_energy`."""
-    mean_field: dict[str, Json] | None = None
-    """For a molecule: the `method` and the `energy` of its start, and the `correlation_energy`."""
-    evolution: dict[str, Json] | None = None
-    """For each `time`: the `energy`, the `observables` and the `error_bound`."""
-    spread: dict[str, Json] | None = None
-    """Of the energy and the observables, over a posterior or over a scan of seeds."""
-    stages: list[dict[str, Json]] | None = None
-    scan: list[dict[str, Json]] | None = None
+    sections: dict[str, Json] = dataclasses.field(default_factory=dict)
+    """What an algorithm, a physics or a follow-up adds. Each is also an attribute."""
+
+    def __getattr__(self, name: str) -> Json:
+        sections = vars(self).get("sections", {})
+        if name not in (*sections, *_SECTIONS, *kinds.FOLLOW_UPS.names):
+            raise AttributeError(f"A result has no '{name}'.")
+        return sections.get(name)
+
+    def with_sections(self, **sections: Json) -> "Result":
+        """Return the result with further sections, or without those that are None."""
+        kept = {name: each for name, each in (self.sections | sections).items() if each is not None}
+        return dataclasses.replace(self, sections=kept)
 
     @property
     def verdict(self) -> Verdict:
         """Whether it has converged, and its warnings."""
-        return self.verdict_in(vars(self))
-
-    @staticmethod
-    def verdict_in(fields: Mapping[str, Json]) -> Verdict:
-        """Return the verdict in the contents of a result.json, or in the entry of a point."""
-        convergence = fields.get("convergence") or {}
-        return Verdict(convergence.get("converged"), list(fields["warnings"]))
+        return Verdict(self.warnings, self.convergence)
 
     def as_dict(self) -> dict[str, Json]:
         """Return the contents of result.json, with None for a number that is not finite."""
-        return json.loads(_RESULTS.dump_json(self, exclude={"output"}, exclude_none=True))
+        fields = json.loads(_RESULTS.dump_json(self, exclude={"output"}, exclude_none=True))
+        sections = fields.pop("sections")
+        return fields | sections
 
     def to_json(self) -> str:
         """Return strict JSON."""
@@ -124,7 +140,9 @@ class Result:
     @classmethod
     def from_json(cls, text: str, output: Path) -> "Result":
         """Invert `to_json`."""
-        return _RESULTS.validate_python(json.loads(text) | {"output": output})
+        fields, own = json.loads(text), {"format", *(f.name for f in dataclasses.fields(cls))}
+        sections = {name: each for name, each in fields.items() if name not in own}
+        return _RESULTS.validate_python(fields | {"output": output, "sections": sections})
 
 
 _RESULTS = TypeAdapter(Result)

@@ -11,17 +11,19 @@ from vmc.algorithms.stages import StagedDescent
 from vmc.config.control_tables import AlgorithmTable
 from vmc.config.run_table import RunTable
 from vmc.config.schema import Config, Optimizer
-from vmc.io.journal import Journal
 from vmc.io.text import Json
 from vmc.io.trees import Arrays
 from vmc.job.plan.context import Context
+from vmc.job.searches.starts import Start, first_state
+from vmc.kinds.objectives import objective
+from vmc.kinds.optimizers import OptimizerKind
+from vmc.kinds.systems.building import build_system
 from vmc.measure.final import Findings, Measurements
+from vmc.phase import Journal
+from vmc.policy.base import Setting
+from vmc.policy.choosing import for_a_descent
 from vmc.samplers.chains import Chains
 from vmc.systems.base import System
-from vmc.systems.building import build_system
-from vmc.systems.choosing import AnyModel, complete_optimizer
-from vmc.systems.kinds import Setting, Start
-from vmc.systems.optimizers import OptimizerKind
 
 Measure = Callable[[TrainState, str], Findings]
 """Takes the run's final measurement of a state, under a title for the log."""
@@ -44,33 +46,29 @@ class AlgorithmKind(AlgorithmTable, abc.ABC):
         with context.comm.world.agreeing():
             return given, build_system(given, context.inputs)
 
-    def prelude(self, given: Config, planned: Config) -> Config | None:
+    def earlier_run(self, given: Config, planned: Config) -> Config | None:
         """Return the config of a run that must have ended before this one begins, if any."""
         return None
 
-    def first_state(self, start: Start, model: AnyModel, setting: Setting[System]) -> TrainState:
-        """Return that of a new run. All ranks call it."""
-        for starter in (model.started, setting.system.defaults.started):
-            start = starter(start, setting)
-        return start.algorithm.init(start.psi, start.walkers)
+    def first_state(self, start: Start) -> TrainState:
+        """Return the state of a new run. All ranks call it."""
+        return first_state(start)
 
     def opened(self, system: System, seed: int, context: Context) -> Self:
         """Return the complete table, with any data that it names. All ranks call it."""
         return self
 
     def optimizer(
-        self, given: Optimizer, model: AnyModel, setting: Setting[System]
+        self, given: Optimizer, setting: Setting[System]
     ) -> tuple[Optimizer, OptimizerKind]:
         """Return `[optimizer]` with its defaults, and its kind's own table."""
-        system = setting.system
-        table = system.defaults.optimizer(model.optimizer_defaults(given, setting), setting)
-        return complete_optimizer(table, system, system.energy_scale / model.pace)
+        return for_a_descent(given, setting)
 
     def rows_in_a_step(self, n_samples: int) -> int:
         """Return the size of a step's batch, if the sampler draws so many."""
         return n_samples
 
-    def steps(self, run: RunTable, optimizer: OptimizerKind) -> int | None:
+    def steps(self, run: RunTable, optimizer: Optimizer) -> int | None:
         """Return the steps of a run that sets none, if this table decides on them."""
         return None
 
@@ -110,7 +108,7 @@ class Minimising(AlgorithmKind):
         self, system: System, chains: Chains, table: Optimizer, rule: UpdateRule
     ) -> Algorithm:
         descent = StagedDescent if table.staged_share else Descent
-        return descent(chains, system.objective(table, not chains.sampler.is_exact), rule)
+        return descent(chains, objective(system, table, not chains.sampler.is_exact), rule)
 
 
 def algorithm_kind(config: Config) -> AlgorithmKind:

@@ -1,41 +1,46 @@
-"""From a config in one sector to a complete one, and to parts that are checked and ready to run."""
+"""From a config in one sector to a complete one, and to the parts of its run."""
 
 import dataclasses
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from vmc.algorithms.base import Algorithm
 from vmc.algorithms.driver import Budget
-from vmc.algorithms.tournament import Trial
+from vmc.algorithms.tournament import Winner
 from vmc.config.schema import Config
-from vmc.job.plan import budgets, measuring, memory, precision, stopping
+from vmc.job.plan import measuring
 from vmc.job.plan.algorithms import AlgorithmKind, Minimising, algorithm_kind
 from vmc.job.plan.context import Context
+from vmc.job.plan.questions import WhichCharge, WhichSector
 from vmc.job.plan.sharing import Sharing
-from vmc.job.plan.timetable import Timetable
 from vmc.kernels.backends import choose_kernels
+from vmc.kinds.models.base import AnyModel
+from vmc.kinds.optimizers import OptimizerKind, Solve
+from vmc.kinds.samplers import SamplerKind
 from vmc.measure.final import Measurements
-from vmc.models.projection import n_images, subprojections
+from vmc.models.projection import subprojections
 from vmc.parallel import devices
+from vmc.parallel.costs import seconds
 from vmc.parallel.shard import with_padding
+from vmc.policy import choosing, fermions, memory, optimizers, precision, steps, stopping
+from vmc.policy import measuring as usual_measuring
+from vmc.policy.base import Setting
+from vmc.policy.timetable import Timetable
 from vmc.samplers.base import Sampler
-from vmc.samplers.chains import Chains, Stream, random_key
-from vmc.spaces.base import probe_states
-from vmc.systems import choosing
+from vmc.samplers.chains import Chains
+from vmc.spaces.base import like_states
 from vmc.systems.base import System
-from vmc.systems.kinds import BuiltModel, Setting
-from vmc.systems.optimizers import OptimizerKind, Solve
-from vmc.systems.samplers import SamplerKind
-from vmc.wavefunction.initialization import initial_wavefunction, with_more_states
-from vmc.wavefunction.inspection import outline
-from vmc.wavefunction.psi import Wavefunction
+from vmc.systems.spins.system import SpinSystem
+from vmc.wavefunction.initialization import outlined
+from vmc.wavefunction.inspection import Outline, outline
+from vmc.wavefunction.psi import Ansatz, Mode, Wavefunction
 
 
 class Kinds(NamedTuple):
     """The complete table of each part's own kind."""
 
-    model: choosing.AnyModel
+    model: AnyModel
     sampler: SamplerKind
     optimizer: OptimizerKind
     algorithm: AlgorithmKind
@@ -43,15 +48,16 @@ class Kinds(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """A run that has passed every check and has written nothing."""
+    """A run whose config is checked and whose parts are built. Planning writes nothing."""
 
+    given: Config
     config: Config
     """With every default filled in."""
     kinds: Kinds
     setting: Setting[System]
     context: Context
     psi: Wavefunction
-    """With its initial parameters."""
+    """It has only the shapes of one state, until `with_model_checked` draws its parameters."""
     algorithm: Algorithm
     measurements: Measurements
     budget: Budget
@@ -59,11 +65,15 @@ class Plan:
     memory: memory.Needs
     """On each rank's device."""
     sharing: Sharing
-    notes: list[str]
+    notes_on_parts: list[str]
+    notes: list[str] = dataclasses.field(default_factory=list)
+    """On how the plan came about: its searches, and its start."""
     rival: str | None = None
     """A sector that the search could not rule out."""
-    trial: Trial | None = None
-    """How the winner of that search stood."""
+    question: WhichSector | WhichCharge | None = None
+    """What a search must find first. Until then, `config` leaves those keys open."""
+    winner: Winner[Any] | None = None
+    """The trial that has won that search."""
     timetable: Timetable = dataclasses.field(default_factory=Timetable)
 
     @property
@@ -79,145 +89,193 @@ class Plan:
 
     @property
     def has_one_sampled_energy(self) -> bool:
-        """Whether it lowers just that. Half precision and blocks of samples need it."""
+        """Whether it lowers one sampled energy, as half precision and blocks of samples require."""
         return _has_one_sampled_energy(self.kinds, self.system, self.algorithm.chains.sampler)
 
     @property
     def sweep_size(self) -> int | None:
         """If the chains have to move: their proposals between two samples."""
-        return self.config.sampler.get("sweep_size", None) if self.system.must_move else None
+        system = self.system
+        # A walker that stays put may be an eigenstate, or the diagonal of a pure steady state.
+        must_move = (
+            system.n_connected and system.space.n_states > 1 and not system.is_density_matrix
+        )
+        return self.config.sampler.get("sweep_size", None) if must_move else None
+
+    @property
+    def claimed_mode(self) -> Mode | None:
+        """How the user, or the stored run, wants the model to be differentiated."""
+        return _claimed_mode(self.given, self.kinds)
+
+    def for_ansatz(self, found: Ansatz) -> "Plan":
+        """Return the plan for a model that has turned out otherwise than its shapes suggest."""
+        anew = assemble(
+            self.given, dataclasses.replace(self.setting, run=self.given.run), self.context, found
+        )
+        return dataclasses.replace(anew, notes=self.notes, rival=self.rival, winner=self.winner)
 
 
-def assemble(given: Config, setting: Setting[System], context: Context) -> Plan:
-    """Return the plan for a config whose model is chosen. It takes no collective."""
-    system, kernels = setting.system, choose_kernels(given.run.kernels)
-    config, kinds = _with_tables(given, setting)
-    module, sign_rule = _model(config, kinds, setting)
-    if not (stages := subprojections(module)):
-        config = config.updated(optimizer=config.optimizer.updated(staged_share=None))
-    sampler, wanted = kinds.sampler.build(system), config.run.precision
-    measured_in = precision.of_results(wanted, kinds.model, kinds.algorithm)
-    shapes = outline(module, system.space, measured_in)
+def assemble(
+    given: Config, setting: Setting[System], context: Context, found: Ansatz | None = None
+) -> Plan:
+    """Return the plan for a config whose model is chosen. It takes no collective.
+
+    Args:
+        found: What a check of the model has shown, if there has been one.
+    """
+    system, n_ranks = setting.system, context.n_ranks
+    config, kinds, setting = _with_tables(given, setting)
+    sampler = kinds.sampler.build(system)
     n_samples = sampler.n_samples * min(config.sampler.get("n_systems", 1), system.n_systems)
+    psi, shapes = _outlined(config, kinds, setting, n_samples)
+    psi = psi.replace(ansatz=found or psi.ansatz)
+    if not subprojections(psi.ansatz.model):
+        config = config.updated(optimizer=config.optimizer.updated(staged_share=None))
+    is_one_energy = _has_one_sampled_energy(kinds, system, sampler)
+    trained_in = precision.of_training(given.run.precision, psi, kinds.model, is_one_energy)
+    config = config.updated(
+        run=config.run.updated(chunk_size=psi.ansatz.chunk_size, precision=trained_in)
+    )
 
-    # The budget follows from what a step costs.
-    images = [*(len(each.images) for each in stages), n_images(module)]
-    cost = kinds.model.cost(setting, shapes, budgets.usual_images(images, config))
-    n_amplitudes = n_samples * min(
-        system.n_connected, 4 * config.sampler.get("sweep_size", math.inf)
-    )
-    if listed := None if kernels == "general" else system.listed_space(n_amplitudes):
-        cost = cost._replace(ratio_seconds=2 * cost.ratio_seconds * listed.n_states / n_amplitudes)
-    on_a_core = budgets.step_seconds(
-        system, cost, shapes, kinds.sampler, kinds.optimizer, n_samples
-    )
-    seconds = setting.device.step_seconds(sum(on_a_core))
-    chunk_size = config.run.chunk_size or shapes.footprint.default_chunk_size
-    steps = kinds.algorithm.steps(config.run, kinds.optimizer)
-    config = config.updated(run=config.run.filled(chunk_size=chunk_size, steps=steps))
-    if not (has_an_end := kinds.algorithm.has_its_own_end):
-        config = budgets.with_steps(config, given.optimizer, kinds.optimizer, setting, seconds)
-    budget = Budget(
-        None if has_an_end else config.run.steps,
-        config.run.max_minutes and 60 * config.run.max_minutes,
-    )
-    n_steps = 0 if has_an_end else budget.steps or (budget.seconds or 0) / seconds
-    measure = measuring.with_defaults(config.measure, system, sampler.n_samples, n_steps)
+    # The solve takes the memory that the rest of a step leaves.
+    measure = usual_measuring.with_observables(config.measure, system)
     measurements = measuring.build(measure, setting, config.sampler, context)
-    if not has_an_end:
-        suspect = measuring.suspect_variance(system, kinds.model.can_lose_amplitudes)
-        measurements = dataclasses.replace(measurements, suspect_variance=suspect)
-
-    # Nothing large is allocated before it is known to fit.
     n_rows = kinds.algorithm.rows_in_a_step(n_samples)
-    n_held = with_padding(n_rows, min(sampler.n_chains, n_rows), context.n_ranks)
-    work = memory.Workload(n_held, chunk_size, measurements.n_bytes)
-    phases = memory.needs_before_solve(system, shapes, sampler, work, context.n_ranks)
+    n_held = with_padding(n_rows, min(sampler.n_chains, n_rows), n_ranks)
+    load = memory.Workload(n_held, psi.ansatz.chunk_size, measurements.n_bytes)
+    phases = memory.needs_before_solve(system, shapes, sampler, load, n_ranks)
     memory.require_fit(phases.evaluating)
-    key = random_key(config.seed, Stream.PARAMETERS)
-    psi = initial_wavefunction(
-        module,
-        system.space,
-        key,
-        footprint=shapes.footprint,
-        chunk_size=chunk_size,
-        kernels=kernels,
-        mode=kinds.optimizer.claimed_mode,
-        sign_rule=sign_rule,
-        precision=measured_in,
-        wants_layers=kinds.optimizer.wants_layers(kinds.model.has_layers),
-    )
-    is_one_sampled_energy = _has_one_sampled_energy(kinds, system, sampler)
-    trained_in = precision.of_training(wanted, psi, kinds.model, is_one_sampled_energy)
-    config = config.updated(run=config.run.updated(precision=trained_in))
-    room = memory.USABLE_SHARE * devices.planned().memory - sum(phases.updating.values())
-    x = probe_states(system.space, 1)
     solve = Solve(
         psi,
-        x,
+        like_states(system.space, 1),
         n_rows,
         n_held,
         shapes.footprint.flops,
-        context.n_ranks,
-        room,
-        may_be_narrow=is_one_sampled_energy and precision.rounds_derivatives(trained_in),
-        n_chains=sampler.n_chains if is_one_sampled_energy else None,
+        n_ranks,
+        room=memory.USABLE_SHARE * devices.planned().memory - sum(phases.updating.values()),
+        may_be_narrow=is_one_energy and precision.rounds_derivatives(trained_in),
+        n_chains=sampler.n_chains if is_one_energy else None,
     )
-    optimizer, demands = config.optimizer.as_kind(type(kinds.optimizer)).sized(solve)
+    optimizer, demands = optimizers.with_block_size(kinds.optimizer, solve, setting.device).sized(
+        solve
+    )
+    demands = demands._replace(
+        alone=demands.alone.times(system.n_levels), shared=demands.shared.times(system.n_levels)
+    )
     memory.require_fit(needs := phases.with_solve(demands.memory))
-    config = config.updated(optimizer=config.optimizer.with_only(optimizer), measure=measure)
+    config = config.updated(optimizer=config.optimizer.with_only(optimizer))
+
+    # The budget follows from what a step takes, and the measurement from the budget.
+    parts = kinds.model, kinds.sampler, kinds.optimizer
+    work = steps.sampling_work(
+        config, setting, *parts, psi.ansatz, shapes.footprint.flops, n_samples
+    )
+    sharing = Sharing(n_ranks, sampler.n_chains, seconds(work, devices.planned()), demands)
+    n_steps = config.run.steps or kinds.algorithm.steps(config.run, config.optimizer)
+    config = config.updated(run=config.run.updated(steps=n_steps))
+    if not (has_its_own_end := kinds.algorithm.has_its_own_end):
+        config = steps.with_steps(config, given.optimizer, setting, sharing.seconds_alone)
+    minutes = config.run.max_minutes
+    budget = Budget(None if has_its_own_end else config.run.steps, minutes and 60 * minutes)
+    expected = (
+        0 if has_its_own_end else budget.steps or (budget.seconds or 0) / sharing.seconds_alone
+    )
+    measure = usual_measuring.with_samples(measure, system, sampler.n_samples, expected)
+    suspect = (
+        0.0
+        if has_its_own_end
+        else usual_measuring.suspect_variance(system, kinds.model.can_lose_amplitudes)
+    )
+    measurements = measuring.sized(measurements, measure).changed(suspect_variance=suspect)
+    config = config.updated(measure=measure)
 
     chains = Chains(sampler, config.seed, context.comm)
     rule = optimizer.update_rule(config.optimizer, system)._replace(is_half=trained_in == "half")
     algorithm = kinds.algorithm.build(system, chains, config.optimizer, rule)
-    if config.stop is not None and not has_an_end:
+    if config.stop is not None and not has_its_own_end:
         has_callbacks = bool(context.callbacks or config.run.callbacks)
-        logged = stopping.Logged(algorithm.loss_name, kinds.algorithm.validates, has_callbacks)
-        config = config.updated(stop=stopping.with_defaults(config.stop, system, logged))
-    if not kinds.model.is_built_in:
-        system.require_a_fit_model(psi, config)
-    psi = psi.replace(ansatz=dataclasses.replace(psi.ansatz, listed=listed))
+        logged = algorithm.loss_name, kinds.algorithm.validates, has_callbacks
+        config = config.updated(stop=stopping.with_defaults(config.stop, system, *logged))
     notes = system.notes + _notes_on_keys(given, config)
-    notes += system.notes_on_model(setting, shapes.has_complex_output) + optimizer.notes(solve)
+    notes += _notes_on_the_model(setting, shapes.has_complex_output) + optimizer.notes(solve)
     return Plan(
+        given,
         config,
         kinds._replace(optimizer=optimizer),
         dataclasses.replace(setting, run=config.run),
         context,
-        with_more_states(psi, system.space, key, system.n_levels),
+        psi,
         algorithm,
         measurements,
         dataclasses.replace(budget, reached=algorithm.progress),
         shapes.n_parameters * system.n_levels,
         needs,
-        Sharing(
-            context.n_ranks, algorithm.n_rows, on_a_core.samples / setting.device.speed, demands
-        ),
+        sharing._replace(n_chains=algorithm.n_rows),
         notes,
     )
 
 
 def _has_one_sampled_energy(kinds: Kinds, system: System, sampler: Sampler) -> bool:
-    is_an_energy = isinstance(kinds.algorithm, Minimising) and not system.differentiates_neighbours
+    is_an_energy = isinstance(kinds.algorithm, Minimising) and not system.is_density_matrix
     return is_an_energy and system.n_members == 1 and not sampler.is_exact
 
 
-def _with_tables(given: Config, setting: Setting[System]) -> tuple[Config, Kinds]:
+def _with_tables(given: Config, setting: Setting[System]) -> tuple[Config, Kinds, Setting[System]]:
     """Fill in `[model]`, `[sampler]` and `[optimizer]`."""
     model, model_kind = choosing.complete_model(given.model, setting)
-    sampler, sampler_kind = choosing.complete_sampler(given.sampler, model_kind, setting)
-    optimizer = given.optimizer.filled(step_ess=0.5 if sampler.get("reuse_ess", 0) else None)
-    algorithm = algorithm_kind(given)
-    optimizer, optimizer_kind = algorithm.optimizer(optimizer, model_kind, setting)
+    setting, algorithm = dataclasses.replace(setting, model=model), algorithm_kind(given)
+    sampler, sampler_kind = choosing.complete_sampler(given.sampler, setting)
+    optimizer = optimizers.for_reused_samples(given.optimizer, sampler)
+    optimizer, optimizer_kind = algorithm.optimizer(optimizer, setting)
     config = given.updated(model=model, sampler=sampler, optimizer=optimizer)
-    return config, Kinds(model_kind, sampler_kind, optimizer_kind, algorithm)
+    return config, Kinds(model_kind, sampler_kind, optimizer_kind, algorithm), setting
 
 
-def _model(config: Config, kinds: Kinds, setting: Setting[System]) -> BuiltModel:
-    built = kinds.model.build(setting)
+def _claimed_mode(config: Config, kinds: Kinds) -> Mode | None:
+    mode = config.optimizer.get("mode", "auto") if hasattr(kinds.optimizer, "mode") else "auto"
+    return None if mode == "auto" else cast(Mode, mode)
+
+
+def _outlined(
+    config: Config, kinds: Kinds, setting: Setting[System], n_samples: int
+) -> tuple[Wavefunction, Outline]:
+    """Return the shapes of the wave function, and what tracing its model shows."""
+    system, kernels = setting.system, choose_kernels(config.run.kernels)
+    module, sign_rule = kinds.model.build(setting)
     # A projection needs its gauge, which is all that is left of the rule then.
     is_bare = config.model.sign_rule is False and setting.sector is None
-    return BuiltModel(built.module) if is_bare else built
+    lowers_its_loss = isinstance(kinds.algorithm, Minimising)
+    measured_in = precision.of_results(config.run.precision, kinds.model, lowers_its_loss)
+    shapes = outline(module, system.space, measured_in)
+    n_amplitudes = n_samples * min(
+        system.n_connected, 4 * config.sampler.get("sweep_size", math.inf)
+    )
+    psi = outlined(
+        module,
+        system.space,
+        shapes,
+        kernels,
+        mode=_claimed_mode(config, kinds) or shapes.likely_mode(kinds.model.has_phases(setting)),
+        wants_layers=kinds.optimizer.wants_layers(kinds.model.has_layers),
+        chunk_size=config.run.chunk_size,
+        sign_rule=None if is_bare else sign_rule,
+        precision=measured_in,
+        listed=None if kernels == "general" else fermions.listed_space(system, n_amplitudes),
+    )
+    return psi, shapes
+
+
+def _notes_on_the_model(setting: Setting[System], is_complex: bool) -> list[str]:
+    """Name the sector, and warn of a real model where signs may be needed."""
+    notes, is_of_spins = [], isinstance(setting.system, SpinSystem)
+    if (sector := setting.sector) is not None and not setting.system.is_density_matrix:
+        reason = " That is the sector of a positive state." if setting.is_positive else ""
+        notes.append(f"Symmetry: {len(sector.group)} elements; {sector}.{reason}")
+    if is_of_spins and not (is_complex or setting.is_positive):
+        notes.append(
+            "The model is real, so it cannot learn the signs that this ground state may have."
+        )
+    return notes
 
 
 def _notes_on_keys(given: Config, config: Config) -> list[str]:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from vmc.algorithms.callbacks import Callback
-from vmc.io.journal import Journal
+from vmc.kinds.systems.building import Inputs
 from vmc.parallel.communicator import Communicator
+from vmc.phase import Journal
 from vmc.state import VariationalState
-from vmc.systems.building import Inputs
 
 
 class Context(NamedTuple):
@@ -16,13 +16,13 @@ class Context(NamedTuple):
     inputs: Inputs
     comm: Communicator
     n_ranks: int
-    """Those of this job, or of the one that is planned for."""
+    """The ranks of this job, or of the one that is planned for."""
     other_run: Callable[[str, str], VariationalState]
     """Loads a path that a key names. All ranks must make the first call for each."""
     journal: Journal = Journal()
     """For the work before the first step."""
     callbacks: Sequence[Callback] = ()
-    """Those that are given in Python."""
+    """The callbacks that are given in Python."""
     searches: bool = True
     """If not, a plan stands for any sector that a search could find, and leaves its keys open."""
     resumes: bool = False

@@ -16,24 +16,25 @@ from vmc.config.fields import Count, NonNegative, Positive, Share, absolute
 from vmc.config.run_table import RunTable
 from vmc.config.schema import Optimizer
 from vmc.errors import InputError
-from vmc.io.journal import Journal
 from vmc.io.text import Json
 from vmc.io.trees import Arrays, named_arrays
 from vmc.job.plan.algorithms import AlgorithmKind, Measure
 from vmc.job.plan.context import Context
+from vmc.kinds.optimizers import OptimizerKind
 from vmc.measure import posterior
 from vmc.measure.final import Measurements
 from vmc.measure.spread import spreads
 from vmc.objectives.datasets import Dataset
 from vmc.objectives.examples import Examples
 from vmc.objectives.fit import Amplitudes, Fit
+from vmc.phase import Journal, carry_out
+from vmc.policy import fits
+from vmc.policy.base import Setting
+from vmc.policy.optimizers import defaults_of
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.state import VariationalState
 from vmc.systems.base import System
-from vmc.systems.choosing import AnyModel, complete_optimizer
 from vmc.systems.diagonalization import ground_level
-from vmc.systems.kinds import Setting
-from vmc.systems.optimizers import OptimizerKind, ramp
 
 MAX_EXACT_ELEMENTS = 2**26
 
@@ -45,17 +46,29 @@ class FitKind(AlgorithmKind):
     budget_keys: ClassVar = ("epochs",)
 
     data: str
+    """An HDF5 or npz file; "exact", for the ground state by diagonalisation; or another run."""
     n_rows: Count | None = None
+    """How many samples that run gives: 16,384."""
     validation: Share = 0.1
+    """The chance that a row goes to the validation split. It is 0 for "exact"."""
     test: Share = 0.1
+    """The same for the test split."""
     batch_size: Count | None = None
+    """The rows in a step: 512. An epoch's last batch is padded."""
     epochs: Count | None = None
+    """Passes over the data. `run.steps` goes before it."""
     penalty: NonNegative = 0.0
+    """Times the squared norm of the parameters, it is added to the loss."""
     dropout: Share = 0.0
+    """The chance that a row does without each hidden unit."""
     posterior_samples: Annotated[Count, Field(ge=2, le=100_000)] | None = None
+    """Draws of parameters from the posterior, by NUTS."""
     posterior_warm_up: Count | None = None
+    """The steps of NUTS before those: 200."""
     noise: Positive | None = None
+    """The width of the likelihood in log psi. If left out, the root of the validation loss."""
     prior_scale: Positive | None = None
+    """The width of the prior: 1."""
 
     _splits: Splits
     _rows_at_the_start: int
@@ -68,12 +81,12 @@ class FitKind(AlgorithmKind):
     def opened(self, system: System, seed: int, context: Context) -> Self:
         """Read or make the data, and split them."""
         table, ranks = self, context.comm.world
-        if system.n_members > 1 or system.operator is not system.hamiltonian:
+        if system.n_members > 1 or system.is_density_matrix:
             raise InputError("fit: it takes one state of one system, and no density matrix.")
         if self.posterior_samples:
             with ranks.agreeing():
                 posterior.require_blackjax()
-            table = table.filled(posterior_warm_up=200, prior_scale=1.0)
+            table = fits.with_a_posterior(table)
         source: Path | Arrays = Path(self.data)
         if self.data == "exact":
             if system.space.n_states * (system.n_connected + 1) > MAX_EXACT_ELEMENTS:
@@ -85,11 +98,13 @@ class FitKind(AlgorithmKind):
                 source = ground_level(system).state._asdict() if ranks.is_root else {}
             table = table.updated(**dict.fromkeys({*self.fixed_keys} - self.model_fields_set, 0.0))
         elif ranks.from_root(Path(self.data).is_dir):
-            table = table.updated(n_rows=(n_wanted := self.n_rows or 2**14))
+            table = table.updated(n_rows=(n_wanted := self.n_rows or fits.ROWS_OF_A_RUN))
             source = _samples(context.other_run("fit.data", self.data), system, n_wanted)._asdict()
         data = Dataset(source, system.space, ranks)
         n_rows = data.refresh()
-        table = table.updated(batch_size=(batch_size := self.batch_size or min(512, n_rows)))
+        table = table.updated(
+            batch_size=(batch_size := self.batch_size or min(fits.BATCH_SIZE, n_rows))
+        )
         first_rows = data.rows(np.arange(min(n_rows, 64)))
         table._splits = Splits(data, seed, table.validation, table.test, batch_size, first_rows)
         table._splits.shuffled(0, n_rows)
@@ -97,23 +112,12 @@ class FitKind(AlgorithmKind):
         return table
 
     def optimizer(
-        self, given: Optimizer, model: AnyModel, setting: Setting[System]
+        self, given: Optimizer, setting: Setting[System]
     ) -> tuple[Optimizer, OptimizerKind]:
-        """SR is Gauss-Newton for a fit of log psi, whose whole step has the learning rate 1/2.
-
-        S knows neither the penalty's curvature nor that of dropout, so the shift must cover them.
-        """
         given.refuse_keys_of_an_energy("a fit")
-        table, least = (
-            given.filled(kind="adam" if self.dropout else "sr"),
-            self.penalty + self.dropout,
+        return fits.optimizer(
+            given, setting.system, self.penalty, self.dropout, self.data == "exact"
         )
-        if table.kind == "sr":
-            shift = ramp("exponential", 1e-2 + least, 1e-6 + least)
-            table = table.filled(momentum=0.0, max_step=0.5, diag_shift=shift)
-            # Exact data have no noise to average, and their heavy rows come up once in an epoch.
-            table = table.filled(learning_rate=0.35 if self.data == "exact" else None)
-        return complete_optimizer(table, setting.system, energy_scale=0.3)
 
     def build(
         self, system: System, chains: Chains, table: Optimizer, rule: UpdateRule
@@ -124,13 +128,14 @@ class FitKind(AlgorithmKind):
     def rows_in_a_step(self, n_samples: int) -> int:
         return self._splits.batch_size
 
-    def steps(self, run: RunTable, optimizer: OptimizerKind) -> int | None:
-        """Return those of whole epochs at the data's present size, unless the clock decides."""
+    def steps(self, run: RunTable, optimizer: Optimizer) -> int | None:
+        """Return the steps of whole epochs at the data's present size, unless the clock decides."""
         if run.max_minutes and not self.epochs:
             return None
         n_rows = len(self._splits.indices("train", self._rows_at_the_start))
         in_an_epoch = math.ceil(n_rows / self._splits.batch_size)
-        return in_an_epoch * (self.epochs or math.ceil(optimizer.steps_of_a_fit / in_an_epoch))
+        usual = defaults_of(optimizer).steps_of_a_fit
+        return in_an_epoch * (self.epochs or math.ceil(usual / in_an_epoch))
 
     @property
     def validates(self) -> bool:
@@ -165,8 +170,11 @@ class FitKind(AlgorithmKind):
         noise = self.noise or math.sqrt(found.get("validation", found["train"])["loss"] + 1e-12)
         batch = as_batch(splits.source, rows, len(rows), key, comm)
         density = posterior.log_posterior(psi, batch, len(rows) / noise**2, self.prior_scale, comm)
-        counts = self.posterior_samples, self.posterior_warm_up
-        draws, report = posterior.draw(psi, density, *counts, key, journal)
+        journal.say(f"Posterior: {self.posterior_warm_up} steps of warm-up")
+        chain = posterior.Posterior(
+            psi, density, self.posterior_samples, self.posterior_warm_up, key
+        )
+        draws, report = chain.result(carry_out(chain, journal))
         # Each draw meets the same random numbers, which keeps most of their noise from the spread.
         states = (state.replace(psi=psi.replace(params=params)) for params in draws)
         measured = (measure(s, f"Measuring draw {k}").members[0] for k, s in enumerate(states, 1))

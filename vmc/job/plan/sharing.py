@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from vmc.kinds.optimizers import Demands
+from vmc.parallel import devices
+from vmc.parallel.costs import seconds
 from vmc.parallel.shard import Shard
-from vmc.systems.optimizers import Demands
 
 
 class Sharing(NamedTuple):
@@ -11,26 +13,26 @@ class Sharing(NamedTuple):
 
     n_ranks: int
     n_chains: int
-    """Or the rows of an exact sum or of a fit: what is dealt out."""
+    """What the ranks divide: the chains, or the rows of an exact sum or of a fit."""
     sample_seconds: float
-    """What those take of one rank."""
+    """The seconds of a step on one rank, without its solve."""
     solve: Demands
 
     @property
     def n_idle_ranks(self) -> int:
-        """Those that get no chain."""
+        """The ranks that get no chain."""
         return self.n_ranks - -(-self.n_chains // self._chains_of_a_rank)
 
     @property
     def seconds_alone(self) -> float:
         """Of a step on one rank."""
-        return self.sample_seconds + self.solve.seconds_alone
+        return self.sample_seconds + seconds(self.solve.alone, devices.planned())
 
     @property
     def speed_up(self) -> float:
         """Over one rank."""
         shared = self.sample_seconds * self._chains_of_a_rank / self.n_chains
-        return self.seconds_alone / (shared + self.solve.seconds_shared)
+        return self.seconds_alone / (shared + seconds(self.solve.shared, devices.planned()))
 
     @property
     def divided_share(self) -> float:

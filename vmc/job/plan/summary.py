@@ -6,11 +6,11 @@ from importlib.metadata import version
 
 from vmc import __version__
 from vmc.job.plan.assembly import Plan
-from vmc.job.plan.memory import Needs, format_bytes, needs_on_host
 from vmc.job.plan.sharing import counts_for
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.resources import claim_resources
+from vmc.policy.memory import Needs, format_bytes, needs_on_host
 
 
 def kernels_in_use(plan: Plan) -> str:
@@ -36,8 +36,10 @@ def summary(plan: Plan) -> list[str]:
         f"{kernels_in_use(plan)} kernels",
         f"Sampler: {plan.kinds.sampler.describe(plan.algorithm.chains.sampler)}",
         f"Optimizer: {optimizer.kind}{solve}",
+        f"Step: about {plan.sharing.seconds_alone:.2g} s on one rank, by an estimate",
         *_memory(plan),
         *_sharing(plan),
+        *plan.notes_on_parts,
         *plan.notes,
     ]
 

@@ -13,8 +13,8 @@ from vmc.errors import InputError
 from vmc.io import files
 from vmc.io.checkpoint import Found, newest_if_any
 from vmc.io.text import Json
+from vmc.kinds.systems.building import build_system, read_inputs
 from vmc.parallel.world import World
-from vmc.systems.building import build_system, read_inputs
 
 
 def migrated(source: Found) -> Found:
@@ -63,8 +63,8 @@ def as_it_began(given: Config, ranks: World) -> Config:
         return _spelled_out(tomllib.loads(first.config), str(above))["system"] if first else {}
 
     stored, system = ranks.from_root(stored_system), given.system
-    if stored.get("as_terms") is False and hasattr(system, "as_terms"):
-        system = system.filled(as_terms=False)
+    if stored.get("as_terms") is False and getattr(system, "as_terms", False) is None:
+        system = system.updated(as_terms=False)
     asked = given_tables(given)["system"]
     kept = _kept_keys(stored, asked)
     began = _with_lattice(given.updated(system=system), kept)

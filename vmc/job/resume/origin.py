@@ -5,7 +5,7 @@ import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from vmc.config import paths
+from vmc.config import kinds, paths
 from vmc.config.reading import from_toml, to_toml, validated
 from vmc.config.schema import Config
 from vmc.errors import InputError
@@ -15,6 +15,7 @@ from vmc.io.mpack import read_mpack
 from vmc.io.parameters import read_parameters
 from vmc.io.text import Json
 from vmc.job.resume.migrations import migrated
+from vmc.kinds.follow_ups import follow_ups_of
 from vmc.parallel.world import World
 
 Settings = dict[str, Json]
@@ -24,7 +25,7 @@ _FIXED = ("seed", "system.", "model.", "run.init_from")
 # A run's files may move. What they hold is checked by its effect, once the run is built.
 _PLACES = ("output", ".file", ".factory", ".group", ".data", ".start.run")
 # Leaving out one of these is a change too.
-_NOT_KEPT = ("system.", "evolve.system.", "stop.", "run.callbacks")
+_NOT_KEPT = ("system.", "evolve.system.", "stop.", "run.callbacks", *kinds.FOLLOW_UPS.names)
 _READERS = {".mpack": read_mpack, ".npz": read_parameters}
 _SEARCHED_CHARGES = ("system.total_sz", "system.n_particles")
 _LABELS = ("model.momentum", "model.irrep", "model.spin_flip")
@@ -220,8 +221,12 @@ def _resumed(given: Config, source: Found, ranks: World) -> Origin:
     places = {key: value for key, value in wanted.items() if key.endswith(_PLACES)}
     changes = {key: value for key, value in changes.items() if key not in places}
     kept = {k: v for k, v in (_merged(stored, changes, wanted) | places).items() if v is not None}
-    config = _config(kept, source)
-    return Origin(config, given, source, resumes=True, changes=changes)
+    # A table without keys has no settings, and still asks for its phase.
+    added = follow_ups_of(given).keys() - follow_ups_of(earlier).keys()
+    config = _config(kept, source).updated(
+        **dict.fromkeys(follow_ups_of(earlier)) | follow_ups_of(given)
+    )
+    return Origin(config, given, source, resumes=True, changes=changes | dict.fromkeys(added, True))
 
 
 def _is_in_the_same_place(given: Config, earlier_start: str, earlier_output: str) -> bool:

@@ -16,15 +16,16 @@ from vmc.errors import InputError
 from vmc.io.checkpoint import Checkpoint
 from vmc.io.trees import Arrays, filled_from, named_arrays
 from vmc.job.plan.assembly import Plan
-from vmc.job.plan.timetable import Timetable
-from vmc.job.resume import challenge
 from vmc.job.resume.migrations import differences
 from vmc.job.resume.origin import Origin, refusal, require_no_new_keys
 from vmc.job.resume.probes import TOLERANCES, Probe
+from vmc.job.searches import challenge
+from vmc.job.searches.starts import Start
 from vmc.parallel import devices
+from vmc.policy.timetable import Timetable
 from vmc.samplers.base import SamplerState
 from vmc.samplers.chains import Stream, own_chains
-from vmc.systems.kinds import Start
+from vmc.systems.steady_states.system import SEVERAL_STEADY_STATES, OpenSystem
 from vmc.wavefunction.psi import Wavefunction
 
 _BATCHES_FOR_A_CANDIDATE = 8
@@ -90,9 +91,11 @@ class Restorer:
     def check(self) -> list[Wavefunction]:
         """Return the ways to start, if the source fits the run. All ranks must call it."""
         plan, source = self.plan, self.origin.source
-        if not self.origin.resumes:
+        # A run that is stored must still open.
+        if not self.origin.resumes and isinstance(plan.system, OpenSystem):
             with self._ranks.agreeing():
-                plan.system.require_one_answer()
+                if plan.system.is_unique is False:
+                    raise InputError(SEVERAL_STEADY_STATES)
         if source is None:
             return [plan.psi]
         arrays = source.checkpoint.arrays
@@ -155,8 +158,8 @@ class Restorer:
 
     def _new_state(self) -> TrainState:
         plan = self.plan
-        start = Start(plan.algorithm, plan.config.seed, plan.context.journal, plan.psi)
-        return plan.kinds.algorithm.first_state(start, plan.kinds.model, plan.setting)
+        parts = plan.algorithm, plan.kinds.model, plan.setting, plan.context.journal, plan.psi
+        return plan.kinds.algorithm.first_state(Start(*parts))
 
     def _or_a_new_start(self, stored: TrainState) -> TrainState:
         winner = challenge.challenged(self.plan, stored, self._new_state)
@@ -175,7 +178,7 @@ class Restorer:
             return psi
         unsigned = psi.replace(ansatz=dataclasses.replace(psi.ansatz, sign_rule=None))
         psi = self._lowest([psi, unsigned], "With the sign rule and without it")
-        model = config.model.filled(sign_rule=psi is not unsigned)
+        model = config.model.updated(sign_rule=psi is not unsigned)
         config = config.updated(model=model)
         self.plan = dataclasses.replace(self.plan, config=config, psi=psi)
         return psi

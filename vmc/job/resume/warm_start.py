@@ -9,15 +9,17 @@ import tomllib
 
 from vmc.config.schema import Config, Model
 from vmc.config.sequences import starting_from
-from vmc.io.journal import Page
 from vmc.job.plan.assembly import Plan
 from vmc.job.plan.context import Context
 from vmc.job.plan.planning import make_plan
-from vmc.job.resume.challenge import may_follow_an_excited_state
 from vmc.job.resume.origin import Origin
-from vmc.systems.building import build_system, system_kind
+from vmc.job.searches.answers import searched
+from vmc.job.searches.challenge import may_follow_an_excited_state
+from vmc.kinds.systems.building import build_system, system_kind
+from vmc.kinds.systems.molecules import MoleculeKind
+from vmc.phase import Page
 from vmc.systems.molecules import pyscf_input, spin_states
-from vmc.systems.molecules.system import Molecule, MoleculeKind
+from vmc.systems.molecules.system import Molecule
 
 
 def plan_from(origin: Origin, context: Context) -> tuple[Plan, Origin]:
@@ -27,7 +29,7 @@ def plan_from(origin: Origin, context: Context) -> tuple[Plan, Origin]:
         return _with_lowest_spin(origin, context)
     if origin.with_open_sector is not None and _asks_anew(origin, context):
         return _in_its_own_sector(origin, origin.with_open_sector, context)
-    plan, source = make_plan(origin.config, context), origin.source
+    plan, source = _planned(origin.config, context), origin.source
     # A script's file does not say which system it is for.
     is_free = source and not (
         origin.resumes or origin.follows or source.checkpoint.is_from_a_script
@@ -37,8 +39,13 @@ def plan_from(origin: Origin, context: Context) -> tuple[Plan, Origin]:
     return plan, origin
 
 
+def _planned(config: Config, context: Context) -> Plan:
+    plan = make_plan(config, context)
+    return searched(plan) if context.searches else plan
+
+
 def _in_its_own_sector(origin: Origin, opened: Config, context: Context) -> tuple[Plan, Origin]:
-    anew = make_plan(opened, context)
+    anew = _planned(opened, context)
     before, found = _labels(origin.config.model), _labels(anew.config.model)
     # Without the search, a plan leaves open the labels that it cannot derive.
     is_same = found == before if context.searches else found.items() <= before.items()
@@ -48,7 +55,7 @@ def _in_its_own_sector(origin: Origin, opened: Config, context: Context) -> tupl
         return anew, Origin(opened, origin.given)
     # Any search for total_sz has been made too.
     config = origin.config.updated(system=anew.config.system)
-    plan = make_plan(config, context)
+    plan = _planned(config, context)
     outcome = "was found anew. It is the same" if context.searches else "will be found anew"
     plan.notes.append(f"The system is not that of the starting run, so its sector {outcome}.")
     return dataclasses.replace(plan, rival=anew.rival), origin
@@ -72,8 +79,8 @@ def _with_lowest_spin(origin: Origin, context: Context) -> tuple[Plan, Origin]:
     if origin.source and molecule.has_open_spin and (spin or usual) != (before or usual):
         notes.append(_not_used(origin, f"the spin {before or usual}", "system.spin"))
         origin = Origin(starting_from(origin.config, None), origin.given)
-    config = origin.config.updated(system=origin.config.system.filled(spin=spin))
-    plan = make_plan(config, context)
+    config = origin.config.updated(system=origin.config.system.updated(spin=spin))
+    plan = _planned(config, context)
     plan.notes.extend(notes)
     return plan, origin
 

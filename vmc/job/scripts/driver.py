@@ -14,6 +14,7 @@ from jax import Array
 from vmc.algorithms.base import Algorithm, TrainState
 from vmc.algorithms.callbacks import Callback, UserCallbacks
 from vmc.algorithms.driver import Budget, Observer, train
+from vmc.algorithms.history import History
 from vmc.algorithms.snapshot import state_arrays, stored_state
 from vmc.algorithms.stopping import Ending
 from vmc.config.run_table import RunTable
@@ -154,7 +155,8 @@ class ScriptDriver(Sealed):
         with ranks.aborting():
             if out is None:
                 hooks.call("before_run", first)
-                observers = [_Warnings(state._comm), *own.values()]
+                watch = self._guard(History(), ending)
+                observers = [_Warnings(state._comm), *own.values(), *watch.values()]
                 self._keep(train(self._algorithm, first, budget, observers))
                 return
             folder = files.folder_of_a_call(Path(out).expanduser().absolute(), first.step)
@@ -165,7 +167,8 @@ class ScriptDriver(Sealed):
             with catching_signals(), supervising(ranks, folder, None) as supervisor:
                 first, stored = self._resumed(first, supervisor)
                 ending.reason = stored.callbacks.get("ending") if stored else None
-                controllers = {**own, "ending": ending} if callbacks else own
+                watch = self._guard(History.stored(folder, first.step, ranks), ending)
+                controllers = {**own, **watch} | ({"ending": ending} if callbacks else {})
                 describe = functools.partial(self._describe, parts)
                 session = Session(supervisor, self._algorithm, budget, run, controllers, describe)
                 supervisor.watch(run.watchdog_minutes)
@@ -179,6 +182,10 @@ class ScriptDriver(Sealed):
                 if not (ending.reason or budget.is_spent(self._last)):
                     raise supervisor.stopped(f"at step {self.step_count}")
                 self._conclude(Path(out).expanduser().absolute(), self._last.step > first.step)
+
+    def _guard(self, history: History, ending: Ending) -> dict[str, Observer]:
+        """Return the guard of one call, if it has one. Between calls, a script may set psi anew."""
+        return {}
 
     def _conclude(self, folder: Path, has_stepped: bool) -> None:
         """Write what a finished call leaves beside its checkpoints."""

@@ -119,7 +119,7 @@ class TDVP(ScriptDriver):
         )
         n_samples = _BATCHES_IN_A_MEASUREMENT * evolution.chains.sampler.n_samples
         hamiltonian = cast(DiscreteOperator, self._operator.operator)
-        measurements = Measurements(hamiltonian, space, estimators, n_samples, {}, None, None)
+        measurements = Measurements(hamiltonian, space, estimators, n_samples)
         recorded = timeline.Timeline(evolution, measurements)
         budget = Budget(None, reached=evolution.progress)
         self._advance(budget, out, callbacks, checkpoint_every, {"timeline": recorded})

@@ -8,18 +8,23 @@ from pathlib import Path
 import optax
 
 from vmc import __version__
-from vmc.algorithms import schedules
+from vmc.algorithms import guard, schedules
 from vmc.algorithms.callbacks import Callback
 from vmc.algorithms.descent import Descent, UpdateRule
-from vmc.algorithms.driver import Budget
+from vmc.algorithms.driver import Budget, Observer
+from vmc.algorithms.guard import Duties, Guard
+from vmc.algorithms.history import History
 from vmc.algorithms.preconditioning import Preconditioning, Scheduled
+from vmc.algorithms.stopping import Ending
 from vmc.errors import InputError
 from vmc.io import files
 from vmc.job.output.result import Member, Result
 from vmc.job.scripts.driver import ScriptDriver
+from vmc.measure.steady_bias import size_of
 from vmc.objectives.energy import Energy
-from vmc.operators.conversion import UsersOperator
+from vmc.operators.conversion import UsersOperator, as_terms
 from vmc.preconditioners.base import Preconditioner
+from vmc.spaces.base import is_local
 from vmc.state import VariationalState
 
 
@@ -48,6 +53,14 @@ class VMC(ScriptDriver):
     def _built(self) -> Descent:
         rule = _update_rule(self._optimizer, self._preconditioner, self.state)
         return Descent(self.state._chains, Energy(self._operator), rule)
+
+    def _guard(self, history: History, ending: Ending) -> dict[str, Observer]:
+        """The run goes back after a setback. Beyond its noise, only rounding does not count."""
+        space = self._operator.space
+        terms = as_terms(self._hamiltonian) if is_local(space) else None
+        duties = Duties(size_of(terms) / space.size if terms else 1.0)
+        psi = self.state._psi
+        return {guard.NAME: Guard(self._algorithm, psi.params, history, duties, ending)}
 
     def _settings(self) -> list[object]:
         given = vars(self._preconditioner) if self._preconditioner else {}

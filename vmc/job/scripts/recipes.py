@@ -9,6 +9,7 @@ import numpy as np
 
 from vmc.io.text import Json
 from vmc.kernels.flips import Changes
+from vmc.kinds.terms_rule import TermsRule
 from vmc.models.jastrow import Jastrow
 from vmc.models.projection import Projected, Projector
 from vmc.models.rbm import RBM
@@ -27,7 +28,6 @@ from vmc.spaces.groups import Group
 from vmc.spaces.levels import LevelSpace
 from vmc.spaces.sites import Levels, Site
 from vmc.spaces.spins import SpinSpace
-from vmc.systems.terms.moves import TermsRule
 
 _PARTS: dict[str, type] = {
     "spin_space": SpinSpace,

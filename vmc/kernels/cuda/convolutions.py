@@ -16,7 +16,7 @@ from jax import Array
 
 from vmc.kernels.cuda import tensor_cores
 from vmc.kernels.cuda.compiler import Program
-from vmc.kernels.cuda.tensor_cores import BLOCK, Inputs, Tiling, padded_to, whole
+from vmc.kernels.cuda.tensor_cores import BLOCK, NetworkInputs, WarpTiling, padded_to, whole
 
 # The stream and a block's inner layer take a register for each of a warp's tiles and columns.
 _MOST_SUMS, _MOST_COLUMNS_OF_A_WARP = 128, 64
@@ -62,15 +62,15 @@ class ConvolutionSize(NamedTuple):
         """Whether a block of warps holds one configuration, in either precision."""
         return self.width <= tensor_cores.MOST_WIDTH and self.tiling(2).fits
 
-    def tiling(self, n_pieces: int) -> Tiling:
+    def tiling(self, n_pieces: int) -> WarpTiling:
         """Return the fastest: more tiles share each load of the weights, and padding is waste."""
 
-        def of(group: int, tiles: int) -> Tiling:
+        def of(group: int, tiles: int) -> WarpTiling:
             n_rows = whole(group * self.n_cells, BLOCK * tiles)
             n_bytes = tensor_cores.shared_bytes(n_rows + 1, self.width, n_pieces)
-            return Tiling(group, tiles, n_rows // (BLOCK * tiles) * self.n_slices, n_bytes)
+            return WarpTiling(group, tiles, n_rows // (BLOCK * tiles) * self.n_slices, n_bytes)
 
-        def cost(each: Tiling) -> tuple[bool, float, int]:
+        def cost(each: WarpTiling) -> tuple[bool, float, int]:
             return not each.fits, each.n_warps * (each.tiles + 1) / each.group, each.n_warps
 
         most_tiles = _MOST_SUMS * self.n_slices // self.width
@@ -98,7 +98,7 @@ class ConvolutionSize(NamedTuple):
 
     @property
     def programs(self) -> list[Program]:
-        """Those of both precisions."""
+        """The programs of both precisions."""
         return [*map(self.program, tensor_cores.PIECES.values())]
 
 
@@ -137,12 +137,12 @@ class FusedConvolutions:
             jnp.append(scales[0], later / scale).astype(jnp.float32),
         )
 
-    def features(self, inputs: Inputs) -> Array:
+    def features(self, inputs: NetworkInputs) -> Array:
         """Return the last layer, [configurations, cells, channels]."""
         result = jax.ShapeDtypeStruct((self.size.n_cells, self.size.width), jnp.float32)
         return self._run("features", inputs, (), result)[..., : self.size.n_channels]
 
-    def sums(self, inputs: Inputs, head: Array | None = None) -> tuple[Array, Array]:
+    def sums(self, inputs: NetworkInputs, head: Array | None = None) -> tuple[Array, Array]:
         """Return p and s for each configuration, where exp(p) s is a sum over cells and channels.
 
         A `cnn` sums activation(features) head, with a column of `head` for each part of s, and has
@@ -154,7 +154,11 @@ class FusedConvolutions:
         return peak, jax.lax.complex(real, imag) if self.size.is_complex else real
 
     def _run(
-        self, kernel: str, inputs: Inputs, more: tuple[Array, ...], result: jax.ShapeDtypeStruct
+        self,
+        kernel: str,
+        inputs: NetworkInputs,
+        more: tuple[Array, ...],
+        result: jax.ShapeDtypeStruct,
     ) -> Array:
         name, tables = f"convolutions_{kernel}", (*self._tables, *more)
         return tensor_cores.run_network(self.size, self._n_pieces, name, inputs, tables, result)

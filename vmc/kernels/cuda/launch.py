@@ -17,10 +17,10 @@ LANES = 32
 TARGET = "__gpu$xla.gpu.ptx"
 
 
-class Work(NamedTuple):
+class LaunchWork(NamedTuple):
     """The shape of a launch, and what each of its blocks does.
 
-    It is written into the compiled program, from which `benchmarks.stopwatch` predicts a time.
+    It is written into the compiled program, from which `benchmarks.gpu.stopwatch` predicts a time.
     """
 
     n_blocks: int
@@ -45,7 +45,7 @@ def available() -> bool:
 def launch(
     program: Program,
     kernel: str,
-    work: Work,
+    work: LaunchWork,
     arguments: Sequence[Array],
     results: Sequence[jax.ShapeDtypeStruct],
 ) -> Sequence[Array]:

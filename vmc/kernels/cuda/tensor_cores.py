@@ -74,7 +74,7 @@ def _factors(matrices: Array, n_pieces: int, order: str) -> Array:
     return jax.lax.bitcast_convert_type(jnp.concatenate(pieces, axis=-1), jnp.uint16)
 
 
-class Inputs(NamedTuple):
+class NetworkInputs(NamedTuple):
     """The configurations of a launch: each image of each walker, after its flips."""
 
     spins: Array
@@ -84,7 +84,7 @@ class Inputs(NamedTuple):
     images: Group
 
 
-class Tiling(NamedTuple):
+class WarpTiling(NamedTuple):
     """How a launch spreads its configurations."""
 
     group: int
@@ -111,7 +111,7 @@ class Size(Protocol):
     def flops(self) -> int:
         """Of the products for one configuration, with the padding of their columns."""
 
-    def tiling(self, n_pieces: int) -> Tiling:
+    def tiling(self, n_pieces: int) -> WarpTiling:
         """Return how a launch spreads its configurations."""
 
     def program(self, n_pieces: int) -> Program:
@@ -122,7 +122,7 @@ def run_network(
     size: Size,
     n_pieces: int,
     kernel: str,
-    inputs: Inputs,
+    inputs: NetworkInputs,
     tables: Sequence[Array],
     result: jax.ShapeDtypeStruct,
 ) -> Array:
@@ -140,7 +140,7 @@ def run_network(
     return launch.launch(
         size.program(n_pieces),
         kernel,
-        launch.Work(math.ceil(count / group), n_warps, n_bytes, flops, size.width),
+        launch.LaunchWork(math.ceil(count / group), n_warps, n_bytes, flops, size.width),
         [jnp.asarray(argument) for argument in (*arguments, *tables)],
         [jax.ShapeDtypeStruct((count, *result.shape), result.dtype)],
     )[0]

@@ -9,7 +9,7 @@ from jax import Array
 
 from vmc.kernels.cuda import tensor_cores
 from vmc.kernels.cuda.compiler import Program
-from vmc.kernels.cuda.tensor_cores import BLOCK, Inputs, Tiling, padded_to, whole
+from vmc.kernels.cuda.tensor_cores import BLOCK, NetworkInputs, WarpTiling, padded_to, whole
 
 # For each tile, a lane keeps a register for every second column, and half that again for a piece.
 _MOST_REGISTERS = 128
@@ -59,15 +59,15 @@ class TransformerSize(NamedTuple):
         """Whether a block of warps holds one configuration, in either precision."""
         return max(self.width, self.n_inputs) <= tensor_cores.MOST_WIDTH and self.tiling(2).fits
 
-    def tiling(self, n_pieces: int) -> Tiling:
+    def tiling(self, n_pieces: int) -> WarpTiling:
         """Return the one with the most tiles that the registers hold, in a block that fits."""
         n_tiles = whole(self.n_cells) // BLOCK
 
-        def of(tiles: int, n_warps: int) -> Tiling:
+        def of(tiles: int, n_warps: int) -> WarpTiling:
             group = whole(math.ceil(n_warps * tiles / n_tiles), tiles // math.gcd(tiles, n_tiles))
             n_rows, n_columns = BLOCK * group * n_tiles, math.prod(self.heads)
             n_bytes = tensor_cores.shared_bytes(n_rows, n_columns, n_pieces)
-            return Tiling(group, tiles, group * n_tiles // tiles, n_bytes)
+            return WarpTiling(group, tiles, group * n_tiles // tiles, n_bytes)
 
         tiles = 2 if self.width * (1 + n_pieces / 2) <= _MOST_REGISTERS else 1
         return max(of(tiles, _FEWEST_WARPS), of(tiles, 1), of(1, 1), key=lambda each: each.fits)
@@ -91,7 +91,7 @@ class TransformerSize(NamedTuple):
 
     @property
     def programs(self) -> list[Program]:
-        """Those of both precisions."""
+        """The programs of both precisions."""
         return [*map(self.program, tensor_cores.PIECES.values())]
 
 
@@ -140,7 +140,7 @@ class FusedTransformer:
             1 / scale[None],
         )
 
-    def sums(self, inputs: Inputs) -> Array:
+    def sums(self, inputs: NetworkInputs) -> Array:
         """Return the last layer's sum over the patches, [configurations, channels]."""
         size, n_pieces = self.size, self._n_pieces
         result = jax.ShapeDtypeStruct((whole(size.n_cells) // BLOCK, size.width), jnp.float32)

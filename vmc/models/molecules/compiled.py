@@ -5,20 +5,18 @@ JAX computes what depends on one electron or one pair, and the kernel all that m
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import linen as nn
 from jax import Array
 
 from vmc.models.determinants import signed_log
 from vmc.models.molecules.features import N_FEATURES, pair_features
 from vmc.wavefunction.inspection import widened
 from vmc.wavefunction.psi import Params
-
-if TYPE_CHECKING:
-    from vmc.models.molecules.determinants import Determinants
 
 Shape = jax.ShapeDtypeStruct
 _VECTOR, _WALKERS_IN_A_BLOCK = 8, 16
@@ -59,7 +57,7 @@ def _local_jets(function: Callable[[Array], Array], points: Array) -> Array:
 class NumbaFermiNet:
     """The `ElectronKernel` of one set of parameters."""
 
-    def __init__(self, model: "Determinants", params: Params) -> None:
+    def __init__(self, model: nn.Module, params: Params) -> None:
         self._model, self._space, self._params = model, model.space, widened(params)
 
     def log_amplitudes(self, x: Array) -> Array:
@@ -88,7 +86,6 @@ class NumbaFermiNet:
         return signed_log(total) + math.log(2) * peak + cusps
 
     def gradient_and_laplacian(self, x: Array) -> tuple[Array, Array]:
-        """Return those of log |psi|, [n, 3 electrons] and [n]."""
         model, (electrons, nuclei), params = self._model, self._space.split(x), self._params
         separations, n = electrons[:, :, None] - electrons[:, None], self._space.n_fermions
 

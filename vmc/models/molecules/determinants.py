@@ -97,7 +97,7 @@ class Determinants(nn.Module):
 
     @nn.nowrap
     def envelopes(self, params: Params, electrons: Array, nuclei: Array) -> Array:
-        """Return them with the nuclei's cusps, [n, electrons, determinants times orbitals]."""
+        """Return the envelopes, with cusps, [n, electrons, determinants times orbitals]."""
         space, r = self.space, distances(electrons[:, :, None] - nuclei[:, None])
         soft = softened(r, 1 / np.array(space.sharpness, r.dtype))
         cusps = jnp.exp(((soft - r) * np.array(space.cusps, r.dtype)).sum(axis=2))

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
+from vmc.kernels.cuda.sizes import ModelSize, PairSize
+from vmc.kernels.cuda.updates import CudaUpdates
 from vmc.kernels.flips import PAIR, OpenMoves, in_pairs
-from vmc.kernels.updates import JaxUpdates, Moves, Walkers
+from vmc.kernels.updates import JaxUpdates, Moves, Updates, Walkers
 from vmc.models.determinants import signed_log
 from vmc.models.pairs.updates import Cache, PairUpdates
 from vmc.parallel import devices
@@ -133,7 +134,7 @@ class NumbaPairUpdates(_CompiledPairUpdates):
 
     @property
     def _room(self) -> tuple[Shape, ...]:
-        """That of `vmc.kernels.cpu.tableau.filled`, and a list of the columns."""
+        """The scratch of `vmc.kernels.cpu.tableau.filled`, and a list of the columns."""
         (n_rows, width), size = self._table.shape, max(self.form.pairing.size, 4)
         lists = (Shape((length,), int) for length in (size, size, 2, width))
         return Shape((n_rows, size), self.form.dtype), *lists
@@ -156,7 +157,7 @@ class CudaPairUpdates(_CompiledPairUpdates):
         spin = -1 if pairing.total_spin is None else round(2 * pairing.total_spin)
         shape += (spin, *pairing.fermions.counts)
         sizes = pairing.space.size, len(form.factor.bias), len(form.group)
-        return ModelSize("pairs", form.dtype.kind == "c", *sizes, shape)
+        return PairSize(form.dtype.kind == "c", *sizes, shape)
 
     def start(self, x: Array) -> Cache:
         """Return the JAX form's cache."""
@@ -189,3 +190,13 @@ class CudaPairUpdates(_CompiledPairUpdates):
         """Put the terms last, so that the lanes read side by side. Each gets its own slots."""
         slots = jnp.broadcast_to(cache.slots[:, None], (len(cache.slots), 32, cache.slots.shape[1]))
         return tuple(jnp.moveaxis(each, 1, -1) for each in (*cache[:3], slots))
+
+
+class PairUpdatesWithKernels(PairUpdates):
+    """The JAX form, which also offers the other two."""
+
+    def numba_form(self) -> Updates:
+        return NumbaPairUpdates(self)
+
+    def cuda_form(self) -> Updates:
+        return CudaPairUpdates(self)

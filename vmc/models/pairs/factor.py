@@ -21,7 +21,7 @@ def _padded(values: Array, padding: float) -> Array:
     return jnp.pad(values, ends, constant_values=padding)
 
 
-class Factor(NamedTuple):
+class CorrelationFactor(NamedTuple):
     """log factor = s J s / 2 + sum_j log cosh theta_j, with theta = s W + b.
 
     Its `fields` are what a walker keeps: first, for each row of flips (see `vmc.kernels.flips`),

@@ -10,7 +10,8 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.models.common import log_weighted_sum
-from vmc.models.pairs.factor import Factor
+from vmc.models.pairs.compiled import PairUpdatesWithKernels
+from vmc.models.pairs.factor import CorrelationFactor
 from vmc.models.pairs.pairing import Pairing
 from vmc.models.pairs.tying import Tying
 from vmc.models.pairs.updates import PairUpdates
@@ -20,8 +21,8 @@ from vmc.wavefunction.psi import Params
 
 
 @dataclass(frozen=True, eq=False)
-class Correlations:
-    """The shape of the `Factor`. It has the symmetry of the pairs' sublattice."""
+class PairCorrelations:
+    """The shape of the `CorrelationFactor`. It has the symmetry of the pairs' sublattice."""
 
     pairing: Pairing
     has_jastrow: bool
@@ -30,7 +31,7 @@ class Correlations:
 
     @property
     def n_species(self) -> int:
-        """Those that have weights of their own. A factor of the charges keeps the total spin."""
+        """The species with their own weights. A factor of the charges keeps the total spin."""
         pairing = self.pairing
         return pairing.space.size // pairing.n_sites if pairing.total_spin is None else 1
 
@@ -55,7 +56,7 @@ class Correlations:
         rows = np.arange(self.pairing.space.size) % size
         return Tying(*(table[np.ix_(rows, rows)] for table in tying)).without_diagonal()
 
-    def factor(self, params: Params) -> Factor:
+    def factor(self, params: Params) -> CorrelationFactor:
         """Return the factor of these parameters."""
         n_spins, dtype = self.pairing.space.size, params["pairs"].dtype
         couplings, kernel = jnp.zeros((n_spins, n_spins), dtype), jnp.zeros((n_spins, 0), dtype)
@@ -64,7 +65,7 @@ class Correlations:
         if self.n_filters:
             kernel = params["filters"][self.inputs.T].reshape(n_spins, -1)
         bias = params.get("bias", jnp.zeros(self.n_filters, dtype))
-        return Factor(couplings, kernel, jnp.tile(bias, len(self.inputs)))
+        return CorrelationFactor(couplings, kernel, jnp.tile(bias, len(self.inputs)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +85,7 @@ class PairStart:
 class PairProduct(nn.Module):
     """psi(x) = factor(x) sum over rotations of weight Pf X[occupied, occupied]: see `Pairing`."""
 
-    correlations: Correlations
+    correlations: PairCorrelations
     start: PairStart
     param_dtype: np.dtype
     init_scale: float = 0.01
@@ -114,7 +115,7 @@ class PairProduct(nn.Module):
         return jnp.where(pairing.space.contains(x), total, -jnp.inf)
 
     @nn.nowrap
-    def parts(self, params: Params) -> tuple[Array, Factor]:
+    def parts(self, params: Params) -> tuple[Array, CorrelationFactor]:
         """Return the `Pairing.layers` and the factor."""
         params, pairing = widened(params), self.correlations.pairing
         layers = pairing.layers(pairing.tying.matrix(params["pairs"]))
@@ -122,13 +123,12 @@ class PairProduct(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        if self.correlations.pairing.is_of_spins:
-            return FastPaths(flips=self.updates, flips_of_images=self.updates)
-        return FastPaths(unary_flips=self.updates, unary_flips_of_images=self.updates)
+        return FastPaths(self.updates, knows_its_sites=not self.correlations.pairing.is_of_spins)
 
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> PairUpdates:
         """Return ratios that cost a few look-ups for each image."""
         assert not np.any(images.slopes), "A pair product takes no sign rule."
         pairing, params = self.correlations.pairing, widened(variables["params"])
-        return PairUpdates(pairing, self.parts, params, images.group, jnp.asarray(images.weights))
+        weights = jnp.asarray(images.weights)
+        return PairUpdatesWithKernels(pairing, self.parts, params, images.group, weights)

@@ -49,7 +49,7 @@ class Sublattice:
         return cls(np.arange(n_sites)[None], np.ones((1, n_sites), int))
 
     def tying(self, shape: tuple[int, int], n_species: int, mirror: int) -> Tying:
-        """Return that of a matrix over the modes of so many species, and any further modes."""
+        """Return the tying of a matrix over the modes of so many species, and any further modes."""
         n_translations, n_sites = self.permutations.shape
         further = np.arange(n_species * n_sites, max(shape))
         maps = [self.permutations + species * n_sites for species in range(n_species)]
@@ -109,7 +109,7 @@ class Pairing:
 
     @property
     def shape(self) -> tuple[int, int]:
-        """That of each of `layers`."""
+        """The shape of each of `layers`."""
         n_modes = self.fermions.size + self.n_unpaired
         return (n_modes, n_modes) if self.is_pfaffian else self._shape_of_f
 

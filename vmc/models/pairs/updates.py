@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.flips import PAIR, Proposal, flipped, image_rows, in_pairs, table_rows
-from vmc.kernels.updates import Updates
+from vmc.kernels.updates import FastUpdates
 from vmc.models.determinants import signed_log
-from vmc.models.pairs.factor import Factor, after_flip
+from vmc.models.pairs.factor import CorrelationFactor, after_flip
 from vmc.models.pairs.pairing import Pairing
 from vmc.spaces.fermions import hop_signs
 from vmc.spaces.groups import Group
@@ -28,7 +28,7 @@ _TRACE_OF_DISORDER = 1e-10
 _COPIES_OF_THE_TABLEAUS = 4
 
 
-class Terms(NamedTuple):
+class PairTerms(NamedTuple):
     """Term k picks its entries from matrices[layers[k]], by way of its maps of the modes."""
 
     matrices: Array
@@ -39,11 +39,11 @@ class Terms(NamedTuple):
     """The size of the occupied block, and whether the value is its Pfaffian."""
 
 
-class Steps(NamedTuple):
+class PairSteps(NamedTuple):
     """What a move does."""
 
     factors: Array
-    """`Factor.steps`"""
+    """`CorrelationFactor.steps`"""
     image_rows: np.ndarray
     """The row of flips that each term's factor sees, [terms, rows]."""
     entering: np.ndarray
@@ -56,7 +56,7 @@ class Places(NamedTuple):
     """Where some walkers stand."""
 
     rows: Array
-    """Those of the matrices, the occupied ones first: [n, rows]."""
+    """The rows of the matrices, the occupied ones first: [n, rows]."""
     columns: Array
     scales: Array
     """Each term's weight times its factor, up to a constant of the walker: [n, terms]."""
@@ -105,7 +105,7 @@ def _block_value(b: Array, is_pfaffian: bool) -> Array:
     return b[0, 1] if len(b) == 2 else b[0, 1] * b[2, 3] - b[0, 2] * b[1, 3] + b[0, 3] * b[1, 2]
 
 
-class PairUpdates:
+class PairUpdates(FastUpdates):
     """The terms are the images of each rotation.
 
     Args:
@@ -118,7 +118,7 @@ class PairUpdates:
     def __init__(
         self,
         pairing: Pairing,
-        parts: Callable[[Params], tuple[Array, Factor]],
+        parts: Callable[[Params], tuple[Array, CorrelationFactor]],
         params: Params,
         group: Group | None,
         weights: Array,
@@ -133,7 +133,7 @@ class PairUpdates:
 
         matrices, factor = self.matrices_and_factor(params)
         self.dtype = jnp.result_type(matrices, weights)
-        self.factor = Factor(*(part.astype(self.dtype) for part in factor))
+        self.factor = CorrelationFactor(*(part.astype(self.dtype) for part in factor))
         if len(pairing.sublattice.permutations) > 1:
             noise = np.random.default_rng(0).normal(size=matrices.shape[1:])
             noise = noise - noise.T if pairing.is_pfaffian else noise
@@ -142,12 +142,12 @@ class PairUpdates:
             each.astype(np.int32) for each in (rotations + is_transposed, row_maps, column_maps)
         )
         settings = np.array([pairing.size, pairing.is_pfaffian], np.int32)
-        self.terms = Terms(matrices.astype(self.dtype), layers, rows, columns, settings)
+        self.terms = PairTerms(matrices.astype(self.dtype), layers, rows, columns, settings)
         images = np.ascontiguousarray(image_rows(self.group).T)
-        self.steps = Steps(self.factor.steps(), images, *pairing.toggles, settings)
+        self.steps = PairSteps(self.factor.steps(), images, *pairing.toggles, settings)
 
-    def matrices_and_factor(self, params: Params) -> tuple[Array, Factor]:
-        """Return the `Terms.matrices` and the factor, for any parameters."""
+    def matrices_and_factor(self, params: Params) -> tuple[Array, CorrelationFactor]:
+        """Return the `PairTerms.matrices` and the factor, for any parameters."""
         layers, factor = self._parts(params)
         return jnp.concatenate([layers, layers.mT]) if self._has_transposes else layers, factor
 
@@ -161,12 +161,12 @@ class PairUpdates:
         return Places(rows, columns, scales), peak
 
     def fields(self, x: Array) -> Array:
-        """Return those of each term's factor."""
+        """Return the fields of each term's factor."""
         return self.factor.fields(self.group.images(x))
 
     @staticmethod
     def slots(places: Places) -> Array:
-        """Return those of new tableaus."""
+        """Return the slots of new tableaus."""
         return jnp.hstack([jnp.argsort(places.rows), jnp.argsort(places.columns)]).astype(jnp.int32)
 
     @property
@@ -235,16 +235,6 @@ class PairUpdates:
             Cache(tables, shares / jnp.where(total == 0, 1, total), fields, slots),
         )
         return jax.tree.map(lambda new, old: jnp.where(is_real, new, old), after, (1, cache))
-
-    def numba_form(self) -> Updates:
-        from vmc.models.pairs.compiled import NumbaPairUpdates
-
-        return NumbaPairUpdates(self)
-
-    def cuda_form(self) -> Updates:
-        from vmc.models.pairs.compiled import CudaPairUpdates
-
-        return CudaPairUpdates(self)
 
 
 def _paired(x: Array, sites: Array) -> Array:

@@ -7,10 +7,10 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from vmc.kernels.cuda.updates import ModelSize
+from vmc.kernels.cuda.sizes import JastrowSize, ModelSize, PairSize, RBMSize
 from vmc.kernels.flips import Changes
 from vmc.models.jastrow import Jastrow
-from vmc.models.pairs.model import Correlations, PairProduct, PairStart
+from vmc.models.pairs.model import PairCorrelations, PairProduct, PairStart
 from vmc.models.pairs.pairing import Pairing, Sublattice
 from vmc.models.projection import Projected, Projector
 from vmc.models.rbm import RBM
@@ -36,10 +36,10 @@ class Case(NamedTuple):
 
 
 def case_of(size: ModelSize, rng: np.random.Generator) -> Case:
-    """Return one for any kernels."""
+    """Return a case for any kernels."""
     # Ratios of order 1, so that some moves are accepted and some are not.
     scale = 0.3 / max(size.n_sites, size.n_units) ** 0.5
-    if size.model == "pairs":
+    if isinstance(size, PairSize):
         return _of_pairs(size, scale, rng)
     space, model = SpinSpace(size.n_sites), _network(size, scale, rng)
     rule = FlipRule(space, _bonds(size.n_sites, rng))
@@ -63,7 +63,7 @@ def _phases(size: ModelSize, count: int, rng: np.random.Generator) -> np.ndarray
 
 
 def _network(size: ModelSize, scale: float, rng: np.random.Generator) -> nn.Module:
-    if size.model == "jastrow":
+    if isinstance(size, JastrowSize):
         return Jastrow(size.dtype, scale)
     rbm = RBM((size.n_units + 0.5) / size.n_sites, size.dtype, init_scale=scale)
     if size.n_images == 1:
@@ -74,7 +74,7 @@ def _network(size: ModelSize, scale: float, rng: np.random.Generator) -> nn.Modu
     return Projected(rbm, Projector(images, _phases(size, size.n_images, rng)))
 
 
-def _of_pairs(size: ModelSize, scale: float, rng: np.random.Generator) -> Case:
+def _of_pairs(size: PairSize, scale: float, rng: np.random.Generator) -> Case:
     _, _, rank, is_pfaffian, twice_the_spin, *counts = size.tableau
     # An exchange of spins moves two electrons, and a Pfaffian's block has each twice.
     is_of_spins = rank == 2 * (1 + is_pfaffian)
@@ -89,7 +89,7 @@ def _of_pairs(size: ModelSize, scale: float, rng: np.random.Generator) -> Case:
     )
     n_pairs, n_images = pairing.tying.n_parameters, size.n_images // len(pairing.rotations[0])
     start = PairStart(np.zeros(n_pairs), np.ones(n_pairs))
-    model = PairProduct(Correlations(pairing, True, size.n_units), start, size.dtype, scale)
+    model = PairProduct(PairCorrelations(pairing, True, size.n_units), start, size.dtype, scale)
     orders = np.array([rng.permutation(n_sites) for _ in range(n_images)])
     orders = np.hstack([orders + first for first in range(0, space.size, n_sites)])
     images, n_fermions = Group(orders, np.ones(n_images, np.int8)), getattr(space, "n_fermions", 0)
@@ -100,10 +100,12 @@ def _of_pairs(size: ModelSize, scale: float, rng: np.random.Generator) -> Case:
 
 
 def parameters_to_try(size: ModelSize, params: Params) -> list[Params]:
-    """Return these, and for an RBM also some that its tables cannot hold."""
+    """Return the parameters, and for an RBM also some that its tables cannot hold."""
 
     def raised(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
         is_hidden_bias = path[-1].key == "bias"
         return leaf.at[0].set(-_LARGE_BIAS).at[-1].set(_LARGE_BIAS) if is_hidden_bias else leaf
 
-    return [params, jax.tree.map_with_path(raised, params)] if size.model == "rbm" else [params]
+    return (
+        [params, jax.tree.map_with_path(raised, params)] if isinstance(size, RBMSize) else [params]
+    )

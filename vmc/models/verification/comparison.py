@@ -1,23 +1,23 @@
 """Compares a model's CUDA kernels with its JAX form, on random parameters of the same size.
 
 `python -m vmc.models.verification.comparison SIZE` does so in a process of its own, since a
-kernel that faults leaves its process without a GPU. SIZE is a `Size` in JSON.
+kernel that faults leaves its process without a GPU. SIZE is from `as_json`.
 """
 
+import dataclasses
 import functools
 import itertools
 import json
 import sys
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.kernels.cuda.convolutions import ConvolutionSize
-from vmc.kernels.cuda.transformer import TransformerSize
-from vmc.kernels.cuda.updates import CudaUpdates, ModelSize
+from vmc.kernels.cuda.sizes import ModelSize
+from vmc.kernels.cuda.updates import CudaUpdates
 from vmc.kernels.updates import Moves, Updates, Walkers
 from vmc.models.fused import FusedUpdates, NetworkSize
 from vmc.models.pairs.compiled import CudaPairUpdates
@@ -34,14 +34,12 @@ TOLERANCE = 1e-8
 _N_PROPOSALS = 24
 
 Size = ModelSize | NetworkSize
-_NETWORKS: dict[str, type[NetworkSize]] = {
-    "cnn": ConvolutionSize,
-    "resnet": ConvolutionSize,
-    "vit": TransformerSize,
+_SIZES: dict[str, Any] = {
+    each.__name__: each for each in (*ModelSize.__subclasses__(), *get_args(NetworkSize))
 }
 
 
-class Findings(NamedTuple):
+class Exercise(NamedTuple):
     """What one back end gives."""
 
     chains: Walkers
@@ -63,13 +61,13 @@ def largest_error(size: ModelSize) -> float:
     noise = jnp.asarray(rng.random((2, N_WALKERS, _N_PROPOSALS, 2)))
     wanted = jnp.asarray(rng.random((N_WALKERS, N_FLIPS)) < 0.8)
 
-    def exercise(rule: SpinMoves | StepMoves, flips: np.ndarray, updates: Updates) -> Findings:
+    def exercise(rule: SpinMoves | StepMoves, flips: np.ndarray, updates: Updates) -> Exercise:
         first, moves = jnp.asarray(x), Moves(rule, powers)
         start = updates.start(first), Walkers(first, rule.start(first), jnp.zeros(len(x), int))
         (_, chains), _ = jax.lax.scan(
             lambda carry, noise: (updates.sweep(*carry, moves, noise), None), start, noise
         )
-        return Findings(chains, updates.ratios(start[0], first, jnp.asarray(flips), wanted))
+        return Exercise(chains, updates.ratios(start[0], first, jnp.asarray(flips), wanted))
 
     variables = jax.jit(model.init)(jax.random.key(0), walkers[:1])
     ansatz = Ansatz(model, "complex", 256, "cuda", levels=space.levels)
@@ -78,7 +76,7 @@ def largest_error(size: ModelSize) -> float:
     reference = psi.with_kernels("jax")
 
     @functools.partial(jax.jit, static_argnums=1)
-    def run(psi: Wavefunction, case: int) -> Findings:
+    def run(psi: Wavefunction, case: int) -> Exercise:
         return psi.with_updates(functools.partial(exercise, *cases[case]), cases[case][0].n_flips)
 
     errors = []
@@ -91,21 +89,25 @@ def largest_error(size: ModelSize) -> float:
     return float(np.nan_to_num(np.max(errors), nan=np.inf))
 
 
-def main(size: str) -> None:
+def as_json(size: Size) -> str:
+    """Return the argument of `main`."""
+    fields = dataclasses.astuple(size) if isinstance(size, ModelSize) else size
+    return json.dumps([type(size).__name__, *fields])
+
+
+def main(text: str) -> None:
     """Exit with 0 if the kernels agree, and else with the reason as the last line."""
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_default_matmul_precision", FULL_PRECISION)
-    fields: list[Any] = [
-        tuple(each) if isinstance(each, list) else each for each in json.loads(size)
-    ]
-    if fields[0] in _NETWORKS:
-        errors = networks.largest_errors(_NETWORKS[fields[0]](*fields))
+    name, *fields = (tuple(each) if isinstance(each, list) else each for each in json.loads(text))
+    if not isinstance(size := _SIZES[str(name)](*fields), ModelSize):
+        errors = networks.largest_errors(size)
         found = ", and by ".join(f"{error:.1e} in {name}" for name, error in errors.items())
         if not all(error <= networks.TOLERANCES[name] for name, error in errors.items()):
             sys.exit(f"their ratios differ from those of the JAX form by {found}")
         print(f"Ratios differ by {found}")
         return
-    error = largest_error(ModelSize(*fields))
+    error = largest_error(size)
     if error == np.inf:
         sys.exit("they draw other samples than the JAX form, or give ratios that are not finite")
     if error > TOLERANCE:

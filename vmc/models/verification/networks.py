@@ -10,10 +10,10 @@ from vmc.kernels.cuda.transformer import TransformerSize
 from vmc.kernels.flips import flipped
 from vmc.models.cnn import CNN
 from vmc.models.fused import FusedUpdates, NetworkSize
-from vmc.models.grid import Grid
 from vmc.models.resnet import ResNet
 from vmc.models.vit import ViT
 from vmc.parallel.communicator import PyTree
+from vmc.spaces.grid import Grid
 from vmc.spaces.groups import Group
 from vmc.wavefunction.fast_paths import Images
 from vmc.wavefunction.precision import Precision, in_precision
@@ -26,7 +26,7 @@ _N_WALKERS, _N_IMAGES, _N_FLIPS = 13, 3, 3
 
 
 def network_of(size: NetworkSize) -> CNN | ResNet | ViT:
-    """Return one that has this size, with an open axis and a bias of its own in each cell."""
+    """Return a network that has this size, with an open axis and a bias of its own in each cell."""
     grid = Grid(size.shape, (False, *[True] * (len(size.shape) - 1)))
     if isinstance(size, TransformerSize):
         sizes = (1,) * len(size.shape), size.n_channels, size.depth, size.n_heads

@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import json
 import os
 import sys
 from contextlib import suppress
@@ -11,7 +10,7 @@ from pathlib import Path
 import jax
 
 from vmc.kernels.cuda.compiler import BuildError, ptx
-from vmc.models.verification.comparison import Size, size_of_kernels
+from vmc.models.verification.comparison import Size, as_json, size_of_kernels
 from vmc.parallel import children, devices
 from vmc.parallel.compile_cache import cache_home
 from vmc.parallel.world import World
@@ -73,7 +72,7 @@ def _unless_passed_before(size: Size, identity: str) -> str | None:
         mark = cache_home("verified") / identity
         if mark.exists():
             return None
-    fault = children.fault_of([*COMPARISON, json.dumps(size)], _LONGEST_SECONDS)
+    fault = children.fault_of([*COMPARISON, as_json(size)], _LONGEST_SECONDS)
     if fault is None and mark is not None:
         with suppress(OSError):
             mark.touch()

@@ -9,12 +9,11 @@ import numpy as np
 from vmc.errors import InputError
 from vmc.operators.invariance import Invariance
 from vmc.operators.terms import Terms
-from vmc.operators.transitions import transitions
+from vmc.operators.transitions import exchanges, transitions
 from vmc.spaces.fermions import FermionSpace
 from vmc.systems.fermions.starts import Quadratic, lattice_multiplets, lattice_orbitals
 from vmc.systems.fermions.system import FermionSystem
 from vmc.systems.lattices import Graph, Lattice
-from vmc.systems.terms.moves import exchanges
 
 MAX_SITES = 1024
 

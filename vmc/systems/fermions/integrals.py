@@ -2,49 +2,22 @@
 
 import functools
 import math
-from pathlib import Path
-from typing import ClassVar
 
 import jax
 import numpy as np
 
-from vmc.config.fields import FilePath
 from vmc.errors import InputError
-from vmc.io.fcidump import Fcidump, read_fcidump
-from vmc.io.text import read_text
+from vmc.io.fcidump import Fcidump
 from vmc.operators.integrals import Integrals
-from vmc.parallel import host_arrays
-from vmc.parallel.world import World
 from vmc.spaces.fermions import FermionSpace
 from vmc.systems.fermions import mean_field
 from vmc.systems.fermions.polarisation import Polarised, lower_multiplets
 from vmc.systems.fermions.system import FermionSystem, OrbitalSystem
-from vmc.systems.kinds import Contents, Sources, SystemKind
 
 MAX_EXCITATIONS = 500_000
 # In hartree. By about so much, correlation may lower one state more than another.
 _REACH_OF_CORRELATION = 0.1
 _MOST_RIVALS = 4
-
-
-class FcidumpKind(SystemKind):
-    """One- and two-electron integrals from a file."""
-
-    energy_unit: ClassVar = "that of the integrals, usually hartree; with the core energy"
-    observables_unit: ClassVar = "numbers of particles; spin_squared is S (S + 1)"
-
-    file: FilePath
-
-    def read(self, ranks: World) -> Fcidump:
-        parts = host_arrays.from_root(
-            ranks, lambda: map(np.asarray, read_fcidump(read_text(Path(self.file)), self.file))
-        )
-        counts, core, one_body, two_body = parts
-        return Fcidump((int(counts[0]), int(counts[1])), float(core), one_body, two_body)
-
-    def build(self, contents: Contents | None, sources: Sources) -> FermionSystem:
-        assert isinstance(contents, Fcidump)
-        return from_integrals(contents)
 
 
 def from_integrals(file: Fcidump) -> FermionSystem:

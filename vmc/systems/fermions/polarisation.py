@@ -19,7 +19,7 @@ class Polarised(NamedTuple):
     """A mean field with some spins flipped."""
 
     orbitals: list[np.ndarray]
-    """Those of each species, [orbitals, fermions]."""
+    """The orbitals of each species, [orbitals, fermions]."""
     energy: float
 
     @property

@@ -1,28 +1,22 @@
 """Unrestricted Hartree-Fock from PySCF, converged and stable, as the target of pre-training."""
 
-import dataclasses
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 
-from vmc.models.molecules.determinants import Determinants
 from vmc.parallel import host_arrays
 from vmc.parallel.world import World
 from vmc.spaces.gaussians import Gaussians
 from vmc.spaces.molecule import MoleculeSpace
 from vmc.systems.molecules.pyscf_input import PySCF, as_pyscf, gaussians
-from vmc.wavefunction.psi import Wavefunction
 
 # Triple zeta is within some mHa of the limit, and with more electrons or geometries takes minutes.
 _MOST_ELECTRONS_FOR_TRIPLE_ZETA = 20
 _MOST_DESCENTS = 5
 
 
-class MeanField(NamedTuple):
+class HartreeFock(NamedTuple):
     """The solution for each geometry."""
 
     basis: str
@@ -31,48 +25,19 @@ class MeanField(NamedTuple):
     """The occupied ones, with the up electrons' first."""
 
 
-@dataclass(frozen=True, eq=False)
-class OrbitalTarget:
-    """What a fit compares a model's orbitals with."""
-
-    space: MoleculeSpace
-    orbitals: Gaussians
-
-    def __call__(self, x: Array) -> Array:
-        """Return [n, electrons, orbitals], with 0 for an orbital of the other spin."""
-        is_up = np.arange(self.space.n_fermions) < self.space.n_up
-        return (is_up[:, None] == is_up) * self.orbitals(*self.space.split(x))
-
-    @property
-    def coefficients(self) -> np.ndarray:
-        """Those of the `orbitals`."""
-        return self.orbitals.coefficients
-
-    def with_coefficients(self, coefficients: np.ndarray) -> "OrbitalTarget":
-        return dataclasses.replace(self, orbitals=self.orbitals._replace(coefficients=coefficients))
-
-    def deviations(self, psi: Wavefunction, x: Array, labels: None) -> Array:
-        """Return the model's orbitals less these, [n, determinants, electrons, orbitals]."""
-        matrices, _ = psi.ansatz.model.apply(psi.variables, x, method=Determinants.orbitals)
-        return matrices - self(x)[:, None]
-
-    def losses(self, *_: object) -> Callable[[Array], Array]:
-        return lambda deviations: (deviations**2).sum(axis=3).mean(axis=(1, 2))
-
-
 def _basis_for(space: MoleculeSpace) -> str:
     is_small = space.n_fermions * space.n_systems**0.5 <= _MOST_ELECTRONS_FOR_TRIPLE_ZETA
     return "cc-pvtz" if is_small else "cc-pvdz"
 
 
-def solved_by_one(space: MoleculeSpace, ranks: World) -> MeanField:
+def solved_by_one(space: MoleculeSpace, ranks: World) -> HartreeFock:
     """Return what `solve` gives on rank 0, on all ranks."""
 
     def arrays() -> tuple[np.ndarray, ...]:
         return solve(space).energies, *solve(space).orbitals
 
     energies, *orbitals = host_arrays.from_root(ranks, arrays)
-    return MeanField(_basis_for(space), energies, Gaussians(*orbitals))
+    return HartreeFock(_basis_for(space), energies, Gaussians(*orbitals))
 
 
 def descended(field: PySCF) -> PySCF:
@@ -100,7 +65,7 @@ def _stable_field(molecule: PySCF) -> PySCF:
 
 
 @functools.lru_cache(maxsize=1)
-def solve(space: MoleculeSpace) -> MeanField:
+def solve(space: MoleculeSpace) -> HartreeFock:
     """Return the orbitals of each geometry, turned to follow those of the one before."""
     by_geometry: list[list[np.ndarray]] = []
     basis, energies = _basis_for(space), []
@@ -113,4 +78,4 @@ def solve(space: MoleculeSpace) -> MeanField:
         by_geometry.append(occupied)
         energies.append(field.e_tot)
     orbitals = np.array([np.hstack(occupied) for occupied in by_geometry])
-    return MeanField(basis, np.array(energies), gaussians(space, field.mol, orbitals))
+    return HartreeFock(basis, np.array(energies), gaussians(space, field.mol, orbitals))

@@ -10,14 +10,13 @@ from vmc.operators.invariance import Invariance
 from vmc.operators.letters import Z
 from vmc.operators.sites import Sites
 from vmc.operators.terms import Terms
-from vmc.operators.transitions import Transition, diagonal_scales, transitions
+from vmc.operators.transitions import Transition, diagonal_scales, exchanges, transitions
 from vmc.samplers.rules import connected
 from vmc.spaces.base import LocalSpace
 from vmc.systems.base import OpenCharge
 from vmc.systems.lattices import Bonds, Graph, Lattice
 from vmc.systems.sign_rule import best_sign_rule
 from vmc.systems.spins.system import SpinSystem
-from vmc.systems.terms.moves import exchanges
 
 
 def spin_system(

@@ -16,7 +16,7 @@ from vmc.systems.sign_rule import best_sign_rule
 from vmc.systems.spins.derivation import spin_system
 from vmc.systems.spins.recognition import graph_of
 from vmc.systems.spins.system import SpinSystem
-from vmc.systems.terms.kind import space_of
+from vmc.systems.terms.assembling import space_of
 
 
 def pauli_sum(record: Couplings) -> PauliSum:

@@ -9,28 +9,16 @@ from typing import ClassVar
 
 import numpy as np
 
-from vmc.config.schema import Config, Model, Optimizer
 from vmc.errors import InputError
-from vmc.measure import steady_bias, verdict
-from vmc.measure.final import Findings, Measurements
-from vmc.measure.observables import Expectation
-from vmc.objectives.base import Objective
-from vmc.objectives.squared import SteadyState
 from vmc.operators.conversion import UsersOperator
 from vmc.operators.lindblad import lindbladian, on_rows, on_spins
 from vmc.operators.pauli import PauliSum, Term, pauli_strings
 from vmc.operators.terms import Terms
-from vmc.samplers.base import Sampler
-from vmc.samplers.composed import WithDiagonal, density_moves
-from vmc.samplers.exact import ExactSum
-from vmc.samplers.metropolis import Metropolis
 from vmc.spaces.groups import Group
 from vmc.spaces.spins import SpinSpace
-from vmc.systems.base import Rules, System
-from vmc.systems.sectors import Sector
+from vmc.systems.base import System
 from vmc.systems.space_group import SpaceGroup, group_of
 from vmc.systems.steady_states import relaxation, uniqueness
-from vmc.systems.steady_states.defaults import DEFAULTS
 
 SEVERAL_STEADY_STATES = (
     "system.dissipation leaves more than one steady state, so the result would depend on the "
@@ -47,8 +35,7 @@ _JUMPS: dict[str, list[tuple[complex, str]]] = {
 class OpenSystem(System):
     """The space is that of a density matrix's row and column. The Hamiltonian acts on the row."""
 
-    defaults: ClassVar = DEFAULTS
-    differentiates_neighbours: ClassVar = True
+    is_density_matrix: ClassVar = True
 
     lindbladian: Terms
     relaxation_rate: float
@@ -60,7 +47,7 @@ class OpenSystem(System):
 
     @functools.cached_property
     def slowest_rate(self) -> float:
-        """That at which the last deviation from the steady state decays."""
+        """The rate at which the last deviation from the steady state decays."""
         if (n_sites := self.physical_space.size) <= relaxation.MOST_SITES_TO_SOLVE:
             return relaxation.slowest_rate(self.lindbladian)
         return relaxation.likely_slowest_rate(self.jumps, n_sites, self.closed.energy_scale)
@@ -82,11 +69,6 @@ class OpenSystem(System):
     def operator(self) -> Terms:
         return self.lindbladian
 
-    @property
-    def must_move(self) -> bool:
-        """False, as the diagonal of a pure steady state may have one entry."""
-        return False
-
     def group(self, level: str) -> Group:
         """Return permutations of row and column alike, which keep a unique steady state."""
         if self.symmetries is None:
@@ -96,52 +78,6 @@ class OpenSystem(System):
         found = self.symmetries(level == "full")
         rows = found.group.permutations[: None if level == "full" else len(found.torus)]
         return Group.of_sites(np.hstack([rows, rows + rows.shape[1]]))
-
-    def derived_sector(self, table: Model) -> Sector | None:
-        """Return the mixture of the model's images: a sum of positive matrices is positive."""
-        if table.symmetry in (None, "none"):
-            return None
-        group = self.group(table.symmetry)
-        return Sector(table.symmetry, None, None, None, group, np.ones(len(group)), "")
-
-    def rules(self) -> Rules:
-        return {"flip": lambda: density_moves(self.space, self.exchange_bonds)}
-
-    def with_all_members(self, of_one: Sampler, n_active: int | None) -> Sampler:
-        """Return the sampler with chains on the diagonal beside it."""
-        if not isinstance(of_one, Metropolis | ExactSum):
-            raise InputError("sampler.reuse_ess is for wave functions, not for a steady state.")
-        return WithDiagonal(of_one)
-
-    def objective(self, optimizer: Optimizer, is_sampled: bool) -> Objective:
-        """Return <L^H L>."""
-        optimizer.refuse_keys_of_an_energy("a steady state")
-        return SteadyState(self.lindbladian, self.hamiltonian, is_sampled)
-
-    def require_one_answer(self) -> None:
-        """Refuse a system that is known to have several steady states."""
-        if self.is_unique is False:
-            raise InputError(SEVERAL_STEADY_STATES)
-
-    def with_systematic_errors(self, findings: Findings, measurements: Measurements) -> Findings:
-        """Add the bias that the remaining cost implies."""
-        sizes = steady_bias.sizes_of_observables(self.physical_space.size)
-        sizes["energy"] = steady_bias.size_of(self.hamiltonian)
-        for estimator in measurements.estimators:
-            if isinstance(estimator, Expectation) and isinstance(estimator.operator, Terms):
-                sizes[estimator.names[0]] = steady_bias.size_of(estimator.operator)
-        return steady_bias.with_bias(findings, self.slowest_rate, sizes)
-
-    def caveats(self, config: Config, findings: Findings) -> list[str]:
-        """Warn of a high cost, and unless the steady state is known to be unique."""
-        cost = findings.cost.mean.real if findings.cost else 0.0
-        found = list(verdict.cost_warnings(cost, self.relaxation_rate))
-        if self.is_unique is None:
-            found.append(
-                "It is not known whether these jumps leave only one steady state. If they do not, "
-                "the result depends on the seed: compare several."
-            )
-        return [*found, SEVERAL_STEADY_STATES] if self.is_unique is False else found
 
 
 def open_system(

@@ -91,7 +91,7 @@ class Placing:
         return total
 
     def strings(self, entry: TermTable) -> Iterator[Weighted]:
-        """Yield those of one entry."""
+        """Yield the strings of one entry."""
         factors = parsed(entry.op)
         used = sorted({index for factor in factors for index in factor.indices})
         factors = [Factor(name, tuple(map(used.index, indices))) for name, indices in factors]

@@ -142,14 +142,20 @@ def irregular_like(params: Params, seed: int) -> Params:
     return jax.tree.map(like, params)
 
 
+def own_layers(psi: Wavefunction, x: Array) -> tuple[Layer, ...]:
+    """Return the linear layers whose weights are parameters, by tracing one configuration."""
+    paths = {*Coordinates(psi.params, psi.ansatz.mode).paths}
+    return tuple(
+        each for each in uses_of_layers(psi, x) if {each.kernel, each.bias or each.kernel} <= paths
+    )
+
+
 def verified_layers(psi: Wavefunction, x: Array) -> tuple[Layer, ...]:
     """Return the layers whose factors reproduce the derivatives at the configurations x.
 
     Those of a layer do not if its weights are masked, or are also used somewhere else.
     """
-    coordinates = Coordinates(psi.params, psi.ansatz.mode)
-    seen = uses_of_layers(psi, x[0])
-    layers = [lay for lay in seen if {lay.kernel, lay.bias or lay.kernel} <= {*coordinates.paths}]
+    coordinates, layers = Coordinates(psi.params, psi.ansatz.mode), list(own_layers(psi, x[0]))
     leaves = leaves_of(layers, coordinates)
 
     @jax.jit

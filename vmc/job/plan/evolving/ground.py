@@ -13,12 +13,13 @@ from vmc.config.schema import Model
 from vmc.errors import InputError
 from vmc.io import files
 from vmc.io.text import Json
+from vmc.kinds.known_states import KnownState
+from vmc.kinds.sectors import space_group
 from vmc.spaces.base import levels_of
 from vmc.spaces.fermions import FermionSpace, permutation_signs, positions
 from vmc.spaces.groups import Group
 from vmc.systems.base import System
-from vmc.systems.known_states import KnownState
-from vmc.systems.symmetry import space_group
+from vmc.systems.symmetries import with_spin_flip
 
 
 def _result_in(folder: Path) -> dict[str, Json]:
@@ -27,9 +28,9 @@ def _result_in(folder: Path) -> dict[str, Json]:
 
 def angle_by_the_variance(folder: Path, system: System) -> float:
     """Return sqrt(variance) over the energy of one particle, which is less than most gaps."""
-    energy, yardstick = _result_in(folder)["energy"], system.yardstick
-    span = yardstick.span(energy["mean"], energy["variance"])
-    return math.sqrt(energy["variance"]) * yardstick.n_particles / span
+    energy, error_model = _result_in(folder)["energy"], system.error_model
+    span = error_model.span(energy["mean"], energy["variance"])
+    return math.sqrt(energy["variance"]) * error_model.n_particles / span
 
 
 def warnings_of(folder: Path) -> list[str]:
@@ -79,4 +80,4 @@ def _symmetries(system: System) -> Group:
         # There may be no graph, or too many elements to list.
         with contextlib.suppress(InputError):
             group = space_group(Model().updated(symmetry="full"), system, {}).group
-    return system.with_spin_flip(group) if system.has_spin_flip else group
+    return with_spin_flip(group, system.space) if system.has_spin_flip else group

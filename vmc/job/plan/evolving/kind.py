@@ -1,6 +1,7 @@
 """What `[evolve]` makes of a run."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
@@ -13,39 +14,34 @@ from vmc.algorithms.descent import UpdateRule
 from vmc.algorithms.driver import Observer
 from vmc.algorithms.evolution import ORTHOGONAL, Clock, Evolution
 from vmc.algorithms.stepping import Stepping
-from vmc.algorithms.transfer import transferred
+from vmc.algorithms.transfer import Transfer
 from vmc.algorithms.velocities import blurred, usual_solver
-from vmc.config import measure_table
-from vmc.config.control_tables import Stop
 from vmc.config.evolve_table import EvolveTable, OtherRun
-from vmc.config.schema import Config, Optimizer
+from vmc.config.schema import Config, Model, Optimizer
 from vmc.errors import InputError
 from vmc.io import files
-from vmc.io.journal import Journal
 from vmc.io.text import Json
 from vmc.io.trees import Arrays
 from vmc.job.plan.algorithms import AlgorithmKind, Measure
 from vmc.job.plan.context import Context
-from vmc.job.plan.evolving import defaults, ground, starts
+from vmc.job.plan.evolving import ground, starts
 from vmc.job.plan.evolving.quench import Quench, keys_named, quench_of, require_evolvable
+from vmc.job.searches.starts import Start
+from vmc.kinds.known_states import SOFTENING, KnownState, product_state
+from vmc.kinds.optimizers import OptimizerKind
+from vmc.kinds.sectors import space_group
+from vmc.kinds.systems.building import build_system, system_kind
 from vmc.measure.final import Measurements
 from vmc.parallel.world import world
+from vmc.phase import Journal, carry_out
+from vmc.policy import evolution, optimizers
+from vmc.policy.base import Setting
 from vmc.preconditioners.sr import NaturalGradient
 from vmc.samplers.chains import Chains
 from vmc.spaces.groups import Group
 from vmc.systems.base import System
-from vmc.systems.building import build_system, system_kind
-from vmc.systems.choosing import AnyModel, complete_optimizer
-from vmc.systems.kinds import Setting, Start
-from vmc.systems.known_states import SOFTENING, KnownState, product_state
-from vmc.systems.optimizers import OptimizerKind
-from vmc.systems.symmetry import space_group
 
 _CLOSE_ENOUGH = 1e-3
-# Of `run.max_minutes`.
-_SHARE_OF_THE_GROUND_STATE = 0.4
-# Its error stays in the state for all times, so it is trained far beyond the usual tolerance.
-_SHARE_OF_THE_TOLERANCE = 0.002
 
 
 class EvolveKind(EvolveTable, AlgorithmKind):
@@ -54,7 +50,7 @@ class EvolveKind(EvolveTable, AlgorithmKind):
     has_its_own_end: ClassVar = True
 
     _quench: Quench
-    _source: starts.Source | None = None
+    _source: starts.StoredStart | None = None
     _ground_folder: Path
     _lists_its_states: bool
     _translations: Group | None = None
@@ -63,15 +59,12 @@ class EvolveKind(EvolveTable, AlgorithmKind):
         """Return the config with a model that can hold the start and follow, and its system."""
         if given.run.init_from is not None:
             raise InputError('run.init_from: an evolution takes evolve.start = { run = "..." }.')
-        ranks, table = (
-            context.comm.world,
-            self.filled(measure_every=float(f"{self.time / 10:.12g}")),
-        )
+        ranks, table = context.comm.world, evolution.with_times(self)
         table._ground_folder, is_product = given.folder / files.GROUND, self._is_from_a_product
         if self.start != "ground":
             given = given.updated(system=system_kind(given).in_all_sectors())
         if is_product:
-            given = given.updated(model=given.model.filled(sign_rule=False))
+            given = given.updated(model=evolution.for_a_product(given.model))
         with ranks.agreeing():
             require_evolvable(system := build_system(given, context.inputs))
         table._quench = quench = quench_of(self, given, system, ranks)
@@ -88,7 +81,7 @@ class EvolveKind(EvolveTable, AlgorithmKind):
                     f"{keys_named(self)}: that does not conserve the sector of [system], which is "
                     f"{system.space}."
                 )
-            lists = defaults.lists_its_states(system)
+            lists = evolution.lists_its_states(system)
             if source and (self.start == "ground" or not lists):
                 model = starts.inherited(model, source, system, quench, context)
                 given = given.updated(model=model)
@@ -97,17 +90,16 @@ class EvolveKind(EvolveTable, AlgorithmKind):
                 self.start in ("x", "z") and system.gauge is None
             )
             sources, has_open_parity = context.inputs.sources, model.spin_flip is None
-            model = defaults.with_model(model, system, quench, sources, is_uniform, lists)
+            keeps = functools.partial(quench.keeps_the_symmetry, system=system, sources=sources)
+            model = evolution.with_model(model, system, keeps, is_uniform, lists)
             if self.start == "ground" and has_open_parity and model.kind != "amplitudes":
                 model = starts.with_the_ground_states_parity(model, system, quench, sources)
-            if is_product and model.symmetry != "none":
-                model = model.filled(momentum=[0] * len(getattr(system.graph, "size", ())) or None)
-                model = model.filled(irrep=0 if model.symmetry == "full" else None)
+            model = evolution.at_rest(model, system) if is_product else model
             if model.symmetry != "none":
                 whole = space_group(model, system, sources)
                 table._translations = whole.group[: len(whole.torus)]
             table._lists_its_states = model.kind == "amplitudes"
-            given = defaults.with_tables(given, model, system).updated(evolve=table)
+            given = evolution.with_tables(given, model, system).updated(evolve=table)
         return given, _with_the_moves_of(quench, system)
 
     @property
@@ -121,31 +113,24 @@ class EvolveKind(EvolveTable, AlgorithmKind):
         is_there = has_been_solved and context.comm.world.from_root(self._ground_folder.exists)
         return str(self._ground_folder) if is_there else None
 
-    def prelude(self, given: Config, planned: Config) -> Config | None:
+    def earlier_run(self, given: Config, planned: Config) -> Config | None:
         """A ground state is a run of its own, with this one's model. A table's is diagonalised."""
         if planned.model.kind == "amplitudes":
             return None
-        keys = planned.model.model_dump(include={"kind", "symmetry", "spin_flip", "dtype", "alpha"})
-        if world().from_root(lambda: files.has_checkpoints(given.folder / files.GROUND)):
-            keys = {}  # It goes on with the model that it has.
-        minutes = given.run.max_minutes and _SHARE_OF_THE_GROUND_STATE * given.run.max_minutes
-        run = given.run.updated(max_minutes=minutes, callbacks=None)
-        is_open = given.stop is None and given.run.steps is None
-        return given.only_minimising().updated(
-            output=str(given.folder / files.GROUND),
-            model=given.model.filled(**keys),
-            run=run,
-            stop=Stop(rule="converged", below=_SHARE_OF_THE_TOLERANCE) if is_open else given.stop,
-            measure=measure_table.Measure(),
+        folder = given.folder / files.GROUND
+        # One that has begun goes on with the model that it has.
+        model = (
+            Model() if world().from_root(lambda: files.has_checkpoints(folder)) else planned.model
         )
+        return evolution.for_the_ground_state(given, model).updated(output=str(folder))
 
     def optimizer(
-        self, given: Optimizer, model: AnyModel, setting: Setting[System]
+        self, given: Optimizer, setting: Setting[System]
     ) -> tuple[Optimizer, OptimizerKind]:
         """Of `[optimizer]`, only the form and the solver count. The rest is for a ground state."""
         system, given = setting.system, given if given.kind in (None, "sr") else Optimizer()
-        table, _ = complete_optimizer(given, system, system.energy_scale)
-        return table, table.as_kind(defaults.VelocitySolve)
+        table, _ = optimizers.completed(given, system, system.energy_scale)
+        return table, table.as_kind(evolution.VelocitySolve)
 
     def build(
         self, system: System, chains: Chains, table: Optimizer, rule: UpdateRule
@@ -160,25 +145,26 @@ class EvolveKind(EvolveTable, AlgorithmKind):
         )
         return Evolution(blurred(chains, drive), drive, solver, stepping, self._translations)
 
-    def first_state(self, start: Start, model: AnyModel, setting: Setting[System]) -> TrainState:
+    def first_state(self, start: Start) -> TrainState:
         """Bring the model to the start. What is left between them begins the bound."""
-        algorithm, system, ranks = (
-            start.algorithm,
-            setting.system,
-            start.algorithm.chains.comm.world,
-        )
+        algorithm, model, setting = start.algorithm, start.model, start.setting
+        system, ranks = setting.system, algorithm.chains.comm.world
         assert isinstance(algorithm, Evolution)
         wanted, angle = self._wanted(system, algorithm)
         params = algorithm.chains.comm.broadcast(model.holding(wanted, start.psi, setting))
         psi, walkers = start.psi.replace(params=params), None
         if not self._lists_its_states:
-            parts = algorithm.chains, algorithm.solver, _CLOSE_ENOUGH, start.journal
-            psi, walkers, left = transferred(wanted.log_amplitudes, psi, *parts)
+            parts = algorithm.chains, algorithm.solver, _CLOSE_ENOUGH
+            _, walkers, psi, left, *_ = carry_out(
+                Transfer(wanted.log_amplitudes, psi, *parts), start.journal
+            )
             if left > self.trusted_bound:
                 raise InputError(
                     f"evolve.start: the model comes no closer to that state than an angle of "
                     f"{left:.2g}. Choose a larger model, one without a symmetry, or that run's own."
                 )
+            # A fit that has stalled went on beyond its closest state, and so did its walkers.
+            walkers = walkers if left <= _CLOSE_ENOUGH else algorithm.chains.burn_in(psi, walkers)
             angle += left + SOFTENING * (wanted.configuration is not None)
         (angle,) = ranks.largest(min(angle, ORTHOGONAL))
         state = algorithm.init(psi, walkers)

@@ -11,14 +11,14 @@ from vmc.config.evolve_table import EvolveTable, at_time
 from vmc.config.reading import validated
 from vmc.config.schema import Config, Model
 from vmc.errors import InputError
+from vmc.kinds.sectors import sector_choices
+from vmc.kinds.systems.base import Sources
+from vmc.kinds.systems.building import build_system, read_inputs, system_kind
 from vmc.operators.drives import Constant, Drive, Interpolated
 from vmc.operators.terms import Terms
 from vmc.parallel.world import World
 from vmc.spaces.base import Continuum, is_local, levels_of
 from vmc.systems.base import System
-from vmc.systems.building import build_system, read_inputs, system_kind
-from vmc.systems.kinds import Sources
-from vmc.systems.symmetry import sector_choices
 from vmc.systems.terms.placing import keeps_sums
 
 
@@ -74,7 +74,7 @@ class Quench(NamedTuple):
 
 def require_evolvable(system: System) -> None:
     """Refuse all but one pure state on basis states."""
-    is_one_pure_state = system.n_members == 1 and system.operator is system.hamiltonian
+    is_one_pure_state = system.n_members == 1 and not system.is_density_matrix
     if isinstance(system.space, Continuum) or not is_one_pure_state:
         raise InputError(
             "evolve: it takes one state of one closed system on a lattice, a graph or orbitals."

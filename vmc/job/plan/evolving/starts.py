@@ -15,18 +15,19 @@ from vmc.errors import InputError
 from vmc.io.checkpoint import read_newest
 from vmc.job.plan.context import Context
 from vmc.job.plan.evolving.quench import Quench
+from vmc.kinds.known_states import KnownState, listed_state
+from vmc.kinds.sectors import sector_choices
+from vmc.kinds.systems.base import Sources
+from vmc.kinds.systems.building import build_system, system_kind
 from vmc.operators.sites import Sites
+from vmc.policy.evolution import made_complex
 from vmc.systems.base import System
-from vmc.systems.building import build_system, system_kind
 from vmc.systems.diagonalization import MOST_CLOSE_STATES, ground_level
-from vmc.systems.kinds import Sources
-from vmc.systems.known_states import KnownState, listed_state
 from vmc.systems.spins.system import SpinSystem
-from vmc.systems.symmetry import sector_choices
 from vmc.wavefunction.psi import Wavefunction
 
 
-class Source(NamedTuple):
+class StoredStart(NamedTuple):
     """A run whose state is the start."""
 
     state: KnownState
@@ -70,7 +71,7 @@ def with_the_ground_states_parity(
     return model.updated(spin_flip=sector.spin_flip)
 
 
-def source_in(path: str, system: System, context: Context) -> Source:
+def source_in(path: str, system: System, context: Context) -> StoredStart:
     """Load a run, which must be on the system's sites. All ranks must call it."""
     loaded = context.other_run("evolve.start", path)
     loaded._require_pure("evolve.start")
@@ -89,7 +90,7 @@ def source_in(path: str, system: System, context: Context) -> Source:
     walker = loaded._next_walkers()[0, 0] if getattr(space, "sums", True) else None
     state = KnownState(log_amplitudes, params=psi.params)
     model = Model() if stored.is_from_a_script else from_toml(stored.config).model
-    return Source(state, model, walker, lambda: loaded.sample().reshape(-1, space.size))
+    return StoredStart(state, model, walker, lambda: loaded.sample().reshape(-1, space.size))
 
 
 def in_the_starts_sector(
@@ -116,7 +117,7 @@ def in_the_starts_sector(
 
 
 def inherited(
-    given: Model, source: Source, system: System, quench: Quench, context: Context
+    given: Model, source: StoredStart, system: System, quench: Quench, context: Context
 ) -> Model:
     """Take the run's own model, if it can be complex and keeps its symmetry, and none is named."""
     stored = source.model
@@ -125,7 +126,7 @@ def inherited(
         return given
     if stored.has("factory") or stored.has("group"):
         return given  # Its file is that run's input, and not this one's.
-    model = given.filled(dtype="complex").filled(**stored.model_dump())
+    model = made_complex(given, stored)
     try:
         return model if quench.keeps_the_symmetry(model, system, context.inputs.sources) else given
     except InputError:

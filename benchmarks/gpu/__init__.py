@@ -1,0 +1,1 @@
+"""Checks on a card, and what predicts a step without one."""

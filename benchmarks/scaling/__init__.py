@@ -1,0 +1,1 @@
+"""How a step changes with the number of ranks."""

@@ -1,0 +1,1 @@
+"""Time and memory, beside NetKet where it can do the same: `make bench`."""

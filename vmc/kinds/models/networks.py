@@ -1,0 +1,138 @@
+"""The kinds of model for spins on a regular lattice: convolutions and a transformer."""
+
+import math
+from typing import Annotated, ClassVar
+
+import numpy as np
+from flax import linen as nn
+
+from vmc.config.fields import Count, Depth, OneOrMany, Width, require_whole_heads
+from vmc.errors import InputError
+from vmc.kernels.cuda.convolutions import ConvolutionSize
+from vmc.kernels.cuda.transformer import TransformerSize
+from vmc.kinds.models.base import Problem
+from vmc.kinds.models.shallow import SpinModelKind
+from vmc.models.cnn import CNN
+from vmc.models.fused import NetworkSize
+from vmc.models.resnet import ResNet
+from vmc.models.vit import ViT
+from vmc.parallel import devices
+from vmc.parallel.costs import Work
+from vmc.spaces.groups import Group
+from vmc.systems import sectors
+from vmc.systems.lattices import Lattice
+from vmc.systems.space_group import lattice_group
+from vmc.systems.spins.system import SpinSystem
+
+
+def lattice_of(problem: Problem[SpinSystem]) -> Lattice:
+    """Return the system's lattice, or refuse any other graph."""
+    if not isinstance(problem.system.graph, Lattice):
+        raise InputError("model.kind: that model needs a regular lattice. Use rbm, or your own.")
+    return problem.system.graph
+
+
+def _translations(problem: Problem[SpinSystem], stride: list[int] | int) -> Group | None:
+    """Return the translations by whole strides, if the sector lets a model keep them."""
+    if problem.sector is None or problem.sector.momentum is None:
+        return None
+    symmetry = lattice_group(lattice_of(problem), with_point_group=False)
+    strides = symmetry.group[np.flatnonzero(~(symmetry.torus.points % stride).any(axis=1))]
+    return strides if sectors.admits(problem.sector, problem.system, strides) else None
+
+
+def _on_a_card(size: NetworkSize, precision: str) -> Work:
+    is_fused = size.fits and precision != "double"
+    return Work(fused_flops=size.flops) if is_fused else Work(library_flops=size.flops)
+
+
+def cnn_work(lattice: Lattice, width: int, depth: int, precision: str) -> Work:
+    """Return the work of one ratio. A CPU's kernels compute only the cells near a flip again."""
+    if devices.planned().is_gpu:
+        size = ConvolutionSize("cnn", True, lattice.grid.size, 1, width, depth)
+        return _on_a_card(size, precision)
+    reaches = range(2, 2 * depth + 2)
+    cells = sum(math.prod(min(2 * reach + 1, n) for n in lattice.size) for reach in reaches)
+    n_products = cells * 3 ** len(lattice.size) * width**2
+    return Work(window_products=n_products, activations=cells * width)
+
+
+class CNNKind(SpinModelKind):
+    """A residual convolutional network."""
+
+    has_layers: ClassVar = False
+    shares_translations: ClassVar = True
+    has_half_precision: ClassVar = True
+
+    width: Width
+    """A network's channels."""
+    depth: Depth
+    """A network's layers, or its residual blocks."""
+
+    def module(self, problem: Problem[SpinSystem]) -> nn.Module:
+        """Return the model, invariant under translations if the sector allows."""
+        is_complex, is_invariant = self.dtype == "complex", self.invariances(problem) is not None
+        return CNN(lattice_of(problem).grid, self.width, self.depth, is_complex, is_invariant)
+
+    def invariances(self, problem: Problem[SpinSystem]) -> Group | None:
+        return _translations(problem, 1)
+
+    def work(self, problem: Problem[SpinSystem], flops: float, precision: str) -> Work:
+        return cnn_work(lattice_of(problem), self.width, self.depth, precision)
+
+
+class ResNetKind(SpinModelKind):
+    """A residual convolutional network that sums amplitudes."""
+
+    has_layers: ClassVar = False
+    shares_translations: ClassVar = True
+    has_half_precision: ClassVar = True
+    width: Width
+    depth: Depth
+
+    def module(self, problem: Problem[SpinSystem]) -> nn.Module:
+        is_complex, is_invariant = self.dtype == "complex", self.invariances(problem) is not None
+        if is_complex and self.width % 2:
+            raise InputError("model.width must be even: two channels make a complex number.")
+        return ResNet(lattice_of(problem).grid, self.width, self.depth, is_complex, is_invariant)
+
+    def invariances(self, problem: Problem[SpinSystem]) -> Group | None:
+        return _translations(problem, 1)
+
+    def work(self, problem: Problem[SpinSystem], flops: float, precision: str) -> Work:
+        """On a card, it is as fast as a CNN of its size."""
+        if not devices.planned().is_gpu:
+            return Work(model_flops=flops)
+        return cnn_work(lattice_of(problem), self.width, self.depth, precision)
+
+
+class ViTKind(SpinModelKind):
+    """A vision transformer with factored attention."""
+
+    has_half_precision: ClassVar = True
+
+    width: Width
+    depth: Depth = 2
+    heads: Count
+    """The heads of attention. They must divide the width."""
+    patch: Annotated[list[Count], OneOrMany]
+    """The cells of a patch along each axis."""
+
+    def module(self, problem: Problem[SpinSystem]) -> nn.Module:
+        """Return the model, invariant under translations by whole patches if the sector allows."""
+        grid = lattice_of(problem).grid
+        if len(self.patch) != len(grid.size) or np.mod(grid.torus.matrix, self.patch).any():
+            raise InputError(f"model.patch needs one divisor of each length in {list(grid.size)}.")
+        require_whole_heads(self.heads, self.width)
+        flags = self.dtype == "complex", self.invariances(problem) is not None
+        return ViT(grid, tuple(self.patch), self.width, self.depth, self.heads, *flags)
+
+    def invariances(self, problem: Problem[SpinSystem]) -> Group | None:
+        return _translations(problem, self.patch)
+
+    def work(self, problem: Problem[SpinSystem], flops: float, precision: str) -> Work:
+        if not devices.planned().is_gpu:
+            return Work(dense_flops=flops)
+        patches = lattice_of(problem).grid.of_patches(self.patch).size
+        size = TransformerSize("vit", True, patches, 1, self.width, self.depth, self.heads)
+        return _on_a_card(size, precision)

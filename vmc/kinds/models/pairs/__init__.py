@@ -1,0 +1,1 @@
+"""The kind `pair_product`, with its starts and its sublattices."""

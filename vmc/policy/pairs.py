@@ -1,0 +1,156 @@
+"""The defaults of a pair product: how much symmetry a budget affords, and where it is the best."""
+
+import math
+
+import numpy as np
+
+from vmc.config.schema import Model, Optimizer, Sampler
+from vmc.errors import InputError
+from vmc.kinds.models.pairs.kind import PairProductKind
+from vmc.kinds.models.pairs.pairings import has_pairs, pairing_of, plain_pairing, sample_work
+from vmc.kinds.models.pairs.sublattices import cells_that_hold_the_order
+from vmc.models.pairs.pairing import Pairing
+from vmc.parallel import devices
+from vmc.parallel.costs import seconds
+from vmc.policy.base import ModelDefaults, Setting, is_worth_a_search, ramp, with_implied_symmetry
+from vmc.spaces.fermions import FermionSpace
+from vmc.systems.base import System
+from vmc.systems.lattices import Lattice
+from vmc.systems.space_group import group_of, n_translations
+from vmc.systems.spins.system import ferromagnets_energy
+
+_USUAL_SAMPLES = 512
+# A run of a thousand steps sees about so many. A network can learn fewer one by one, and exactly.
+STATES_WORTH_SHARING = 2**18
+# One core's budget must hold so many steps of the first stage, or so many of the last.
+_FIRST_STEPS, _LAST_STEPS = 500, 60
+_USUAL_MINUTES = 10
+# The early stages do the work of about so many steps with all images.
+_STEPS_THAT_STAGES_SPARE = 100
+
+
+def most_images(pairing: Pairing, setting: Setting[System], n_steps: int) -> float:
+    """Return the images at which one core's budget, or one card's, holds so many steps."""
+    of_an_image = sample_work(pairing).times(setting.device.n_samples(_USUAL_SAMPLES))
+    budget = 60 * (setting.run.max_minutes or _USUAL_MINUTES)
+    return budget / n_steps / seconds(of_an_image, devices.planned())
+
+
+def with_affordable_symmetry(given: Model, setting: Setting[System]) -> Model | None:
+    """Fill in the largest group and the largest sublattice, or return None if none is cheap."""
+    system, lattice = setting.system, setting.system.graph
+    pairing, count = plain_pairing(given, system), n_translations(lattice, system.keeps)
+    n_flips = 2 if system.has_spin_flip and given.spin_flip != 0 else 1
+    most = most_images(pairing, setting, _FIRST_STEPS) / n_flips
+    n_shifts = count
+    if given.get("sublattice", []):
+        n_shifts = min(math.prod(given.get("sublattice", [])), count)
+    elif count > most and _may_choose_a_sublattice(given, pairing, count):
+        assert isinstance(lattice, Lattice)
+        cells = [c for c in cells_that_hold_the_order(system, lattice) if math.prod(c) <= most]
+        if cells:
+            given, n_shifts = given.updated(sublattice=cells[-1]), math.prod(cells[-1])
+    if n_shifts > most:
+        # Without a projection, spins have no advantage over a network, and fermions still do.
+        return given.filled(symmetry="none") if most >= 1 and not pairing.is_of_spins else None
+    n_images = n_flips * n_shifts * _n_point_operations(system, count)
+    is_cheap = n_shifts * n_flips < n_images <= most_images(pairing, setting, _LAST_STEPS)
+    return given.filled(symmetry="full" if is_cheap else "translation" if count > 1 else "none")
+
+
+def _may_choose_a_sublattice(given: Model, pairing: Pairing, n_translations: int) -> bool:
+    """Fermions may order in stripes that no rule foresees, and a sublattice has few momenta."""
+    is_open = not (given.has("sublattice") or any(given.momentum or ()))
+    return is_open and n_translations > 1 and pairing.is_of_spins and not pairing.n_unpaired
+
+
+def _n_point_operations(system: System, n_translations: int) -> int:
+    try:
+        return (
+            len(group_of(system.graph, system.keeps).group) // n_translations if system.graph else 1
+        )
+    except InputError:
+        return 1  # There are too many to list.
+
+
+def is_the_best_model(setting: Setting[System]) -> bool:
+    """Return whether a pair product is the default: for one state with signs on a large lattice."""
+    system = setting.system
+    is_hard = system.space.n_states > STATES_WORTH_SHARING and not system.is_positive
+    is_plain = system.n_levels == 1 and not (system.has_long_changes or ferromagnets_energy(system))
+    if not (is_hard and is_plain and has_pairs(system) and isinstance(system.graph, Lattice)):
+        return False
+    # Another run's parameters bring their own kind, unless they are NetKet's.
+    is_new = not setting.is_warm and is_worth_a_search(setting.run)
+    return is_new and with_affordable_symmetry(Model(), setting) is not None
+
+
+def _symmetry(given: Model, setting: Setting[System]) -> Model:
+    """A pair product owes most of its accuracy to the projection, so even a named one has it."""
+    system, given = setting.system, with_implied_symmetry(given)
+    pairing = plain_pairing(given, system)
+    if pairing.form == "singlet" or pairing.total_spin is not None:
+        given = given.filled(spin_flip=0)  # It has that symmetry already.
+    if given.symmetry or (system.n_levels == 1 and setting.can_find_its_sector):
+        given = with_affordable_symmetry(given, setting) or given
+    return given.filled(sublattice=[], antiperiodic=pairing.is_of_spins)
+
+
+def _model(given: Model, setting: Setting[System]) -> Model:
+    """The pairs give the signs, so only complex terms or characters need complex numbers."""
+    system, sector = setting.system, setting.sector
+    pairing = pairing_of(given, system)
+    is_real = system.is_real and (sector is None or np.isrealobj(sector.characters))
+    # Spins have no charges, and a factor of the spins would spoil their total.
+    has_factors = not (pairing.is_of_spins and pairing.total_spin is not None)
+    n_units = setting.device.units * (16 if pairing.is_of_spins else 128)
+    return given.filled(
+        pairing=pairing.form,
+        dtype="real" if is_real else "complex",
+        jastrow=has_factors,
+        units=math.ceil(n_units / len(pairing.sublattice.permutations)) if has_factors else 0,
+        init_scale=round(0.4 / system.space.size**0.5, 3),
+    )
+
+
+def sampler(given: Sampler, setting: Setting[System]) -> Sampler:
+    """Each batch builds each chain's tableaus anew, so the chains are few and long."""
+    n_samples = given.get("n_samples", setting.device.n_samples(_USUAL_SAMPLES))
+    n_chains = min(n_samples, setting.device.most_chains // 8)
+    return given.filled(n_samples=n_samples, n_chains=n_chains, n_burn_in=16, power=2.0)
+
+
+def optimizer(given: Optimizer, setting: Setting[System]) -> Optimizer:
+    """Pairs differ widely in size, so the shift goes by each parameter's own scale."""
+    unit = 1 / setting.system.energy_scale
+    if not (setting.is_warm or setting.may_be_excited) and setting.system.n_levels == 1:
+        given = given.filled(staged_share=_staged_share(setting))
+    if given.kind not in (None, "sr", "march") or given.learning_rate is not None:
+        return given
+    # The energy scale of fermions is a smaller part of the highest levels that steps excite.
+    rate = (0.1 if isinstance(setting.system.space, FermionSpace) else 0.25) * unit
+    return given.filled(
+        learning_rate=ramp("cosine", rate, rate / 3),
+        momentum=0.5,
+        max_step=0.3,
+        diag_shift=1e-5,
+        diag_scale=ramp("exponential", 0.02, 0.002),
+        averaged_share=0.1,
+    )
+
+
+def _staged_share(setting: Setting[System]) -> float | None:
+    """The fewer steps a budget has with all images, the more it gains from cheap ones."""
+    if (sector := setting.sector) is None:
+        return None
+    if setting.run.steps or not setting.run.max_minutes:
+        return 0.75
+    pairing = pairing_of(setting.model, setting.system)
+    n_images = len(sector.group) / len(pairing.sublattice.permutations)
+    n_steps = most_images(pairing, setting, 1) / n_images
+    return round(min(max(_STEPS_THAT_STAGES_SPARE / n_steps, 0.2), 0.6), 2)
+
+
+MODELS: dict[type, ModelDefaults] = {
+    PairProductKind: ModelDefaults(_model, sampler, optimizer, _symmetry)
+}

@@ -1,1 +1,0 @@
-"""The pair product as a kind of model, for spins one half and for fermions."""
