@@ -58,12 +58,13 @@ def test_a_toy_phase_goes_on_after_a_stop_on_other_ranks(extended, tmp_path):
     tables["sampler"] = {"kind": "metropolis", "n_chains": 64, "n_samples": 256}
     tables["measure"] = {"observables": ["alignment"]}
     command = "-m", "vmc.run", write_config(tmp_path / "c.toml", tables)
-    assert "jax kernels" in succeed(*command, "--set=output=whole", **extended).stdout
+    at_once, in_parts = (f"--set=output={tmp_path / name}" for name in ("whole", "parts"))
+    assert "jax kernels" in succeed(*command, at_once, **extended).stdout
     stopping = extended | {"env": extended["env"] | {"STOP_AT_TOSS": "7"}}
-    stopped = python(*command, "--set=output=parts", ranks=3, **stopping)
+    stopped = python(*command, in_parts, ranks=3, **stopping)
     assert "Toss 7" in stopped.stdout + stopped.stderr
     # It would stop again, if it began the phase anew.
-    succeed(*command, "--set=output=parts", **stopping)
+    succeed(*command, in_parts, **stopping)
     whole, parts = result_of(tmp_path / "whole"), result_of(tmp_path / "parts")
     assert parts["tosses"] == whole["tosses"]
     assert whole["tosses"]["mean_square"] == pytest.approx(20, abs=4 * 20 * np.sqrt(2 / 64))
