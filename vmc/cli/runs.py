@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vmc.config import paths
+from vmc.config.control_tables import dotted
 from vmc.errors import InputError
 from vmc.io import files
 from vmc.io.checkpoint import newest_if_any
@@ -138,10 +139,10 @@ def _point(scan: StoredRun, folder: str, title: str = "") -> StoredRun:
 def _lacks_a_setting(point: StoredRun, scan: StoredRun) -> bool:
     """Return whether the scan's config has changed since the point ran."""
     tables = {name: table for name, table in scan.config.items() if name in _TABLES_THAT_MAY_CHANGE}
-    scanned, used = tuple(scanned_keys(scan)), settings_of(point.config)
+    scanned, used = tuple(scanned_keys(scan)), dotted(point.config)
     return any(
-        value != used.get(key) and value != settings_of(_given_tables(point)).get(key)
-        for key, value in settings_of(tables).items()
+        value != used.get(key) and value != dotted(_given_tables(point)).get(key)
+        for key, value in dotted(tables).items()
         if not (key.startswith(scanned) or paths.is_path(key.split(".")))
     )
 
@@ -152,25 +153,13 @@ def scanned_keys(run: StoredRun) -> list[str]:
     return [*scan.get("grid", filter(None, [scan.get("key")]))]
 
 
-def settings_of(tables: dict[str, Json], prefix: str = "") -> dict[str, Json]:
-    """Return the values of nested tables by their dotted keys."""
-    flat: dict[str, Json] = {}
-    for key, value in tables.items():
-        flat |= (
-            settings_of(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {prefix + key: value}
-        )
-    return flat
-
-
 def differing_settings(runs: list[StoredRun]) -> dict[str, list[Json]]:
     """Return each run's value, or None, of the keys that someone has set and that differ.
 
     A default that follows from them, such as a learning rate, is left out.
     """
-    given = [settings_of(_given_tables(run)) for run in runs]
-    used = [settings_of(run.config) for run in runs]
+    given = [dotted(_given_tables(run)) for run in runs]
+    used = [dotted(run.config) for run in runs]
     keys = dict.fromkeys(key for each in given for key in each if key not in _PLACES)
     found = {
         key: [a.get(key, b.get(key)) for a, b in zip(given, used, strict=True)] for key in keys

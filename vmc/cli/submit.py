@@ -79,6 +79,7 @@ def _write_script(
     config = Path(options.config).absolute()
     found = (name for name, program in _SUBMITTERS.items() if shutil.which(program))
     scheduler = options.scheduler or next(found, "slurm")
+    is_open_mpi = library.family(library.library_name() or "") == "Open MPI"
     job = batch_scripts.BatchJob(
         name=config.stem,
         command=[sys.executable, "-m", "vmc.run", str(config), *(f"--set={s}" for s in settings)],
@@ -92,9 +93,7 @@ def _write_script(
         queue=options.queue,
         directory=str(Path.cwd()),
         mpiexec=_mpiexec(),
-        slurm_plugin="pmix"
-        if library.family(library.library_name() or "") == "Open MPI"
-        else "pmi2",
+        slurm_plugin="pmix" if is_open_mpi else "pmi2",
     )
     text = batch_scripts.SCHEDULERS[scheduler](job)
     path = options.script or Path(f"{config.stem}.{scheduler}")

@@ -45,11 +45,9 @@ def _print(folders: list[Path], as_csv: bool) -> None:
     runs = [point for run in read_runs(folders) for point in points_of(run)]
     columns, rows = _table(runs)
     if as_csv:
-        lines: list[list[Json]] = [
-            columns,
-            *([row.cells.get(key) for key in columns] for row in rows),
-        ]
-        csv.writer(sys.stdout, lineterminator="\n").writerows(map(_inert, line) for line in lines)
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(map(_inert, columns))
+        writer.writerows([_inert(row.cells.get(key)) for key in columns] for row in rows)
         return
     columns.remove("warnings")
     texts = [columns, *([_rounded(row, key) for key in columns] for row in rows)]

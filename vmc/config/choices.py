@@ -45,11 +45,9 @@ class Choices(Table):
         """Check each key as the named kind would, or else as the first kind that has it."""
         if not isinstance(data, dict):
             return data
-        named = (
-            [*cls.registry.tables(checked_kind(data["kind"], cls.registry))]
-            if "kind" in data
-            else []
-        )
+        named = []
+        if "kind" in data:
+            named = [*cls.registry.tables(checked_kind(data["kind"], cls.registry))]
         checked = dict(data)
         for key in (key for key in data if key not in cls.model_fields):
             tables = itertools.chain(named, cls.registry.tables())
@@ -57,10 +55,8 @@ class Choices(Table):
             if owner is None:
                 known = (name for t in (cls, *cls.registry.tables()) for name in t.model_fields)
                 raise unknown_key(key, set(known))
-            alone = _table_of_one_key(owner, key)
-            checked[key] = getattr(
-                alone.model_validate({key: data[key]}, context=info.context), key
-            )
+            validate = _table_of_one_key(owner, key).model_validate
+            checked[key] = getattr(validate({key: data[key]}, context=info.context), key)
         return checked
 
     @property

@@ -50,12 +50,15 @@ class Stop(Table):
 Values = Annotated[list[Json], Field(min_length=1, max_length=MOST_POINTS)]
 
 
-def dotted(grid: Json, prefix: str = "") -> Json:
-    """Return a grid with whole keys. Without quotes, TOML reads `system.h` as a table."""
-    if not isinstance(grid, dict):
-        return grid
+def dotted(tables: Json, prefix: str = "") -> Json:
+    """Return the values of nested tables by their dotted keys.
+
+    A scan's grid needs this, since TOML reads `system.h` without quotes as a table.
+    """
+    if not isinstance(tables, dict):
+        return tables
     flat: dict[str, Json] = {}
-    for key, value in grid.items():
+    for key, value in tables.items():
         flat |= (
             dotted(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
         )

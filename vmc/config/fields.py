@@ -1,5 +1,7 @@
 """The types of config values, as forgiving as they can be without guessing."""
 
+import functools
+import operator
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -80,11 +82,9 @@ class Table(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, data: object, info: ValidationInfo) -> object:
-        unknown = (
-            [key for key in data if key not in cls.model_fields] if isinstance(data, dict) else []
-        )
-        if unknown:
-            raise unknown_key(unknown[0], cls.model_fields)
+        for key in data if isinstance(data, dict) else ():
+            if key not in cls.model_fields:
+                raise unknown_key(key, cls.model_fields)
         return data
 
     def updated(self, **values: object) -> Self:
@@ -120,7 +120,4 @@ def by_kind(tables: Mapping[str, object], plain: object = None) -> Any:
 
     choices = {**tables} if plain is None else {**tables} | {"plain": plain}
     tagged: list[Any] = [Annotated[table, Tag(f"<{kind}>")] for kind, table in choices.items()]
-    first, *rest = tagged
-    for choice in rest:
-        first |= choice
-    return Annotated[first, Discriminator(kind_of)]
+    return Annotated[functools.reduce(operator.or_, tagged), Discriminator(kind_of)]

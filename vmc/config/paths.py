@@ -71,10 +71,10 @@ def small_inputs(data: dict[str, Json]) -> list[str]:
     return [path for key, path in named_paths(data) if key.split(".")[-1] not in _RUNS_AND_DATA]
 
 
-def other_runs_and_data(data: dict[str, Json]) -> list[str]:
-    """Return the inputs that a run keeps no copy of."""
+def other_runs_and_data(data: dict[str, Json]) -> list[tuple[str, str]]:
+    """Return the keys and paths of the inputs that a run keeps no copy of."""
     copied = small_inputs(data)
-    return [path for key, path in named_paths(data) if key != "output" and path not in copied]
+    return [(k, path) for k, path in named_paths(data) if k != "output" and path not in copied]
 
 
 def in_folder(stored: dict[str, Json], folder: Path) -> dict[str, Json]:
@@ -82,9 +82,8 @@ def in_folder(stored: dict[str, Json], folder: Path) -> dict[str, Json]:
     earlier = str(stored.get("output", folder))
 
     def located(names: Sequence[str], path: str) -> str:
-        is_fixed = names[0] in ("system", "model")
-        return (
-            input_copies.located(path, folder, earlier, is_fixed) if os.path.isabs(path) else path
-        )
+        if not os.path.isabs(path):
+            return path
+        return input_copies.located(path, folder, earlier, names[0] in ("system", "model"))
 
     return {**map_paths(located, stored), "output": str(folder.absolute())}

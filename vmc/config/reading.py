@@ -195,18 +195,14 @@ def _explain(error: ErrorDetails) -> str:
     if kind == "unknown_key":
         return f"{'.'.join([*parts, str(context['key'])])} {error['msg']}"
     if kind == "missing":
-        return (
-            f"{key} is missing. Add it."
-            if len(parts) > 1
-            else f"the table [{key}] is missing. Add it."
-        )
+        subject = key if len(parts) > 1 else f"the table [{key}]"
+        return f"{subject} is missing. Add it."
     if kind == "union_tag_not_found":
-        if isinstance(value, dict):
-            found = [name for name in value if suggest(str(name), ["kind"]).startswith("Did")]
-            return f"{key}.kind is missing. " + (
-                f"Did you mean it by '{found[0]}'?" if found else "Add it."
-            )
-        return f"{key} must be a table with a 'kind', but it is {value!r}."
+        if not isinstance(value, dict):
+            return f"{key} must be a table with a 'kind', but it is {value!r}."
+        found = [name for name in value if suggest(str(name), ["kind"]).startswith("Did")]
+        cure = f"Did you mean it by '{found[0]}'?" if found else "Add it."
+        return f"{key}.kind is missing. {cure}"
     if kind == "union_tag_invalid":
         kinds = set(re.findall(r"<(\w+)>", context["expected_tags"])) - {"plain"}
         return f"{key}.kind cannot be {value['kind']!r}. {suggest(str(value['kind']), kinds)}"

@@ -45,12 +45,12 @@ def given_tables(config: Config) -> dict[str, Json]:
 
 def part_folder(config: Config, number: int) -> Path:
     """Return the folder of a stage or a point, counting from 1."""
-    return Path(str(config.output), files.STAGES if config.stages else files.SCAN, f"{number:04d}")
+    return config.folder / (files.STAGES if config.stages else files.SCAN) / f"{number:04d}"
 
 
 def starting_from(config: Config, start: str | None) -> Config:
     """Return the config with this `run.init_from`."""
-    return config.model_copy(update={"run": config.run.model_copy(update={"init_from": start})})
+    return config.updated(run=config.run.updated(init_from=start))
 
 
 def parts_of(config: Config) -> list[Part]:

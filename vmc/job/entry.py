@@ -172,9 +172,8 @@ def _file_of(config: Source) -> Path | None:
 
 
 def _require_sources_to_stay(tables: dict[str, Json]) -> None:
-    for key, path in paths.named_paths(tables):
-        is_source = key != "output" and path not in paths.small_inputs(tables)
-        if is_source and is_moved_aside(Path(path), Path(tables["output"])):
+    for key, path in paths.other_runs_and_data(tables):
+        if is_moved_aside(Path(path), Path(tables["output"])):
             raise InputError(f"--fresh would move aside what {key} names. Choose another output.")
 
 
@@ -291,19 +290,16 @@ def _as_comments(lines: Sequence[str]) -> str:
     return "".join(f"# {line}\n" for line in lines)
 
 
-def restorer_for(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Restorer:
+def restorer_for(source: Source, overrides: Sequence[str] = ()) -> Restorer:
     """Read and check everything, and build the parts of the run and its way to start."""
-    return _build(_checked_origin(read(source, overrides), fresh), name_of(source))
-
-
-def prepare(source: Source, overrides: Sequence[str] = (), fresh: bool = False) -> Plan:
-    """Return the plan of a run, after its searches and with its parameters."""
-    return restorer_for(source, overrides, fresh).plan
-
-
-def _checked_origin(given: Config, fresh: bool) -> Origin:
+    given = read(source, overrides)
     world().from_root(lambda: check_output(given.folder))
-    return _find_origin(given, fresh)
+    return _build(_find_origin(given, fresh=False), name_of(source))
+
+
+def prepare(source: Source, overrides: Sequence[str] = ()) -> Plan:
+    """Return the plan of a run, after its searches and with its parameters."""
+    return restorer_for(source, overrides).plan
 
 
 def read(source: Source, overrides: Sequence[str]) -> Config:

@@ -49,7 +49,7 @@ def size_job(
     """
     given, n_ranks = entry.read(config, overrides), nodes * ranks_per_node
     sources = paths.other_runs_and_data(given_tables(given))
-    if missing := [path for path in sources if not world().from_root(Path(path).exists)]:
+    if missing := [path for _, path in sources if not world().from_root(Path(path).exists)]:
         return JobSize([f"{missing[0]} does not exist yet, so this job could not be sized."])
 
     @functools.cache

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_MOST_IN_A_LEGEND = 10
 
 
 class Plot(NamedTuple):
@@ -34,6 +35,12 @@ def new_axes(x_label: str, y_label: str) -> Axes:
     axes.spines[["top", "right"]].set_visible(False)
     axes.ticklabel_format(useOffset=False)
     return axes
+
+
+def add_legend(axes: Axes, n_curves: int) -> None:
+    """Name the curves, if there are several and not too many."""
+    if 1 < n_curves <= _MOST_IN_A_LEGEND:
+        axes.legend(frameon=False, fontsize="small")
 
 
 def as_plot(title: str, axes: Axes) -> Plot:

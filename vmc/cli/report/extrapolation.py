@@ -56,9 +56,8 @@ def straight_line(points: np.ndarray, place_errors: np.ndarray | float = 0.0) ->
     error = float(np.linalg.norm(solver[0] * total_errors))
     if len(points) > 2:
         # Points that scatter more than their errors show how little the line holds.
-        misfit = np.sum(((energies - design @ [intercept, slope]) / scales) ** 2) / (
-            len(points) - 2
-        )
+        residuals = (energies - design @ [intercept, slope]) / scales
+        misfit = np.sum(residuals**2) / (len(points) - 2)
         error = max(error, float(np.linalg.norm(solver[0] * scales) * np.sqrt(misfit)))
     return Line(points, float(intercept), error, float(slope))
 
@@ -77,11 +76,10 @@ def zero_variance(runs: list[StoredRun]) -> Extrapolation:
     if difference := what_differs([run.folder for run in done]):
         return Extrapolation(None, [_no_line(f"the runs differ in {difference}")])
     sound = [run for run in done if _has_sound_samples(run)]
-    sound_names = {run.name for run in sound}
     notes = [
         f"{run.name} is left out of the line: its state collapsed, or its chains did not mix."
         for run in done
-        if run.name not in sound_names
+        if not _has_sound_samples(run)
     ]
     if len(sound) < 2:
         return Extrapolation(None, notes)

@@ -144,10 +144,8 @@ def _energy_curve(systems: list[dict[str, Json]], members: list[dict[str, Json]]
 def _structure_factor(q: np.ndarray, mean: np.ndarray, error: np.ndarray) -> Axes:
     if q.shape[1] == 1:
         axes = new_axes(r"$q/\pi$", "$S(q)$")
-        order = np.argsort(q[:, 0])
-        axes.errorbar(
-            q[order, 0], mean[order], error[order], fmt="o-", color=colour(0), linewidth=1
-        )
+        x, y, errors = (each[np.argsort(q[:, 0])] for each in (q[:, 0], mean, error))
+        axes.errorbar(x, y, errors, fmt="o-", color=colour(0), linewidth=1)
         return axes
     axes, label = new_axes(r"$q_x/\pi$", r"$q_y/\pi$"), "$S(q)$"
     if q.shape[1] == 3:

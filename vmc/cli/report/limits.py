@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmc.cli.report.axes import Plot, as_plot, colour, new_axes, plain
+from vmc.cli.report.axes import Plot, add_legend, as_plot, colour, new_axes, plain
 from vmc.cli.report.extrapolation import Line, straight_line
-from vmc.cli.report.study import MOST_IN_A_LEGEND, Point, finished_points, size_key
+from vmc.cli.report.study import Point, finished_points, size_key
 from vmc.cli.runs import StoredRun
 
 _CHARGES = ("n_fermions", "n_particles", "n_up", "n_down", "total_sz")
@@ -133,15 +133,7 @@ def limits_plot(fits: list[Limit]) -> Plot:
     for index, (label, line, _) in enumerate(fits):
         x, energies, errors = line.points.T
         axes.plot([0, x.max()], [0, line.slope * x.max()], "--", color=colour(index), linewidth=1)
-        axes.errorbar(
-            x,
-            energies - line.intercept,
-            errors,
-            fmt="o",
-            color=colour(index),
-            markersize=4,
-            label=plain(label),
-        )
-    if 1 < len(fits) <= MOST_IN_A_LEGEND:
-        axes.legend(frameon=False, fontsize="small")
+        excess, name = energies - line.intercept, plain(label)
+        axes.errorbar(x, excess, errors, fmt="o", color=colour(index), markersize=4, label=name)
+    add_legend(axes, len(fits))
     return as_plot("Finite-size fit", axes)

@@ -80,13 +80,9 @@ def _summary(run: StoredRun) -> list[str]:
     kinds = (
         run.config.get(table, {}).get("kind", "") for table in ("system", "model", "optimizer")
     )
-    cells = (
-        run.status if run.time is None else f"{run.status}, at t = {run.time:g}",
-        ", ".join(filter(None, kinds)),
-        energy,
-        variance,
-    )
-    return [_text(cell) for cell in (*cells, steps, minutes, found.get("n_ranks", ""))]
+    status = run.status if run.time is None else f"{run.status}, at t = {run.time:g}"
+    cells = status, ", ".join(filter(None, kinds)), energy, variance, steps, minutes
+    return [_text(cell) for cell in (*cells, found.get("n_ranks", ""))]
 
 
 def _verdict(index: int, run: StoredRun) -> Iterator[str]:
@@ -114,10 +110,8 @@ def _differences(runs: list[StoredRun]) -> list[str]:
     rows = (
         [escape(key), *(escape(as_text(v)) for v in values)] for key, values in settings.items()
     )
-    return [
-        "<h2>Settings that differ</h2>",
-        _table(["Key", *map(_label, range(len(runs)), runs)], rows),
-    ]
+    heads = ["Key", *map(_label, range(len(runs)), runs)]
+    return ["<h2>Settings that differ</h2>", _table(heads, rows)]
 
 
 def _study(run: StoredRun) -> list[str]:
@@ -147,6 +141,23 @@ def _study(run: StoredRun) -> list[str]:
     return parts + [f"<p>Finite-size fit: {escape(note)}</p>" for note in notes]
 
 
+def _details(index: int, run: StoredRun) -> Iterator[str]:
+    """Yield one run's own section: its results, its observables and its config."""
+    yield f"<h2>{_label(index, run)}</h2>"
+    shown = run.result
+    if "scan" in shown:
+        shown = {key: shown[key] for key in shown.keys() & _KEYS_OF_A_WHOLE_SCAN}
+    if rows := [map(_text, row) for row in quantities(shown)]:
+        yield _table(("Result", "Value"), rows)
+    if "scan" not in run.config:
+        yield _plots(figures.observable_plots(run))
+    has_spins = run.config.get("system", {}).get("kind") in ("heisenberg", "ising", "couplings")
+    has_pairs = {"correlations", "structure_factor"} & {*run.observables}
+    if has_spins and run.result and not (has_pairs or "evolution" in run.result):
+        yield "<p>For correlations, list them in measure.observables and add --evaluate.</p>"
+    yield f"<details><summary>Config</summary><pre>{escape(run.config_text)}</pre></details>"
+
+
 def extrapolation_text(found: Extrapolation) -> Iterator[str]:
     """Yield the sentences about the runs' energy at zero variance."""
     if (line := found.line) is not None:
@@ -171,28 +182,9 @@ def render(runs: list[StoredRun], extrapolation: Extrapolation) -> str:
         *_section("Steps", figures.training_plots(runs)),
     ]
     if extrapolation.line is not None:
-        parts += [
-            "<h2>Extrapolation</h2>",
-            _plots([figures.extrapolation_plot(extrapolation.line)]),
-        ]
+        parts += _section("Extrapolation", [figures.extrapolation_plot(extrapolation.line)])
     for text in extrapolation_text(extrapolation):
         parts.append(f"<p>{_text(text)}</p>")
     for index, run in enumerate(runs):
-        parts.append(f"<h2>{_label(index, run)}</h2>")
-        shown = {key: run.result[key] for key in run.result.keys() & _KEYS_OF_A_WHOLE_SCAN}
-        if rows := [
-            map(_text, row) for row in quantities(shown if "scan" in shown else run.result)
-        ]:
-            parts.append(_table(("Result", "Value"), rows))
-        if "scan" not in run.config:
-            parts.append(_plots(figures.observable_plots(run)))
-        has_spins = run.config.get("system", {}).get("kind") in ("heisenberg", "ising", "couplings")
-        has_pairs = {"correlations", "structure_factor"} & {*run.observables}
-        if has_spins and run.result and not (has_pairs or "evolution" in run.result):
-            parts.append(
-                "<p>For correlations, list them in measure.observables and add --evaluate.</p>"
-            )
-        parts.append(
-            f"<details><summary>Config</summary><pre>{escape(run.config_text)}</pre></details>"
-        )
+        parts += _details(index, run)
     return "\n".join([*parts, f"<footer>vmc {__version__}</footer></body></html>\n"])

@@ -2,15 +2,14 @@
 
 import collections
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from vmc.cli.report.axes import Plot, as_plot, colour, new_axes, plain
+from vmc.cli.report.axes import Plot, add_legend, as_plot, colour, new_axes, plain
 from vmc.cli.runs import StoredRun, as_text, points_of, scanned_keys
 from vmc.io.text import Json
 
-MOST_IN_A_LEGEND = 10
 _SIZE_KEYS = ("size", "supercell", "n_sites")
 
 
@@ -38,13 +37,10 @@ def finished_points(run: StoredRun) -> list[Point]:
             tables = tables.get(name) if isinstance(tables, dict) else None
         return tables
 
-    keys = scanned_keys(run)
+    if not (keys := scanned_keys(run)):
+        return []
     finished = (each for each in points_of(run) if each.result and not each.is_cut_short)
-    return (
-        [Point({key: value(each.config, key) for key in keys}, each) for each in finished]
-        if keys
-        else []
-    )
+    return [Point({key: value(each.config, key) for key in keys}, each) for each in finished]
 
 
 def size_key(points: list[Point]) -> str | None:
@@ -67,12 +63,8 @@ def _quantities(point: Point, by_site: bool) -> Iterator[tuple[str, int, float, 
     result = point.run.result
     name, divisor = ("Energy of a site", result["size"]) if by_site else ("Energy", 1)
     for member in (each for each in result["members"] if not each["system"]):
-        yield (
-            name,
-            member["state"],
-            member["energy"]["mean"] / divisor,
-            member["energy"]["error"] / divisor,
-        )
+        energy = member["energy"]
+        yield name, member["state"], energy["mean"] / divisor, energy["error"] / divisor
     for name, entry in result["observables"].items():
         means, errors = (np.array(entry[key], float) for key in ("mean", "error"))
         if name == "density_structure_factor":
@@ -106,30 +98,19 @@ def study_plots(run: StoredRun) -> Iterator[Plot]:
     names = [*dict.fromkeys(as_text(point.settings[along]) for point in points)]
     found = _places(points, along)
     places = [names.index(as_text(p.settings[along])) for p in points] if found is None else found
-    curves: dict[str, dict[str, list]] = collections.defaultdict(
-        lambda: collections.defaultdict(list)
-    )
+    curves: dict[str, dict[str, list]] = collections.defaultdict(dict)
     for point, place in zip(points, places, strict=True):
         for name, state, mean, error in _quantities(point, by_site=of_size is not None):
             label = ", ".join(filter(None, [point.label(along), f"state {state}" if state else ""]))
-            curves[name][label].append((place, mean, error))
+            curves[name].setdefault(label, []).append((place, mean, error))
+    fmt = "o" if found is None or along == "seed" else "o-"
     for name, by_label in curves.items():
         axes = new_axes(plain(along), plain(name))
         for index, (label, rows) in enumerate(by_label.items()):
-            style = "o" if found is None or along == "seed" else "o-"
             x, y, errors = np.array(sorted(rows), float).T
-            axes.errorbar(
-                x,
-                y,
-                errors,
-                fmt=style,
-                color=colour(index),
-                linewidth=1,
-                markersize=4,
-                label=plain(label),
-            )
+            style: dict[str, Any] = {"color": colour(index), "linewidth": 1, "markersize": 4}
+            axes.errorbar(x, y, errors, fmt=fmt, label=plain(label), **style)
         if found is None:
             axes.set_xticks(range(len(names)), [plain(each[-24:]) for each in names])
-        if 1 < len(by_label) <= MOST_IN_A_LEGEND:
-            axes.legend(frameon=False, fontsize="small")
+        add_legend(axes, len(by_label))
         yield as_plot(f"Scan: {name}", axes)

@@ -28,15 +28,12 @@ def what_differs(folders: list[Path]) -> str | None:
     if not all((part / files.CONFIG).exists() for part in parts):
         return "what is known of their systems, as the last part of one is gone"
     targets = [_target(part) for part in parts]
-    first = targets[0]
-    if any(each.system != first.system for each in targets) or _conflict(
-        [each.digests for each in targets]
-    ):
+    has_other_tables = any(each.system != targets[0].system for each in targets)
+    if has_other_tables or _conflict([each.digests for each in targets]):
         return "their systems"
     chosen = {label for each in targets for label in each.chosen}
-    if any(chosen - each.labels.keys() for each in targets) or _conflict(
-        [each.labels for each in targets]
-    ):
+    labels = [each.labels for each in targets]
+    if any(chosen - each.keys() for each in labels) or _conflict(labels):
         return "their symmetry sectors"
     return None
 
