@@ -158,9 +158,8 @@ class Sequence(NamedTuple):
             is_plain = is_closed or not paths.factories(sequences.given_tables(part.config))
             is_measured = evaluate and bool(self.given.scan or not is_closed)
             stands = is_plain and len(changed) == len(origin.changes) and not is_measured
-            if stands and (
-                result := read_result(part.folder, origin.source.checkpoint.step, ranks)
-            ):
+            step = origin.source.checkpoint.step
+            if stands and (result := read_result(part.folder, step, ranks)):
                 return result
         result = job.solve(part, evaluate or is_closed)
         # JAX would keep every part's compiled steps, until the process can map no more.
@@ -243,17 +242,18 @@ def _stored_scan(
             start = starts[part.folder]
             parts[k] = part if start is None else part.after(sequences.part_folder(given, start))
             # A point that a new value has put first, or behind an unsafe one, was no less safe.
-            if start is not None and k and not follows[k] and start == _number(placed[k - 1]):
+            if (
+                start is not None
+                and k
+                and not follows[k]
+                and start == int(placed[k - 1].folder.name)
+            ):
                 warnings.append(
                     f"{part.title}: It went on from the point before, so it is no independent "
                     "result. Add --fresh to start it anew, or set scan.warm_start = true if that "
                     "is meant."
                 )
     return parts, warnings
-
-
-def _number(part: Part) -> int:
-    return int(part.folder.name)
 
 
 def _require_same_system(given: Config, scan: Scan, point: scan_points.Begun, ranks: World) -> None:

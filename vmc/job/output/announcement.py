@@ -2,20 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from vmc.io.text import Json
 from vmc.job.output.result import Result
 from vmc.stats import format_with_error
 
 _MOST_OCCUPATIONS = 8
-
-
-class Quantity(NamedTuple):
-    """One line of a result."""
-
-    label: str
-    text: str
 
 
 def number(mean: float | None, error: float | None, **_: object) -> str:
@@ -25,61 +17,55 @@ def number(mean: float | None, error: float | None, **_: object) -> str:
     return format_with_error(mean, math.nan if error is None else error)
 
 
-def spread_lines(spread: Mapping[str, Json]) -> Iterator[Quantity]:
+def spread_lines(spread: Mapping[str, Json]) -> Iterator[tuple[str, str]]:
     """Yield how far an ensemble or a posterior scatters, beside what sampling alone would give."""
     for name, entry in spread.items():
         if isinstance(entry["mean"], float):
             text = f"{number(entry['mean'], entry['std'])}, of which sampling explains "
-            yield Quantity(f"{name}, mean and spread", f"{text}{entry['sampling_error']:.2g}")
+            yield f"{name}, mean and spread", f"{text}{entry['sampling_error']:.2g}"
 
 
-def quantities(result: Mapping[str, Json]) -> Iterator[Quantity]:
-    """Yield all of result.json that fits on a line, but the lowest energy."""
+def quantities(result: Mapping[str, Json]) -> Iterator[tuple[str, str]]:
+    """Yield the label and text of all in result.json that fits on a line, but the lowest energy."""
     for name, unit in result.get("units", {}).items():
-        yield Quantity(f"Unit of {name}", unit)
+        yield f"Unit of {name}", unit
     members = result.get("members", ())
     for member in members if len(members) > 1 else ():
         names = (f"{key} {member[key]}" for key in ("system", "state") if members[-1][key])
-        yield Quantity(", ".join(names).capitalize(), number(**member["energy"]))
+        yield ", ".join(names).capitalize(), number(**member["energy"])
     for point in result.get("scan", ()):
-        value = point["value"]
-        place = (
-            ", ".join(f"{k} = {v}" for k, v in value.items()) if isinstance(value, dict) else value
-        )
-        yield Quantity(f"Energy at {place}", number(**point["energy"]))
+        if isinstance(place := point["value"], dict):
+            place = ", ".join(f"{key} = {value}" for key, value in place.items())
+        yield f"Energy at {place}", number(**point["energy"])
     if isinstance((field := result.get("mean_field", {})).get("energy"), float):
-        yield Quantity(f"Mean field, {field['method']}", f"{field['energy']:.5f}")
-        yield Quantity(
-            "Correlation energy gained",
-            number(field["correlation_energy"], result["energy"]["error"]),
-        )
+        yield f"Mean field, {field['method']}", f"{field['energy']:.5f}"
+        gained = number(field["correlation_energy"], result["energy"]["error"])
+        yield "Correlation energy gained", gained
     if held_out := result.get("held_out"):
         losses = held_out["scaled_energy"], held_out["scaled_energy_of_the_others"]
         label = f"Scaled energy of {len(held_out['systems'])} held-out systems"
-        yield Quantity(label, "{:.4f}, beside {:.4f} of the others".format(*losses))
+        yield label, "{:.4f}, beside {:.4f} of the others".format(*losses)
     if "cost" in result:
-        yield Quantity("Cost", number(**result["cost"]))
+        yield "Cost", number(**result["cost"])
     for split, scores in result.get("fit", {}).items():
-        yield Quantity(f"Fit, {split}", ", ".join(f"{k} {v:.6g}" for k, v in scores.items()))
+        yield f"Fit, {split}", ", ".join(f"{k} {v:.6g}" for k, v in scores.items())
     yield from spread_lines(result.get("spread", {}))
     for name, entry in result.get("observables", {}).items():
         if not isinstance(entry["mean"], list):
-            yield Quantity(name, number(**entry))
+            yield name, number(**entry)
         elif name in ("dipole", "gaps"):
-            yield Quantity(name, ", ".join(map(number, entry["mean"], entry["error"])))
+            yield name, ", ".join(map(number, entry["mean"], entry["error"]))
         elif name == "forces":
             for atom, row in enumerate(zip(entry["mean"], entry["error"], strict=True), 1):
-                yield Quantity(f"Force on atom {atom}", ", ".join(map(number, *row)))
+                yield f"Force on atom {atom}", ", ".join(map(number, *row))
         elif name == "natural_occupations":
             largest = entry["mean"][:_MOST_OCCUPATIONS]
-            yield Quantity(
-                "Largest natural occupations", ", ".join(map(number, largest, entry["error"]))
-            )
+            yield "Largest natural occupations", ", ".join(map(number, largest, entry["error"]))
         if "imaginary" in entry and not isinstance(entry["mean"], list):
-            yield Quantity(f"{name}, imaginary part", number(**entry["imaginary"]))
+            yield f"{name}, imaginary part", number(**entry["imaginary"])
         if "zero_variance" in entry:
             label = f"{name} at zero variance (not variational)"
-            yield Quantity(label, number(**entry["zero_variance"]))
+            yield label, number(**entry["zero_variance"])
 
 
 def announcement(result: Result) -> list[str]:

@@ -55,32 +55,26 @@ def replace(path: Path, text: str) -> None:
 
 def collect(folder: Path, parts: list[Part]) -> None:
     """Join the parts' metrics, and point `checkpoints` at the newest."""
-    if not (folders := [part.folder for part in parts]):
+    if not parts:
         return
     # Some file systems have no links, and a full disk has been reported by the part itself.
     with suppress(OSError, OutputError):
         with closing(MetricsFile(folder / files.METRICS, 0, {}, print)) as table:
             steps, seconds = 0, 0.0
-            for number, history in enumerate(
-                read_history(part / files.METRICS) for part in folders
-            ):
+            for number, part in enumerate(parts, 1):
+                history = read_history(part.folder / files.METRICS)
                 for values in zip(*history.values(), strict=True):
                     row = dict(zip(history, values, strict=True))
-                    table.append(
-                        row
-                        | {
-                            "part": number + 1,
-                            "step": steps + row["step"],
-                            "wall_seconds": seconds + row["wall_seconds"],
-                        }
-                    )
+                    row["step"] += steps
+                    row["wall_seconds"] += seconds
+                    table.append(row | {"part": number})
                 table.sync()  # The next part's vectors may have other lengths.
                 steps += len(history.get("step", ()))
                 seconds += np.max(history.get("wall_seconds", 0))
-        if (folders[-1] / files.CHECKPOINTS).exists():
+        if (newest := parts[-1].folder / files.CHECKPOINTS).exists():
             link = files.partial_path(folder / files.CHECKPOINTS)
             link.unlink(missing_ok=True)
-            link.symlink_to(folders[-1].relative_to(folder) / files.CHECKPOINTS)
+            link.symlink_to(newest.relative_to(folder))
             link.replace(folder / files.CHECKPOINTS)
 
 

@@ -113,11 +113,10 @@ class MetricsFile:
         if self._file is not None:
             self._file.close()
         with self._writing(self._size if self._n_rows else 0):
-            files.partial_path(self._path).unlink(missing_ok=True)
+            partial = files.partial_path(self._path)
+            partial.unlink(missing_ok=True)
             # The folder's lock keeps other writers out, also where files cannot be locked.
-            new = h5py.File(
-                files.partial_path(self._path), "w", libver=("v110", "v110"), locking=False
-            )
+            new = h5py.File(partial, "w", libver=("v110", "v110"), locking=False)
             new.attrs.update(self._metadata)
             if self._n_rows:
                 with reading(self._path) as old:

@@ -102,13 +102,10 @@ class Reporter(Observer):
 
     def _draw(self, spent: float, before: str, after: str) -> None:
         if self._bar is None:
-            columns = (
+            self._bar = Progress(
                 TextColumn("{task.description}"),
                 BarColumn(24),
                 TextColumn("{task.fields[after]}"),
-            )
-            self._bar = Progress(
-                *columns,
                 console=Console(file=self._log.screen, force_terminal=True),
                 refresh_per_second=4,
             )

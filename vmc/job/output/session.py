@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -65,9 +65,8 @@ class Session(Observer):
                     events = EventFile(folder / files.TENSORBOARD, state.step)
                     held.callback(events.close)
                 self._observers["metrics"] = Recorder(self.algorithm, extras, table, events)
-                self._observers["progress"] = held.enter_context(
-                    closing(Reporter(log, self.budget))
-                )
+                self._observers["progress"] = reporter = Reporter(log, self.budget)
+                held.callback(reporter.close)
 
             self.supervisor.ranks.from_root(open_files)
             self._checkpointer = Checkpointer(

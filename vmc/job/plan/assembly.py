@@ -156,9 +156,8 @@ def assemble(
         may_be_narrow=is_one_energy and precision.rounds_derivatives(trained_in),
         n_chains=sampler.n_chains if is_one_energy else None,
     )
-    optimizer, demands = optimizers.with_block_size(kinds.optimizer, solve, setting.device).sized(
-        solve
-    )
+    optimizer = optimizers.with_block_size(kinds.optimizer, solve, setting.device)
+    optimizer, demands = optimizer.sized(solve)
     demands = demands._replace(
         alone=demands.alone.times(system.n_levels), shared=demands.shared.times(system.n_levels)
     )
@@ -177,15 +176,12 @@ def assemble(
         config = steps.with_steps(config, given.optimizer, setting, sharing.seconds_alone)
     minutes = config.run.max_minutes
     budget = Budget(None if has_its_own_end else config.run.steps, minutes and 60 * minutes)
-    expected = (
-        0 if has_its_own_end else budget.steps or (budget.seconds or 0) / sharing.seconds_alone
-    )
+    expected: float = 0
+    suspect = 0.0
+    if not has_its_own_end:
+        expected = budget.steps or (budget.seconds or 0) / sharing.seconds_alone
+        suspect = usual_measuring.suspect_variance(system, kinds.model.can_lose_amplitudes)
     measure = usual_measuring.with_samples(measure, system, sampler.n_samples, expected)
-    suspect = (
-        0.0
-        if has_its_own_end
-        else usual_measuring.suspect_variance(system, kinds.model.can_lose_amplitudes)
-    )
     measurements = measuring.sized(measurements, measure).changed(suspect_variance=suspect)
     config = config.updated(measure=measure)
 

@@ -102,9 +102,8 @@ class FitKind(AlgorithmKind):
             source = _samples(context.other_run("fit.data", self.data), system, n_wanted)._asdict()
         data = Dataset(source, system.space, ranks)
         n_rows = data.refresh()
-        table = table.updated(
-            batch_size=(batch_size := self.batch_size or min(fits.BATCH_SIZE, n_rows))
-        )
+        batch_size = self.batch_size or min(fits.BATCH_SIZE, n_rows)
+        table = table.updated(batch_size=batch_size)
         first_rows = data.rows(np.arange(min(n_rows, 64)))
         table._splits = Splits(data, seed, table.validation, table.test, batch_size, first_rows)
         table._splits.shuffled(0, n_rows)

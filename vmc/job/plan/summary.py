@@ -54,9 +54,8 @@ def _sharing(plan: Plan) -> list[str]:
     ]
     if sharing.n_idle_ranks:
         cure = "Run fewer ranks."
-        if plan.algorithm.moves_its_chains and (
-            n_samples := plan.config.sampler.get("n_samples", 0)
-        ):
+        n_samples = plan.config.sampler.get("n_samples", 0)
+        if plan.algorithm.moves_its_chains and n_samples:
             chains, samples = counts_for(n_ranks, n_chains, n_samples)
             cure = (
                 f"Set sampler.n_chains = {chains} and sampler.n_samples = {samples}, or run fewer."
@@ -70,11 +69,8 @@ def _sharing(plan: Plan) -> list[str]:
 
 def _memory(plan: Plan) -> list[str]:
     def line(label: str, needs: Needs, available: float) -> str:
-        limit = (
-            f", of {format_bytes(available)}"
-            if math.isfinite(available) and not device.can_grow
-            else ""
-        )
+        is_limited = math.isfinite(available) and not device.can_grow
+        limit = f", of {format_bytes(available)}" if is_limited else ""
         return f"{label}: about {format_bytes(sum(needs.values()))} on each rank{limit}"
 
     device = devices.planned()

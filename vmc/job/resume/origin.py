@@ -36,7 +36,7 @@ _CHOSEN_FOR_A_SECTOR = (
 _DEPENDANTS = {
     "model.kind": ("model.",),
     "model.factory": ("model.",),
-    "model.symmetry": ("model.momentum", "model.irrep", "model.spin_flip", "model.group"),
+    "model.symmetry": (*_LABELS, "model.group"),
     "model.momentum": ("model.irrep",),
     "sampler.kind": ("sampler.",),
     "optimizer.kind": ("optimizer.",),
@@ -95,15 +95,13 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
     except InputError as error:
         raise InputError(f"run.init_from: {error}") from None
     wanted = _settings(to_toml(given, given_only=True))
-    inherited = _within(_settings(source.checkpoint.config), "model.")
+    stored, asked = _settings(source.checkpoint.config), _settings(source.checkpoint.given)
+    inherited = _within(stored, "model.")
     changes = _changes(_within(wanted, "model."), source)
-    merged = _merged(inherited, changes, wanted) | {
-        k: v for k, v in wanted.items() if k not in inherited
-    }
-    asked = _settings(source.checkpoint.given)
+    own = {key: value for key, value in wanted.items() if key not in inherited}
+    merged = _merged(inherited, changes, wanted) | own
     is_same_table = _within(asked, "system.") == _within(wanted, "system.")
     opened = _with_open_sector(merged, asked | wanted)
-    stored = _settings(source.checkpoint.config)
     # The parameters were trained only in the charge that a search found for this system.
     merged |= {key: stored[key] for key in _SEARCHED_CHARGES if is_same_table and key in stored}
     if "system.factory" in wanted and source.checkpoint.is_from_a_script:
@@ -143,7 +141,7 @@ def stored_origin(path: Path, ranks: World) -> Origin:
     kernels = config.run.kernels if config.run.kernels in ("jax", "general") else "auto"
     run = config.run.updated(device="auto", kernels=kernels)
     config = config.updated(run=run)
-    given = config.model_copy(update={"run": run.model_copy(update={"chunk_size": None})})
+    given = config.updated(run=run.updated(chunk_size=None))
     return Origin(config, given, source, resumes=True)
 
 
@@ -188,9 +186,8 @@ def _resumed(given: Config, source: Found, ranks: World) -> Origin:
     if source.checkpoint.is_from_a_script:
         raise InputError(f"output: {given.output} belongs to a script. Choose another.")
     stored = _settings(to_toml(earlier := from_toml(source.checkpoint.config, str(source.path))))
-    wanted = _settings(to_toml(given, given_only=True)) | _within(
-        _settings(to_toml(given)), "system."
-    )
+    wanted = _settings(to_toml(given, given_only=True))
+    wanted |= _within(_settings(to_toml(given)), "system.")
     changes = _changes(wanted, source)
     asked = _settings(source.checkpoint.given)
     changes |= {key: None for key in asked if key.startswith(_NOT_KEPT) and key not in wanted}

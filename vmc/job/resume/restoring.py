@@ -216,10 +216,8 @@ class Restorer:
 
     def _stored_chains(self, psi: Wavefunction, arrays: Arrays) -> SamplerState:
         chains = self._chains
-        before, now = (
-            self._ranks.from_root(lambda: len(arrays["chains/walkers"])),
-            chains.sampler.n_chains,
-        )
+        before = self._ranks.from_root(lambda: len(arrays["chains/walkers"]))
+        now = chains.sampler.n_chains
         stored, is_whole = own_chains(arrays, chains)
         if now < before:
             self.notes.append(f"{now} of the {before} stored chains go on.")

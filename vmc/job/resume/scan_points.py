@@ -38,10 +38,8 @@ def begun_points(given: Config, scan: Scan) -> list[Begun]:
         stored_scan = tomllib.loads((folder / files.CONFIG).read_text()).get("scan", {})
         earlier = sorted(stored_scan.get("grid") or filter(None, [stored_scan.get("key")]))
         if earlier not in ([], sorted(scan.axes)):
-            key, now, then = (
-                "scan.grid" if scan.grid else "scan.key",
-                *(", ".join(map(repr, keys)) for keys in (scan.axes, earlier)),
-            )
+            key = "scan.grid" if scan.grid else "scan.key"
+            now, then = (", ".join(map(repr, keys)) for keys in (scan.axes, earlier))
             raise refusal(key, f"is {now}, but was {then}", given.output)
     for point in sorted(folder.glob(f"{files.SCAN}/[0-9][0-9][0-9][0-9]*")):
         if point.name.isdigit() and (stored := newest_if_any(point / files.CHECKPOINTS)):

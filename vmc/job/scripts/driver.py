@@ -117,9 +117,8 @@ class ScriptDriver(Sealed):
 
         def kept(name: str, new: PyTree) -> PyTree:
             old = last.memory.get(name)
-            return (
-                old if str(jax.tree.map(np.shape, old)) == str(jax.tree.map(np.shape, new)) else new
-            )
+            fits = str(jax.tree.map(np.shape, old)) == str(jax.tree.map(np.shape, new))
+            return old if fits else new
 
         self._last = last.replace(memory={k: kept(k, new) for k, new in self._last.memory.items()})
 
@@ -137,11 +136,8 @@ class ScriptDriver(Sealed):
         own: Mapping[str, Observer],
     ) -> None:
         """Take steps until the budget is spent, with the driver's `own` observers."""
-        state, ranks, run = (
-            self.state,
-            self.state._comm.world,
-            RunTable(checkpoint_every=checkpoint_every),
-        )
+        state, ranks = self.state, self.state._comm.world
+        run = RunTable(checkpoint_every=checkpoint_every)
         if state._walkers is None:
             state.thermalize()
         first = self._last.replace(psi=state._psi, chains=state._walkers)
@@ -159,7 +155,8 @@ class ScriptDriver(Sealed):
                 observers = [_Warnings(state._comm), *own.values(), *watch.values()]
                 self._keep(train(self._algorithm, first, budget, observers))
                 return
-            folder = files.folder_of_a_call(Path(out).expanduser().absolute(), first.step)
+            out = Path(out).expanduser().absolute()
+            folder = files.folder_of_a_call(out, first.step)
             if folder in _FOLDERS.setdefault(state, set()):
                 raise InputError(
                     f"Another driver has trained this state in {folder}. Choose another."
@@ -181,7 +178,7 @@ class ScriptDriver(Sealed):
                     saver.write(self._last, again=bool(ending.reason))
                 if not (ending.reason or budget.is_spent(self._last)):
                     raise supervisor.stopped(f"at step {self.step_count}")
-                self._conclude(Path(out).expanduser().absolute(), self._last.step > first.step)
+                self._conclude(out, self._last.step > first.step)
 
     def _guard(self, history: History, ending: Ending) -> dict[str, Observer]:
         """Return the guard of one call, if it has one. Between calls, a script may set psi anew."""

@@ -49,9 +49,7 @@ class TDVP(ScriptDriver):
         cutoff: float | None = None,
         least_signal: float | None = None,
     ) -> None:
-        is_a_function = not hasattr(hamiltonian, "local_values") and not hasattr(
-            hamiltonian, "hilbert"
-        )
+        is_a_function = not any(hasattr(hamiltonian, name) for name in ("local_values", "hilbert"))
         super().__init__(hamiltonian(0.0) if is_a_function else hamiltonian, variational_state)
         state = self.state
         if state._psi.ansatz.mode == "real":

@@ -119,9 +119,8 @@ class EvolveKind(EvolveTable, AlgorithmKind):
             return None
         folder = given.folder / files.GROUND
         # One that has begun goes on with the model that it has.
-        model = (
-            Model() if world().from_root(lambda: files.has_checkpoints(folder)) else planned.model
-        )
+        has_begun = world().from_root(lambda: files.has_checkpoints(folder))
+        model = Model() if has_begun else planned.model
         return evolution.for_the_ground_state(given, model).updated(output=str(folder))
 
     def optimizer(
@@ -192,11 +191,8 @@ class EvolveKind(EvolveTable, AlgorithmKind):
         return {"quench_digest": self._quench.digest}
 
     def changed_key(self, stored: Arrays) -> str | None:
-        return (
-            None
-            if np.array_equal(stored["quench_digest"], self._quench.digest)
-            else "evolve.system"
-        )
+        is_same = np.array_equal(stored["quench_digest"], self._quench.digest)
+        return None if is_same else "evolve.system"
 
     def results(
         self,

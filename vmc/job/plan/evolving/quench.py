@@ -107,10 +107,8 @@ def quench_of(table: EvolveTable, given: Config, first: System, ranks: World) ->
             system = build_system(config_at(time), inputs)
         except InputError as error:
             raise InputError(f"evolve.system, at the time {time:g}: {error}") from None
-        if (system.space.size, levels_of(system.space)) != (
-            first.space.size,
-            levels_of(first.space),
-        ):
+        space = system.space
+        if (space.size, levels_of(space)) != (first.space.size, levels_of(first.space)):
             raise InputError(f"{keys_named(table)}: that gives other sites than [system] has.")
         return system
 

@@ -76,10 +76,8 @@ def source_in(path: str, system: System, context: Context) -> StoredStart:
     loaded = context.other_run("evolve.start", path)
     loaded._require_pure("evolve.start")
     psi, space = loaded._psi, loaded._chains.sampler.space
-    if (space.size, psi.ansatz.levels) != (
-        system.space.size,
-        getattr(system.space, "levels", None),
-    ):
+    levels = getattr(system.space, "levels", None)
+    if (space.size, psi.ansatz.levels) != (system.space.size, levels):
         raise InputError(f"evolve.start: that run is on {space}, not on {system.space}.")
     stored = read_newest(Path(path), context.comm.world).checkpoint
 
