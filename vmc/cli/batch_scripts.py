@@ -36,7 +36,7 @@ class BatchJob:
     mpiexec: str = "mpiexec"
     """The launcher of vmc's MPI, for PBS."""
     slurm_plugin: str = "pmi2"
-    """How that MPI finds its ranks under srun: pmi2 for MPICH's family, pmix for Open MPI."""
+    """How vmc's MPI finds its ranks under srun: pmi2 for MPICH's family, pmix for Open MPI."""
     n_tasks: int | None = None
     """For a job array, whose tasks each take some points of a scan."""
 

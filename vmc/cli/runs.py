@@ -31,10 +31,10 @@ class StoredRun(NamedTuple):
     config: dict[str, Json]
     history: dict[str, np.ndarray]
     result: dict[str, Json]
-    """Empty while there is none."""
+    """The contents of result.json, and empty while there is none."""
     folder: Path
     is_outdated: bool = False
-    """Whether it is a point whose scan asks for other settings by now."""
+    """Whether the run is a point whose scan asks for other settings by now."""
 
     @property
     def observables(self) -> dict[str, Json]:
@@ -55,7 +55,7 @@ class StoredRun(NamedTuple):
 
     @property
     def is_cut_short(self) -> bool:
-        """Whether it is an evolution whose result is of an earlier time than was asked for."""
+        """Whether the run is an evolution whose result is of an earlier time than was asked for."""
         return self.time is not None and self.time < self.config.get("evolve", {}).get("time", 0)
 
     @property
@@ -71,7 +71,7 @@ class StoredRun(NamedTuple):
 
     @property
     def last_line(self) -> str:
-        """The last of its log."""
+        """The last line of the run's log."""
         if not (path := self.folder / files.LOG).exists():
             return ""
         with path.open("rb") as log:

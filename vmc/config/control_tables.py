@@ -22,7 +22,7 @@ class AlgorithmTable(Table):
     takes_warm_starts: ClassVar[bool] = True
     """Whether a run may begin with the parameters of another."""
     is_needed_to_load: ClassVar[bool] = False
-    """Whether it bears on what a run's parameters mean."""
+    """Whether the table bears on what a run's parameters mean."""
 
     @property
     def needs_an_earlier_run(self) -> bool:

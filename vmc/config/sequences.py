@@ -22,11 +22,11 @@ class Part(NamedTuple):
     title: str
     config: Config
     follows: bool = False
-    """Whether it starts from another part, which its `run.init_from` names."""
+    """Whether the part starts from another, which its `run.init_from` names."""
 
     @property
     def folder(self) -> Path:
-        """Where it runs."""
+        """The folder in which the part runs."""
         return self.config.folder
 
     def after(self, folder: Path) -> "Part":

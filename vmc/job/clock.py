@@ -13,7 +13,7 @@ from vmc.policy.timetable import Timetable
 
 
 class RunClock:
-    """All ranks must make the same calls, and get the same answers.
+    """Shares out a run's minutes. All ranks must make the same calls, and get the same answers.
 
     Args:
         asked: The `[measure]` that the user gave. A size that it sets may go beyond the minutes.

@@ -29,9 +29,9 @@ class JobSize(NamedTuple):
     """What a job needs."""
 
     lines: list[str]
-    """Its plan, for the user."""
+    """The job's plan, for the user."""
     settings: Sequence[str] = ()
-    """For `--set`, beside the user's own."""
+    """Settings for `--set`, beside the user's own."""
     gib_per_rank: int = 0
 
 
@@ -103,7 +103,7 @@ def _may_set(given: Config, *keys: str) -> bool:
 
 
 def _solves_in_blocks(part: Restorer, given: Config) -> bool:
-    """Return whether the cost of its step would grow no faster than its samples."""
+    """Return whether the cost of a part's step would grow no faster than its samples."""
     forms = {given.optimizer.get(key, "auto") for key in ("qgt", "solver")}
     is_whole = forms != {"auto"} or given.optimizer.get("block_size", None) == 0
     return part.plan.has_one_sampled_energy and not is_whole

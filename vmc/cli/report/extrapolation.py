@@ -43,7 +43,7 @@ def fit(points: np.ndarray, variance_errors: np.ndarray | float = 0.0) -> Line |
 
 
 def straight_line(points: np.ndarray, place_errors: np.ndarray | float = 0.0) -> Line:
-    """Fit one to points (place, energy, error)."""
+    """Fit a line to points (place, energy, error)."""
     places, energies, errors = points.T
     design, slope = np.column_stack([np.ones(len(points)), places]), 0.0
     for _ in range(_REWEIGHTINGS):
@@ -107,7 +107,7 @@ def _has_sound_samples(run: StoredRun) -> bool:
 
 
 def _variance_error(result: dict[str, Json]) -> float:
-    """Where it was not measured, take that of local energies with a normal distribution."""
+    """Return the variance's error: as measured, or else as for normal local energies."""
     if result.get("variance_error") is not None:
         return result["variance_error"]
     return math.sqrt(2 * result["energy"]["variance"]) * result["energy"]["error"]

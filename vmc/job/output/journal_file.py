@@ -24,7 +24,7 @@ _SHARE_OF_THE_PREPARATION = 0.4
 
 
 class JournalFile(Journal):
-    """All ranks must make the same calls.
+    """A journal that stores its pages in a file. All ranks must make the same calls.
 
     Args:
         subject: All that the phases depend on, by its `repr`. Pages about another are not used.

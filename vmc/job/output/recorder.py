@@ -14,7 +14,7 @@ from vmc.stats import Metrics
 
 
 class Recorder(Observer):
-    """Every rank must have one, since the walkers are on all. Only rank 0's has files."""
+    """Records each step, on every rank since all hold walkers. Only rank 0's has files."""
 
     def __init__(
         self,

@@ -34,7 +34,7 @@ class Member:
     state: int
     energy: StoredStats
     member: int = 0
-    """Its index in the metrics, and for `vmc.load`. Only `state` follows the energy's rank."""
+    """The member's index in the metrics and for `vmc.load`. Only `state` goes by the energy."""
     observables: dict[str, Json] = dataclasses.field(default_factory=dict)
 
 
@@ -84,9 +84,9 @@ class Result:
     warnings: list[str]
     output: Path
     system: str | None = None
-    """In words."""
+    """The system, in words."""
     size: int | None = None
-    """Its sites, orbitals or atoms."""
+    """The number of sites, orbitals or atoms."""
     seed: int | None = None
     version: str | None = None
     """The version of vmc which measured it."""
@@ -95,11 +95,11 @@ class Result:
     n_samples: int = 0
     """The samples of the final measurement, for each member."""
     is_exact_sum: bool | None = None
-    """Whether that summed over all states, and so has no sampling error."""
+    """Whether the measurement summed over all states, and so has no sampling error."""
     variance_error: float | None = None
     """The error of `energy.variance`."""
     units: dict[str, str] | None = None
-    """In words, those of the `energy` and of the `observables`."""
+    """The units of the `energy` and of the `observables`."""
     cost: StoredStats | None = None
     """For a steady state, <L^H L>."""
     systems: list[dict[str, Json]] | None = None
@@ -124,7 +124,7 @@ class Result:
 
     @property
     def verdict(self) -> Verdict:
-        """Whether it has converged, and its warnings."""
+        """Whether the run has converged, and its warnings."""
         return Verdict(self.warnings, self.convergence)
 
     def as_dict(self) -> dict[str, Json]:

@@ -19,7 +19,7 @@ from vmc.parallel.world import World
 
 
 class Supervisor:
-    """One for each rank. Make it with `supervising`."""
+    """Holds one rank's watchdog, log and lock. Make it with `supervising`."""
 
     def __init__(
         self, ranks: World, folder: Path, launched: float, wall: WallTime, held: ExitStack
@@ -35,7 +35,7 @@ class Supervisor:
 
     @property
     def seconds_left(self) -> float:
-        """Until the job is cut off."""
+        """The seconds until the job is cut off."""
         return self._wall.cutoff - time.monotonic()
 
     def watch(self, minutes: float) -> None:
@@ -160,7 +160,7 @@ def _not_its_run(folder: Path, other: object, reason: str) -> InputError:
 def supervising(
     ranks: World, folder: Path, wall: WallTime | None, launched: float | None = None
 ) -> Iterator[Supervisor]:
-    """Hold all that within the block, and log the error that ends it."""
+    """Yield a supervisor for the block, and log the error that ends the block."""
     launched = time.monotonic() if launched is None else launched
     wall = wall or interrupts.wall_time(None, launched)
     with ExitStack() as held:

@@ -33,7 +33,7 @@ class AlgorithmKind(AlgorithmTable, abc.ABC):
     """A table that says what a run does with its model. It needs `build`."""
 
     has_its_own_end: ClassVar[bool] = False
-    """If so, `run.steps` and `[stop]` are not for it: see `Algorithm.progress`."""
+    """Whether `Algorithm.progress` ends the run, in place of `run.steps` and `[stop]`."""
 
     @abc.abstractmethod
     def build(
@@ -112,7 +112,7 @@ class Minimising(AlgorithmKind):
 
 
 def algorithm_kind(config: Config) -> AlgorithmKind:
-    """Return the config's own table, or else the usual one."""
+    """Return the table of the config's algorithm, or else `Minimising`."""
     table = next(iter(config.algorithms.values()), Minimising())
     assert isinstance(table, AlgorithmKind)
     return table

@@ -52,22 +52,22 @@ class Plan:
 
     given: Config
     config: Config
-    """With every default filled in."""
+    """The config with every default filled in."""
     kinds: Kinds
     setting: Setting[System]
     context: Context
     psi: Wavefunction
-    """It has only the shapes of one state, until `with_model_checked` draws its parameters."""
+    """Only the shapes of one state, until `with_model_checked` draws its parameters."""
     algorithm: Algorithm
     measurements: Measurements
     budget: Budget
     n_parameters: int
     memory: memory.Needs
-    """On each rank's device."""
+    """The bytes that the run needs on each rank's device."""
     sharing: Sharing
     notes_on_parts: list[str]
     notes: list[str] = dataclasses.field(default_factory=list)
-    """On how the plan came about: its searches, and its start."""
+    """Lines on how the plan came about: its searches, and its start."""
     rival: str | None = None
     """A sector that the search could not rule out."""
     question: WhichSector | WhichCharge | None = None
@@ -89,7 +89,7 @@ class Plan:
 
     @property
     def has_one_sampled_energy(self) -> bool:
-        """Whether it lowers one sampled energy, as half precision and blocks of samples require."""
+        """Whether the run lowers one sampled energy, as half precision and sample blocks need."""
         return _has_one_sampled_energy(self.kinds, self.system, self.algorithm.chains.sampler)
 
     @property

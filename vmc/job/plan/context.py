@@ -20,10 +20,10 @@ class Context(NamedTuple):
     other_run: Callable[[str, str], VariationalState]
     """Loads a path that a key names. All ranks must make the first call for each."""
     journal: Journal = Journal()
-    """For the work before the first step."""
+    """The journal of the work before the first step."""
     callbacks: Sequence[Callback] = ()
     """The callbacks that are given in Python."""
     searches: bool = True
-    """If not, a plan stands for any sector that a search could find, and leaves its keys open."""
+    """Whether searches run. If not, a plan stands for any sector, and leaves its keys open."""
     resumes: bool = False
-    """If so, the config is complete, and what the run once started from may be gone."""
+    """Whether the run resumes: its config is then complete, and its first source may be gone."""

@@ -138,7 +138,7 @@ class FitKind(AlgorithmKind):
 
     @property
     def validates(self) -> bool:
-        """Whether some rows are held out for that."""
+        """Whether some rows are held out for validation."""
         return bool(self.validation)
 
     def observers(self, algorithm: Algorithm, measurements: Measurements) -> dict[str, Observer]:

@@ -25,12 +25,12 @@ class Sharing(NamedTuple):
 
     @property
     def seconds_alone(self) -> float:
-        """Of a step on one rank."""
+        """The seconds of a step on one rank."""
         return self.sample_seconds + seconds(self.solve.alone, devices.planned())
 
     @property
     def speed_up(self) -> float:
-        """Over one rank."""
+        """How many times as fast a step is as on one rank."""
         shared = self.sample_seconds * self._chains_of_a_rank / self.n_chains
         return self.seconds_alone / (shared + seconds(self.solve.shared, devices.planned()))
 

@@ -24,7 +24,7 @@ def kernels_in_use(plan: Plan) -> str:
 
 
 def summary(plan: Plan) -> list[str]:
-    """Return the lines."""
+    """Return the lines on the machine, each part of the run, its memory and its notes."""
     n_ranks, model, optimizer = plan.context.n_ranks, plan.config.model, plan.config.optimizer
     solve = plan.sharing.solve.method and f", {plan.sharing.solve.method}"
     return [

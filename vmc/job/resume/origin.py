@@ -68,7 +68,7 @@ class Origin:
     """If `config` inherits labels that no user set: the config of a new start, without those."""
     has_same_system_table: bool = True
     is_only_measured: bool = False
-    """If so, the source's state is what is asked for, whichever sector holds the ground state."""
+    """Whether the source's state is asked for, whichever sector holds the ground state."""
     follows: bool = False
     """Whether the source is the part before, in a scan that is meant to go on from it."""
     is_challenged: bool = False

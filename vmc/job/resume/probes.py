@@ -16,7 +16,7 @@ TOLERANCES = {"double": 1e-8, "mixed": 1e-3, "half": 1e-3}
 
 
 class Probe:
-    """For one operator."""
+    """Evaluates psi and H psi for one operator H, and compares them with a checkpoint's."""
 
     def __init__(self, operator: Operator) -> None:
         self._evaluate = jax.jit(functools.partial(_log_psi_and_local_values, operator))

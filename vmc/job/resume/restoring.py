@@ -184,7 +184,7 @@ class Restorer:
         return psi
 
     def _lowest(self, candidates: list[Wavefunction], title: str) -> Wavefunction:
-        """Return the one whose measured energy is the lowest."""
+        """Return the candidate whose measured energy is the lowest."""
         if len(candidates) == 1:
             return candidates[0]
         chains, energies = self._chains, []

@@ -26,7 +26,7 @@ class Begun(NamedTuple):
 
     number: int
     spellings: list[dict[str, Json]]
-    """Its values, and the same with each path as seen from the scan, and as a bare name."""
+    """The point's values: as given, with paths as seen from the scan, and with bare names."""
     start: int | None
     """The number of the point that it has started from."""
 

@@ -85,7 +85,7 @@ class TDVP(ScriptDriver):
 
     @property
     def error_bound(self) -> float:
-        """On the angle between the state and the one that its start would have become."""
+        """A bound on the angle between the state and the one that its start would have become."""
         return self._last.memory["clock"].error_bound
 
     def run(

@@ -27,16 +27,16 @@ class Quench(NamedTuple):
 
     drive: Drive
     systems: list[System]
-    """At the times that determine all others."""
+    """The systems at the times that determine all others."""
 
     @property
     def energy_scale(self) -> float:
-        """The largest at any time."""
+        """The largest energy scale at any time."""
         return max(each.energy_scale for each in self.systems)
 
     @property
     def digest(self) -> np.ndarray:
-        """It shows an edit of a file that `evolve.system` names, and no change of rounding."""
+        """A hash that shows an edit of a file that `evolve.system` names, but no rounding."""
 
         def described(system: System) -> object:
             if not isinstance(system.hamiltonian, Terms):
@@ -47,7 +47,7 @@ class Quench(NamedTuple):
         return np.frombuffer(hashlib.sha256(text.encode()).digest(), np.uint8)
 
     def keeps_the_sector_of(self, system: System) -> bool:
-        """Return whether it conserves all that a system's space fixes."""
+        """Return whether H(t) conserves all that a system's space fixes."""
         space = system.space
         return all(
             keeps_sums(each.hamiltonian, space)
@@ -57,7 +57,7 @@ class Quench(NamedTuple):
         )
 
     def keeps_the_symmetry(self, model: Model, system: System, sources: Sources) -> bool:
-        """Return whether it commutes with the group that a model of the system is projected on."""
+        """Return whether H(t) commutes with the group that a model is projected on."""
         if (choices := sector_choices(model, system, sources)) is None:
             return True
         if not all(isinstance(each.hamiltonian, Terms) for each in (system, *self.systems)):
