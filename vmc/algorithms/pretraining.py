@@ -1,6 +1,5 @@
 """Fits a new model to a mean field's orbitals, before its energy is minimised."""
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,13 +12,34 @@ from vmc.algorithms.base import TrainState
 from vmc.algorithms.descent import Descent, UpdateRule
 from vmc.algorithms.driver import Budget, Training
 from vmc.models.molecules.determinants import Determinants
-from vmc.objectives.fit import Fit, Orbitals
+from vmc.objectives.fit import Fit
 from vmc.phase import Journal, Page, Report
 from vmc.preconditioners.base import Preconditioner
 from vmc.samplers.chains import Chains
 from vmc.spaces.gaussians import Gaussians
 from vmc.spaces.molecule import MoleculeSpace
 from vmc.wavefunction.psi import Wavefunction
+
+
+@dataclass(frozen=True, eq=False)
+class OrbitalTarget:
+    """What a fit compares a model's orbitals with."""
+
+    space: MoleculeSpace
+    orbitals: Gaussians
+
+    def __call__(self, x: Array) -> Array:
+        """Return [n, electrons, orbitals], with 0 for an orbital of the other spin."""
+        is_up = np.arange(self.space.n_fermions) < self.space.n_up
+        return (is_up[:, None] == is_up) * self.orbitals(*self.space.split(x))
+
+    def deviations(self, psi: Wavefunction, x: Array, labels: None) -> Array:
+        """Return the model's orbitals less these, [n, determinants, electrons, orbitals]."""
+        matrices, _ = psi.ansatz.model.apply(psi.variables, x, method=Determinants.orbitals)
+        return matrices - self(x)[:, None]
+
+    def losses(self, *_: object) -> Callable[[Array], Array]:
+        return lambda deviations: (deviations**2).sum(axis=3).mean(axis=(1, 2))
 
 
 class Pretraining(Training):
@@ -31,15 +51,16 @@ class Pretraining(Training):
         self,
         psi: Wavefunction,
         chains: Chains,
-        orbitals: Orbitals,
+        target: OrbitalTarget,
         limits: optax.GradientTransformation,
         n_steps: int,
         journal: Journal,
     ) -> None:
         page, self._say, self._n_steps = journal.stored(self.name), journal.say, n_steps
         # Degenerate orbitals could come out otherwise in each job.
-        self._orbitals = page.arrays["orbitals"] if page else orbitals.coefficients
-        fit = Fit(orbitals.with_coefficients(self._orbitals), chains.comm)
+        self._coefficients = page.arrays["orbitals"] if page else target.orbitals.coefficients
+        orbitals = target.orbitals._replace(coefficients=self._coefficients)
+        fit = Fit(OrbitalTarget(target.space, orbitals), chains.comm)
         rate = {"learning_rate": schedules.ramp("cosine", 1e-2, 1e-3)}
         adam = optax.chain(optax.scale_by_adam(), limits)
         descent = Descent(chains, fit, UpdateRule(Preconditioner(), adam, rate))
@@ -56,33 +77,4 @@ class Pretraining(Training):
         return state, Report(line, self._n_steps - state.step)
 
     def page(self, state: TrainState) -> Page:
-        return Page(None, {**super().page(state).arrays, "orbitals": self._orbitals})
-
-
-@dataclass(frozen=True, eq=False)
-class OrbitalTarget:
-    """What a fit compares a model's orbitals with."""
-
-    space: MoleculeSpace
-    orbitals: Gaussians
-
-    def __call__(self, x: Array) -> Array:
-        """Return [n, electrons, orbitals], with 0 for an orbital of the other spin."""
-        is_up = np.arange(self.space.n_fermions) < self.space.n_up
-        return (is_up[:, None] == is_up) * self.orbitals(*self.space.split(x))
-
-    @property
-    def coefficients(self) -> np.ndarray:
-        """The coefficients of the `orbitals`."""
-        return self.orbitals.coefficients
-
-    def with_coefficients(self, coefficients: np.ndarray) -> "OrbitalTarget":
-        return dataclasses.replace(self, orbitals=self.orbitals._replace(coefficients=coefficients))
-
-    def deviations(self, psi: Wavefunction, x: Array, labels: None) -> Array:
-        """Return the model's orbitals less these, [n, determinants, electrons, orbitals]."""
-        matrices, _ = psi.ansatz.model.apply(psi.variables, x, method=Determinants.orbitals)
-        return matrices - self(x)[:, None]
-
-    def losses(self, *_: object) -> Callable[[Array], Array]:
-        return lambda deviations: (deviations**2).sum(axis=3).mean(axis=(1, 2))
+        return Page(None, {**super().page(state).arrays, "orbitals": self._coefficients})

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -45,11 +46,7 @@ class Energy:
         return weights[:, None, None] * values
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
-        psi = psi.tabulated(batch.rows)
-        values = map_chunks(
-            lambda x: self.hamiltonian.local_values(psi, x), batch.rows, psi.ansatz.chunk_size
-        )
-        return values.reshape(batch.weights.shape)
+        return local_energies(self.hamiltonian, psi, batch)
 
     def force(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
@@ -67,7 +64,9 @@ class Energy:
 
 def local_energies(hamiltonian: Operator, psi: Wavefunction, batch: Batch) -> Array:
     """Return E_loc. The operator is an argument, so that its weights need no compiling."""
-    return Energy(hamiltonian).local_values(psi, batch)
+    psi = psi.tabulated(batch.rows)
+    values = map_chunks(partial(hamiltonian.local_values, psi), batch.rows, psi.ansatz.chunk_size)
+    return values.reshape(batch.weights.shape)
 
 
 _compiled_energies = jax.jit(local_energies)
@@ -82,17 +81,13 @@ class EnergiesOf:
     def __call__(self, psi: Wavefunction, batch: Batch) -> Array:
         return _compiled_energies(self.hamiltonian, psi, batch)
 
-    def trace(self, psi: Wavefunction, batch: Batch) -> jax.stages.Traced:
-        """As for a function under jit."""
-        return _compiled_energies.trace(self.hamiltonian, psi, batch)
-
     def lower(self, psi: Wavefunction, batch: Batch) -> jax.stages.Lowered:
         """As for a function under jit."""
-        return self.trace(psi, batch).lower()
+        return _compiled_energies.lower(self.hamiltonian, psi, batch)
 
 
 def compiled_local_values(objective: Objective) -> Callable[[Wavefunction, Batch], Array]:
-    """Return an objective's own. For the energy of terms, other couplings then share the code."""
+    """Compile an objective's local values. For `Terms`, other couplings then share the code."""
     if isinstance(objective, Energy) and isinstance(objective.hamiltonian, Terms):
         return EnergiesOf(jax.device_put(objective.hamiltonian.rows))
     return jax.jit(objective.local_values)

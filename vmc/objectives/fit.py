@@ -6,7 +6,6 @@ from typing import Protocol
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
 
@@ -28,17 +27,6 @@ class Target(Protocol):
         self, deviations: Array, batch: Batch, comm: Communicator
     ) -> Callable[[Array], Array]:
         """Return the map from deviations to losses, which may depend on those of the batch."""
-
-
-class Orbitals(Target, Protocol):
-    """A mean field, in some basis."""
-
-    @property
-    def coefficients(self) -> np.ndarray:
-        """The coefficients of its orbitals."""
-
-    def with_coefficients(self, coefficients: np.ndarray) -> "Orbitals":
-        """Return other orbitals in the same basis."""
 
 
 def _squared_distance(log_ratios: Array) -> Array:

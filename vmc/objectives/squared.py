@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.kernels.chunks import sum_chunks, sum_wanted
-from vmc.objectives.energy import Energy
+from vmc.objectives.energy import local_energies
 from vmc.operators.base import DiscreteOperator, Operator
 from vmc.operators.connected import Connections
 from vmc.parallel.communicator import Communicator
@@ -49,7 +49,7 @@ class SteadyState:
 
     def local_values(self, psi: Wavefunction, batch: Batch) -> Array:
         """Return |L_loc|^2."""
-        return jnp.abs(Energy(self.lindbladian).local_values(psi, batch)) ** 2
+        return jnp.abs(local_energies(self.lindbladian, psi, batch)) ** 2
 
     def force(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator, controls: Controls
@@ -65,7 +65,7 @@ class SteadyState:
         return Force(comm.sum(local), metrics=self._energy(psi, batch.diagonal, comm))
 
     def _energy(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> dict[str, Array]:
-        values = Energy(self.hamiltonian).local_values(psi, batch).real
+        values = local_energies(self.hamiltonian, psi, batch).real
         deviations = batch.centre(values, comm)
         # Chains are independent, however slowly they mix.
         scatter = comm.sum(jnp.sum((batch.weights * deviations).sum(axis=2) ** 2))

@@ -1,7 +1,6 @@
 """The change of the parameters that comes closest to a wanted change of log psi."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +15,6 @@ _LARGEST_SHIFT, _N_SHIFTS = 1e-3, 48
 _MORE_MISFIT = 2.0
 # A sample that alone fixes a direction is fitted exactly, and must still count as noisy.
 _LEAST_FREEDOM = 0.05
-
-
-class LeastSquares(Protocol):
-    """Minimises |X v - rows|^2, with some regularisation."""
-
-    def stores(self, jacobian: Jacobian) -> bool:
-        """Return whether it holds all of this rank's rows of X."""
-
-    def solution(self, jacobian: Jacobian, rows: Array) -> Array:
-        """Return v, the same on all ranks."""
 
 
 def _damped_inverse(values: Array, shift: Array) -> Array:
@@ -94,3 +83,8 @@ class Shifted:
     def solution(self, jacobian: Jacobian, rows: Array) -> Array:
         force = jacobian.comm.sum(jacobian.adjoint(rows))
         return GeometricTensor(jacobian, self.method, self.shift).solution(force, rows).x
+
+
+LeastSquares = Spectral | Shifted
+"""A solver whose `solution` is the v that minimises |X v - rows|^2, regularised, on all ranks.
+It `stores` if it holds all of this rank's rows of X."""
