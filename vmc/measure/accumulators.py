@@ -14,6 +14,7 @@ from vmc.stats import Stats, Total, alone, exact_statistics, split_r_hat
 _MOST_BINS = 256
 
 Statistics = Callable[[np.ndarray, np.ndarray, Total], Stats]
+_OfMeans = Callable[[np.ndarray], ArrayLike]
 
 
 @dataclasses.dataclass
@@ -47,10 +48,8 @@ class Series:
 
     def stats(self, statistics: Statistics) -> Stats:
         """Summarise, by a sampler's rule for the error. Imaginary parts add to the variance."""
-        binned, totals = (
-            self._binned(statistics, self.sums[1]),
-            self.total(self.sums.sum(axis=(1, 2))),
-        )
+        binned = self._binned(statistics, self.sums[1])
+        totals = self.total(self.sums.sum(axis=(1, 2)))
         _, mean, square, imag_mean, imag_square, mean_weight = (totals / totals[0]).tolist()
         variance = max(square - mean**2, 0) if self.span > 1 else binned.variance
         if self.span > 1 and variance > 0:
@@ -103,10 +102,6 @@ class Segments:
         self.sums[-1] += sums
         self.count += 1
 
-    def joined(self) -> np.ndarray:
-        """Return the stretches' sums, one after another along the first axis."""
-        return np.concatenate(self.sums)
-
 
 class Blocks(NamedTuple):
     """Weighted sums over independent parts of the samples."""
@@ -118,7 +113,7 @@ class Blocks(NamedTuple):
     n_samples: int
     is_exact: bool
 
-    def estimate(self, function: Callable[[np.ndarray], ArrayLike]) -> dict[str, Json]:
+    def estimate(self, function: _OfMeans = lambda means: means) -> dict[str, Json]:
         """Return a function of the channels' means, with its error by the jackknife."""
         total, weight = self.sums.sum(axis=0), self.weights.sum()
         n = np.count_nonzero(self.weights)
@@ -129,6 +124,11 @@ class Blocks(NamedTuple):
                 without = function((total - sums) / (weight - share))
                 variance += ((1 - share / weight) * (without - mean)) ** 2 * n / np.float64(n - 1)
         return {"mean": mean.tolist(), "error": np.sqrt(variance).tolist()}
+
+    def estimates(self, function: _OfMeans = lambda means: means) -> list[dict[str, Json]]:
+        """Return an `estimate` for each entry of the function's vector."""
+        pairs = zip(*self.estimate(function).values(), strict=True)
+        return [{"mean": mean, "error": error} for mean, error in pairs]
 
     def centred(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the channels' means, and each block's part in their error."""

@@ -38,19 +38,16 @@ def _bundle(
     sites: Sites, operators: Iterable[dict[String, complex]], names: Sequence[str], results: Results
 ) -> Bundle:
     listed = [*operators]
-    return Bundle(
-        Rows.of(sites.zero.n_sites, sites.levels, listed), len(listed), tuple(names), results
-    )
+    rows = Rows.of(sites.zero.n_sites, sites.levels, listed)
+    return Bundle(rows, len(listed), tuple(names), results)
 
 
 def _on_rows(
     sites: Sites, product: Callable[..., Terms], rows: Sequence[Sequence[int]]
 ) -> Iterable[dict[String, complex]]:
     """Yield `product(few, *row)` for each row of sites. It is worked out once for each pattern."""
-    few, patterns = (
-        Sites(sites.kind, len(rows[0]), s=sites.s, n_max=sites.n_max),
-        dict[object, Terms](),
-    )
+    few = Sites(sites.kind, len(rows[0]), s=sites.s, n_max=sites.n_max)
+    patterns: dict[object, Terms] = {}
     require_few_strings(len(rows) * len(product(few, *range(few.n_sites)).strings))
     for row in rows:
         if (pattern := tuple(map(row.index, row))) not in patterns:
@@ -78,8 +75,8 @@ def magnetization(sites: Sites) -> Bundle:
     )
 
     def results(blocks: Blocks) -> dict[str, Json]:
-        found = blocks.estimate(lambda means: 2 * means / sites.n_sites)
-        return {name: {key: found[key][k] for key in found} for k, name in enumerate(names)}
+        found = blocks.estimates(lambda means: 2 * means / sites.n_sites)
+        return dict(zip(names, found, strict=True))
 
     return _bundle(sites, (total.strings for total in totals), names, results)
 
@@ -87,9 +84,7 @@ def magnetization(sites: Sites) -> Bundle:
 def density(sites: Sites) -> Bundle:
     """Return <n_i>."""
     numbers = (sites.n(i).strings for i in range(sites.n_sites))
-    return _bundle(
-        sites, numbers, ["density"], lambda blocks: {"density": blocks.estimate(lambda m: m)}
-    )
+    return _bundle(sites, numbers, ["density"], lambda blocks: {"density": blocks.estimate()})
 
 
 def _pairs(
@@ -109,7 +104,7 @@ def spin_correlations(sites: Sites, name: str | None, waves: Waves | None) -> Bu
 
 
 def density_correlations(sites: Sites, name: str | None, waves: Waves | None) -> Bundle:
-    """Return the same for <n_i n_j>."""
+    """Return <n_i n_j> under a name, its Fourier transform, or both."""
     return _pairs(sites, lambda few, i, j: few.n(i) @ few.n(j), name, waves)
 
 
@@ -135,9 +130,7 @@ def one_body(sites: Sites) -> Bundle:
         return sum((few.operator(a, i) @ few.operator(b, j) for a, b in names), few.zero)
 
     operators = _hermitian_parts(sites, hop, _upper(sites.n_sites))
-    return _bundle(
-        sites, operators, ["one_body"], lambda blocks: {"one_body": _complex_matrix(blocks)}
-    )
+    return _bundle(sites, operators, ["one_body"], lambda b: {"one_body": _complex_matrix(b)})
 
 
 def pairing(

@@ -44,7 +44,7 @@ class Dipole(struct.PyTreeNode):
         return ((charges / charges.sum() @ nuclei)[:, None] - electrons).sum(axis=1)
 
     def results(self, blocks: Blocks) -> dict[str, Json]:
-        return {"dipole": blocks.estimate(lambda means: means)}
+        return {"dipole": blocks.estimate()}
 
 
 class SpinSquared(struct.PyTreeNode):

@@ -115,8 +115,7 @@ class Lanczos(struct.PyTreeNode):
 
     def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return the energy after the step, its variance, and their line to variance 0."""
-        found = blocks.estimate(self._step)
-        energy, variance, extrapolated = ({k: found[k][i] for k in found} for i in range(3))
+        energy, variance, extrapolated = blocks.estimates(self._step)
         extrapolated["variational"] = False
         energy["variational"] = not self.is_excited
         return {"lanczos": energy | {"variance": variance, "zero_variance": extrapolated}}
@@ -141,7 +140,5 @@ class Lanczos(struct.PyTreeNode):
         energy = best @ matrix @ best
         after = best @ square @ best - energy**2
         # A line is no guide to variance 0 unless the variance has fallen.
-        at_zero = (
-            energy - after * (m1 - energy) / (variance - after) if after < variance else np.nan
-        )
-        return np.array([self.shift + energy, after, self.shift + at_zero])
+        fall_left = after * (m1 - energy) / (variance - after) if after < variance else np.nan
+        return np.array([self.shift + energy, after, self.shift + (energy - fall_left)])

@@ -26,8 +26,7 @@ def fixed() -> Any:
 
 def one_for_each_name(estimator: Any, blocks: Blocks) -> dict[str, Json]:
     """Return the `results` of an estimator whose names are those of its channels."""
-    found = blocks.estimate(lambda means: means)
-    return {n: {key: found[key][i] for key in found} for i, n in enumerate(estimator.names)}
+    return dict(zip(estimator.names, blocks.estimates(), strict=False))
 
 
 class Magnetization(struct.PyTreeNode):
@@ -60,9 +59,8 @@ class Waves:
         """Return (1/N) sum_ij exp(i q . (r_i - r_j)) times the matrix that the means give."""
         angles = self.momenta @ self.positions.T
         waves = np.stack([np.cos(angles), np.sin(angles)])
-        found = blocks.estimate(
-            lambda m: (waves @ matrix(m) * waves).sum((0, 2)) / len(self.positions)
-        )
+        n_sites = len(self.positions)
+        found = blocks.estimate(lambda m: (waves @ matrix(m) * waves).sum((0, 2)) / n_sites)
         return {self.name: found | {"q": self.momenta.tolist()}}
 
 

@@ -91,7 +91,7 @@ class Tally:
         chains, sampler, blocks = self._chains, self._chains.sampler, []
         n_samples = self.count * sampler.n_samples
         if self.segments[0].count:
-            parts = [each.joined() for each in self.segments]
+            parts = [np.concatenate(each.sums) for each in self.segments]
             *sums, weights = jax.device_get(compiled_sum(chains.comm, parts))
             blocks = [Blocks(each, weights, n_samples // stride, sampler.is_exact) for each in sums]
         stats = variance_error = None
