@@ -145,10 +145,9 @@ class Algorithm(abc.ABC):
         }
         if len(members) > 1 or batch.has_system is not None:
             for suffix, figure in (("", "mean"), ("_variance", "variance")):
-                each = jax.device_put(
-                    np.reshape([getattr(m, figure) for m in members], (n_levels, -1))
-                )
-                losses[f"member_{name}{suffix}"] = np.ravel(batch.over_all_systems(each))
+                by_level = np.reshape([getattr(m, figure) for m in members], (n_levels, -1))
+                each = batch.over_all_systems(jax.device_put(by_level))
+                losses[f"member_{name}{suffix}"] = np.ravel(each)
         return losses
 
     def all_samples(self, metrics: Metrics, names: Collection[str] = SAMPLE_METRICS) -> Metrics:

@@ -32,9 +32,8 @@ class Run(Sealed):
         self.seconds: float = state.seconds
         self.epoch: int = state.cursor.epoch if state.cursor else state.step // epoch_steps
         """Epochs finished: passes over the data of a fit, or else `run.epoch_steps` steps."""
-        self._is_between_epochs = not (
-            state.cursor.position if state.cursor else state.step % epoch_steps
-        )
+        position = state.cursor.position if state.cursor else state.step % epoch_steps
+        self._is_between_epochs = not position
         self._seal()
 
     @property
@@ -150,9 +149,8 @@ class UserCallbacks(Observer):
                 f"A callback's save() returned a {type(value).__name__}, which JSON lacks."
             )
 
-        return json.loads(
-            json.dumps({n: c.save() for n, c in self._named().items()}, default=listed)
-        )
+        saved = {name: callback.save() for name, callback in self._named().items()}
+        return json.loads(json.dumps(saved, default=listed))
 
     def restore(self, saved: Json, arrays: Arrays) -> None:
         for name, callback in self._named().items():

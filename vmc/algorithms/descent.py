@@ -100,7 +100,6 @@ class Descent(Algorithm):
         return self.chains.real_statistics(values, weights)
 
     def step(self, state: TrainState, controls: Controls, index: int) -> Outcome:
-        """Go through the three phases."""
         rounding, comm = state.memory.get("rounding"), self.chains.comm
         is_half = rounding is not None and rounding.is_on(state)
         sampled = state.psi.in_precision("half") if is_half else state.psi
@@ -130,9 +129,8 @@ class Descent(Algorithm):
 
     def _rounding_variance(self, psi: Wavefunction, batch: Batch, rounded: np.ndarray) -> float:
         """Return the variance of what half precision has added to a batch's local values."""
-        (noise,) = self.chains.real_statistics(
-            rounded - self.local_values(psi, batch), batch.weights
-        )
+        added = rounded - self.local_values(psi, batch)
+        (noise,) = self.chains.real_statistics(added, batch.weights)
         return noise.variance
 
     def subject(self, state: TrainState) -> Subject:

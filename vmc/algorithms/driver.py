@@ -47,10 +47,8 @@ class Budget:
 
     def spent(self, state: TrainState) -> float:
         """Return the share that is used of the limit that is nearest."""
-        by_steps, by_clock = (
-            state.step / (self.steps or math.inf),
-            state.seconds / (self.seconds or math.inf),
-        )
+        by_steps = state.step / (self.steps or math.inf)
+        by_clock = state.seconds / (self.seconds or math.inf)
         return max(by_steps, by_clock, self.reached(state))
 
     def is_spent(self, state: TrainState) -> bool:

@@ -85,8 +85,7 @@ class Evolution(Algorithm):
     def subject(self, state: TrainState) -> Subject:
         """Lend the measurement the Hamiltonian of the state's own time."""
         now = self.drive.at(state.memory["clock"].time)
-        compiled = {"energy": EnergiesOf(now)}
-        return super().subject(state)._replace(compiled=compiled)
+        return super().subject(state)._replace(compiled={"energy": EnergiesOf(now)})
 
     def step(self, state: TrainState, controls: Controls, index: int) -> Outcome:
         """Take one step, as long as the tolerance allows, and measure its defect."""

@@ -101,9 +101,8 @@ class Fitting(Descent):
         rows = np.sort(order[position:end])
         key = random_key(splits.seed, Stream.TRAINING, index)
         cursor = Cursor(epoch, end, n_rows) if end < len(order) else Cursor(epoch + 1, 0, n_rows)
-        return state.replace(cursor=cursor), as_batch(
-            splits.source, rows, self.n_rows, key, self.chains.comm
-        )
+        batch = as_batch(splits.source, rows, self.n_rows, key, self.chains.comm)
+        return state.replace(cursor=cursor), batch
 
     def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
         """The rows are no chains."""
@@ -120,7 +119,6 @@ class Validation(Observer):
         assert state.cursor is not None
         epoch, position, n_rows = state.cursor
         metrics["epoch"] = epoch + bool(position)
-        if not position and (
-            found := self._splits.scores(state.psi, "validation", n_rows, self._comm)
-        ):
+        found = {} if position else self._splits.scores(state.psi, "validation", n_rows, self._comm)
+        if found:
             metrics["validation_loss"] = found["loss"]

@@ -78,7 +78,6 @@ class History:
         losses, variances = (self.of_members(k, n)[:, member] for k in (loss, f"{loss}_variance"))
         # A heated step does not lower the energy, and each rise of the symmetry does so at once.
         n_images = np.nan_to_num(self.last("n_images", n))
-        counts = (
-            np.isfinite(losses) & ~(self.last("temperature", n) > 0) & (n_images == n_images[-1])
-        )
+        is_heated = self.last("temperature", n) > 0
+        counts = np.isfinite(losses) & ~is_heated & (n_images == n_images[-1])
         return trend_of(losses[counts], self.last(f"{loss}_error", n)[counts], variances[counts])

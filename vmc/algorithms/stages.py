@@ -71,9 +71,8 @@ class StagedDescent(Descent):
             most = (progress.seconds_left - last.compiling) / _FEWEST_STEPS / last.of_an_image
             highest = np.searchsorted(last.images_by_stage[1:], most, "right")
             if highest < (n_stages := len(last.images_by_stage) - 1):
-                controls["symmetry_stage"] = min(
-                    controls["symmetry_stage"], (highest + 0.5) / n_stages
-                )
+                limit = (highest + 0.5) / n_stages
+                controls["symmetry_stage"] = min(controls["symmetry_stage"], limit)
         return controls
 
     def memory(self, psi: Wavefunction) -> dict[str, PyTree]:
@@ -89,12 +88,9 @@ class StagedDescent(Descent):
         new, metrics, is_finite = super().step(
             state.replace(psi=trained, memory=memory), controls, index
         )
-        working, compiling = self.chains.comm.world.largest(
-            working_seconds() - working,
-            max(
-                compiling_seconds() - compiling, self._last_step.compiling if self._last_step else 0
-            ),
-        )
+        working, compiling = working_seconds() - working, compiling_seconds() - compiling
+        compiling = max(compiling, self._last_step.compiling if self._last_step else 0)
+        working, compiling = self.chains.comm.world.largest(working, compiling)
         counts = [*(len(images) for _, images in stages), _n_images(psi)]
         self._last_step = _Timing(counts, working / _n_images(trained), compiling)
         sector = {"sector": psi.model_state["sector"]}

@@ -50,9 +50,8 @@ class Stepping:
         if is_suspect or not math.isfinite(defect + misfit + error):
             return _MOST_SHRINKING
         tolerance = max(self.tolerance, min(_SHARE_OF_THE_MISFIT * misfit, _LOOSEST))
-        return min(
-            max(_SAFETY * math.sqrt(tolerance / (error or 1e-300)), _MOST_SHRINKING), _MOST_GROWTH
-        )
+        factor = _SAFETY * math.sqrt(tolerance / (error or 1e-300))
+        return min(max(factor, _MOST_SHRINKING), _MOST_GROWTH)
 
     def rejects(self, step: float, growth: float, n_rejected: int) -> bool:
         """Return whether to try again. Noise, which no shorter step cures, must not stall a run."""
@@ -71,11 +70,10 @@ class Stepping:
         if stop == math.inf:
             return wanted, now + wanted
         n_steps = math.ceil((stop - now) / wanted - 1e-6)
-        return (
-            (stop - now, stop)
-            if n_steps <= 1
-            else ((stop - now) / n_steps, now + (stop - now) / n_steps)
-        )
+        if n_steps <= 1:
+            return stop - now, stop
+        step = (stop - now) / n_steps
+        return step, now + step
 
     def next_stop(self, now: float, kinks: Sequence[float] = ()) -> float:
         """Return the first time after `now` that a step must not pass."""

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.algorithms.evolution import ORTHOGONAL
-from vmc.algorithms.velocities import jacobian_for, moved
+from vmc.algorithms.velocities import jacobian_for, moved, norm_of_rows
 from vmc.io.trees import filled_from, named_arrays
 from vmc.parallel.communicator import Communicator
 from vmc.phase import Page, Phase, Report
@@ -53,7 +53,7 @@ def _closer(
     logs = jnp.maximum(logs.real, -50) + 1j * jnp.angle(phases * batch.mean(phases, comm).conj())
     jacobian = jacobian_for(solver, psi, batch, comm)
     change = solver.solution(jacobian, jacobian.rows(batch.centre(logs, comm)))
-    length = jnp.sqrt(comm.sum(jnp.sum(jnp.abs(jacobian.times(change)) ** 2)))
+    length = norm_of_rows(jacobian.times(change), comm)
     return moved(psi, jnp.minimum(1, _LONGEST_STEP / length) * change)
 
 
@@ -106,10 +106,9 @@ class Transfer(Phase[Approach]):
         return state, Report(line, _MOST_STEPS - state.step, "the worst case")
 
     def page(self, state: Approach) -> Page:
-        whole = {"psi": state.psi, "closest": state.closest}
-        return Page(
-            state[3:], named_arrays(whole | {"chains": all_rows(state.chains, self.chains)})
-        )
+        chains = all_rows(state.chains, self.chains)
+        arrays = named_arrays({"psi": state.psi, "closest": state.closest, "chains": chains})
+        return Page(state[3:], arrays)
 
     def restored(self, page: Page) -> Approach:
         psi, closest = (filled_from(page.arrays, self.psi, name) for name in ("psi", "closest"))

@@ -68,13 +68,13 @@ def usual_solver(
                 'it, or set optimizer.solver = "pinv".'
             )
         return Shifted(method, cutoff or (1e-10 if is_exact else 1e-5))
-    usual_signal = 0.0 if is_exact else 1.0
-    return Spectral(
-        cutoff or 1e-12, usual_signal if least_signal is None else least_signal, tolerance
-    )
+    if least_signal is None:
+        least_signal = 0.0 if is_exact else 1.0
+    return Spectral(cutoff or 1e-12, least_signal, tolerance)
 
 
-def _norm(rows: Array, comm: Communicator) -> Array:
+def norm_of_rows(rows: Array, comm: Communicator) -> Array:
+    """Return the length of the rows of all ranks, as one vector."""
     return jnp.sqrt(comm.sum(jnp.sum(jnp.abs(rows) ** 2)))
 
 
@@ -119,9 +119,8 @@ def velocity_after(
     wanted = jacobian.rows(-1j * batch.centre(local_energies(hamiltonian, psi, batch), comm))
     velocity = solver.solution(jacobian, wanted)
     followed, before = jacobian.times(velocity), jacobian.times(earlier)
-    return velocity, Rates(
-        *(_norm(r, comm) for r in (wanted, wanted - followed, followed - before))
-    )
+    rows = wanted, wanted - followed, followed - before
+    return velocity, Rates(*(norm_of_rows(each, comm) for each in rows))
 
 
 @jax.jit
@@ -139,15 +138,13 @@ def defect_of_a_step(
     That is the exact step to the second order. Unlike a logarithm, it has no trouble with zeros.
     The squared distance gets a `margin` of so many standard errors.
     """
-    before, after = (
-        local_energies(h, psi, batch) for h, psi in zip(operators, (old, new), strict=True)
-    )
+    before = local_energies(operators[0], old, batch)
+    after = local_energies(operators[1], new, batch)
     log_ratios = _log_ratios(new, old, batch)
     ratios = jnp.exp(log_ratios - batch.mean(log_ratios.real, comm))
     weights = batch.weights * jnp.abs(ratios) ** 2
-    energy_before = comm.sum(jnp.where(weights > 0, weights * before.real, 0).sum()) / comm.sum(
-        weights.sum()
-    )
+    weighted = comm.sum(jnp.where(weights > 0, weights * before.real, 0).sum())
+    energy_before = weighted / comm.sum(weights.sum())
     back = 1 + 0.5j * step * (after - batch.mean(after.real, comm))
     forth = ratios * (1 - 0.5j * step * (before - energy_before))
     overlap, square = batch.mean(back.conj() * forth, comm), batch.mean(jnp.abs(back) ** 2, comm)

@@ -175,9 +175,8 @@ class Measurements:
     ) -> dict[str, Drift]:
         """Return how far the first state's observables have moved. All ranks must call it."""
         walk, *_ = self._passes(subject, journal, "Measuring", pace)
-        return drift.drifts(
-            walk, earlier.state(0), self.estimators, self.sizes, angle, int(Stream.DRIFT)
-        )
+        stream = int(Stream.DRIFT)
+        return drift.drifts(walk, earlier.state(0), self.estimators, self.sizes, angle, stream)
 
     @property
     def _n_systems(self) -> int:
@@ -198,19 +197,14 @@ class Measurements:
     def _of_member(
         self, walk: Pass, energies: LocalValues, stream: Callable[[], int], is_excited: bool
     ) -> Measured:
-        def is_enough(totals: Totals) -> bool:
-            return not self._missed(totals)
-
-        totals = walk.run(
-            stream(), self.n_samples, self.estimators, energies, is_enough if self.targets else None
-        )
+        is_enough = (lambda totals: not self._missed(totals)) if self.targets else None
+        totals = walk.run(stream(), self.n_samples, self.estimators, energies, is_enough)
         assert totals.values is not None
         found = self._results(totals)
         if self.lanczos_samples:
             step = Lanczos(self.hamiltonian, totals.values.mean.real, is_excited)
-            found |= step.results(
-                _for_tails(walk).run(stream(), self.lanczos_samples, [step]).blocks[0]
-            )
+            (moments,) = _for_tails(walk).run(stream(), self.lanczos_samples, [step]).blocks
+            found |= step.results(moments)
         if self.reference is not None:
             other = walk._replace(psi=self.reference, is_settled=False)
             found["fidelity"] = fidelity(walk, other, (stream(), stream()), totals.n_samples)
@@ -219,16 +213,9 @@ class Measurements:
             inner, sampler = self.in_basis
             assert isinstance(self.space, QuaternionSpace)
             chains = Chains(sampler, walk.chains.seed, walk.chains.comm)
-            basis = Pass(
-                chains,
-                inner.space,
-                on_basis_states(walk.psi, self.space),
-                chains.scatter(),
-                False,
-                walk.journal,
-                f"{walk.title}, on basis states",
-                walk.pace,
-            )
+            psi, title = on_basis_states(walk.psi, self.space), f"{walk.title}, on basis states"
+            basis = walk._replace(chains=chains, space=inner.space, psi=psi, title=title)
+            basis = basis._replace(walkers=chains.scatter(), is_settled=False)
             more = inner._of_member(basis, inner.energies, stream, is_excited)
             found, missed = found | more.observables, missed + more.missed
         residual = self._residual(walk, totals.values, stream, is_excited)
@@ -262,7 +249,6 @@ class Measurements:
 
     def _missed(self, totals: Totals) -> list[str]:
         assert totals.values is not None
-        found = self._results(totals, self.targets.keys()) | {
-            "energy": {"error": totals.values.error}
-        }
+        found = self._results(totals, self.targets.keys())
+        found["energy"] = {"error": totals.values.error}
         return [n for n, limit in self.targets.items() if not np.max(found[n]["error"]) <= limit]

@@ -50,10 +50,9 @@ class Forces(struct.PyTreeNode):
         electrons, nuclei = space.split(x)
         shares = jax.vmap(jax.vmap(_shares, (0, None)))(electrons, nuclei)
         slopes = jax.vmap(jax.vmap(jax.jacfwd(_shares), (0, None)))(electrons, nuclei)
-        carried = jnp.concatenate(
-            [shares, jnp.broadcast_to(jnp.eye(nuclei.shape[1]), (len(x), *[nuclei.shape[1]] * 2))],
-            axis=1,
-        )
+        n_atoms = nuclei.shape[1]
+        own = jnp.broadcast_to(jnp.eye(n_atoms), (len(x), n_atoms, n_atoms))
+        carried = jnp.concatenate([shares, own], axis=1)
 
         def displaced(shift: Array) -> tuple[Array, ...]:
             moved = x + (carried @ shift).reshape(x.shape)
@@ -67,13 +66,10 @@ class Forces(struct.PyTreeNode):
         )
         of_weight = of_log + slopes.sum(axis=1).reshape(len(x), -1) / 2
         u_squared = jnp.minimum(1 / (_NEAR_A_NODE**2 * squares.mean(axis=0)), 1)[:, None]
-        damping, energy = (
-            u_squared * (9 - 15 * u_squared + 7 * u_squared**2),
-            rows.energies.real[:, None],
-        )
-        return jnp.hstack(
-            [damping * jnp.hstack([of_energy, energy * of_weight, of_weight]), energy]
-        )
+        damping = u_squared * (9 - 15 * u_squared + 7 * u_squared**2)
+        energy = rows.energies.real[:, None]
+        terms = jnp.hstack([of_energy, energy * of_weight, of_weight])
+        return jnp.hstack([damping * terms, energy])
 
     def results(self, blocks: Blocks) -> dict[str, Json]:
         def forces(means: np.ndarray) -> np.ndarray:

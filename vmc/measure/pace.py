@@ -97,9 +97,8 @@ class _Planned(Pace):
 
     def length(self, name: str, wanted: Length) -> Length:
         # A pass that was not rehearsed has no time of its own, unless there is enough for all.
-        most = self.lengths.get(
-            name, wanted._replace(stride=_LONGEST_STRIDE if self.lengths else 1)
-        )
+        unrehearsed = wanted._replace(stride=_LONGEST_STRIDE if self.lengths else 1)
+        most = self.lengths.get(name, unrehearsed)
         return most._replace(n_batches=min(most.n_batches, wanted.n_batches))
 
 

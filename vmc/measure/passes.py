@@ -88,10 +88,8 @@ def _sum_by_group(
     Args:
         thinning: A stride, and the batch's index, which moves on the rows that are taken.
     """
-    psi, chains = (
-        psi.tabulated(batch.rows).confined(space),
-        jnp.asarray(comm.shard(n_chains).indices),
-    )
+    psi = psi.tabulated(batch.rows).confined(space)
+    chains = jnp.asarray(comm.shard(n_chains).indices)
     length, n_groups, partners = batch.weights.shape[2], n_groups_of(n_chains), batch.walkers[0]
     if any(isinstance(estimator, OfPairs) for estimator in estimators):
         partners = _partners(partners, chains, comm)
@@ -106,9 +104,8 @@ def _sum_by_group(
     def total(estimator: Estimator) -> Array:
         def add(chunk: tuple[SampleRows, Array], weights: Array) -> Array:
             terms = weights[:, None] * estimator.channels(psi, chunk[0])
-            return jax.ops.segment_sum(
-                jnp.where(weights[:, None] > 0, terms, 0), chunk[1], n_groups
-            )
+            terms = jnp.where(weights[:, None] > 0, terms, 0)
+            return jax.ops.segment_sum(terms, chunk[1], n_groups)
 
         n_entries = devices.planned().table_bytes // 16
         chunk_size = max(1, min(psi.ansatz.chunk_size, n_entries // estimator.n_channels))
@@ -116,9 +113,8 @@ def _sum_by_group(
             return sum_chunks(add, (rows, groups), weights, chunk_size)
 
         def add_taken(taken: Array, _: Array, is_real: Array) -> Array:
-            return add(
-                jax.tree.map(lambda leaf: leaf[taken], (rows, groups)), weights[taken] * is_real
-            )
+            chunk = jax.tree.map(lambda leaf: leaf[taken], (rows, groups))
+            return add(chunk, weights[taken] * is_real)
 
         return sum_wanted(add_taken, weights[:, None] > 0, chunk_size)
 
@@ -161,10 +157,8 @@ class Pass(NamedTuple):
         is_enough: Callable[[Totals], bool] | None = None,
     ) -> Totals:
         """Draw `n_samples`, or fewer once `is_enough`, or if the pace says so."""
-        totals = carry_out(
-            _Drawing(self, stream, n_samples, estimators, local_values, is_enough), self.journal
-        )
-        return cast(Totals, totals)
+        drawing = _Drawing(self, stream, n_samples, estimators, local_values, is_enough)
+        return cast(Totals, carry_out(drawing, self.journal))
 
     def name_for(self, estimators: Sequence[Estimator]) -> str:
         """Return the name of a pass, for the pace. A rehearsal's streams may be others."""
@@ -174,10 +168,8 @@ class Pass(NamedTuple):
     def n_settling(self) -> int:
         """The batches to discard."""
         training, measuring = self.chains.sampler, self.chains.measuring.sampler
-        is_near = self.is_settled and getattr(measuring, "power", 2) == getattr(
-            training, "power", 2
-        )
-        return -(-measuring.burn_in_batches // (5 if is_near else 1))
+        keeps_power = getattr(measuring, "power", 2) == getattr(training, "power", 2)
+        return -(-measuring.burn_in_batches // (5 if self.is_settled and keeps_power else 1))
 
 
 class _Drawing(Phase[Tally | Totals]):
@@ -229,9 +221,8 @@ class _Drawing(Phase[Tally | Totals]):
         estimating = self._add(tally, tally.on_one_scale(batch), index) if tally.count > 0 else 0.0
         jax.block_until_ready(tally.walkers)
         seconds, stride = working_seconds() - started, self._stride or 1
-        is_finished = tally.count >= (
-            1 if walk.pace.is_hurried and seconds_left <= 0 else n_batches
-        )
+        is_late = walk.pace.is_hurried and seconds_left <= 0
+        is_finished = tally.count >= (1 if is_late else n_batches)
         if self._is_enough and tally.count == tally.next_check:
             tally.next_check += tally.next_check // 4
             is_finished |= bool(chains.comm.world.largest(self._is_enough(tally.totals()))[0])

@@ -73,10 +73,8 @@ class Posterior(Phase[Draws]):
     ) -> None:
         import blackjax
 
-        self._coordinates, (warm_key, key) = (
-            Coordinates(psi.params, "complex"),
-            jax.random.split(key),
-        )
+        self._coordinates = Coordinates(psi.params, "complex")
+        warm_key, key = jax.random.split(key)
         limit, self._keys = {"max_num_doublings": _MOST_DOUBLINGS}, jax.random.split(key, n_draws)
         adaptation = blackjax.window_adaptation(blackjax.nuts, log_density, **limit)
         warm_up = jax.jit(lambda point: adaptation.run(warm_key, point, n_warm_up)[0])
@@ -98,10 +96,8 @@ class Posterior(Phase[Draws]):
     def step(self, state: Draws, seconds_left: float) -> tuple[Draws, Report]:
         tuned, points, infos = state
         new, info = self._step(self._keys[len(infos)], points[-1], tuned)
-        infos, total = (
-            [*infos, [float(info.acceptance_rate), float(info.is_divergent)]],
-            len(self._keys),
-        )
+        infos = [*infos, [float(info.acceptance_rate), float(info.is_divergent)]]
+        total = len(self._keys)
         report = Report(f"Posterior: {len(infos)} of {total} draws", total - len(infos))
         return Draws(tuned, [*points, new.position], infos), report
 

@@ -13,9 +13,8 @@ def spreads(results: Sequence[tuple[Stats, dict[str, Json]]]) -> dict[str, Json]
     tables = [observables | {"energy": vars(energy)} for energy, observables in results]
 
     def spread(name: str) -> dict[str, Json]:
-        means, errors = (
-            np.array([t[name][key] for t in tables], float) for key in ("mean", "error")
-        )
+        means = np.array([table[name]["mean"] for table in tables], float)
+        errors = np.array([table[name]["error"] for table in tables], float)
         return {
             "mean": means.mean(axis=0).tolist(),
             "std": means.std(axis=0, ddof=1).tolist(),

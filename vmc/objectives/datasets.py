@@ -99,9 +99,8 @@ class Dataset:
     @functools.cached_property
     def _no_rows(self) -> Examples:
         walker = jax.eval_shape(self._space.random_state, jax.random.key(0))
-        return Examples(
-            np.empty((0, *walker.shape), walker.dtype), np.empty(0, complex), np.empty(0)
-        )
+        x = np.empty((0, *walker.shape), walker.dtype)
+        return Examples(x, np.empty(0, complex), np.empty(0))
 
     def _read(self, indices: np.ndarray) -> Examples:
         if indices[-1] >= self._n_checked:
@@ -120,9 +119,8 @@ class Dataset:
             if not fits and isinstance(columns, h5py.File):
                 self._in_memory = None
             for start in range(self._n_checked, n_rows, _ROWS_IN_A_BLOCK):
-                block = _examples(
-                    columns, slice(start, start + _ROWS_IN_A_BLOCK), self._space, self._name
-                )
+                rows = slice(start, start + _ROWS_IN_A_BLOCK)
+                block = _examples(columns, rows, self._space, self._name)
                 if self._in_memory is not None:
                     self._in_memory.append(block)
         if self._in_memory and len(self._in_memory) > 1:

@@ -36,9 +36,8 @@ class Examples(NamedTuple):
         if not np.array_equal(first.configurations, earlier.configurations):
             return False
         ratios = np.exp(first.log_amplitudes - earlier.log_amplitudes)
-        return np.allclose(ratios, ratios[0], rtol=1e-4) and np.allclose(
-            first.weights, earlier.weights
-        )
+        is_same_state = np.allclose(ratios, ratios[0], rtol=1e-4)
+        return is_same_state and np.allclose(first.weights, earlier.weights)
 
 
 class Source(Protocol):

@@ -36,10 +36,8 @@ class FamilyEnergy:
         """Return the gradient. It passes through the network once for each system."""
         systems = self.energy.hamiltonian.space.system(batch.walkers[:, 0, 0])  # type: ignore[attr-defined]
         values /= jnp.asarray(self.scales)[systems, None, None]
-        means, is_held_out = (
-            batch.mean(values.real, comm),
-            jnp.asarray(self.is_held_out)[systems, None, None],
-        )
+        means = batch.mean(values.real, comm)
+        is_held_out = jnp.asarray(self.is_held_out)[systems, None, None]
         metrics = {"scaled_energy": means.mean(where=~is_held_out | is_held_out.all())}
         if self.is_held_out.any():
             metrics["held_out_energy"] = means.mean(where=is_held_out)
@@ -54,9 +52,8 @@ class FamilyEnergy:
             state = psi.tabulated(x)
 
             def part(x: Array, factors: Array) -> Params:
-                return jax.grad(lambda p: (factors @ state.replace(params=p).log_model(x)).real)(
-                    local
-                )
+                slope = jax.grad(lambda p: (factors @ state.replace(params=p).log_model(x)).real)
+                return slope(local)
 
             (gradient,) = transpose(sum_chunks(part, x, factors, psi.ansatz.gradient_chunk_size))
             return jax.tree.map(jnp.add, total, gradient), None

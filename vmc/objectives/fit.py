@@ -84,9 +84,8 @@ class Fit:
 
             return jax.grad(total)(psi.params)
 
-        local = sum_chunks(
-            part, (batch.rows, batch.targets), batch.weights.ravel(), psi.ansatz.gradient_chunk_size
-        )
+        rows = batch.rows, batch.targets
+        local = sum_chunks(part, rows, batch.weights.ravel(), psi.ansatz.gradient_chunk_size)
         gradient = jax.tree.map(jnp.conj, comm.sum(local))
         return Force(optax.tree.add_scale(gradient, 2 * self.penalty, psi.params))
 

@@ -79,16 +79,12 @@ class StateByState(Preconditioner):
         psi, batch, force, controls, comm = step
         batches = batch.by_state(psi.ansatz.n_levels)
         residual = None if force.residual is None else force.residual.reshape(batches.weights.shape)
-        stacked = psi.map_states(
-            lambda one, memory, rows, f: self.of_one.update(
-                memory, Step(one, rows, f, controls, comm)
-            ),
-            state,
-            batches,
-            Force(force.gradient, residual),
-        )
+
+        def of_state(one: Wavefunction, memory: PyTree, rows: Batch, own: Force) -> Direction:
+            return self.of_one.update(memory, Step(one, rows, own, controls, comm))
+
+        stacked = psi.map_states(of_state, state, batches, Force(force.gradient, residual))
         return stacked._replace(metrics={k: v.max(axis=0) for k, v in stacked.metrics.items()})
 
     def shortened(self, state: PyTree, fraction: Array) -> PyTree:
-        """Shorten the stacked memories alike."""
         return self.of_one.shortened(state, fraction)

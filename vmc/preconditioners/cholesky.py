@@ -19,12 +19,8 @@ def factored(layout: Layout, rows: Array) -> Array:
 
     For each panel p, from the left:  L[p:, p] = (A[p:, p] - L[p:, :p] L[p, :p]^H) L[p, p]^-H.
     """
-    group, backend, height, width = (
-        layout.group,
-        layout.backend,
-        layout.tiling.height,
-        layout.tiling.width,
-    )
+    group, backend = layout.group, layout.backend
+    height, width = layout.tiling.height, layout.tiling.width
 
     def step(first: int, end: int, number: Array, rows: Array) -> Array:
         panel = Panel(number * height, number * width, height, width, first * height)

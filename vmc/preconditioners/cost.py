@@ -122,9 +122,8 @@ def work(method: Method, sizes: Sizes, n_ranks: int) -> Work:
     # The stages send somewhat more than a triangle.
     triangle = order**2 * item / 2 * (1 + 1 / n_stages) * (1 - 1 / ranks)
     repeated = order * tiling.width**2 / 3 if ranks > 1 else 0
-    parts = [
-        _part(order**3 / 3 / ranks + repeated, triangle, 4 * tiling.n_panels * math.log2(ranks))
-    ]
+    n_messages = 4 * tiling.n_panels * math.log2(ranks)
+    parts = [_part(order**3 / 3 / ranks + repeated, triangle, n_messages)]
     summed, n_sums, speed = n, 1, 1
     if method.is_narrow:
         sizes, speed = sizes._replace(factor_columns=0, plain_columns=p), SPEED_OF_FLOAT16
@@ -173,9 +172,8 @@ def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
     tiling = _tiling(method, sizes, n_ranks)
     # Summing over the groups takes a copy, and a few panels are gathered at a time.
     copies = sizes.backend.copies_of_a_matrix + (tiling.group_size < n_ranks)
-    matrix = tiling.padded * (
-        copies * tiling.padded / tiling.group_size + 4 * tiling.width * (tiling.n_panels > 1)
-    )
+    gathered = 4 * tiling.width * (tiling.n_panels > 1)
+    matrix = tiling.padded * (copies * tiling.padded / tiling.group_size + gathered)
     if method.solver == "pinv":
         matrix += _COPIES_FOR_EIGENVECTORS * tiling.padded**2
     if method.is_narrow:

@@ -33,8 +33,7 @@ def image_jacobian(
 ) -> Array:
     """Return this rank's rows of sqrt(w) K, with real and imaginary parts as rows of their own."""
     coordinates = Coordinates(psi.params, "complex")
-
-    point = coordinates.ravel(psi.params)
+    point, chunk_size = coordinates.ravel(psi.params), psi.ansatz.gradient_chunk_size
 
     def log_model(point: Array, x: Array) -> Array:
         return psi.replace(params=coordinates.unravel(point)).log_model(x)
@@ -42,9 +41,7 @@ def image_jacobian(
     def norms_slope(x: Array, weights: Array) -> Array:
         return jax.grad(lambda point: weights @ log_model(point, x).real)(point)
 
-    slope = comm.sum(
-        sum_chunks(norms_slope, batch.rows, batch.weights.ravel(), psi.ansatz.gradient_chunk_size)
-    )
+    slope = comm.sum(sum_chunks(norms_slope, batch.rows, batch.weights.ravel(), chunk_size))
 
     def row(others: Array, elements: Array, log_psi: Array) -> Array:
         def image(point: Array) -> Array:
@@ -61,17 +58,14 @@ def image_jacobian(
         return jax.vmap(row)(others, elements, psi.log_model(x))
 
     width = jax.eval_shape(operator.connections, batch.rows[:1]).elements.shape[1]
-    found = map_chunks(rows, batch.rows, max(1, psi.ansatz.gradient_chunk_size // width))
+    found = map_chunks(rows, batch.rows, max(1, chunk_size // width))
     return jax.lax.collapse(jnp.sqrt(batch.weights).reshape(-1, 1, 1) * found, 0, 2)
 
 
 def memory(n_columns: int, own_samples: int) -> int:
     """Estimate the bytes of a step on each rank."""
-    return (
-        8
-        * n_columns
-        * (6 * own_samples + 7 * n_columns * (n_columns <= _MOST_COLUMNS_FOR_CHOLESKY))
-    )
+    of_matrices = 7 * n_columns * (n_columns <= _MOST_COLUMNS_FOR_CHOLESKY)
+    return 8 * n_columns * (6 * own_samples + of_matrices)
 
 
 @dataclass(frozen=True)

@@ -84,21 +84,18 @@ def curvature(psi: Wavefunction, batch: Batch, comm: Communicator) -> Curvature:
 
     def sums(x: Array, by_member: Array) -> PyTree:
         weights = by_member.sum(axis=1)
-        found, plain = jax.vmap(lambda x: sample_derivatives(psi, x, psi.ansatz.layers, [*others]))(
-            x
-        )
+        derivatives = jax.vmap(lambda x: sample_derivatives(psi, x, psi.ansatz.layers, [*others]))
+        found, plain = derivatives(x)
         layers = []
         for (a, g), kernel in zip(found, kernels, strict=True):
-            factors = (
-                _second_moment(a, weights / (n_members * a.shape[1])),
-                _second_moment(g, weights),
-            )
+            of_a = _second_moment(a, weights / (n_members * a.shape[1]))
+            of_g = _second_moment(g, weights)
             if not jnp.iscomplexobj(kernel):
-                factors = factors[0].real, factors[1].real
+                of_a, of_g = of_a.real, of_g.real
             elif psi.ansatz.mode != "holomorphic":
                 # Each real coordinate of a complex weight has half of this curvature.
-                factors = factors[0], factors[1] / 2
-            layers.append(factors)
+                of_g = of_g / 2
+            layers.append((of_a, of_g))
         moments = [
             _second_moment(o, weights, flag) for o, flag in zip(plain, is_diagonal, strict=True)
         ]
@@ -159,9 +156,8 @@ def _precondition(psi: Wavefunction, inverses: Curvature, gradient: Params) -> P
     for layer, (a, g) in zip(psi.ansatz.layers, inverses.layers, strict=True):
         positions = leaves_of([layer], coordinates)
         matrix = jnp.concatenate([leaves[leaf].reshape(-1, layer.n_outputs) for leaf in positions])
-        for leaf, part in zip(
-            positions, jnp.split(a @ matrix @ g.T, [layer.n_inputs]), strict=False
-        ):
+        parts = jnp.split(a @ matrix @ g.T, [layer.n_inputs])
+        for leaf, part in zip(positions, parts, strict=False):
             part = part if jnp.iscomplexobj(leaves[leaf]) else part.real
             leaves[leaf] = part.reshape(leaves[leaf].shape)
     return jax.tree.unflatten(structure, leaves)
@@ -228,7 +224,7 @@ class KroneckerFactored(Preconditioner):
 
     def update(self, state: KFACState, step: Step) -> Direction:
         psi, batch, force, controls, comm = step
-        count = state.n_updates + 1
+        count, shift = state.n_updates + 1, controls["diag_shift"]
         # This share corrects the moving average for its start at zero.
         share = (1 - self.decay) / (1 - self.decay**count)
         averages = jax.tree.map(
@@ -236,18 +232,13 @@ class KroneckerFactored(Preconditioner):
         )
         inverses = jax.lax.cond(
             state.n_updates % self.inversion_interval == 0,
-            lambda: _inverses(averages, controls["diag_shift"], comm),
+            lambda: _inverses(averages, shift, comm),
             lambda: state.inverses,
         )
         approximate, scale = functools.partial(_precondition, psi, inverses), jnp.ones(())
         if self.refinements:
-            delta = _refined(
-                Jacobian(psi, batch, comm),
-                controls["diag_shift"],
-                approximate,
-                force.gradient,
-                self.refinements,
-            )
+            jacobian = Jacobian(psi, batch, comm)
+            delta = _refined(jacobian, shift, approximate, force.gradient, self.refinements)
         else:
             delta = approximate(force.gradient)
         metrics = {}
@@ -261,7 +252,5 @@ class KroneckerFactored(Preconditioner):
 
 def memory(psi: Wavefunction) -> int:
     """Estimate the bytes of the state, its successor and the new factors."""
-    return 4 * sum(
-        a.size * a.dtype.itemsize
-        for a in jax.tree.leaves(jax.eval_shape(KroneckerFactored().init, psi))
-    )
+    state = jax.eval_shape(KroneckerFactored().init, psi)
+    return 4 * sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(state))

@@ -77,9 +77,8 @@ class Layout:
         self, size: int, comm: Communicator, backend: JaxBackend, group_size: int | None = None
     ) -> None:
         self.size, self.comm, self.backend = size, comm, backend
-        self.tiling = tiling = Tiling.of(
-            size, group_size or group_sizes(size, comm.size)[-1], backend
-        )
+        group_size = group_size or group_sizes(size, comm.size)[-1]
+        self.tiling = tiling = Tiling.of(size, group_size, backend)
         self.group, self._across = comm.groups(tiling.group_size)
         tops = tiling.width * np.arange(tiling.n_panels)[:, None] + np.arange(tiling.height)
         self.indices = jnp.asarray(tops.ravel() + tiling.height * self.group.index)

@@ -43,9 +43,8 @@ class QGT(Sealed):
         self._seal()
 
     def __matmul__(self, vector: Params) -> Params:
-        return self._like(
-            vector, compiled(GeometricTensor.times, *self._tensor, self._flat(vector))
-        )
+        product = compiled(GeometricTensor.times, *self._tensor, self._flat(vector))
+        return self._like(vector, product)
 
     def solve(self, vector: Params, start: Params | None = None) -> Params:
         """Return the inverse times `vector`. Conjugate gradients begin at `start`."""

@@ -15,6 +15,7 @@ from vmc.preconditioners.layout import Layout
 
 LinearMap = Callable[[Array], Array]
 SolverName = Literal["cholesky", "distributed", "pinv", "cg"]
+_Carry = tuple[Array, ...]
 
 # Of the largest entry. A smaller one would let rounding, and so the rank count, into the result.
 _RAISED_SHIFT = 1e-6
@@ -101,9 +102,8 @@ def cholesky(equations: Equations) -> Solution:
 
     def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         count, rows = carry[0], build()
-        largest = comm.max(
-            (layout.diagonal(rows).real + layout.padded(shift)[layout.indices]).max()
-        )
+        diagonal = layout.diagonal(rows).real + layout.padded(shift)[layout.indices]
+        largest = comm.max(diagonal.max())
         largest = jnp.where(largest > 0, largest, 1)
         raised = count * _RAISED_SHIFT * largest
         factor = factored(layout, layout.shifted(rows, layout.padded(shift + raised, largest)))
@@ -149,7 +149,7 @@ def conjugate_gradients(equations: Equations, precondition: LinearMap = lambda v
         limit = -1 if tolerance is None else tolerance**2 * _dot(b, b)
         return _dot(residual, residual) > limit
 
-    def iterate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def iterate(carry: _Carry) -> _Carry:
         count, _, x, residual, search, last_size = carry
         guess = precondition(residual)
         size = _dot(residual, guess)
@@ -167,14 +167,7 @@ def conjugate_gradients(equations: Equations, precondition: LinearMap = lambda v
         image = comm.sum(part(start)) + shift * start
         scale = ratio(_dot(start, b), _dot(start, image))
         x, residual = scale * start, b - scale * image
-    first: tuple[Array, ...] = (
-        jnp.asarray(0),
-        jnp.asarray(True),
-        x,
-        residual,
-        0 * b,
-        jnp.zeros(()),
-    )
+    first: _Carry = jnp.asarray(0), jnp.asarray(True), x, residual, 0 * b, jnp.zeros(())
     count, went_on, x, residual, *_ = jax.lax.while_loop(
         lambda carry: carry[1] & (carry[0] < max_iterations), iterate, first
     )
