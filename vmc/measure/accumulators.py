@@ -127,7 +127,8 @@ class Blocks(NamedTuple):
 
     def estimates(self, function: _OfMeans = lambda means: means) -> list[dict[str, Json]]:
         """Return an `estimate` for each entry of the function's vector."""
-        pairs = zip(*self.estimate(function).values(), strict=True)
+        found = self.estimate(function)
+        pairs = zip(found["mean"], found["error"], strict=True)
         return [{"mean": mean, "error": error} for mean, error in pairs]
 
     def centred(self) -> tuple[np.ndarray, np.ndarray]:

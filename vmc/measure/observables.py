@@ -26,7 +26,8 @@ def fixed() -> Any:
 
 def one_for_each_name(estimator: Any, blocks: Blocks) -> dict[str, Json]:
     """Return the `results` of an estimator whose names are those of its channels."""
-    return dict(zip(estimator.names, blocks.estimates(), strict=False))
+    found = blocks.estimates()
+    return {name: found[i] for i, name in enumerate(estimator.names)}
 
 
 class Magnetization(struct.PyTreeNode):

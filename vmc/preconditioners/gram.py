@@ -1,6 +1,6 @@
 """The Gram matrix X X^H over the samples of all ranks. No rank ever holds all of X, or of that."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -19,12 +19,12 @@ from vmc.wavefunction.layers import Layer
 from vmc.wavefunction.psi import Wavefunction
 
 
-def column_blocks(jacobian: Jacobian, columns: np.ndarray) -> Iterator[Shard]:
+def column_blocks(jacobian: Jacobian, columns: np.ndarray) -> list[Shard]:
     """Deal positions in `columns` out to blocks of one size that each suit the device."""
     n_bytes = len(columns) * jacobian.weights.size * jacobian.coordinates.dtype.itemsize
     n_blocks = min(-(-n_bytes // devices.planned().block_bytes), len(columns))
     blocks = (Shard(len(columns), block, n_blocks) for block in range(n_blocks))
-    return (block for block in blocks if block.is_real.any())
+    return [block for block in blocks if block.is_real.any()]
 
 
 def fold_columns(
@@ -38,7 +38,7 @@ def fold_columns(
     The last block is padded with zeros. A loop, unlike unrolled code, makes XLA finish
     with one block before it starts the next.
     """
-    blocks = list(column_blocks(jacobian, columns))
+    blocks = column_blocks(jacobian, columns)
     if not blocks:
         return total
     if len(blocks) == 1 and len(columns) == jacobian.coordinates.size:
@@ -51,19 +51,18 @@ def fold_columns(
 
     evaluators = [evaluator(block) for block in blocks]
     indices = jnp.asarray(np.stack([columns[block.indices] for block in blocks]))
-    return jax.lax.fori_loop(
-        0,
-        len(blocks),
-        lambda i, total: add(total, jax.lax.switch(i, evaluators), indices[i]),
-        total,
-    )
+
+    def add_block(number: Array, total: PyTree) -> PyTree:
+        return add(total, jax.lax.switch(number, evaluators), indices[number])
+
+    return jax.lax.fori_loop(0, len(blocks), add_block, total)
 
 
 def builds_whole_jacobian(jacobian: Jacobian) -> bool:
     """Return whether `sample_gram` holds all of this rank's rows at once."""
     psi, columns = jacobian.psi, np.arange(jacobian.coordinates.size)
     is_structured = psi.has_gram_factors or factored_layers(psi, jacobian.batch.rows[0])
-    return not is_structured and len(list(column_blocks(jacobian, columns))) == 1
+    return not is_structured and len(column_blocks(jacobian, columns)) == 1
 
 
 def sample_gram(

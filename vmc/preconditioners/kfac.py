@@ -137,13 +137,8 @@ def _inverses(factors: Curvature, damping: Array | float, comm: Communicator) ->
     for i in sorted(range(len(matrices)), key=lambda i: -matrices[i].size):
         owner = loads.argmin()
         loads[owner] += matrices[i].size ** 1.5
-        results[i] = jax.lax.cond(
-            owner == comm.index,
-            _inverse,
-            lambda matrix, _: jnp.zeros_like(matrix),
-            matrices[i],
-            dampings[i],
-        )
+        branches = _inverse, lambda matrix, _: jnp.zeros_like(matrix)
+        results[i] = jax.lax.cond(owner == comm.index, *branches, matrices[i], dampings[i])
     return jax.tree.unflatten(structure, comm.sum(results))
 
 
