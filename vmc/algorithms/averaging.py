@@ -12,7 +12,7 @@ from vmc.wavefunction.psi import Params
 
 
 class Averaging(Observer):
-    """Every rank must have one.
+    """The running mean of the parameters. Every rank must have one.
 
     Args:
         share: The part of the budget, at its end, whose steps count.

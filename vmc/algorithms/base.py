@@ -86,9 +86,9 @@ class Algorithm(abc.ABC):
     """
 
     loss_name = "energy"
-    """The metric that it lowers: "energy", "cost" or "loss"."""
+    """The metric that the algorithm lowers: "energy", "cost" or "loss"."""
     minimises = True
-    """If not, it only logs that metric, and no state is better than another."""
+    """If false, the algorithm only logs that metric, and no state is better than another."""
     moves_its_chains = True
     """Whether the walkers follow psi from step to step."""
 
@@ -98,7 +98,7 @@ class Algorithm(abc.ABC):
         """The chains of a batch over all ranks, without padding."""
 
     def memory(self, psi: Wavefunction) -> dict[str, PyTree]:
-        """Return what it remembers before its first step, the same on all ranks."""
+        """Return the algorithm's memory before its first step, the same on all ranks."""
         return {}
 
     @abc.abstractmethod
@@ -166,7 +166,7 @@ def loss_name(metrics: Metrics) -> str:
 
 
 def total_loss(metrics: Metrics) -> float:
-    """Return one number for all members."""
+    """Return one loss that stands for all members."""
     name = loss_name(metrics)
     names = "scaled_energy", f"member_{name}", name
     return float(np.nansum(next(metrics[each] for each in names if each in metrics)))

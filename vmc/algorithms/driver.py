@@ -90,7 +90,7 @@ class Observer:
 
 
 class Training(Phase[TrainState]):
-    """Every rank leaves it at the same step."""
+    """The steps of an algorithm as a phase, which all ranks leave at the same step."""
 
     name = "training"
 
@@ -112,7 +112,7 @@ class Training(Phase[TrainState]):
         return self._first
 
     def is_over(self, state: TrainState) -> bool:
-        """Unless it is, the observers hear that a step is to come."""
+        """Unless the training is over, tell the observers that a step is to come."""
         is_spent = self._is_stopped or self._budget.is_spent(state)
         return is_spent or any(each.before_step(state) for each in self._observers)
 

@@ -45,7 +45,7 @@ class Clock(NamedTuple):
 
 
 class Evolution(Algorithm):
-    """Its `memory` is the `Clock`.
+    """Steps in real time, with a `Clock` as their `memory`.
 
     Args:
         symmetry: A group that H(t) and psi keep. It shortens an exact sum.

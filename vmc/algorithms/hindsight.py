@@ -15,7 +15,7 @@ _GROWTH = 1.25
 
 
 class Hindsight(Observer):
-    """Its earlier step lies 20 to 36% of the way back to the start, or to the last upset.
+    """The parameters from 20 to 36% of the way back to the start, or to the last upset.
 
     That way is measured in imaginary time, the sum of the learning rates: late steps are short.
 

@@ -64,7 +64,7 @@ class History:
         return np.full(end - start, math.nan) if column is None else np.array(column[start:end])
 
     def of_members(self, name: str, n_steps: int, skipped: int = 0) -> np.ndarray:
-        """Return the same for a loss or its variance, [steps, members]."""
+        """Return the `last` values of a loss or its variance, [steps, members]."""
         if f"member_{name}" in self._columns:
             return self.last(f"member_{name}", n_steps, skipped)
         return self.last(name, n_steps, skipped)[:, None]

@@ -22,7 +22,7 @@ _FEWEST_STEPS = 4
 
 @functools.lru_cache(maxsize=16)
 def _stages(ansatz: Ansatz) -> list[tuple[Ansatz, np.ndarray]]:
-    """Return each one's ansatz and images: always the same objects, so that they compile once."""
+    """Return each stage's ansatz and images: always the same objects, which compile once."""
     parts = subprojections(ansatz.model)
     return [(dataclasses.replace(ansatz, model=model), images) for model, images in parts]
 

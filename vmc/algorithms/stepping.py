@@ -60,7 +60,7 @@ class Stepping:
 
     @property
     def first_step(self) -> float:
-        """It is short, since steps can grow faster than they are taken again."""
+        """The first step is short, since steps can grow faster than they are taken again."""
         return _FIRST_STEP / self.energy_scale
 
     def landing(self, now: float, wanted: float, kinks: Sequence[float]) -> tuple[float, float]:

@@ -100,7 +100,7 @@ class EarlyStop(Observer):
 
 
 class BestParameters(Observer):
-    """Keeps those at the lowest mean of the loss over a window: one noisy value would be biased."""
+    """The parameters at the lowest mean loss of a window: one noisy value would be biased."""
 
     def __init__(
         self, read: Callable[[Metrics], float | None], window: int, params: Params
@@ -109,7 +109,7 @@ class BestParameters(Observer):
         self._recent: list[float] = []
         self._lowest, self.step = math.inf, 0
         self.is_taken = False
-        """Whether the train state has gone back to them since its last step."""
+        """Whether the train state has gone back to these parameters since its last step."""
 
     def after_step(self, state: TrainState, metrics: Metrics) -> None:
         """Keep this step's parameters if they are the best so far."""

@@ -16,7 +16,7 @@ Entry = dict[str, Json]
 
 
 class Timeline(Observer):
-    """Every rank must have one."""
+    """Measures an evolution at its start and at each stop. Every rank must have one."""
 
     def __init__(self, evolution: Evolution, measurements: Measurements) -> None:
         self._evolution, self._measurements = evolution, measurements

@@ -67,7 +67,7 @@ class Approach(NamedTuple):
     """Between `closest` and the wanted state."""
     step: int = 0
     last_step: int = _PATIENCE + 1
-    """Unless the angle falls further."""
+    """The step at which to give up, unless the angle falls further."""
 
 
 @dataclass(frozen=True)

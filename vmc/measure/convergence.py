@@ -90,7 +90,7 @@ class Residual(NamedTuple):
     """What a closer look at (H - E) psi shows, beyond the variance of the samples."""
 
     hidden_variance: float = 0.0
-    """Its weight where psi is too small to be sampled."""
+    """The residual's weight where psi is too small to be sampled."""
     lanczos_gain: float = 0.0
     """By how much a Lanczos step would lower the energy."""
 

@@ -28,7 +28,7 @@ _MOVES_LEFT, _SLOW_MOVES_LEFT = 2, 5
 
 
 def _can_drift(estimator: Estimator) -> bool:
-    """Return whether its results are the state's own, and one weight for a sample gives them."""
+    """Return whether the results are the state's own, and one weight for a sample gives them."""
     return not isinstance(estimator, OfPairs | VScore)
 
 

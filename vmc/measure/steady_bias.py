@@ -21,7 +21,7 @@ def size_of(operator: Terms) -> float:
 
 
 def sizes_of_observables(n_sites: int) -> dict[str, Json]:
-    """Return the same for the built-in observables, roughly."""
+    """Return the `size_of` each built-in observable, roughly."""
     pair = math.sqrt(3)
     return {f"magnetization_{axis}": 1.0 for axis in "xyz"} | {
         "correlations": pair * (1 - np.eye(n_sites)),

@@ -43,7 +43,7 @@ class SteadyState:
 
     lindbladian: DiscreteOperator
     hamiltonian: Operator
-    """It acts on the row index. Tr rho H is logged, and has no part in the gradient."""
+    """H acts on the row index. Tr rho H is logged, and has no part in the gradient."""
     is_sampled: bool = True
     name = "cost"
 

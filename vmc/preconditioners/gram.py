@@ -101,7 +101,7 @@ def sample_gram(
 
 
 def narrow_gram(matrix: Array, unit: Array, layout: Layout) -> Array:
-    """Return the same for rows in float16, which are centred and scaled already."""
+    """Return this rank's rows of X X^H for an X in float16, which is centred and scaled already."""
     # MPI has no type for float16.
     bits = _own_columns(jax.lax.bitcast_convert_type(matrix, jnp.uint16), layout.comm)
     columns = jax.lax.bitcast_convert_type(bits, jnp.float16)

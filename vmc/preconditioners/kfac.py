@@ -189,7 +189,7 @@ DECAY, REFINEMENTS = 0.5, 6
 
 @dataclass(frozen=True)
 class KroneckerFactored(Preconditioner):
-    """It reads the controls `learning_rate` and `diag_shift`, which is the damping."""
+    """KFAC, with the controls `learning_rate` and `diag_shift`, which is the damping."""
 
     decay: float = DECAY
     """Of the factors' moving averages."""

@@ -145,7 +145,7 @@ class Layout:
         return rows if self._across.size == 1 else self._across.sum(rows)
 
     def diagonal(self, rows: Array) -> Array:
-        """Return this rank's part of it."""
+        """Return this rank's entries of the diagonal."""
         return rows[np.arange(len(rows)), self.indices]
 
     def shifted(self, rows: Array, shift: Array) -> Array:

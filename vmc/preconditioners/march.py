@@ -17,7 +17,7 @@ _LEAST_RESTLESSNESS = 1e-4
 
 
 class Memory(NamedTuple):
-    """Both have an entry for each parameter."""
+    """What MARCH remembers: two vectors, with an entry for each parameter."""
 
     direction: Array
     restlessness: Array

@@ -55,7 +55,7 @@ class Method:
         return self.solver == "cg"
 
     def stores(self, jacobian: Jacobian) -> bool:
-        """Return whether it holds all of a rank's rows at once."""
+        """Return whether the method holds all of a rank's rows at once."""
         if self.dealing is not None:
             return self.keeps_rows
         if self.form == "sample_space" and not self.is_narrow:
