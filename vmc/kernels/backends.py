@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.errors import InputError, suggest
+from vmc.kernels.padding import pad_to
 from vmc.kernels.products import lower_row_products, row_products
 from vmc.kernels.updates import FastUpdates, Updates
 
@@ -74,7 +75,7 @@ class JaxBackend:
         products = lower_row_products(g) if rows is columns else row_products(g, all_g)
         is_lower = jnp.arange(len(all_a)) <= indices[: len(a), None]
         term = jnp.where(is_lower, c * row_products(a, all_a) * products, 0)
-        return gram + jnp.pad(term, ((0, len(gram) - len(a)), (0, gram.shape[1] - len(all_a))))
+        return gram + pad_to(term, *gram.shape)
 
     def panel_width(self, size: int, n_ranks: int) -> int:
         """Return the columns that a step of Cholesky should take."""

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from vmc.kernels.padding import round_up
 from vmc.parallel import devices
 from vmc.parallel.communicator import PyTree
 
@@ -75,7 +76,7 @@ class _Wanted:
         # Only the last chunk is padded. Keeping chunks short keeps that waste small.
         shortest = max(wanted.size // 32, devices.planned().least_rows)
         self.chunk_size = min(chunk_size, shortest, max(wanted.size, 1))
-        self.capacity = -(-wanted.size // self.chunk_size) * self.chunk_size
+        self.capacity = round_up(wanted.size, self.chunk_size)
         # XLA would work out all that follows from a constant while it compiles, and slowly.
         flat = jax.lax.optimization_barrier(wanted.ravel())
         self.counts = jnp.cumsum(flat, dtype=jnp.int32)

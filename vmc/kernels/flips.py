@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from vmc.kernels.padding import pad_to_multiple, round_up
 from vmc.spaces.groups import Group
 from vmc.spaces.sites import Levels
 
@@ -21,7 +22,7 @@ MAX_FAST_FLIPS = 16
 
 def padded(lists: Sequence[Sequence[int]], multiple: int, padding: int = -1) -> np.ndarray:
     """Return lists as the rows of a table, whose width is some `multiple`."""
-    width = -(-max([1, *map(len, lists)]) // multiple) * multiple
+    width = round_up(max([1, *map(len, lists)]), multiple)
     rows = [[*row, *[padding] * (width - len(row))] for row in lists]
     return np.array(rows, np.int32).reshape(-1, width)
 
@@ -107,8 +108,7 @@ def most_flipped(sites: np.ndarray) -> int:
 
 def in_pairs(flips: Array) -> Array:
     """Pad the last axis to whole pairs."""
-    ends = [(0, 0)] * (flips.ndim - 1) + [(0, flips.shape[-1] % PAIR)]
-    return jnp.pad(flips, ends, constant_values=-1)
+    return pad_to_multiple(flips, PAIR, -1)
 
 
 def flipped(x: Array, sites: Array) -> Array:

@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
+from vmc.kernels.padding import pad_to, round_up
+
 # The terms that are summed in float32. Tensor cores truncate, so the error grows with their number.
 _PIECE = 4096
 # cuBLAS is at its fastest on rows that start at multiples of this.
@@ -32,16 +34,15 @@ def lower_row_products(rows: Array) -> Array:
         return row_products(rows, rows)
     ends = range(_PANEL_HEIGHT, n + _PANEL_HEIGHT, _PANEL_HEIGHT)
     panels = (row_products(rows[end - _PANEL_HEIGHT : end], rows[:end]) for end in ends)
-    return jnp.vstack([jnp.pad(panel, ((0, 0), (0, n - panel.shape[1]))) for panel in panels])
+    return jnp.vstack([pad_to(panel, n) for panel in panels])
 
 
 def padded_length(length: int) -> int:
     """Return the length of rows of float16 that `row_products` takes without a copy."""
-    multiple = -(-length // _PIECE) * _ALIGNMENT
-    return -(-length // multiple) * multiple
+    n_pieces = -(-length // _PIECE)
+    return round_up(length, n_pieces * _ALIGNMENT)
 
 
 def _in_pieces(rows: Array) -> Array:
     length = padded_length(rows.shape[1])
-    padded = jnp.pad(rows, ((0, 0), (0, length - rows.shape[1])))
-    return padded.reshape(len(rows), -(-length // _PIECE), -1)
+    return pad_to(rows, length).reshape(len(rows), -(-length // _PIECE), -1)

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.flips import image_rows, spin_steps
+from vmc.kernels.padding import pad_to, round_up
 from vmc.kernels.updates import Updates
 from vmc.models.convolutions import ResidualUpdates
 from vmc.spaces.groups import Group
@@ -16,7 +17,7 @@ class CNNUpdates(ResidualUpdates):
 
     def numba_form(self) -> Updates | None:
         """Return the kernels of a CPU, which have no half precision."""
-        from vmc.kernels.cpu import cnn, ffi, simd
+        from vmc.kernels.cpu import LANES, cnn, ffi
         from vmc.kernels.cpu.updates import NumbaUpdates
 
         grid, layers, images = self.grid, self.layers, self.images
@@ -27,22 +28,14 @@ class CNNUpdates(ResidualUpdates):
         head, n_sites = self.params["Dense_0"]["kernel"].T, grid.n_cells * self.size.n_inputs
         own_biases = self.params.get("positions", jnp.zeros((grid.n_cells, head.shape[1]), dtype))
         group, weights = images.group or Group.trivial(n_sites), jnp.asarray(images.weights)
-        width = -(-max(head.shape[1], n_sites // grid.n_cells) // simd.LANES) * simd.LANES
-
-        def padded(array: Array, n_axes: int = 1) -> Array:
-            ends = [
-                width - size if axis >= -n_axes else 0
-                for axis, size in enumerate(array.shape, -array.ndim)
-            ]
-            return jnp.pad(array, [(0, end) for end in ends])
-
+        width = round_up(max(head.shape[1], n_sites // grid.n_cells), LANES)
         slopes = jnp.broadcast_to(images.slopes, n_sites)
         units = np.array([1, 1j][: len(head)])
-        units, head = units.astype(jnp.result_type(units, weights, slopes)), padded(head)
+        units, head = units.astype(jnp.result_type(units, weights, slopes)), pad_to(head, width)
         tables = (
-            jnp.stack([padded(kernel, 2) for kernel, _ in layers]),
-            jnp.stack([padded(bias) for _, bias in layers]),
-            padded(own_biases),
+            jnp.stack([pad_to(kernel, width, width) for kernel, _ in layers]),
+            jnp.stack([pad_to(bias, width) for _, bias in layers]),
+            pad_to(own_biases, width),
             head,
             jnp.asarray(grid.neighbours, jnp.uint32),
             jnp.asarray(image_rows(group)),

@@ -10,6 +10,7 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.kernels.cpu import elementary
+from vmc.kernels.padding import pad_to_multiple
 
 # A product of this many factors of modulus up to 2 neither overflows nor underflows.
 _FACTORS_PER_LOG = 8
@@ -61,11 +62,6 @@ def tanh(theta: Array) -> Array:
     return jax.lax.complex(scale * (1 - real**2 - imag**2), -2 * scale * imag)
 
 
-def _blocks(values: Array) -> list[Array]:
-    padding = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % _FACTORS_PER_LOG)]
-    return jnp.split(jnp.pad(values, padding), _FACTORS_PER_LOG, axis=-1)
-
-
 @jax.custom_jvp
 def sum_log_cosh(theta: Array) -> Array:
     """Sum log cosh over the last axis, up to multiples of 2 pi i, without overflow."""
@@ -74,7 +70,8 @@ def sum_log_cosh(theta: Array) -> Array:
         decay = jax.lax.complex(*parts)
     else:
         sign, decay = jnp.sign(theta), jnp.exp(-2 * jnp.abs(theta))
-    products = math.prod(0.5 + 0.5 * block for block in _blocks(decay))
+    blocks = jnp.split(pad_to_multiple(decay, _FACTORS_PER_LOG), _FACTORS_PER_LOG, axis=-1)
+    products = math.prod(0.5 + 0.5 * block for block in blocks)
     n_padded = -theta.shape[-1] % _FACTORS_PER_LOG
     return (sign * theta).sum(axis=-1) + jnp.log(products).sum(axis=-1) + n_padded * math.log(2)
 

@@ -21,6 +21,7 @@ from vmc.kernels.cpu import elementary
 from vmc.kernels.cuda.sizes import RBMSize
 from vmc.kernels.cuda.updates import CudaUpdates
 from vmc.kernels.flips import Proposal, image_rows, spin_steps, table_rows
+from vmc.kernels.padding import pad_to_multiple
 from vmc.kernels.updates import FastUpdates, Updates
 from vmc.models.common import exp, log_weighted_sum, real_times_complex
 from vmc.spaces.groups import Group
@@ -28,6 +29,7 @@ from vmc.wavefunction.psi import Params
 
 _LOG_FLOAT_MAX = 690.0
 # This many factors are multiplied before an exponent is split off: `BLOCK` in rbm.cu.
+# The last block, which is also a whole SIMD vector, is filled with u = 0: a factor of 1.
 _BLOCK = 8
 _MOST_SITES_FOR_PRODUCTS = {"f": 48, "c": 100}
 
@@ -65,7 +67,7 @@ class RBMUpdates(FastUpdates):
         self._slopes = visible_bias - kernel.sum(axis=1)
         steps, sites = spin_steps(n_sites), np.arange(2 * n_sites + 1) // 2 % n_sites
         self._linear_steps = steps * self._slopes[sites]
-        self._factors = self._padded(jnp.exp(2 * steps[:, None] * kernel[sites]))
+        self._factors = pad_to_multiple(jnp.exp(2 * steps[:, None] * kernel[sites]), _BLOCK)
         largest_theta = jnp.max(jnp.abs(kernel.real).sum(axis=0) + jnp.abs(jnp.real(hidden_bias)))
         self._log_largest_factor = 2 * largest_theta + math.log(2)
 
@@ -144,15 +146,11 @@ class RBMUpdates(FastUpdates):
         return NumbaUpdates(tables, start, rbm.KERNELS, self.usable, explicit)
 
     def _units(self, x: Array) -> Array:
-        return self._padded(exp(2 * (real_times_complex(x, self._kernel) + self._hidden_bias)))
+        theta = real_times_complex(x, self._kernel) + self._hidden_bias
+        return pad_to_multiple(exp(2 * theta), _BLOCK)
 
     def _log_psi(self, u: Array, linear: Array) -> Array:
         # Slices multiplied one by one vectorise in XLA, where a product along an axis does not.
         blocks = functools.reduce(jnp.multiply, jnp.split(1 + u, _BLOCK, axis=-1))
         terms = linear + _sum_of_logs(blocks)
         return log_weighted_sum(terms, self._weights)
-
-    @staticmethod
-    def _padded(units: Array) -> Array:
-        """Fill the last block, which is also a whole SIMD vector, with u = 0: a factor of 1."""
-        return jnp.pad(units, [(0, 0)] * (units.ndim - 1) + [(0, -units.shape[-1] % _BLOCK)])

@@ -16,9 +16,8 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic, models, overload, register_model
 
+from vmc.kernels.cpu import LANES
 from vmc.kernels.cpu.ffi import Intrinsic, jitable
-
-LANES = 8
 
 _FLOATS = ir.VectorType(ir.DoubleType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(64), LANES)

@@ -11,6 +11,7 @@ from jax import Array
 
 from vmc.kernels.cuda import launch
 from vmc.kernels.cuda.compiler import Program
+from vmc.kernels.padding import pad_to, round_up
 from vmc.spaces.groups import Group
 
 BLOCK = 16
@@ -25,15 +26,13 @@ PIECES = {"float16": 1, "float32": 2}
 
 
 def whole(count: int, multiple: int = BLOCK) -> int:
-    """Round up to a multiple."""
-    return math.ceil(count / multiple) * multiple
+    """Round up to whole blocks, or to another multiple."""
+    return round_up(count, multiple)
 
 
 def padded_to(array: Array, *sizes: int) -> Array:
     """Fill the last axes up with zeros, in float32."""
-    shape = (*array.shape[: array.ndim - len(sizes)], *sizes)
-    ends = [(0, size - have) for size, have in zip(shape, array.shape, strict=True)]
-    return jnp.pad(array.astype(jnp.float32), ends)
+    return pad_to(array.astype(jnp.float32), *sizes)
 
 
 def shared_bytes(n_rows: int, n_columns: int, n_pieces: int) -> int:

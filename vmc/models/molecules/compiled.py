@@ -13,13 +13,15 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from vmc.kernels.cpu import LANES
+from vmc.kernels.padding import pad_to, round_up
 from vmc.models.determinants import signed_log
 from vmc.models.molecules.features import N_FEATURES, pair_features
 from vmc.wavefunction.inspection import widened
 from vmc.wavefunction.psi import Params
 
 Shape = jax.ShapeDtypeStruct
-_VECTOR, _WALKERS_IN_A_BLOCK = 8, 16
+_WALKERS_IN_A_BLOCK = 16
 
 
 class _Weights(NamedTuple):
@@ -34,10 +36,6 @@ class _Weights(NamedTuple):
     orbital_kernels: Array
     """For each spin."""
     orbital_biases: Array
-
-
-def _whole_vectors(length: int) -> int:
-    return length + -length % _VECTOR
 
 
 def _local_jets(function: Callable[[Array], Array], points: Array) -> Array:
@@ -92,14 +90,14 @@ class NumbaFermiNet:
         def as_rows(jets: Array) -> Array:
             """[walkers, electrons or pairs, features, 5] -> [walkers, features, those times 8]"""
             jets = jets.reshape(len(x), -1, *jets.shape[-2:]).swapaxes(1, 2)
-            return jax.lax.collapse(jnp.pad(jets, [(0, 0)] * 3 + [(0, _VECTOR - 5)]), 2)
+            return jax.lax.collapse(pad_to(jets, LANES), 2)
 
         features = (
             _local_jets(lambda points: model.network_inputs(points, nuclei), electrons),
             _local_jets(pair_features, separations) * _moves_with_a_pair(n)[:, :, None],
             _local_jets(lambda points: model.envelopes(params, points, nuclei), electrons),
         )
-        found = self._run(tuple(map(as_rows, features)), _whole_vectors(3 * n + 2), True)
+        found = self._run(tuple(map(as_rows, features)), round_up(3 * n + 2, LANES), True)
         mantissas, exponents = found[:, :, 0, 0], found[:, :, 1, 0]
         laplacians, gradients = found[:, :, 2, 1], found[:, :, 2, 2 : 3 * n + 2]
         shares = mantissas * jnp.exp2(exponents - exponents.max(axis=1, keepdims=True))
@@ -120,13 +118,11 @@ class NumbaFermiNet:
         room = (
             *((count, n * lanes) for count in (n_rows, width)),
             *((count, lanes) for count in (n_rows, width)),
-            *(pairs, pairs, (_whole_vectors(n * n),), (n_orbitals, n * lanes)),
+            *(pairs, pairs, (round_up(n * n, LANES),), (n_orbitals, n * lanes)),
         )
+        numbers = (n, round_up(n, LANES)), (n, n * lanes), (n, n + 4)
         of_determinants = (
-            *(
-                Shape(shape, float)
-                for shape in ((n, _whole_vectors(n)), (n, n * lanes), (n, n + 4))
-            ),
+            *(Shape(shape, float) for shape in numbers),
             *(Shape((length,), int) for length in (n + 4, n, 2)),
         )
         out = Shape((len(features[0]), n_orbitals // n, 4, lanes), float)

@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from vmc.kernels.cpu import LANES
 from vmc.kernels.cuda.sizes import ModelSize, PairSize
 from vmc.kernels.cuda.updates import CudaUpdates
 from vmc.kernels.flips import PAIR, OpenMoves, in_pairs
+from vmc.kernels.padding import round_up
 from vmc.kernels.updates import JaxUpdates, Moves, Updates, Walkers
 from vmc.models.determinants import signed_log
 from vmc.models.pairs.updates import Cache, PairUpdates
@@ -21,11 +23,6 @@ from vmc.parallel.communicator import PyTree
 from vmc.wavefunction.psi import Params
 
 Shape = jax.ShapeDtypeStruct
-_LANES = 8
-
-
-def _whole_vectors(length: int) -> int:
-    return length + -length % _LANES
 
 
 @dataclass(frozen=True)
@@ -115,7 +112,7 @@ class NumbaPairUpdates(_CompiledPairUpdates):
             Shape((len(x),), float),
             Shape(places.scales.shape, form.dtype),
             Shape((len(x) * with_slopes, *form.terms.matrices.shape), form.dtype),
-            Shape((len(form.group), size, _whole_vectors(size)), form.dtype),
+            Shape((len(form.group), size, round_up(size, LANES)), form.dtype),
             self._exponents,
         )
         found, _ = ffi.call(pairs.pair_derivatives, (form.terms, places), results=(out, self._room))
@@ -126,7 +123,7 @@ class NumbaPairUpdates(_CompiledPairUpdates):
     @property
     def _table(self) -> Shape:
         n_rows, n_columns = self.form.pairing.shape
-        return Shape((n_rows, _whole_vectors(n_columns)), self.form.dtype)
+        return Shape((n_rows, round_up(n_columns, LANES)), self.form.dtype)
 
     @property
     def _exponents(self) -> Shape:

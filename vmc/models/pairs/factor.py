@@ -10,15 +10,11 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.flips import spin_steps
+from vmc.kernels.padding import pad_to_multiple, round_up
 from vmc.models.common import exp, real_times_complex, sum_log_cosh, tanh
 
 _BLOCK = 8
 """Kernels take the entries in SIMD vectors of this length."""
-
-
-def _padded(values: Array, padding: float) -> Array:
-    ends = [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % _BLOCK)]
-    return jnp.pad(values, ends, constant_values=padding)
 
 
 class CorrelationFactor(NamedTuple):
@@ -44,7 +40,9 @@ class CorrelationFactor(NamedTuple):
         rows = jnp.stack([rising, 1 / rising], axis=-1).reshape(*spins.shape[:-1], -1)
         rows = jnp.concatenate([rows, jnp.ones_like(rows[..., :1])], axis=-1)
         units = (1 + tanh(self._angles(spins))) / 2
-        return jnp.concatenate([_padded(rows, 1), _padded(units, 0)], axis=-1)
+        return jnp.concatenate(
+            [pad_to_multiple(rows, _BLOCK, 1), pad_to_multiple(units, _BLOCK)], -1
+        )
 
     def steps(self) -> Array:
         """[rows, rows and units]"""
@@ -52,7 +50,7 @@ class CorrelationFactor(NamedTuple):
         sites = np.arange(len(steps)) // 2 % len(self.couplings)
         rows = np.outer(steps, steps) * self.couplings[np.ix_(sites, sites)]
         units = 2 * steps[:, None] * self.kernel[sites]
-        return jnp.exp(jnp.concatenate([_padded(rows, 0), _padded(units, 0)], axis=1))
+        return jnp.exp(jnp.hstack([pad_to_multiple(rows, _BLOCK), pad_to_multiple(units, _BLOCK)]))
 
     def _angles(self, spins: Array) -> Array:
         return real_times_complex(spins, self.kernel) + self.bias
@@ -60,7 +58,7 @@ class CorrelationFactor(NamedTuple):
 
 def after_flip(fields: Array, steps: Array, rows: Array) -> tuple[Array, Array]:
     """Return the factor's ratio and its new fields, for one row of flips each: [...]."""
-    moved, first_unit = fields * steps[rows], len(steps) + -len(steps) % _BLOCK
+    moved, first_unit = fields * steps[rows], round_up(len(steps), _BLOCK)
     units = 1 + (moved - fields)[..., first_unit:]
     ratio = jnp.take_along_axis(fields, rows[..., None], axis=-1)[..., 0] * units.prod(axis=-1)
     return ratio, jnp.concatenate([moved[..., :first_unit], moved[..., first_unit:] / units], -1)

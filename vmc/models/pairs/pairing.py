@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array
 from scipy.special import eval_jacobi
 
+from vmc.kernels.padding import pad_to
 from vmc.models.determinants import log_determinant_sum
 from vmc.models.pairs.tying import Tying
 from vmc.models.pfaffians import log_pfaffian
@@ -127,7 +128,7 @@ class Pairing:
 
     def as_skew(self, f: Array | np.ndarray) -> Array:
         """Return the X of an f."""
-        n, n_modes = self.n_sites, 2 * self.n_sites + f.shape[0] + f.shape[1] - 2 * self.n_sites
+        n, n_modes = self.n_sites, sum(f.shape)
         rows = np.append(np.arange(n), np.arange(2 * n, n + f.shape[0]))
         columns = np.arange(n, n + f.shape[1])
         upper = jnp.zeros((n_modes, n_modes), f.dtype).at[rows[:, None], columns].set(f)
@@ -166,12 +167,8 @@ class Pairing:
     def occupations(self, spins: Array) -> tuple[Array, Array]:
         """Return which rows and which columns the unary spins [n, spins] pick."""
         modes = jnp.concatenate([spins < 0, spins > 0], axis=1) if self.is_of_spins else spins > 0
-        halves = [modes, modes] if self.is_pfaffian else jnp.split(modes, 2, axis=1)
-        rows, columns = (
-            jnp.pad(half, ((0, 0), (0, length - half.shape[1])), constant_values=True)
-            for half, length in zip(halves, self.shape, strict=True)
-        )
-        return rows, columns
+        rows, columns = [modes, modes] if self.is_pfaffian else jnp.split(modes, 2, axis=1)
+        return pad_to(rows, self.shape[0], value=True), pad_to(columns, self.shape[1], value=True)
 
     def log_order(self, spins: Array) -> Array:
         """Return log of the sign that orders the electrons of spins by site, not by species."""

@@ -57,7 +57,7 @@ def _identity(size: Size) -> str:
     driver = _DRIVER.read_text() if os.access(_DRIVER, os.R_OK) else ""
     # The Python around the kernels lays out their tables.
     package = Path(__file__).parents[2]
-    sources = [*sorted(package.glob("kernels/cuda/*.py")), *sorted(package.glob("models/**/*.py"))]
+    sources = [*sorted(package.glob("kernels/**/*.py")), *sorted(package.glob("models/**/*.py"))]
     software = jax.__version__, device.client.platform_version, driver
     programs = [*map(ptx, size.programs)]
     parts = programs, device.device_kind, software, [*map(Path.read_bytes, sources)]

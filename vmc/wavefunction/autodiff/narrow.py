@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from vmc.kernels.padding import pad_to
 from vmc.kernels.products import padded_length
 from vmc.parallel.communicator import Communicator
 from vmc.wavefunction.precision import to_half
@@ -44,7 +45,7 @@ class NarrowJacobian(NamedTuple):
         unit = jnp.ldexp(1.0, jnp.frexp(jnp.sqrt(variances.max()))[1] - _LARGEST_EXPONENT)
         factors = (jnp.sqrt(weights) / unit).astype(raw.dtype)
         rows = factors[..., None] * (raw - means.astype(raw.dtype)[:, None])
-        matrix = to_half(jnp.pad(rows, ((0, 0), (0, 0), (0, padded_length(size) - size))))
+        matrix = to_half(pad_to(rows, padded_length(size)))
         return cls(matrix, jnp.full(raw.shape[1], unit), jnp.ones(size), variances / comm.size)
 
     @classmethod
@@ -75,4 +76,4 @@ class NarrowJacobian(NamedTuple):
         return self.column_units * sums[: len(self.column_units)]
 
     def _padded(self, vector: Array) -> Array:
-        return jnp.pad(vector, (0, self.matrix.shape[2] - len(vector)))
+        return pad_to(vector, self.matrix.shape[2])
