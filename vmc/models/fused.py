@@ -8,17 +8,13 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.chunks import map_chunks
-from vmc.kernels.cuda.convolutions import ConvolutionSize
-from vmc.kernels.cuda.tensor_cores import PIECES, NetworkInputs
-from vmc.kernels.cuda.transformer import TransformerSize
+from vmc.kernels.cuda.tensor_cores import PIECES, NetworkInputs, NetworkSize
 from vmc.kernels.flips import Proposal, flipped
 from vmc.kernels.updates import JaxUpdates
 from vmc.models.common import log_weighted_sum, real_times_complex
 from vmc.parallel import devices
 from vmc.spaces.groups import Group
 from vmc.wavefunction.fast_paths import Images
-
-NetworkSize = ConvolutionSize | TransformerSize
 
 # Enough to fill a card many times over. Each takes a few kilobytes at most, outside the kernel.
 _CONFIGURATIONS_IN_A_LAUNCH = 2**17

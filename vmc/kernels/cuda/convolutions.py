@@ -7,7 +7,6 @@ features = scales[-1] h
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,6 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.cuda import tensor_cores
-from vmc.kernels.cuda.compiler import Program
 from vmc.kernels.cuda.tensor_cores import BLOCK, NetworkInputs, WarpTiling, padded_to, whole
 
 # The stream and a block's inner layer take a register for each of a warp's tiles and columns.
@@ -24,23 +22,10 @@ _MOST_SUMS, _MOST_COLUMNS_OF_A_WARP = 128, 64
 _MOST_WARPS_OF_A_GROUP, _LARGEST_GROUP = 4, 16
 
 
-class ConvolutionSize(NamedTuple):
-    """All that the compiled kernels depend on."""
+class ConvolutionSize(tensor_cores.NetworkSize):
+    """The model `cnn` sums its features into log psi, and `resnet` their exponentials into psi."""
 
-    model: str
-    """`cnn` sums its features into log psi, and `resnet` their exponentials into psi."""
-    is_complex: bool
-    shape: tuple[int, ...]
-    """The cells along each axis."""
-    n_inputs: int
-    """The spins of a cell."""
-    n_channels: int
-    depth: int
-
-    @property
-    def n_cells(self) -> int:
-        """The rows of one configuration."""
-        return math.prod(self.shape)
+    source = "convolutions"
 
     @property
     def n_slices(self) -> int:
@@ -49,18 +34,11 @@ class ConvolutionSize(NamedTuple):
 
     @property
     def width(self) -> int:
-        """The channels, with padding."""
         return whole(max(self.n_channels, self.n_inputs), BLOCK * self.n_slices)
 
     @property
     def flops(self) -> int:
-        """Of the products for one configuration, with the padding of their columns."""
         return 4 * self.depth * self.n_cells * 3 ** len(self.shape) * self.width**2
-
-    @property
-    def fits(self) -> bool:
-        """Whether a block of warps holds one configuration, in either precision."""
-        return self.width <= tensor_cores.MOST_WIDTH and self.tiling(2).fits
 
     def tiling(self, n_pieces: int) -> WarpTiling:
         """Return the fastest: more tiles share each load of the weights, and padding is waste."""
@@ -78,28 +56,14 @@ class ConvolutionSize(NamedTuple):
         small = (t for t in tilings if t.group == 1 or t.n_warps <= _MOST_WARPS_OF_A_GROUP)
         return min(small, key=cost)
 
-    def program(self, n_pieces: int) -> Program:
-        """Return the source with these sizes."""
-        constants = {
-            "PIECES": n_pieces,
+    @property
+    def _constants(self) -> dict[str, int]:
+        return {
             "SUMS_AMPLITUDES": int(self.model == "resnet"),
             "IS_COMPLEX": int(self.is_complex),
-            "N_CELLS": self.n_cells,
             "N_TAPS": 3 ** len(self.shape),
-            "N_INPUTS": self.n_inputs,
-            "N_CHANNELS": self.n_channels,
-            "WIDTH": self.width,
-            "DEPTH": self.depth,
-            "GROUP": (tiling := self.tiling(n_pieces)).group,
-            "TILES": tiling.tiles,
             "SLICES": self.n_slices,
         }
-        return Program("convolutions", tuple(constants.items()), tensor_cores.ARCHITECTURE)
-
-    @property
-    def programs(self) -> list[Program]:
-        """The programs of both precisions."""
-        return [*map(self.program, tensor_cores.PIECES.values())]
 
 
 class FusedConvolutions:

@@ -1,8 +1,10 @@
 """What the kernels of whole networks share: their inputs, and their matrices in float16."""
 
+import abc
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -99,26 +101,74 @@ class WarpTiling(NamedTuple):
         return self.n_warps <= MOST_WARPS and self.shared_bytes <= MOST_SHARED_BYTES
 
 
-class Size(Protocol):
+@dataclass(frozen=True)
+class NetworkSize(abc.ABC):
     """All that the compiled kernels of a network depend on."""
 
+    source: ClassVar[str]
+    """The file's name, without `.cu`."""
+
+    model: str
+    is_complex: bool
+    shape: tuple[int, ...]
+    """The cells along each axis. A transformer's cells are its patches."""
+    n_inputs: int
+    """The spins of a cell."""
+    n_channels: int
+    depth: int
+
     @property
+    def n_cells(self) -> int:
+        """The rows of one configuration."""
+        return math.prod(self.shape)
+
+    @property
+    def fits(self) -> bool:
+        """Whether a block of warps holds one configuration, in either precision."""
+        return max(self.width, self.n_inputs) <= MOST_WIDTH and self.tiling(2).fits
+
+    @property
+    def programs(self) -> list[Program]:
+        """The programs of both precisions."""
+        return [*map(self.program, PIECES.values())]
+
+    def program(self, n_pieces: int) -> Program:
+        """Return the source with these sizes."""
+        tiling = self.tiling(n_pieces)
+        shared = {
+            "PIECES": n_pieces,
+            "N_CELLS": self.n_cells,
+            "N_INPUTS": self.n_inputs,
+            "N_CHANNELS": self.n_channels,
+            "WIDTH": self.width,
+            "DEPTH": self.depth,
+            "GROUP": tiling.group,
+            "TILES": tiling.tiles,
+        }
+        return Program(self.source, tuple((shared | self._constants).items()), ARCHITECTURE)
+
+    @property
+    @abc.abstractmethod
     def width(self) -> int:
         """The channels, with padding."""
 
     @property
+    @abc.abstractmethod
     def flops(self) -> int:
-        """Of the products for one configuration, with the padding of their columns."""
+        """Of the products for one configuration, with their padding."""
 
+    @abc.abstractmethod
     def tiling(self, n_pieces: int) -> WarpTiling:
         """Return how a launch spreads its configurations."""
 
-    def program(self, n_pieces: int) -> Program:
-        """Return the source with these sizes."""
+    @property
+    @abc.abstractmethod
+    def _constants(self) -> dict[str, int]:
+        """The macros that only this source expects."""
 
 
 def run_network(
-    size: Size,
+    size: NetworkSize,
     n_pieces: int,
     kernel: str,
     inputs: NetworkInputs,

@@ -1,6 +1,7 @@
 """The sizes and the tables of transformer.cu, which runs the whole encoder of a transformer."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -8,7 +9,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from vmc.kernels.cuda import tensor_cores
-from vmc.kernels.cuda.compiler import Program
 from vmc.kernels.cuda.tensor_cores import BLOCK, NetworkInputs, WarpTiling, padded_to, whole
 
 # For each tile, a lane keeps a register for every second column, and half that again for a piece.
@@ -17,28 +17,16 @@ _MOST_REGISTERS = 128
 _FEWEST_WARPS = 4
 
 
-class TransformerSize(NamedTuple):
-    """All that the compiled kernel depends on."""
+@dataclass(frozen=True)
+class TransformerSize(tensor_cores.NetworkSize):
+    """The size of the model `vit`."""
 
-    model: str
-    """`vit`"""
-    is_complex: bool
-    shape: tuple[int, ...]
-    """The patches along each axis."""
-    n_inputs: int
-    """The spins of a patch."""
-    n_channels: int
-    depth: int
+    source = "transformer"
+
     n_heads: int
 
     @property
-    def n_cells(self) -> int:
-        """The rows of one configuration, which are its patches."""
-        return math.prod(self.shape)
-
-    @property
     def width(self) -> int:
-        """The channels, with padding."""
         return whole(self.n_channels)
 
     @property
@@ -49,15 +37,9 @@ class TransformerSize(NamedTuple):
 
     @property
     def flops(self) -> int:
-        """Of the products for one configuration, with their padding."""
         n_rows, n_values = whole(self.n_cells), math.prod(self.heads)
         of_a_row = 2 * self.width * (n_values + whole(4 * self.n_channels)) + n_rows * n_values
         return 2 * self.depth * n_rows * of_a_row
-
-    @property
-    def fits(self) -> bool:
-        """Whether a block of warps holds one configuration, in either precision."""
-        return max(self.width, self.n_inputs) <= tensor_cores.MOST_WIDTH and self.tiling(2).fits
 
     def tiling(self, n_pieces: int) -> WarpTiling:
         """Return the one with the most tiles that the registers hold, in a block that fits."""
@@ -72,27 +54,11 @@ class TransformerSize(NamedTuple):
         tiles = 2 if self.width * (1 + n_pieces / 2) <= _MOST_REGISTERS else 1
         return max(of(tiles, _FEWEST_WARPS), of(tiles, 1), of(1, 1), key=lambda each: each.fits)
 
-    def program(self, n_pieces: int) -> Program:
-        """Return the source with these sizes."""
-        constants = {
-            "PIECES": n_pieces,
-            "N_CELLS": self.n_cells,
-            "N_INPUTS": self.n_inputs,
-            "N_CHANNELS": self.n_channels,
-            "WIDTH": self.width,
-            "HIDDEN_WIDTH": whole(4 * self.n_channels),
-            "N_HEADS": self.heads[0],
-            "HEAD_WIDTH": self.heads[1],
-            "DEPTH": self.depth,
-            "GROUP": (tiling := self.tiling(n_pieces)).group,
-            "TILES": tiling.tiles,
-        }
-        return Program("transformer", tuple(constants.items()), tensor_cores.ARCHITECTURE)
-
     @property
-    def programs(self) -> list[Program]:
-        """The programs of both precisions."""
-        return [*map(self.program, tensor_cores.PIECES.values())]
+    def _constants(self) -> dict[str, int]:
+        n_heads, head_width = self.heads
+        hidden_width = whole(4 * self.n_channels)
+        return {"HIDDEN_WIDTH": hidden_width, "N_HEADS": n_heads, "HEAD_WIDTH": head_width}
 
 
 class Branch(NamedTuple):

@@ -9,7 +9,7 @@ import functools
 import itertools
 import json
 import sys
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,10 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.cuda.sizes import ModelSize
+from vmc.kernels.cuda.tensor_cores import NetworkSize
 from vmc.kernels.cuda.updates import CudaUpdates
 from vmc.kernels.updates import Moves, Updates, Walkers
-from vmc.models.fused import FusedUpdates, NetworkSize
+from vmc.models.fused import FusedUpdates
 from vmc.models.pairs.compiled import CudaPairUpdates
 from vmc.models.verification import networks
 from vmc.models.verification.cases import N_FLIPS, N_WALKERS, case_of, parameters_to_try
@@ -35,7 +36,7 @@ _N_PROPOSALS = 24
 
 Size = ModelSize | NetworkSize
 _SIZES: dict[str, Any] = {
-    each.__name__: each for each in (*ModelSize.__subclasses__(), *get_args(NetworkSize))
+    each.__name__: each for each in (*ModelSize.__subclasses__(), *NetworkSize.__subclasses__())
 }
 
 
@@ -91,8 +92,7 @@ def largest_error(size: ModelSize) -> float:
 
 def as_json(size: Size) -> str:
     """Return the argument of `main`."""
-    fields = dataclasses.astuple(size) if isinstance(size, ModelSize) else size
-    return json.dumps([type(size).__name__, *fields])
+    return json.dumps([type(size).__name__, *dataclasses.astuple(size)])
 
 
 def main(text: str) -> None:

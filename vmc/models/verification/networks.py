@@ -6,10 +6,11 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
+from vmc.kernels.cuda.tensor_cores import NetworkSize
 from vmc.kernels.cuda.transformer import TransformerSize
 from vmc.kernels.flips import flipped
 from vmc.models.cnn import CNN
-from vmc.models.fused import FusedUpdates, NetworkSize
+from vmc.models.fused import FusedUpdates
 from vmc.models.resnet import ResNet
 from vmc.models.vit import ViT
 from vmc.parallel.communicator import PyTree
@@ -50,10 +51,8 @@ def largest_errors(size: NetworkSize) -> dict[Precision, float]:
     """Return the root mean square error of log psi in each precision, as a share of its spread."""
     rng, model, n_spins = np.random.default_rng(0), network_of(size), size.n_cells * size.n_inputs
     x = rng.choice(np.array([-1, 1], np.int8), (_N_WALKERS, n_spins))
-    flips, params = (
-        rng.integers(-1, n_spins, (_N_WALKERS, _N_FLIPS)),
-        random_parameters(model, x, rng),
-    )
+    flips = rng.integers(-1, n_spins, (_N_WALKERS, _N_FLIPS))
+    params = random_parameters(model, x, rng)
     # The kernel does not need the images to form a group.
     orders = np.array([rng.permutation(n_spins) for _ in range(_N_IMAGES)])
     group = Group(orders, np.resize(np.array([1, -1], np.int8), _N_IMAGES))
