@@ -131,6 +131,11 @@ def image_rows(group: Group) -> np.ndarray:
     return np.vstack([2 * positions + is_up, np.full(n_images, 2 * n_sites)]).astype(np.int32)
 
 
+def row_sites(n_sites: int) -> np.ndarray:
+    """Return the spin of each row. The row for no flip gets spin 0, with a step of 0."""
+    return np.arange(2 * n_sites + 1) // 2 % n_sites
+
+
 def spin_steps(n_sites: int) -> np.ndarray:
     """Return how much the spin changes in each row."""
     return np.append(np.tile([2.0, -2.0], n_sites), 0.0)

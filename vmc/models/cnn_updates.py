@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.kernels.flips import image_rows, spin_steps
+from vmc.kernels.flips import image_rows, row_sites, spin_steps
 from vmc.kernels.padding import pad_to, round_up
 from vmc.kernels.updates import Updates
 from vmc.models.convolutions import ResidualUpdates
@@ -39,9 +39,7 @@ class CNNUpdates(ResidualUpdates):
             head,
             jnp.asarray(grid.neighbours, jnp.uint32),
             jnp.asarray(image_rows(group)),
-            (spin_steps(n_sites) * slopes[np.arange(2 * n_sites + 1) // 2 % n_sites]).astype(
-                units.dtype
-            ),
+            (spin_steps(n_sites) * slopes[row_sites(n_sites)]).astype(units.dtype),
             jnp.asarray(units),
         )
 

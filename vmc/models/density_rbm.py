@@ -54,6 +54,4 @@ class DensityRBM(nn.Module):
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> RBMUpdates:
         """Return ratios that cost one pass over the hidden units."""
-        group, weights, slopes = images.group, jnp.asarray(images.weights), images.slopes
-        kernel, hidden, visible = _as_rbm(variables["params"])
-        return RBMUpdates(kernel, hidden, visible + slopes, group, weights, has_derivatives=False)
+        return RBMUpdates(*_as_rbm(variables["params"]), images, has_derivatives=False)

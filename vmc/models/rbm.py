@@ -47,10 +47,9 @@ class RBM(nn.Module):
     @nn.nowrap
     def updates(self, variables: Variables, images: Images = PSI_ITSELF) -> RBMUpdates:
         """Return ratios that cost one pass over the hidden units."""
-        group, weights, slopes = images.group, jnp.asarray(images.weights), images.slopes
         params, dense = variables["params"], variables["params"]["Dense"]
-        visible = params.get("visible_bias", 0.0) + slopes
-        return RBMUpdates(dense["kernel"], dense.get("bias", 0.0), visible, group, weights)
+        visible = params.get("visible_bias", 0.0)
+        return RBMUpdates(dense["kernel"], dense.get("bias", 0.0), visible, images)
 
     @nn.nowrap
     def gram_factors(self, variables: Variables, x: Array) -> list[GramFactor]:

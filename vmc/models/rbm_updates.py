@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from vmc.kernels.cpu import elementary
 from vmc.kernels.cuda.sizes import RBMSize
 from vmc.kernels.cuda.updates import CudaUpdates
-from vmc.kernels.flips import Proposal, image_rows, spin_steps, table_rows
+from vmc.kernels.flips import Proposal, image_rows, row_sites, spin_steps, table_rows
 from vmc.kernels.padding import pad_to_multiple
 from vmc.kernels.updates import FastUpdates, Updates
 from vmc.models.common import exp, log_weighted_sum, real_times_complex
 from vmc.spaces.groups import Group
+from vmc.wavefunction.fast_paths import Images
 from vmc.wavefunction.psi import Params
 
 _LOG_FLOAT_MAX = 690.0
@@ -54,18 +54,18 @@ class RBMUpdates(FastUpdates):
         kernel: Array,
         hidden_bias: Array | float,
         visible_bias: Array | float,
-        group: Group | None,
-        weights: Array,
+        images: Images,
         has_derivatives: bool = True,
     ) -> None:
         self._has_derivatives = has_derivatives
-        n_sites = len(kernel)
+        n_sites, weights = len(kernel), jnp.asarray(images.weights)
+        visible_bias = visible_bias + images.slopes
         kernel = kernel.astype(jnp.result_type(kernel, visible_bias, weights))
         self._kernel, self._hidden_bias, self._weights = kernel, hidden_bias, weights
-        self._group = group or Group.trivial(n_sites)
+        self._group = images.group or Group.trivial(n_sites)
         self._rows = jnp.asarray(image_rows(self._group))
         self._slopes = visible_bias - kernel.sum(axis=1)
-        steps, sites = spin_steps(n_sites), np.arange(2 * n_sites + 1) // 2 % n_sites
+        steps, sites = spin_steps(n_sites), row_sites(n_sites)
         self._linear_steps = steps * self._slopes[sites]
         self._factors = pad_to_multiple(jnp.exp(2 * steps[:, None] * kernel[sites]), _BLOCK)
         largest_theta = jnp.max(jnp.abs(kernel.real).sum(axis=0) + jnp.abs(jnp.real(hidden_bias)))

@@ -52,9 +52,8 @@ class SymmetricRBM(nn.Module):
         params, inverses = variables["params"], np.argsort(self.group.permutations, axis=1)
         kernel = params["filters"][inverses.T].reshape(inverses.shape[1], -1)
         bias = jnp.tile(params["bias"], len(inverses))
-        visible = params["visible_bias"][self.orbits] + images.slopes
-        weights = jnp.asarray(images.weights)
-        return RBMUpdates(kernel, bias, visible, images.group, weights, has_derivatives=False)
+        visible = params["visible_bias"][self.orbits]
+        return RBMUpdates(kernel, bias, visible, images, has_derivatives=False)
 
 
 def cancelling_units(n_inputs: int, n_units: int, rng: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.kernels.flips import spin_steps
+from vmc.kernels.flips import row_sites, spin_steps
 from vmc.kernels.padding import pad_to_multiple, round_up
 from vmc.models.common import exp, real_times_complex, sum_log_cosh, tanh
 
@@ -46,8 +46,7 @@ class CorrelationFactor(NamedTuple):
 
     def steps(self) -> Array:
         """[rows, rows and units]"""
-        steps = spin_steps(len(self.couplings))
-        sites = np.arange(len(steps)) // 2 % len(self.couplings)
+        steps, sites = spin_steps(len(self.couplings)), row_sites(len(self.couplings))
         rows = np.outer(steps, steps) * self.couplings[np.ix_(sites, sites)]
         units = 2 * steps[:, None] * self.kernel[sites]
         return jnp.exp(jnp.hstack([pad_to_multiple(rows, _BLOCK), pad_to_multiple(units, _BLOCK)]))

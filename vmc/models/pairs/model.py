@@ -130,5 +130,4 @@ class PairProduct(nn.Module):
         """Return ratios that cost a few look-ups for each image."""
         assert not np.any(images.slopes), "A pair product takes no sign rule."
         pairing, params = self.correlations.pairing, widened(variables["params"])
-        weights = jnp.asarray(images.weights)
-        return PairUpdatesWithKernels(pairing, self.parts, params, images.group, weights)
+        return PairUpdatesWithKernels(pairing, self.parts, params, images)

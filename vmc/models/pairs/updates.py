@@ -20,6 +20,7 @@ from vmc.models.pairs.factor import CorrelationFactor, after_flip
 from vmc.models.pairs.pairing import Pairing
 from vmc.spaces.fermions import hop_signs
 from vmc.spaces.groups import Group
+from vmc.wavefunction.fast_paths import Images
 from vmc.wavefunction.psi import Params
 
 # Under a sublattice, a term can vanish on a periodic configuration, and then has no tableau.
@@ -110,7 +111,6 @@ class PairUpdates(FastUpdates):
 
     Args:
         parts: From parameters to `Pairing.layers` and the factor.
-        weights: One for each element of the group.
     """
 
     usable = True
@@ -120,16 +120,16 @@ class PairUpdates(FastUpdates):
         pairing: Pairing,
         parts: Callable[[Params], tuple[Array, CorrelationFactor]],
         params: Params,
-        group: Group | None,
-        weights: Array,
+        images: Images,
     ) -> None:
         self.pairing, self.params, self._parts = pairing, params, parts
-        group, n_rotations = group or Group.trivial(pairing.space.size), len(pairing.rotations[0])
-        images, rotations = np.divmod(np.arange(len(group) * n_rotations), n_rotations)
-        self.group = group[images]
+        group = images.group or Group.trivial(pairing.space.size)
+        weights, n_rotations = jnp.asarray(images.weights), len(pairing.rotations[0])
+        elements, rotations = np.divmod(np.arange(len(group) * n_rotations), n_rotations)
+        self.group = group[elements]
         row_maps, column_maps, is_transposed, signs = pairing.image_maps(self.group)
         self._has_transposes = bool(is_transposed.any())
-        self._weights = weights[images] * signs * pairing.rotations[1][rotations]
+        self._weights = weights[elements] * signs * pairing.rotations[1][rotations]
 
         matrices, factor = self.matrices_and_factor(params)
         self.dtype = jnp.result_type(matrices, weights)
@@ -143,8 +143,8 @@ class PairUpdates(FastUpdates):
         )
         settings = np.array([pairing.size, pairing.is_pfaffian], np.int32)
         self.terms = PairTerms(matrices.astype(self.dtype), layers, rows, columns, settings)
-        images = np.ascontiguousarray(image_rows(self.group).T)
-        self.steps = PairSteps(self.factor.steps(), images, *pairing.toggles, settings)
+        seen = np.ascontiguousarray(image_rows(self.group).T)
+        self.steps = PairSteps(self.factor.steps(), seen, *pairing.toggles, settings)
 
     def matrices_and_factor(self, params: Params) -> tuple[Array, CorrelationFactor]:
         """Return the `PairTerms.matrices` and the factor, for any parameters."""
