@@ -1,12 +1,12 @@
 """Runs a flax nnx module as a linen one, with its linear layers in sight."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax.numpy as jnp
 from flax import linen as nn
+from flax import nnx
 from jax import Array
 
 from vmc.errors import InputError
@@ -32,20 +32,19 @@ class FromNNX(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         """Return the nnx module's output."""
-        from flax import nnx
-
         state, mutable = [], {}
         for path, variable in self.parts.state:
-            value = variable.get_value() if isinstance(variable, nnx.Variable) else variable
+            if not isinstance(variable, nnx.Variable):
+                state.append((path, variable))
+                continue
+            value = variable.get_value()
             if isinstance(variable, nnx.Param):
                 value = self.param(_name(path), lambda key, value=value: jnp.asarray(value))
-            elif isinstance(variable, nnx.Variable) and not isinstance(variable, nnx.RngState):
+            elif not isinstance(variable, nnx.RngState):
                 collection = "batch_stats" if isinstance(variable, nnx.BatchStat) else "nnx"
                 mutable[path] = self.variable(collection, _name(path), jnp.asarray, value)
                 value = mutable[path].value
-            state.append(
-                (path, variable.replace(value) if isinstance(variable, nnx.Variable) else value)
-            )
+            state.append((path, variable.replace(value)))
         module = nnx.merge(self.parts.graph, nnx.from_flat_state(state))
         tap_layers(module, lambda path: (_name(path),))
         output = module(x)
@@ -57,8 +56,6 @@ class FromNNX(nn.Module):
 
 def tap_layers(module: Any, place: Callable[[tuple[Any, ...]], Path]) -> None:
     """Show an nnx module's linear layers to derivatives. `place` maps its paths to the params'."""
-    from flax import nnx
-
     for path, layer in nnx.iter_modules(module):
         bias = place((*path, "bias")) if getattr(layer, "use_bias", False) else None
         paths = place((*path, "kernel")), bias
@@ -86,8 +83,7 @@ def as_linen(model: Any) -> nn.Module:
     """Return a linen module as it is, and wrap an nnx one."""
     if isinstance(model, nn.Module):
         return model
-    nnx = sys.modules.get("flax.nnx")
-    if nnx is None or not isinstance(model, nnx.Module):
+    if not isinstance(model, nnx.Module):
         raise InputError(f"The model is a {type(model).__name__}, but it must be a flax module.")
     graph, state = nnx.split(model)
     return FromNNX(_Parts(graph, list(nnx.to_flat_state(state))))
