@@ -20,9 +20,8 @@ def _split(rows: PyTree, chunk_size: int) -> tuple[PyTree, Array]:
     n = _length(rows)
     n_chunks = -(-n // chunk_size)
     positions = jnp.arange(n_chunks * -(-n // n_chunks)).reshape(n_chunks, -1)
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(leaf)[jnp.minimum(positions, n - 1)], rows
-    ), positions < n
+    chunks = jax.tree.map(lambda leaf: jnp.asarray(leaf)[jnp.minimum(positions, n - 1)], rows)
+    return chunks, positions < n
 
 
 def map_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, chunk_size: int) -> PyTree:

@@ -72,12 +72,8 @@ class Changes(NamedTuple):
     def applied(self, x: Array, levels: Levels) -> Array:
         """Return each walker after each change, [n, changes, sites]. No level leaves its range."""
         shifts = np.zeros((2, len(self.sites), x.shape[1] + 1), np.int8)
-        rows = np.indices(self.sites.shape)[0]
-        np.add.at(
-            shifts,
-            (1 * (self.steps == 0), rows, self.sites),
-            np.sign(self.steps) + (self.steps == 0),
-        )
+        rows, is_flip = np.indices(self.sites.shape)[0], self.steps == 0
+        np.add.at(shifts, (1 * is_flip, rows, self.sites), np.sign(self.steps) + is_flip)
         (rises, is_flipped), before = shifts[..., :-1], levels.of(x)[:, None]
         after = jnp.clip((before ^ is_flipped) + rises, 0, levels.tops.astype(np.int8))
         return levels.values(after).astype(x.dtype)

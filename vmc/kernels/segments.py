@@ -17,9 +17,9 @@ def segment_sums(rows: Array, segments: np.ndarray, count: int) -> Array:
     starts, widths = np.cumsum(lengths) - lengths, 4 ** np.ceil(np.log2(lengths.clip(1)) / 2)
     sums = []
     for width in np.unique(widths):
-        offsets = np.arange(lengths[chosen := widths == width].max())
-        places = np.where(
-            offsets < lengths[chosen, None], starts[chosen, None] + offsets, len(rows)
-        )
+        chosen = widths == width
+        offsets = np.arange(lengths[chosen].max())
+        is_inside = offsets < lengths[chosen, None]
+        places = np.where(is_inside, starts[chosen, None] + offsets, len(rows))
         sums.append(rows.at[places].get(mode="fill", fill_value=0).sum(axis=1))
     return jnp.concatenate(sums)[np.argsort(np.argsort(widths, kind="stable"))]

@@ -62,9 +62,8 @@ class Backflow(nn.Module):
             )
             padded = jnp.pad(table, ((0, 0), (0, 1), (0, 0)))
             nearby = padded[:, window].transpose(1, 0, 3, 2)[sites[:, columns]]
-            rows = padded.swapaxes(0, 1)[sites[:, columns]] + (eta[:, columns] * nearby).sum(
-                axis=-1
-            )
+            own = padded.swapaxes(0, 1)[sites[:, columns]]
+            rows = own + (eta[:, columns] * nearby).sum(axis=-1)
             blocks.append(rows.swapaxes(1, 2))
         if start.is_full:
             blocks = [jnp.concatenate(blocks, axis=2)]
@@ -75,7 +74,7 @@ class Backflow(nn.Module):
         """Return the occupations in each fermion's window, its own species first, and its kind."""
         space, window, kinds = self.start.space, self.surroundings.sites, self.surroundings.kinds
         n_species, n_kinds = len(space.counts), kinds.max() + 1
-        species = np.repeat(np.arange(n_species), space.counts)
+        species = self.start.species
         order = (species[:, None] + np.arange(n_species)) % n_species
         padded = jnp.pad(space.by_species(2 * x - 1), ((0, 0), (0, 0), (0, 1)))
         modes = order[..., None] * padded.shape[2] + jnp.asarray(window)[sites][:, :, None]

@@ -139,8 +139,7 @@ def n_images(model: nn.Module) -> int:
 
 def subprojections(model: nn.Module) -> list[Subprojection]:
     """Return the cheaper projections on which a model's training can start."""
-    listing = fast_paths(model).subprojections
-    return listing() if listing else []
+    return fast_paths(model).subprojections()
 
 
 def project(

@@ -45,6 +45,5 @@ def _matched(links: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         if is_free[link[0]] and is_free[link[1]]:
             is_free[link] = False
             paired += sorted(link, key=places.__getitem__)
-    return np.array(paired + order[is_free[order]].tolist() + [-1] * (len(sizes) % 2)).reshape(
-        -1, 2
-    )
+    paired += order[is_free[order]].tolist()
+    return np.array(paired + [-1] * (len(sizes) % 2)).reshape(-1, 2)

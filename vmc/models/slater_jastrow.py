@@ -33,10 +33,14 @@ class MeanField:
         """Whether each orbital has a part in both species."""
         return self.orbitals.shape[1] > self.space.n_orbitals
 
+    @property
+    def species(self) -> np.ndarray:
+        """The species of each fermion."""
+        return np.repeat(np.arange(len(self.space.counts)), self.space.counts)
+
     def as_full(self) -> "MeanField":
         """Return the same state as full determinants, in which the other species' part is 0."""
-        species = np.repeat(np.arange(len(self.space.counts)), self.space.counts)
-        parts = [self.orbitals * (species == each) for each in range(len(self.space.counts))]
+        parts = [self.orbitals * (self.species == each) for each in range(len(self.space.counts))]
         return MeanField(self.space, np.concatenate(parts, axis=1))
 
     @property
@@ -86,12 +90,10 @@ class SlaterUpdates(FastUpdates):
         """Return orbitals @ inverse(their occupied rows)."""
         spins, x = x, x > 0
         rows = self._orbitals[self._start.sites(x)]
-        ratios = [
-            jnp.einsum(
-                "sk,nkf->nsf", self._orbitals[:, species], jnp.linalg.inv(rows[:, species, species])
-            )
-            for species in self._start.columns
-        ]
+        ratios = []
+        for species in self._start.columns:
+            inverse = jnp.linalg.inv(rows[:, species, species])
+            ratios.append(jnp.einsum("sk,nkf->nsf", self._orbitals[:, species], inverse))
         fermions = jnp.cumsum(x, axis=1, dtype=jnp.int32) - 1
         return _Cache(jnp.concatenate(ratios, axis=2), fermions, self._jastrow.start(spins))
 
@@ -103,17 +105,15 @@ class SlaterUpdates(FastUpdates):
         fermion = cache.fermions[walkers, a + b - target]
         species, site = jnp.divmod(target, space.n_orbitals)
         ratio = cache.ratios[walkers, site, fermion]
-        is_alike = np.repeat(np.arange(len(space.counts)), space.counts) == species[:, None]
+        is_alike = self._start.species == species[:, None]
         row = is_alike * cache.ratios[walkers, site] - jax.nn.one_hot(fermion, space.n_fermions)
         column = cache.ratios[walkers, :, fermion] / ratio[:, None]
         change, jastrow = self._jastrow.propose(cache.jastrow, x, proposal)
-        fermions = jnp.where(
-            np.arange(space.size) == target[:, None], fermion[:, None], cache.fermions
-        )
+        is_target = np.arange(space.size) == target[:, None]
+        fermions = jnp.where(is_target, fermion[:, None], cache.fermions)
         after = _Cache(cache.ratios - column[:, :, None] * row[:, None], fermions, jastrow)
-        return change + signed_log(
-            ratio * hop_signs(1 * (x > 0), proposal.sites[:, None])[:, 0]
-        ), after
+        sign = hop_signs(1 * (x > 0), proposal.sites[:, None])[:, 0]
+        return change + signed_log(ratio * sign), after
 
 
 class SlaterJastrow(nn.Module):
@@ -129,9 +129,8 @@ class SlaterJastrow(nn.Module):
         orbitals = self.param("orbitals", lambda key: start.perturbed(key, 1, self.init_scale)[0])
         rows = orbitals[start.sites(x)][:, None]
         jastrow = Jastrow(init_scale=self.init_scale / x.shape[1], name="jastrow")(2 * x - 1)
-        return jastrow + log_determinant_sum(
-            [rows[..., species, species] for species in start.columns]
-        )
+        blocks = [rows[..., species, species] for species in start.columns]
+        return jastrow + log_determinant_sum(blocks)
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:

@@ -83,9 +83,8 @@ class AmplitudeTable(nn.Module):
             return (1 + noise) / len(noise) ** 0.5
 
         places, is_inside = self.listing.find(x)
-        return jnp.where(
-            is_inside, signed_log(self.param("amplitudes", nearly_flat)[places]), -jnp.inf
-        )
+        amplitudes = self.param("amplitudes", nearly_flat)
+        return jnp.where(is_inside, signed_log(amplitudes[places]), -jnp.inf)
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:

@@ -62,9 +62,8 @@ def unpacked(params: Params) -> Tensors:
     """Invert `packed`."""
     n_leaves = len(params["leaves"])
     levels = (_names(k, n_leaves >> (k + 1)) for k in range(n_leaves.bit_length() - 1))
-    return Tensors(
-        params["leaves"], [jnp.concatenate([params[n] for n in names]) for names in levels]
-    )
+    merges = [jnp.concatenate([params[name] for name in names]) for names in levels]
+    return Tensors(params["leaves"], merges)
 
 
 def _noise(key: Array, shape: Sequence[int], fan_in: int) -> Array:
@@ -178,14 +177,11 @@ class Tree(nn.Module):
         energies: Any = jnp.stack([0 * in_field, in_field], axis=2)
         for merge in merges:
             nodes, width = np.arange(len(merge)), spins.shape[2]
-            across = exchange.reshape(len(merge), 2, width, len(merge), 2, width)[
-                nodes, 0, :, nodes, 1
-            ]
+            across = exchange.reshape((len(merge), 2, width) * 2)[nodes, 0, :, nodes, 1]
             by_left = jnp.einsum("nkb,kabc->nkac", plain[:, 1::2], merge)
             by_right = jnp.einsum("nka,kabc->nkbc", plain[:, ::2], merge)
-            coupled = spins[:, ::2].swapaxes(2, 3) @ jnp.einsum(
-                "kij,nkjb->nkib", across, spins[:, 1::2]
-            )
+            pulls = jnp.einsum("kij,nkjb->nkib", across, spins[:, 1::2])
+            coupled = spins[:, ::2].swapaxes(2, 3) @ pulls
             energies = energies[:, ::2] @ by_left + energies[:, 1::2] @ by_right
             energies = energies.at[:, :, 0].add(jnp.einsum("nkab,kabc->nkc", coupled, merge))
             spins = jnp.concatenate([spins[:, ::2] @ by_left, spins[:, 1::2] @ by_right], axis=2)

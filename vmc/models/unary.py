@@ -9,13 +9,7 @@ from vmc.kernels.updates import FastUpdates
 from vmc.spaces.base import Space, levels_of
 from vmc.spaces.foreign import as_space
 from vmc.spaces.sites import SPINS, Levels
-from vmc.wavefunction.fast_paths import (
-    FastPaths,
-    Images,
-    Subprojection,
-    Variables,
-    fast_paths,
-)
+from vmc.wavefunction.fast_paths import FastPaths, Images, Subprojection, Variables, fast_paths
 from vmc.wavefunction.inspection import name_of
 
 
@@ -58,7 +52,7 @@ class Unary(nn.Module):
             return paths.gram_factors(variables, self.levels.unary(x))
 
         def subprojections() -> list[Subprojection]:
-            parts = paths.subprojections() if paths.subprojections else []
+            parts = paths.subprojections()
             return [each._replace(model=self.clone(inner=each.model)) for each in parts]
 
         return FastPaths(

@@ -1,6 +1,5 @@
 """From a model of SU(2) walkers to its amplitudes on basis states."""
 
-import dataclasses
 from typing import NamedTuple, cast
 
 import jax
@@ -33,7 +32,7 @@ class _AtBasisStates(NamedTuple):
 def on_basis_states(psi: Wavefunction, space: QuaternionSpace) -> Wavefunction:
     """Return the spin state of a model that is linear in each first row."""
     model = cast(nn.Module, _AtBasisStates(psi.ansatz.model, space.n_sites))
-    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, model=model, levels=SPINS))
+    return psi.with_ansatz(model=model, levels=SPINS)
 
 
 def spin_state(

@@ -51,7 +51,7 @@ class FastPaths(NamedTuple):
     """The same function, with initial parameters that aim at an excited state."""
     numba_electrons: Callable[[Variables], ElectronKernel] | None = None
     """For electrons in real space, on a CPU."""
-    subprojections: Callable[[], list[Subprojection]] | None = None
+    subprojections: Callable[[], list[Subprojection]] = list
     """For a projection: those on ever larger subgroups, with the same parameters."""
 
 

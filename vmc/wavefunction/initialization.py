@@ -32,7 +32,7 @@ def with_more_states(psi: Wavefunction, space: Space, key: Array, n_levels: int)
         for index in range(1, n_levels)
     ]
     params = jax.tree.map(lambda *leaves: jnp.stack(leaves), psi.params, *others)
-    return psi.replace(ansatz=dataclasses.replace(psi.ansatz, n_levels=n_levels), params=params)
+    return psi.with_ansatz(n_levels=n_levels).replace(params=params)
 
 
 def outlined(
@@ -60,7 +60,7 @@ def outlined(
     ansatz = Ansatz(model, mode or shapes.likely_mode(has_phases=True), *sizes, **fields)
     psi = Wavefunction(ansatz, variables.pop("params"), variables)
     layers = own_layers(psi, like_states(space, 1)[0]) if wants_layers else ()
-    return psi.replace(ansatz=dataclasses.replace(ansatz, layers=layers))
+    return psi.with_ansatz(layers=layers)
 
 
 def drawn(shapes: Wavefunction, space: Space, key: Array, mode: Mode | None = None) -> Wavefunction:
@@ -70,4 +70,4 @@ def drawn(shapes: Wavefunction, space: Space, key: Array, mode: Mode | None = No
     ansatz = dataclasses.replace(shapes.ansatz, mode=examine(model, variables, space, mode))
     psi = Wavefunction(ansatz, variables.pop("params"), variables)
     layers = verified_layers(psi.in_precision("double"), x) if ansatz.layers else ()
-    return psi.replace(ansatz=dataclasses.replace(ansatz, layers=layers))
+    return psi.with_ansatz(layers=layers)

@@ -91,18 +91,16 @@ def outline(model: nn.Module, space: Space, precision: Precision = "double") -> 
             f"{type(error).__name__}: {str(error).splitlines()[0]}"
         ) from error
     # The difference leaves out what is computed from the parameters alone.
-    flops, n_bytes = np.maximum(
-        (count_work(many) - count_work(single)) / (N_PROBES - 1), 1
-    ).tolist()
+    work = (count_work(many) - count_work(single)) / (N_PROBES - 1)
+    flops, n_bytes = np.maximum(work, 1).tolist()
     peaks = n_bytes, n_bytes
     if devices.planned().is_gpu:
         # A derivative keeps most intermediates, and a narrow model's have half the size.
         share = 1.0 if precision == "double" else 0.5
         alive = share * (peak_bytes(many, N_PROBES) / N_PROBES)
         peaks = max(alive, _bytes_of_fast_updates(model, variables)), share * n_bytes
-    return Outline(
-        variables, jnp.iscomplexobj(output), Footprint(flops, *peaks, count_operations(many))
-    )
+    footprint = Footprint(flops, *peaks, count_operations(many))
+    return Outline(variables, jnp.iscomplexobj(output), footprint)
 
 
 def _bytes_of_fast_updates(model: nn.Module, variables: Variables) -> int:
@@ -139,8 +137,8 @@ def examine(
 ) -> Mode:
     """Run a model on a few configurations, refuse it if unfit, and return its mode."""
     name, x = name_of(model), probe_states(space, N_PROBES)
-    all_complex = all(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
-    any_complex = any(map(jnp.iscomplexobj, jax.tree.leaves(variables["params"])))
+    are_complex = [*map(jnp.iscomplexobj, jax.tree.leaves(variables["params"]))]
+    all_complex, any_complex = all(are_complex), any(are_complex)
     state = list(variables.keys() - {"params"})
 
     @jax.jit
@@ -173,16 +171,14 @@ def examine(
     with np.errstate(all="ignore"):
         # Where symmetry makes psi vanish, its logarithm is that of rounding errors.
         relevance = np.exp(np.minimum(apart.real - np.nanmax(together.real) + 10, 0))
-        if (
-            np.abs(np.expm1(together[::-3] - apart)) * relevance > tolerance * (1 + np.abs(apart))
-        ).any():
+        mismatch = np.abs(np.expm1(together[::-3] - apart)) * relevance
+        if (mismatch > tolerance * (1 + np.abs(apart))).any():
             raise _coupling_error(name)
     mode: Mode = "real"
     if np.iscomplexobj(together):
         # The Cauchy-Riemann equations, along a random direction.
-        known = np.isfinite(turned_after + turned_before) & (
-            together.real > together.real.max() - 15
-        )
+        is_large = together.real > together.real.max() - 15
+        known = np.isfinite(turned_after + turned_before) & is_large
         defect = np.linalg.norm((turned_after - turned_before)[known])
         holomorphic = all_complex and defect < tolerance * np.linalg.norm(turned_after[known])
         # A phase of 0 or pi, as of a real determinant, has no derivative.

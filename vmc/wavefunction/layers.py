@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from flax import linen as nn
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
@@ -62,14 +63,12 @@ def identity_kernel(kernel: Array) -> Array:
 
 def _tap_linen(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
     outputs, module = call(*args, **kwargs), context.module
-    is_linear = isinstance(module, nn.Dense | nn.DenseGeneral | nn.Conv) or hasattr(
-        module, "windows"
-    )
-    if (
-        context.method_name != "__call__"
-        or not is_linear
-        or not module.has_variable("params", "kernel")
-    ):
+    is_dense = isinstance(module, nn.Dense | nn.DenseGeneral)
+    is_linear = is_dense or isinstance(module, nn.Conv) or hasattr(module, "windows")
+    if not (is_linear and context.method_name == "__call__"):
+        return outputs
+    is_grouped = getattr(module, "feature_group_count", 1) != 1
+    if is_grouped or not module.has_variable("params", "kernel"):
         return outputs
     x, kernel = (*args, *kwargs.values())[0], nn.meta.unbox(module.get_variable("params", "kernel"))
 
@@ -82,12 +81,8 @@ def _tap_linen(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -
         twin = module.clone(parent=None, features=identity.shape[-1], use_bias=False, mask=None)
         return twin.apply({"params": {"kernel": identity}}, x)
 
-    if getattr(module, "feature_group_count", 1) != 1:
-        return outputs
-    n_outputs = int(
-        math.prod(module.features) if isinstance(module.features, tuple | list) else module.features
-    )
+    n_outputs = int(np.prod(module.features))
     bias = (*module.path, "bias") if module.has_variable("params", "bias") else None
-    kind = "dense" if isinstance(module, nn.Dense | nn.DenseGeneral) else "convolution"
+    kind = "dense" if is_dense else "convolution"
     layer = Layer((*module.path, "kernel"), bias, kernel.size // n_outputs, n_outputs, kind)
     return tap(layer, inputs, outputs)

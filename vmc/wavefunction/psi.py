@@ -125,9 +125,13 @@ class Wavefunction(struct.PyTreeNode):
         indices = jnp.arange(self.ansatz.n_levels)
         return jax.lax.map(lambda row: function(self.state(row[0]), *row[1:]), (indices, *stacked))
 
+    def with_ansatz(self, **changes: Any) -> Wavefunction:
+        """Return the same variables, with these fields of the `Ansatz` changed."""
+        return self.replace(ansatz=dataclasses.replace(self.ansatz, **changes))
+
     def with_kernels(self, kernels: Kernels) -> Wavefunction:
         """Return the same amplitudes on another back end."""
-        return self.replace(ansatz=dataclasses.replace(self.ansatz, kernels=kernels))
+        return self.with_ansatz(kernels=kernels)
 
     def confined(self, space: Space) -> Wavefunction:
         """Return psi for operators that may lead out of its space.

@@ -34,9 +34,8 @@ class NumbaUpdates(NamedTuple):
         if flips.shape[2] > PAIR:
             kernel, room = self.kernels.long_ratios, [shape(flips.shape[2:], int)]
         else:
-            block = int(
-                np.clip(_FAST_CACHE_BYTES // (sum(a.nbytes for a in cache) // len(x)), 1, 16)
-            )
+            walker_bytes = sum(a.nbytes for a in cache) // len(x)
+            block = int(np.clip(_FAST_CACHE_BYTES // walker_bytes, 1, 16))
             kernel, room = self.kernels.ratios, [shape((block,), dtype), shape((block,), float)]
         out = (shape(wanted.shape, dtype), *room)
         return ffi.call(kernel, (self.tables, (x, flips, wanted)), (cache,), (out,))[1][0]

@@ -1,7 +1,6 @@
 """Determinants of learned orbitals, for electrons in real space."""
 
 from collections.abc import Sequence
-from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -131,18 +130,13 @@ class Determinants(nn.Module):
 
     @nn.nowrap
     def fast_paths(self) -> FastPaths:
-        kernel = self.numba_kernel if type(self.network) is FermiNet else None
-        return FastPaths(for_state=self.for_state, numba_electrons=kernel)
+        def kernel(variables: Variables) -> NumbaFermiNet:
+            return NumbaFermiNet(self, variables["params"])
 
-    @nn.nowrap
-    def numba_kernel(self, variables: Variables) -> NumbaFermiNet:
-        """Return the same function, with its derivatives by the electrons."""
-        return NumbaFermiNet(self, variables["params"])
-
-    @nn.nowrap
-    def for_state(self, state: int) -> Self:
-        """Return the same function with other initial parameters."""
-        return self.clone(state=state)
+        return FastPaths(
+            for_state=lambda state: self.clone(state=state),
+            numba_electrons=kernel if type(self.network) is FermiNet else None,
+        )
 
 
 def _exponents_in(params: Params) -> list[str]:

@@ -146,13 +146,9 @@ class CudaPairUpdates(_CompiledPairUpdates):
     def size(self) -> ModelSize:
         """All that the kernels are compiled for."""
         form, pairing = self.form, self.form.pairing
-        shape: tuple[int, ...] = (
-            *pairing.shape,
-            form.steps.entering.shape[1],
-            int(pairing.is_pfaffian),
-        )
+        rank = form.steps.entering.shape[1]
         spin = -1 if pairing.total_spin is None else round(2 * pairing.total_spin)
-        shape += (spin, *pairing.fermions.counts)
+        shape = (*pairing.shape, rank, int(pairing.is_pfaffian), spin, *pairing.fermions.counts)
         sizes = pairing.space.size, len(form.factor.bias), len(form.group)
         return PairSize(form.dtype.kind == "c", *sizes, shape)
 

@@ -101,11 +101,11 @@ def _of_pairs(size: PairSize, scale: float, rng: np.random.Generator) -> Case:
 
 def parameters_to_try(size: ModelSize, params: Params) -> list[Params]:
     """Return the parameters, and for an RBM also some that its tables cannot hold."""
+    if not isinstance(size, RBMSize):
+        return [params]
 
     def raised(path: jax.tree_util.KeyPath, leaf: Array) -> Array:
         is_hidden_bias = path[-1].key == "bias"
         return leaf.at[0].set(-_LARGE_BIAS).at[-1].set(_LARGE_BIAS) if is_hidden_bias else leaf
 
-    return (
-        [params, jax.tree.map_with_path(raised, params)] if isinstance(size, RBMSize) else [params]
-    )
+    return [params, jax.tree.map_with_path(raised, params)]

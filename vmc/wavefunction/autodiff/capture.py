@@ -81,10 +81,9 @@ def sample_derivatives(
             return outputs + offsets[index][len(seen[index]) - 1]
 
         pieces = dict(enumerate(point)) | dict(zip(leaves, varied, strict=True))
+        varied_psi = psi.replace(params=coordinates.assemble(list(pieces.values())))
         with listening(shift):
-            value = psi.replace(params=coordinates.assemble(list(pieces.values()))).log_model(
-                x[None]
-            )
+            value = varied_psi.log_model(x[None])
         return parts_of(value, psi.ansatz.mode)[0], [jnp.concatenate(parts) for parts in seen]
 
     zeros = [[jnp.zeros(use.shape, use.dtype) for use in uses[layer]] for layer in layers]

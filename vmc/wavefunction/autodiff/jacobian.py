@@ -159,6 +159,8 @@ class Jacobian:
         loop: Callable[[Callable[..., Array]], Array],
     ) -> Array:
         """Loop over `by_autodiff(x, ...)`, or `from_derivatives(O, ...)` if a kernel gives O."""
+        if not self.psi.has_derivative_kernel:
+            return loop(by_autodiff)
 
         def use(updates: Updates) -> Array:
             derivatives = updates.derivatives
@@ -178,11 +180,7 @@ class Jacobian:
 
             return loop(explicit)
 
-        return (
-            self.psi.with_updates(use, PAIR)
-            if self.psi.has_derivative_kernel
-            else loop(by_autodiff)
-        )
+        return self.psi.with_updates(use, PAIR)
 
     def _model(self, point: Sequence[Array], x: Array) -> Array:
         return self._parts(self.psi.replace(params=self.coordinates.assemble(point)).log_model(x))
