@@ -57,7 +57,7 @@ class JaxBackend:
     """How often a rank holds its rows of a matrix, at the peak of a solve."""
 
     def is_available(self) -> bool:
-        """Return whether it runs on the device that is planned for."""
+        """Return whether the back end runs on the device that is planned for."""
         return True
 
     def compiled_updates(self, fast: FastUpdates) -> Updates | None:

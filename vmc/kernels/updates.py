@@ -47,7 +47,7 @@ class Updates(Protocol):
 
     @property
     def derivatives(self) -> Callable[[Array], PyTree] | None:
-        """If set, it returns O for walkers, nested like the last keys of the parameters' paths."""
+        """Any kernel from walkers to O, nested like the last keys of the parameters' paths."""
 
     def start(self, x: Array, /) -> Cache:
         """Return the cache of the walkers x, [n, N]."""
@@ -113,11 +113,11 @@ class FastUpdates:
     """
 
     has_only_hops = False
-    """Whether each of its moves flips just two spins."""
+    """Whether each move flips just two spins."""
 
     @property
     def walker_bytes(self) -> int:
-        """The most that it holds for one walker, if that may set the size of a GPU's chunks."""
+        """The most bytes held for one walker, if that may set the size of a GPU's chunks."""
         return 0
 
     def numba_form(self) -> Updates | None:

@@ -32,7 +32,7 @@ class Projector:
     """Signs that the group does not preserve, and that must therefore be summed over with f."""
     levels: Levels = SPINS
     n_fermions: int = 0
-    """If x holds a fixed number of fermions: that, for each image has the sign of their order."""
+    """The number of fermions in x, if it is fixed. Each image then has the sign of their order."""
     has_only_signs: bool = False
     """Whether f and the weights are real, so that the phase has no derivative but rounding.
 

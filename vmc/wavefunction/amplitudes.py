@@ -52,7 +52,7 @@ class QuaternionSymmetries(NamedTuple):
 
     is_odd: bool
     reads_first_rows: bool
-    """Whether it is linear in each, so that it is one spin state."""
+    """Whether the model is linear in each first row, so that it is one spin state."""
 
 
 def symmetries_of(psi: Wavefunction, space: QuaternionSpace) -> QuaternionSymmetries:

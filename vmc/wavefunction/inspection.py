@@ -37,7 +37,7 @@ class Outline(NamedTuple):
         return sum(leaf.size for leaf in jax.tree.leaves(self.variables["params"]))
 
     def likely_mode(self, has_phases: bool) -> Mode:
-        """Return how it is differentiated, unless running it shows otherwise: see `examine`."""
+        """Return the model's mode, unless running it shows otherwise: see `examine`."""
         are_complex = [*map(jnp.iscomplexobj, jax.tree.leaves(self.variables["params"]))]
         if not (self.has_complex_output and (has_phases or any(are_complex))):
             return "real"
@@ -104,7 +104,7 @@ def outline(model: nn.Module, space: Space, precision: Precision = "double") -> 
 
 
 def _bytes_of_fast_updates(model: nn.Module, variables: Variables) -> int:
-    """Return what they hold for one walker, or 0 if that is little."""
+    """Return what the fast updates hold for one walker, or 0 if that is little."""
     paths, found = fast_paths(model), [0]
 
     def ask(variables: Variables) -> None:

@@ -61,7 +61,7 @@ class Ansatz:
     confinement: Space | None = None
     """If set, ratios to configurations outside it are 0, whatever the model would say."""
     listed: FermionSpace | None = None
-    """If set, it has fewer states than a step has model calls: see `Wavefunction.tabulated`."""
+    """A space with fewer states than a step has model calls: see `Wavefunction.tabulated`."""
     most_gradients: int | None = None
     """If set, a derivative needs so much more memory than psi that it takes smaller chunks."""
 
@@ -204,7 +204,7 @@ class Wavefunction(struct.PyTreeNode):
         return map_chunks(self.log_model, x, self.ansatz.chunk_size)
 
     def quick_log_amplitudes(self, x: Array) -> Array:
-        """Return the same where no derivative is taken, by a kernel if the model has one."""
+        """Return `log_amplitudes` where no derivative is taken, by a kernel if there is one."""
         return map_chunks(self._quick_model(), x, self.ansatz.chunk_size)
 
     @property
@@ -254,7 +254,7 @@ class Wavefunction(struct.PyTreeNode):
         return self.with_updates(compute, n_flips) * self._sign_ratios(x, changes)
 
     def flip_ratios(self, x: Array, sites: np.ndarray, wanted: Array) -> Array:
-        """Return the same for flips of spins one half at `sites` [flips, k], padded with -1."""
+        """Return `change_ratios` for flips of spins one half at `sites` [m, k], padded with -1."""
         return self.change_ratios(x, Changes.of_flips(sites), wanted)
 
     def _stays_inside(self, x: Array, changes: Changes) -> Array | bool:

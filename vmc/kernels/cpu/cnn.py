@@ -22,7 +22,7 @@ from vmc.kernels.cpu.simd import LANES, broadcast, load, store
 CELLS_AT_ONCE = 6
 """With 256-bit registers, the sums of this many cells just fit in them."""
 GATE_SLOPE = 0.5
-"""The slope of `vmc.models.cnn.activation`."""
+"""The slope of `vmc.models.convolutions.activation`."""
 
 
 @shared

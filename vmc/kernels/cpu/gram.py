@@ -43,7 +43,7 @@ def add_gram(factors: Arrays, indices: ndarray, gram: ndarray, work: Arrays) -> 
 
 @jitable
 def add_product(factors: Arrays, indices: ndarray, gram: ndarray, work: ndarray) -> None:
-    """The same for c g g'^H alone, which BLAS adds in place wherever it lies below the diagonal."""
+    """Add c g g'^H alone, which BLAS does in place wherever it lies below the diagonal."""
     (g_rows, g, c, is_mirrored), size, k = factors, len(work), factors[1].shape[1]
     for top in range(0, len(g_rows), size):
         height = min(size, len(g_rows) - top)

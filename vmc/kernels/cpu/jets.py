@@ -48,7 +48,7 @@ def add(target: ndarray, at: int, source: ndarray, first: int, n_lanes: int, fac
 
 @jitable
 def add_constant(row: ndarray, constant: float, first: int, end: int, jet_lanes: int) -> None:
-    """Add it to each value. `jet_lanes` is the length of a jet, or 0 if the lanes are walkers."""
+    """Add a constant to each value. `jet_lanes` is a jet's length, or 0 for lanes of walkers."""
     if jet_lanes:
         for at in range(first, end, jet_lanes):
             row[at] += constant
@@ -80,7 +80,7 @@ def _tanh_of_values(row: ndarray, n: int) -> None:
 
 @shared
 def tanh(row: ndarray, jet_lanes: int, values: ndarray) -> None:
-    """Take it in place. `values` is room for one number of each jet, in whole vectors."""
+    """Take tanh in place. `values` is room for one number of each jet, in whole vectors."""
     if not jet_lanes:
         _tanh_of_values(row, len(row))
         return

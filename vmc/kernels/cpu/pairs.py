@@ -1,6 +1,6 @@
 """Fast updates of a sum of determinants or Pfaffians. See `vmc.models.pairs.updates`.
 
-The tuples are the `Terms`, `Steps`, `Places` and `Cache` of that module.
+The tuples are the `PairTerms`, `PairSteps`, `Places` and `Cache` of that module.
 """
 
 from typing import Any

@@ -29,7 +29,6 @@ class NumbaUpdates(NamedTuple):
     derivatives: Callable[[Array], PyTree] | None = None
 
     def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
-        """Return psi(x') / psi(x) for each walker and flip that is wanted, and 0 elsewhere."""
         dtype, shape, flips = cache[0].dtype, jax.ShapeDtypeStruct, in_pairs(flips)
         if flips.shape[2] > PAIR:
             kernel, room = self.kernels.long_ratios, [shape(flips.shape[2:], int)]
@@ -43,7 +42,6 @@ class NumbaUpdates(NamedTuple):
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
-        """Return the cache and the walkers after one proposal for each row of noise."""
         tables = moves.rule.tables
         kernel = self.kernels.sweep if isinstance(tables, OpenMoves) else self.kernels.step_sweep
         listed = *map(jnp.asarray, tables), moves.powers, noise

@@ -41,7 +41,7 @@ class ConvolutionSize(tensor_cores.NetworkSize):
         return 4 * self.depth * self.n_cells * 3 ** len(self.shape) * self.width**2
 
     def tiling(self, n_pieces: int) -> WarpTiling:
-        """Return the fastest: more tiles share each load of the weights, and padding is waste."""
+        """Return the fastest tiling: more tiles share each load of weights; padding is waste."""
 
         def of(group: int, tiles: int) -> WarpTiling:
             n_rows = whole(group * self.n_cells, BLOCK * tiles)

@@ -57,7 +57,7 @@ def left_factors(matrices: Array, n_pieces: int) -> Array:
 
 
 def right_factors(matrices: Array, n_pieces: int) -> Array:
-    """Return the same for right factors."""
+    """Lay matrices out like `left_factors`, as the right factors of a product."""
     return _factors(matrices, n_pieces, "...RlteCrg->...RCgtrle")
 
 

@@ -31,7 +31,7 @@ class TransformerSize(tensor_cores.NetworkSize):
 
     @property
     def heads(self) -> tuple[int, int]:
-        """Their number and their columns, both with padding."""
+        """The number of heads and the columns of each, both with padding."""
         head_width = whole(self.n_channels // self.n_heads, BLOCK // 2)
         return whole(self.n_heads, 2 if head_width % BLOCK else 1), head_width
 
@@ -42,7 +42,7 @@ class TransformerSize(tensor_cores.NetworkSize):
         return 2 * self.depth * n_rows * of_a_row
 
     def tiling(self, n_pieces: int) -> WarpTiling:
-        """Return the one with the most tiles that the registers hold, in a block that fits."""
+        """Return the tiling with the most tiles that the registers hold, in a block that fits."""
         n_tiles = whole(self.n_cells) // BLOCK
 
         def of(tiles: int, n_warps: int) -> WarpTiling:
@@ -117,7 +117,7 @@ class FusedTransformer:
     def _of_branch(
         self, branch: Branch, n_runs: int, padded_runs: tuple[int, int]
     ) -> tuple[Array, Array]:
-        """Return its numbers and its factors. The columns in between come in runs, one a head."""
+        """Return a branch's numbers and factors. Its inner columns come in runs, one a head."""
         width, scale = self.size.width, self._scale
 
         def spread(array: Array) -> Array:

@@ -31,7 +31,6 @@ class CudaUpdates(NamedTuple):
     derivatives: None = None
 
     def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
-        """Return psi(x') / psi(x) for each walker and flip that is wanted, and 0 elsewhere."""
         flips = in_pairs(flips).astype(jnp.int32)
         counts = np.array([*flips.shape[1:], len(flips) > 1], np.int32)
         arguments = *cache, counts, flips, x.astype(jnp.int8), wanted
@@ -42,7 +41,6 @@ class CudaUpdates(NamedTuple):
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
-        """Return the cache and the walkers after one proposal for each row of noise."""
         tables, before = moves.rule.tables, chains._replace(x=chains.x.astype(jnp.int8))._asdict()
         if has_steps := isinstance(tables, Steps):
             sizes = [*tables.sites.shape, chains.x.shape[1] // len(tables.tops)]

@@ -30,7 +30,7 @@ class Determinants(nn.Module):
     state: int = 0
     """Which state the initial parameters aim at."""
     singlets_only: bool = False
-    """Whether they skip the triplets among the states of a closed shell."""
+    """Whether the initial parameters skip the triplets among the states of a closed shell."""
     least_exponent: float = 0.0
     """No update lowers an envelope's zeta below this. It has no part in psi."""
 

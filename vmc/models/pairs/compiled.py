@@ -54,7 +54,6 @@ class NumbaPairUpdates(_CompiledPairUpdates):
         return Cache(found[0], found[1], form.fields(x), form.slots(places))
 
     def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
-        """Return psi(x') / psi(x) where `wanted`, and 0 elsewhere."""
         from vmc.kernels.cpu import ffi, pairs
 
         if (flips := in_pairs(flips)).shape[2] > PAIR:
@@ -70,7 +69,6 @@ class NumbaPairUpdates(_CompiledPairUpdates):
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
-        """Return the cache and the walkers after one proposal for each row of noise."""
         from vmc.kernels.cpu import ffi, pairs
 
         if not isinstance(moves.rule.tables, OpenMoves):
@@ -144,7 +142,6 @@ class CudaPairUpdates(_CompiledPairUpdates):
 
     @property
     def size(self) -> ModelSize:
-        """All that the kernels are compiled for."""
         form, pairing = self.form, self.form.pairing
         rank = form.steps.entering.shape[1]
         spin = -1 if pairing.total_spin is None else round(2 * pairing.total_spin)
@@ -153,11 +150,9 @@ class CudaPairUpdates(_CompiledPairUpdates):
         return PairSize(form.dtype.kind == "c", *sizes, shape)
 
     def start(self, x: Array) -> Cache:
-        """Return the JAX form's cache."""
         return self.form.start(x)
 
     def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
-        """Return psi(x') / psi(x) where `wanted`, and 0 elsewhere."""
         if (flips := in_pairs(flips)).shape[2] > PAIR:
             return self._in_jax.ratios(cache, x, flips, wanted)
         sign = self.form.move(cache.slots, x, jnp.broadcast_to(flips, (*wanted.shape, PAIR))).sign
@@ -166,7 +161,6 @@ class CudaPairUpdates(_CompiledPairUpdates):
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
-        """Return the cache and the walkers after one proposal for each row of noise."""
         if not isinstance(moves.rule.tables, OpenMoves):
             return self._in_jax.sweep(cache, chains, moves, noise)
         kept, chains = self._kernels.sweep(self._by_lane(cache), chains, moves, noise)

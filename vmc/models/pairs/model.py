@@ -27,7 +27,7 @@ class PairCorrelations:
     pairing: Pairing
     has_jastrow: bool
     n_filters: int
-    """Each gives the RBM one hidden unit for each translation of the sublattice."""
+    """Each filter gives the RBM one hidden unit for each translation of the sublattice."""
 
     @property
     def n_species(self) -> int:
@@ -37,7 +37,7 @@ class PairCorrelations:
 
     @property
     def has_bias(self) -> bool:
-        """Without one, the RBM is even under a flip of all spins, as a singlet is."""
+        """Without a bias, the RBM is even under a flip of all spins, as a singlet is."""
         return not (self.pairing.is_of_spins and self.pairing.form == "singlet")
 
     @cached_property
@@ -74,7 +74,7 @@ class PairStart:
 
     pairs: np.ndarray
     noise: np.ndarray
-    """The spread of each."""
+    """The spread of each parameter."""
 
     def drawn(self, key: Array, dtype: np.dtype) -> Array:
         """Return the parameters."""

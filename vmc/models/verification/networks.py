@@ -37,7 +37,7 @@ def network_of(size: NetworkSize) -> CNN | ResNet | ViT:
 
 
 def random_parameters(model: nn.Module, x: np.ndarray, rng: np.random.Generator) -> Params:
-    """Return some with which every layer matters, and no bias is 0."""
+    """Return parameters with which every layer matters, and no bias is 0."""
 
     def drawn(path: jax.tree_util.KeyPath, leaf: Array) -> np.ndarray:
         name = jax.tree_util.keystr(path[-1:], simple=True)
