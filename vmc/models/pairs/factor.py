@@ -40,16 +40,16 @@ class CorrelationFactor(NamedTuple):
         rows = jnp.stack([rising, 1 / rising], axis=-1).reshape(*spins.shape[:-1], -1)
         rows = jnp.concatenate([rows, jnp.ones_like(rows[..., :1])], axis=-1)
         units = (1 + tanh(self._angles(spins))) / 2
-        return jnp.concatenate(
-            [pad_to_multiple(rows, _BLOCK, 1), pad_to_multiple(units, _BLOCK)], -1
-        )
+        parts = pad_to_multiple(rows, _BLOCK, 1), pad_to_multiple(units, _BLOCK)
+        return jnp.concatenate(parts, axis=-1)
 
     def steps(self) -> Array:
         """[rows, rows and units]"""
         steps, sites = spin_steps(len(self.couplings)), row_sites(len(self.couplings))
         rows = np.outer(steps, steps) * self.couplings[np.ix_(sites, sites)]
         units = 2 * steps[:, None] * self.kernel[sites]
-        return jnp.exp(jnp.hstack([pad_to_multiple(rows, _BLOCK), pad_to_multiple(units, _BLOCK)]))
+        parts = pad_to_multiple(rows, _BLOCK), pad_to_multiple(units, _BLOCK)
+        return jnp.exp(jnp.concatenate(parts, axis=1))
 
     def _angles(self, spins: Array) -> Array:
         return real_times_complex(spins, self.kernel) + self.bias
