@@ -7,6 +7,7 @@ from vmc.config.reading import read_config
 from vmc.kinds.systems.building import build_system, read_inputs
 from vmc.operators.sites import Sites
 from vmc.parallel.world import World
+from vmc.systems.lattices import Bonds, neighbours
 
 
 def system_for(table):
@@ -21,6 +22,17 @@ def on(lattice, kind, **keys):
 
 def heisenberg(lattice, j, **keys):
     return on(lattice, "heisenberg", j=j, **keys)
+
+
+def couplings(graph, j):
+    """Return the bonds whose coupling is not zero, with j[k] on the neighbours of order k + 1."""
+    n_orders = max((order + 1 for order, value in enumerate(j) if value), default=1)
+    shells = neighbours(graph, n_orders, "system.j")
+    pairs = np.vstack([shell.pairs for shell in shells])
+    values = np.concatenate(
+        [value * shell.weights for value, shell in zip(j, shells, strict=False)]
+    )
+    return Bonds(pairs[values != 0], values[values != 0])
 
 
 def ring_of(n_sites, kind, **keys):

@@ -3,6 +3,7 @@
 import dataclasses
 
 import pytest
+from built import couplings
 
 import vmc
 from launch import succeed
@@ -12,7 +13,7 @@ from vmc.kinds.sectors import sector_choices
 from vmc.kinds.systems.building import build_system, read_inputs
 from vmc.policy import choosing
 from vmc.policy.base import Setting
-from vmc.systems.lattices import Lattice, couplings
+from vmc.systems.lattices import Lattice
 
 
 def chosen(system, **model):

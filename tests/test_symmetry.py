@@ -3,6 +3,7 @@ import jax
 import netket as nk
 import numpy as np
 import pytest
+from built import couplings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,7 +12,7 @@ from oracles import Perceptron, assert_close, basis_index, dense_pauli, heisenbe
 from vmc.job import entry
 from vmc.spaces.groups import Group
 from vmc.systems import sectors
-from vmc.systems.lattices import Bonds, EdgeGraph, Lattice, couplings
+from vmc.systems.lattices import Bonds, EdgeGraph, Lattice
 from vmc.systems.space_group import graph_group, lattice_group
 from vmc.systems.unit_cells import UNIT_CELLS
 

@@ -2,12 +2,13 @@ import built
 import netket as nk
 import numpy as np
 import pytest
+from built import couplings
 from hypothesis import given
 from hypothesis import strategies as st
 
 import vmc
 from oracles import basis_index, dense_pauli, heisenberg_terms
-from vmc.systems.lattices import Bonds, EdgeGraph, Lattice, couplings
+from vmc.systems.lattices import Bonds, EdgeGraph, Lattice
 from vmc.systems.sign_rule import best_sign_rule
 from vmc.systems.spins import black_box
 from vmc.systems.unit_cells import UNIT_CELLS

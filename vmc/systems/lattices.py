@@ -33,11 +33,6 @@ class Bonds(NamedTuple):
     pairs: np.ndarray
     weights: np.ndarray
 
-    def matrix(self, n_sites: int) -> np.ndarray:
-        """Return the weights as a dense, symmetric matrix."""
-        upper = coo_array((self.weights, self.pairs.T), shape=(n_sites, n_sites)).toarray()
-        return upper + upper.T
-
 
 class Graph(Protocol):
     """Sites, and their neighbours by order."""
@@ -320,14 +315,3 @@ def neighbours(graph: Graph, n_orders: int, key: str) -> list[Bonds]:
             "Take fewer, or enlarge the lattice."
         )
     return shells
-
-
-def couplings(graph: Graph, j: Sequence[float], key: str = "j") -> Bonds:
-    """Return the bonds whose coupling is not zero, with j[k] on the neighbours of order k + 1."""
-    n_orders = max((order + 1 for order, value in enumerate(j) if value), default=1)
-    shells = neighbours(graph, n_orders, f"system.{key}")
-    pairs = np.vstack([shell.pairs for shell in shells])
-    values = np.concatenate(
-        [value * shell.weights for value, shell in zip(j, shells, strict=False)]
-    )
-    return Bonds(pairs[values != 0], values[values != 0])
