@@ -1,6 +1,5 @@
 """The rules that can move each system's walkers, by their names in a config."""
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -22,51 +21,30 @@ from vmc.systems.steady_states.system import OpenSystem
 Rules = dict[str, Callable[[], Rule | TunedRule]]
 
 
-@functools.singledispatch
 def rules(system: System) -> Rules:
-    """Return how to build each. These two serve any sites with levels."""
-    return {
+    """Return how to build each rule that suits the system."""
+    if isinstance(system, OrbitalSystem):
+        return {"excitation": lambda: _excitations(system)}
+    if isinstance(system, Molecule):
+        return {
+            "gaussian": lambda: ElectronMoves(system.space),
+            "langevin": lambda: ElectronMoves(system.space, langevin=True),
+        }
+    if isinstance(system, QuaternionSystem):
+        return {"su2": lambda: QuaternionMoves(system.space)}
+    if isinstance(system, OpenSystem):
+        return {"flip": lambda: density_moves(system.space, system.exchange_bonds)}
+    own: Rules = {}
+    if isinstance(system, SpinSystem):
+        own["flip"] = lambda: FlipRule(system.space, system.exchange_bonds, system.paired_bonds)
+        own["exchange"] = lambda: ExchangeRule(system.space, system.exchange_bonds)
+    if isinstance(system, FermionSystem) and system.space.double_occupancy:
+        own["hop"] = lambda: HopRule(system.space, system.exchange_bonds)
+    # These two serve any sites with levels.
+    return own | {
         "terms": lambda: TermsRule(system.space, system.hamiltonian),
         "site": lambda: SiteRule(system.space),
     }
-
-
-@rules.register
-def _of_spins(system: SpinSystem) -> Rules:
-    return {
-        "flip": lambda: FlipRule(system.space, system.exchange_bonds, system.paired_bonds),
-        "exchange": lambda: ExchangeRule(system.space, system.exchange_bonds),
-        **rules.dispatch(System)(system),
-    }
-
-
-@rules.register
-def _of_fermions(system: FermionSystem) -> Rules:
-    hops: Rules = {"hop": lambda: HopRule(system.space, system.exchange_bonds)}
-    return (hops if system.space.double_occupancy else {}) | rules.dispatch(System)(system)
-
-
-@rules.register
-def _of_orbitals(system: OrbitalSystem) -> Rules:
-    return {"excitation": lambda: _excitations(system)}
-
-
-@rules.register
-def _of_molecules(system: Molecule) -> Rules:
-    return {
-        "gaussian": lambda: ElectronMoves(system.space),
-        "langevin": lambda: ElectronMoves(system.space, langevin=True),
-    }
-
-
-@rules.register
-def _of_quaternions(system: QuaternionSystem) -> Rules:
-    return {"su2": lambda: QuaternionMoves(system.space)}
-
-
-@rules.register
-def _of_density_matrices(system: OpenSystem) -> Rules:
-    return {"flip": lambda: density_moves(system.space, system.exchange_bonds)}
 
 
 def _excitations(system: OrbitalSystem) -> ExcitationRule:

@@ -11,7 +11,7 @@ from vmc.operators.conversion import UsersOperator, as_terms
 from vmc.operators.transitions import Transition, exchanges, transitions
 from vmc.samplers.rules import connected
 from vmc.samplers.steps import StepMoves
-from vmc.spaces.base import LocalSpace, Space, is_local
+from vmc.spaces.base import LocalSpace, Space, is_local, sums_of_sites
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import local_space
 
@@ -41,16 +41,8 @@ class TermsRule(StepMoves, Sealed):
         self._seal()
 
 
-def _sums_of_sites(space: LocalSpace) -> np.ndarray:
-    """Return the number of the sum that each site is part of, or -1."""
-    numbers = np.full(space.size, -1)
-    for number, (first, end, _) in enumerate(space.sums):
-        numbers[first:end] = number
-    return numbers
-
-
 def _own(listed: list[Transition], space: LocalSpace) -> Iterator[Move]:
-    sums = _sums_of_sites(space)
+    sums = sums_of_sites(space)
     for sites, steps, *_ in listed:
         net = np.bincount(sums[[*sites]] + 1, steps, 1)[1:]
         is_known = all(step or sums[i] < 0 for i, step in zip(sites, steps, strict=True))
@@ -63,7 +55,7 @@ def _own(listed: list[Transition], space: LocalSpace) -> Iterator[Move]:
 
 
 def _connecting(listed: list[Transition], space: LocalSpace) -> Iterator[Move]:
-    for site in np.flatnonzero(_sums_of_sites(space) < 0).tolist():
+    for site in np.flatnonzero(sums_of_sites(space) < 0).tolist():
         yield ((site, int(space.levels[site].n_levels > 2)),)
     pairs = exchanges(listed)
     for first, end, _ in space.sums:

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from vmc.config.schema import Model, Optimizer, Sampler
-from vmc.errors import InputError
 from vmc.kinds.models.pairs.kind import PairProductKind
 from vmc.kinds.models.pairs.pairings import has_pairs, pairing_of, plain_pairing, sample_work
 from vmc.kinds.models.pairs.sublattices import cells_that_hold_the_order
@@ -16,7 +15,7 @@ from vmc.policy.base import ModelDefaults, Setting, is_worth_a_search, ramp, wit
 from vmc.spaces.fermions import FermionSpace
 from vmc.systems.base import System
 from vmc.systems.lattices import Lattice
-from vmc.systems.space_group import group_of, n_translations
+from vmc.systems.space_group import n_symmetries, n_translations
 from vmc.systems.spins.system import ferromagnets_energy
 
 _USUAL_SAMPLES = 512
@@ -53,7 +52,7 @@ def with_affordable_symmetry(given: Model, setting: Setting[System]) -> Model | 
     if n_shifts > most:
         # Without a projection, spins have no advantage over a network, and fermions still do.
         return given.filled(symmetry="none") if most >= 1 and not pairing.is_of_spins else None
-    n_images = n_flips * n_shifts * _n_point_operations(system, count)
+    n_images = n_flips * n_shifts * (n_symmetries(lattice, system.keeps) // count)
     is_cheap = n_shifts * n_flips < n_images <= most_images(pairing, setting, _LAST_STEPS)
     return given.filled(symmetry="full" if is_cheap else "translation" if count > 1 else "none")
 
@@ -62,15 +61,6 @@ def _may_choose_a_sublattice(given: Model, pairing: Pairing, n_translations: int
     """Fermions may order in stripes that no rule foresees, and a sublattice has few momenta."""
     is_open = not (given.has("sublattice") or any(given.momentum or ()))
     return is_open and n_translations > 1 and pairing.is_of_spins and not pairing.n_unpaired
-
-
-def _n_point_operations(system: System, n_translations: int) -> int:
-    try:
-        return (
-            len(group_of(system.graph, system.keeps).group) // n_translations if system.graph else 1
-        )
-    except InputError:
-        return 1  # There are too many to list.
 
 
 def is_the_best_model(setting: Setting[System]) -> bool:

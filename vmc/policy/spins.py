@@ -3,23 +3,16 @@
 import math
 
 from vmc.config.schema import Model, Optimizer, Sampler
-from vmc.errors import InputError
 from vmc.kinds.models.base import ModelKind
 from vmc.kinds.models.shallow import JastrowKind, RBMKind, SpinModelKind, SymmetricRBMKind
-from vmc.policy.base import (
-    ModelDefaults,
-    Physics,
-    Setting,
-    ramp,
-    with_implied_symmetry,
-)
+from vmc.policy.base import ModelDefaults, Physics, Setting, ramp, with_implied_symmetry
 from vmc.policy.pairs import is_the_best_model
 from vmc.samplers.metropolis import default_sweep_size, flattened_power
 from vmc.spaces.groups import MAX_ORDER
 from vmc.spaces.levels import LevelSpace
 from vmc.spaces.spins import SpinSpace
 from vmc.systems.lattices import Lattice
-from vmc.systems.space_group import group_of, n_translations
+from vmc.systems.space_group import n_symmetries, n_translations
 from vmc.systems.spins.system import SpinSystem
 
 # Up to these sizes a projected RBM is more accurate in equal time. Beyond them, its sites times
@@ -54,13 +47,12 @@ def models(setting: Setting[SpinSystem]) -> list[str]:
 def _networks(setting: Setting[SpinSystem]) -> list[str]:
     """Return a CNN first where it should beat an RBM, within this run's budget."""
     system, lattice, space = setting.system, setting.system.graph, setting.system.space
-    has_kernels = isinstance(space, SpinSpace | LevelSpace) and space.size == getattr(
-        lattice, "n_sites", 0
-    )
-    if not (isinstance(lattice, Lattice) and has_kernels) or system.n_levels > 1:
+    if not (isinstance(lattice, Lattice) and space.size == lattice.n_sites):
+        return ["rbm"]
+    if not isinstance(space, SpinSpace | LevelSpace) or system.n_levels > 1:
         return ["rbm"]
     has_time = (setting.run.max_minutes or math.inf) >= _MINUTES_TO_LEARN_SIGNS
-    if not getattr(space, "sums", ()):
+    if not space.sums:
         largest_rbm = _RBM_WITH_FLIPS
     elif len(lattice.size) == 1:
         largest_rbm = _RBM_ON_A_CHAIN
@@ -102,11 +94,8 @@ def _affordable_symmetry(setting: Setting[SpinSystem]) -> str:
         return "none"
     if (count := n_translations(graph, system.keeps)) > most:
         return "none"
-    try:
-        if len(group_of(graph, system.keeps).group) <= most:
-            return "full"
-    except InputError:
-        pass  # There are too many to list.
+    if 0 < n_symmetries(graph, system.keeps) <= most:
+        return "full"
     return "translation" if count > 1 else "none"
 
 

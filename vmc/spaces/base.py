@@ -73,6 +73,14 @@ def levels_of(space: Space) -> Levels | None:
     return space.levels if is_local(space) else None
 
 
+def sums_of_sites(space: LocalSpace) -> np.ndarray:
+    """Return the number of the sum that each site is part of, or -1."""
+    numbers = np.full(space.size, -1)
+    for number, (first, end, _) in enumerate(space.sums):
+        numbers[first:end] = number
+    return numbers
+
+
 def require_listable(space: Space) -> None:
     """Refuse a space that is too large to go through state by state."""
     if space.n_states > MAX_LISTED_STATES:

@@ -118,8 +118,7 @@ class Group:
 
     def _words(self, generators: Sequence[int]) -> dict[int, np.ndarray]:
         """Return each element that the generators reach, with how often it takes each of them."""
-        n_sites = self.permutations.shape[1]
-        identity = int(self.find(Group.of_sites([np.arange(n_sites)]))[0])
+        identity = int(self.find(Group.trivial(self.permutations.shape[1]))[0])
         if identity < 0:
             raise InputError("The permutations are not a group: the identity is missing.")
         tables, steps = [self.times(g) for g in generators], np.eye(len(generators), dtype=int)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from vmc.spaces.base import Sum, probe_states, require_listable
+from vmc.spaces.base import Sum, probe_states, require_listable, sums_of_sites
 from vmc.spaces.sites import Levels
 
 # Beyond so many terms, counting the states would take seconds. Nothing needs the exact number then.
@@ -38,10 +38,7 @@ class LevelSpace:
     @cached_property
     def is_free(self) -> np.ndarray:
         """Whether each site is part of no sum."""
-        is_free = np.ones(self.size, bool)
-        for first, end, _ in self.sums:
-            is_free[first:end] = False
-        return is_free
+        return sums_of_sites(self) < 0
 
     @cached_property
     def n_states(self) -> int:

@@ -307,6 +307,12 @@ class EdgeGraph:
         return order
 
 
+def gauge_of(graph: Graph | None, n_modes: int) -> np.ndarray | None:
+    """Return a twisted lattice's gauge, repeated for each species."""
+    gauge = graph.gauge if isinstance(graph, Lattice) else None
+    return None if gauge is None else np.resize(gauge, n_modes)
+
+
 def neighbours(graph: Graph, n_orders: int, key: str) -> list[Bonds]:
     """Return the bonds of the first orders, or blame a key if the graph has fewer."""
     if len(shells := graph.shells(n_orders)) < n_orders:

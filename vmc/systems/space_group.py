@@ -83,9 +83,8 @@ def lattice_group(lattice: Lattice, with_point_group: bool = True) -> SpaceGroup
             for number, found in enumerate(_permutations(lattice, turned, targets)):
                 if found.tobytes() not in seen:
                     elements += list(coset := translations[:, found])
-                    names += [f"{name}, shifted to site {found[0]}" if number else name] * len(
-                        coset
-                    )
+                    label = f"{name}, shifted to site {found[0]}" if number else name
+                    names += [label] * len(coset)
                     seen |= {row.tobytes() for row in coset}
     return SpaceGroup(Group.of_sites(np.array(elements)), torus, names)
 
@@ -137,3 +136,11 @@ def group_of(graph: Graph, keeps: Keeps, with_point_group: bool = True) -> Space
     assert isinstance(graph, Lattice | EdgeGraph)
     whole = lattice_group(graph) if isinstance(graph, Lattice) else graph_group(graph)
     return SpaceGroup.without_translations([*filter(keeps, whole.group.permutations)])
+
+
+def n_symmetries(graph: Graph | None, keeps: Keeps) -> int:
+    """Return the order of `group_of`, or 0 if its elements are too many to list."""
+    try:
+        return 1 if graph is None else len(group_of(graph, keeps).group)
+    except InputError:
+        return 0

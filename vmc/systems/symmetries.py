@@ -5,7 +5,7 @@ import numpy as np
 from vmc.operators.conversion import UsersOperator
 from vmc.operators.invariance import Invariance
 from vmc.operators.terms import Terms
-from vmc.spaces.base import Space, is_local, probe_states
+from vmc.spaces.base import Space, is_local, probe_states, sums_of_sites
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.groups import Group
 
@@ -34,9 +34,8 @@ class Symmetries:
         space, moved = self._space, on_modes(permutation, self._space)
         if self._invariance is None or not is_local(space):
             return False
-        kinds = np.broadcast_to([hash(site) for site in space.levels.sites], space.size).copy()
-        for number, (first, end, _) in enumerate(space.sums):
-            kinds[first:end] = number
+        sums = sums_of_sites(space)
+        kinds = np.where(sums < 0, [hash(site) for site in space.levels.sites], sums)
         are_like_spins = [site.kind for site in space.levels.sites] == ["spin"]
         if (kinds[moved] != kinds).any() or (flips and not are_like_spins):
             return False

@@ -81,14 +81,8 @@ class CNNKind(SpinModelKind):
         return cnn_work(lattice_of(problem), self.width, self.depth, precision)
 
 
-class ResNetKind(SpinModelKind):
+class ResNetKind(CNNKind):
     """A residual convolutional network that sums amplitudes."""
-
-    has_layers: ClassVar = False
-    shares_translations: ClassVar = True
-    has_half_precision: ClassVar = True
-    width: Width
-    depth: Depth
 
     def module(self, problem: Problem[SpinSystem]) -> nn.Module:
         is_complex, is_invariant = self.dtype == "complex", self.invariances(problem) is not None
@@ -96,14 +90,11 @@ class ResNetKind(SpinModelKind):
             raise InputError("model.width must be even: two channels make a complex number.")
         return ResNet(lattice_of(problem).grid, self.width, self.depth, is_complex, is_invariant)
 
-    def invariances(self, problem: Problem[SpinSystem]) -> Group | None:
-        return _translations(problem, 1)
-
     def work(self, problem: Problem[SpinSystem], flops: float, precision: str) -> Work:
-        """On a card, it is as fast as a CNN of its size."""
+        """On a card, a resnet is as fast as a CNN of its size."""
         if not devices.planned().is_gpu:
             return Work(model_flops=flops)
-        return cnn_work(lattice_of(problem), self.width, self.depth, precision)
+        return super().work(problem, flops, precision)
 
 
 class ViTKind(SpinModelKind):

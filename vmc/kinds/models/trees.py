@@ -21,7 +21,7 @@ from vmc.samplers.chains import Stream, random_key
 from vmc.systems.base import System
 from vmc.systems.spins.quaternions import QuaternionSystem
 from vmc.systems.spins.system import SpinSystem
-from vmc.wavefunction.psi import Wavefunction
+from vmc.wavefunction.psi import Params, Wavefunction
 
 WithRecords = SpinSystem | QuaternionSystem
 
@@ -74,9 +74,8 @@ class TreeKind(ModelKind[WithRecords]):
         length = routes.n_leaves(n_sites)
         if isinstance(system, QuaternionSystem) and system.n_systems > 1:
             each = np.array([routes.route(record, length) for record in system.records])
-            family = Family(
-                system.space, system.hamiltonian.exchange, system.hamiltonian.field, each
-            )
+            hamiltonian = system.hamiltonian
+            family = Family(system.space, hamiltonian.exchange, hamiltonian.field, each)
             return Foundation(family, self.emitter)
         if self.route is None:
             sites = routes.route(system.records[0], length)
@@ -101,57 +100,51 @@ class TreeKind(ModelKind[WithRecords]):
     def adopted(
         self, psi: Wavefunction, arrays: Arrays, problem: Problem[WithRecords], seed: int
     ) -> list[Wavefunction]:
-        """Compile a foundation model for this system, or widen a tree."""
-        system = problem.system
-        return _adopted(self, psi, arrays, system.records[0], seed) if system.n_members == 1 else []
+        """Compile a foundation model for this system, or widen a tree: one psi for each route."""
+        if problem.system.n_members > 1:
+            return []
+        prefix = "psi/params/"
+        mine = {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
+        stored, first = unflatten_dict(mine, "/"), np.asarray(psi.model_state["route"]["sites"])
+        if "emitter" in stored:
+            candidates = self._emitted(stored["emitter"], first, problem.system.records[0])
+        else:
+            route = arrays.get("psi/model_state/route/sites", first[:0])
+            is_a_tree = np.ndim(stored.get("leaves")) == 3 and sorted(route) == sorted(first)
+            if not is_a_tree or (self.route and (route != first).any()):
+                raise InputError(
+                    "run.init_from: that run has no single tree of these sites and this route."
+                )
+            candidates = [(route, tree.unpacked(stored))]
+        wider = tree.ranks(len(first), *self.ranks)
+        leaves, merges = candidates[0][1]
+        if any(t.shape[-1] > rank for t, rank in zip([leaves, *merges], wider, strict=True)):
+            raise InputError("run.init_from: model.leaf_rank and model.merge_rank can only grow.")
+        key = random_key(seed, Stream.PARAMETERS)
+        widen = jax.jit(lambda tensors: tree.packed(tree.widened(tensors, wider, key)))
+        return [
+            psi.replace(params=widen(tensors), model_state={"route": {"sites": jnp.asarray(route)}})
+            for route, tensors in candidates
+        ]
 
-
-def _adopted(
-    table: TreeKind, psi: Wavefunction, arrays: Arrays, record: Couplings, seed: int
-) -> list[Wavefunction]:
-    """Return psi with the stored state, widened to its ranks: one for each route worth trying."""
-    prefix = "psi/params/"
-    mine = {name.removeprefix(prefix): a for name, a in arrays.items() if name.startswith(prefix)}
-    stored, first = unflatten_dict(mine, "/"), np.asarray(psi.model_state["route"]["sites"])
-    if "emitter" in stored:
-        others = () if table.route else range(1, _N_CANDIDATES)
-        found = {
-            r.tobytes(): r for r in (first, *(routes.route(record, len(first), k) for k in others))
-        }
-        emitter, dense = table.emitter, record.dense(record.n_sites)
-
+    def _emitted(
+        self, params: Params, first: np.ndarray, record: Couplings
+    ) -> list[tuple[np.ndarray, tree.Tensors]]:
+        """Return each route worth trying, with the tree that a foundation model emits for it."""
+        numbers = () if self.route else range(1, _N_CANDIDATES)
+        others = (routes.route(record, len(first), k) for k in numbers)
+        distinct = {route.tobytes(): route for route in (first, *others)}
+        emitter, dense = self.emitter, record.dense(record.n_sites)
         inputs = along(first, *dense)  # type: ignore[arg-type]
         shapes = jax.eval_shape(emitter.init, jax.random.key(0), *inputs)["params"]
-        if jax.tree.map(np.shape, stored["emitter"]) != jax.tree.map(np.shape, shapes):
+        if jax.tree.map(np.shape, params) != jax.tree.map(np.shape, shapes):
             raise InputError(
                 "run.init_from: model.width and model.depth must be those of that run."
             )
 
         @jax.jit
         def emit(route: jax.Array) -> tree.Tensors:
-            return emitter.apply(
-                {"params": stored["emitter"]}, *along(route, *map(jnp.asarray, dense))
-            )  # type: ignore[return-value]
+            inputs = along(route, *map(jnp.asarray, dense))
+            return emitter.apply({"params": params}, *inputs)  # type: ignore[return-value]
 
-        candidates = [(route, emit(route)) for route in found.values()]
-    else:
-        route = arrays.get("psi/model_state/route/sites", first[:0])
-        if (
-            np.ndim(stored.get("leaves")) != 3
-            or sorted(route) != sorted(first)
-            or (table.route and (route != first).any())
-        ):
-            raise InputError(
-                "run.init_from: that run has no single tree of these sites and this route."
-            )
-        candidates = [(route, tree.unpacked(stored))]
-    wider = tree.ranks(len(first), *table.ranks)
-    leaves, merges = candidates[0][1]
-    if any(tensor.shape[-1] > rank for tensor, rank in zip([leaves, *merges], wider, strict=True)):
-        raise InputError("run.init_from: model.leaf_rank and model.merge_rank can only grow.")
-    key = random_key(seed, Stream.PARAMETERS)
-    widen = jax.jit(lambda tensors: tree.packed(tree.widened(tensors, wider, key)))
-    return [
-        psi.replace(params=widen(tensors), model_state={"route": {"sites": jnp.asarray(route)}})
-        for route, tensors in candidates
-    ]
+        return [(route, emit(route)) for route in distinct.values()]

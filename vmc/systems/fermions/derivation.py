@@ -13,7 +13,7 @@ from vmc.operators.transitions import exchanges, transitions
 from vmc.spaces.fermions import FermionSpace
 from vmc.systems.fermions.starts import Quadratic, lattice_multiplets, lattice_orbitals
 from vmc.systems.fermions.system import FermionSystem
-from vmc.systems.lattices import Graph, Lattice
+from vmc.systems.lattices import Graph, gauge_of
 
 MAX_SITES = 1024
 
@@ -31,10 +31,8 @@ def fermion_system(
     require_few_sites(size := space.n_orbitals)
     if not space.n_fermions:
         raise InputError("system: with no fermion, there is nothing to solve.")
-    listed, parts = (
-        [each for change in transitions(terms) for each in change],
-        _quadratic(terms, space),
-    )
+    listed = [each for change in transitions(terms) for each in change]
+    parts = _quadratic(terms, space)
     hops, long = exchanges(listed), [each for each in listed if len(each.sites) > 2]
     further = np.zeros(space.size)
     for each in long:
@@ -45,15 +43,13 @@ def fermion_system(
     )
     scale = (bandwidth + (np.abs(parts.coupling).sum(axis=1) + further).max()) / 3
     fillings = np.array(space.counts)[hops[:, 0] // size] / size
-    gauge = graph.gauge if isinstance(graph, Lattice) else None
-    gauge = None if gauge is None else np.resize(gauge, space.size)
+    gauge = gauge_of(graph, space.size)
     is_hubbard = _is_hubbard(parts) and space.double_occupancy
     is_hubbard = is_hubbard and all(len(string) <= 2 for string in terms.strings)
     if not space.double_occupancy:
         # A mean field feels the ban as a repulsion.
-        parts = parts._replace(
-            coupling=parts.coupling + bandwidth * np.roll(np.eye(space.size), size, 1)
-        )
+        ban = bandwidth * np.roll(np.eye(space.size), size, 1)
+        parts = parts._replace(coupling=parts.coupling + ban)
     orbitals = functools.cache(lambda: lattice_orbitals(space, parts))
     return FermionSystem(
         description=f"{name}, {' + '.join(map(str, space.counts))} fermions",

@@ -1,7 +1,7 @@
 """What terms on spins or bosons say of their ground state: its sector, signs and symmetries."""
 
-import dataclasses
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from scipy.linalg import expm
@@ -14,9 +14,10 @@ from vmc.operators.transitions import Transition, diagonal_scales, exchanges, tr
 from vmc.samplers.rules import connected
 from vmc.spaces.base import LocalSpace
 from vmc.systems.base import OpenCharge
-from vmc.systems.lattices import Bonds, Graph, Lattice
+from vmc.systems.lattices import Bonds, Graph, Lattice, gauge_of
 from vmc.systems.sign_rule import best_sign_rule
 from vmc.systems.spins.system import SpinSystem
+from vmc.systems.symmetries import Symmetries
 
 
 def spin_system(
@@ -29,9 +30,7 @@ def spin_system(
     use_sign_rule: bool = True,
 ) -> SpinSystem:
     """Return the system. With `one_sector`, a state of each multiplet is enough."""
-    gauge, changes = graph.gauge if isinstance(graph, Lattice) else None, transitions(terms)
-    if gauge is not None:
-        gauge = np.resize(gauge, space.size)
+    gauge, changes = gauge_of(graph, space.size), transitions(terms)
     listed, sites, notes = [each for c in changes for each in c], Sites.of(space), list[str]()
     invariance, bonds = Invariance(terms, gauge), exchanges(listed)
     keeps_total = space.has_only_sums and invariance.conserves(0, space.size)
@@ -68,14 +67,13 @@ def spin_system(
     is_regular = is_isotropic or is_positive or isinstance(graph, Lattice)
     # Low states have somewhat more open changes than random ones.
     n_connected = sum(min(4 / 3 * sum(each.chance for each in change), 1) for change in changes)
-    system = SpinSystem(
+    paired = [each.sites for each in listed if each.steps in ((1, 1), (0, 0))]
+    return SpinSystem(
         description=description,
         space=space,
         hamiltonian=terms,
         exchange_bonds=bonds,
-        paired_bonds=np.array(
-            [t.sites for t in listed if t.steps in ((1, 1), (0, 0))], int
-        ).reshape(-1, 2),
+        paired_bonds=np.array(paired, int).reshape(-1, 2),
         has_long_changes=any(len(each.sites) > 2 for each in listed),
         energy_scale=float(f"{scales.max():.12g}") or 1.0,
         n_connected=max(math.floor(n_connected + 1e-6), bool(listed)),
@@ -83,13 +81,11 @@ def spin_system(
         sign_rule=signs if n_flipped else None,
         graph=graph,
         gauge=gauge,
+        has_spin_flip=Symmetries(terms, space, gauge)(np.arange(space.size), flips=True),
         open_charge=open_charge,
         has_many_sectors=has_many_sectors,
         ordering_temperature=_rms_field(terms) if has_many_sectors or not is_regular else 0.0,
         notes=notes,
-    )
-    return dataclasses.replace(
-        system, has_spin_flip=system.keeps(np.arange(space.size), flips=True)
     )
 
 
@@ -113,13 +109,19 @@ def _open_charge(terms: Terms, sites: Sites) -> OpenCharge:
     return OpenCharge("total_sz", tuple(values.tolist()))
 
 
+def _signs_for(weights: Mapping[tuple[int, ...], float], n_sites: int) -> np.ndarray:
+    """Return the best sign rule for the pairs of sites whose weight is not 0."""
+    kept = {pair: weight for pair, weight in weights.items() if weight}
+    bonds = Bonds(np.array([*kept], int).reshape(-1, 2), np.array([*kept.values()], float))
+    return best_sign_rule(n_sites, bonds)[0]
+
+
 def _stagger(listed: list[Transition], n_sites: int) -> np.ndarray:
     """Return a sign for each site that parts the sites which gain a level together."""
     pairs = {each.sites: math.prod(each.steps) for each in listed if len(each.sites) == 2}
-    pairs = {sites: product for sites, product in pairs.items() if product}
-    if not pairs or any(len(each.sites) == 1 for each in listed):
+    if any(len(each.sites) == 1 for each in listed):
         return np.ones(n_sites)
-    return best_sign_rule(n_sites, Bonds(np.array([*pairs]), np.array([*pairs.values()], float)))[0]
+    return _signs_for(pairs, n_sites)
 
 
 def _phase(transition: Transition, rule: np.ndarray) -> complex:
@@ -141,11 +143,7 @@ def _signs(listed: list[Transition], n_sites: int, gauge: np.ndarray | None) -> 
             # A step of one site is a bond to one more site, whose sign is +.
             pair, phase = (*odd, n_sites)[:2], each.phase if gauge is None else _phase(each, gauge)
             weights[pair] = weights.get(pair, 0) + each.strength * round(phase.real, 9)
-    if not (weights := {pair: weight for pair, weight in weights.items() if weight}):
-        return np.ones(n_sites)
-    signs, _ = best_sign_rule(
-        n_sites + 1, Bonds(np.array([*weights]), np.array([*weights.values()]))
-    )
+    signs = _signs_for(weights, n_sites + 1)
     return signs[:-1] * signs[-1]
 
 

@@ -1,7 +1,6 @@
 """Spins one half with any exchange and any fields, on basis states."""
 
 import dataclasses
-import itertools
 
 import numpy as np
 
@@ -56,14 +55,10 @@ def _breach(record: Couplings) -> str | None:
     changes = np.column_stack(
         [j[:, 0, 0] - j[:, 1, 1], j[:, 0, 1] + j[:, 1, 0], j[:, :2, 2], j[:, 2, :2]]
     )
-    names = itertools.chain(
-        (
-            f"the coupling of {pair.tolist()}"
-            for pair in record.pairs[(abs(changes) > tolerance).any(1)]
-        ),
-        (f"the field on site {site}" for site in np.flatnonzero(record.field[:, :2].any(axis=1))),
-    )
-    return next(names, None)
+    if len(pairs := record.pairs[(abs(changes) > tolerance).any(axis=1)]):
+        return f"the coupling of {pairs[0].tolist()}"
+    sites = np.flatnonzero(record.field[:, :2].any(axis=1))
+    return f"the field on site {sites[0]}" if len(sites) else None
 
 
 def _signs(record: Couplings) -> tuple[np.ndarray, bool]:
@@ -73,11 +68,8 @@ def _signs(record: Couplings) -> tuple[np.ndarray, bool]:
     # A field along x is a bond to one more site, whose sign is +.
     pairs = np.vstack([record.pairs, np.column_stack([pulled, np.full_like(pulled, n_sites)])])
     weights = np.append(np.where(along_x, j[:, 0, 0], j[:, 1, 1]), record.field[pulled, 0])
-    signs, is_positive = np.ones(n_sites + 1), True
-    if weights.any():
-        signs, is_positive = best_sign_rule(
-            n_sites + 1, Bonds(pairs[weights != 0], weights[weights != 0])
-        )
+    bonds = Bonds(pairs[weights != 0], weights[weights != 0])
+    signs, is_positive = best_sign_rule(n_sites + 1, bonds)
     is_plain = along_x.all() and not ((j * (1 - np.eye(3))).any() or record.field[:, 1].any())
     return signs[:-1] * signs[-1], bool(is_positive and is_plain)
 
@@ -136,9 +128,8 @@ def _as_a_lattice_model(system: SpinSystem, record: Couplings, one_sector: bool)
         return system
     is_ising = field[0, 0] and not ((j * (1 - np.diag([0, 0, 1]))).any() or field[:, 1:].any())
     is_plain = is_ising or _is_isotropic(record)
-    graph = graph_of(
-        n_sites, Bonds(record.pairs, j[:, 2, 2] if is_plain else (j**2).sum(axis=(1, 2)))
-    )
+    weights = j[:, 2, 2] if is_plain else (j**2).sum(axis=(1, 2))
+    graph = graph_of(n_sites, Bonds(record.pairs, weights))
     if not (is_plain or isinstance(graph, Lattice)):
         return system
     assert isinstance(system.space, SpinSpace)

@@ -71,9 +71,8 @@ class PairProductKind(ModelKind[System]):
 
     def starts(self, system: System) -> PairStarts:
         """Return all that suit the system."""
-        return PairStarts(
-            system, pairing_of(Model().updated(**dict(self)), system), self.antiperiodic
-        )
+        pairing = pairing_of(Model().updated(**dict(self)), system)
+        return PairStarts(system, pairing, self.antiperiodic)
 
     def module(self, problem: Problem[System]) -> PairProduct:
         starts = self.starts(problem.system)
@@ -87,9 +86,8 @@ class PairProductKind(ModelKind[System]):
     def projector(self, sector: Sector, system: System) -> Projector:
         """Leave out the images that the sublattice makes equal."""
         group, _ = invariances(self.starts(system).pairing, system)
-        return projecting.projector(
-            sector, system, group if sector.group.find(group).min() >= 0 else None
-        )
+        is_inside = sector.group.find(group).min() >= 0
+        return projecting.projector(sector, system, group if is_inside else None)
 
     def build(self, problem: Problem[System]) -> BuiltModel:
         """Return the model in the physical basis: it holds its own signs."""

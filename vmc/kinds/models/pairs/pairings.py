@@ -1,10 +1,11 @@
 """The pairs that a `[model]` asks for."""
 
+import dataclasses
 import math
 
 from vmc.config.schema import Model
 from vmc.errors import InputError
-from vmc.kinds.models.pairs.sublattices import with_sublattice
+from vmc.kinds.models.pairs.sublattices import sublattice_of
 from vmc.models.pairs.pairing import Form, Pairing, Sublattice
 from vmc.parallel.costs import Work
 from vmc.spaces.fermions import FermionSpace
@@ -20,26 +21,25 @@ def has_pairs(system: System) -> bool:
     return isinstance(space, FermionSpace)
 
 
-def usual_form(system: System) -> Form:
-    """Pairs of opposite spins can hold any total spin, at an eighth of a Pfaffian's cost."""
-    return "general" if len(getattr(system.space, "counts", "ud")) == 1 else "antiparallel"
-
-
 def plain_pairing(given: Model, system: System) -> Pairing:
     """Return the pairing that a table asks for, but without a sublattice."""
     space = system.space
     assert isinstance(space, SpinSpace | FermionSpace)
     none = Sublattice.none(getattr(space, "n_orbitals", space.size))
-    return Pairing(
-        space, given.get("pairing", usual_form(system)), none, given.get("total_spin", None)
-    )
+    # Pairs of opposite spins can hold any total spin, at an eighth of a Pfaffian's cost.
+    is_spinless = isinstance(space, FermionSpace) and len(space.counts) == 1
+    usual: Form = "general" if is_spinless else "antiparallel"
+    return Pairing(space, given.get("pairing", usual), none, given.get("total_spin", None))
 
 
 def pairing_of(given: Model, system: System) -> Pairing:
     """Return the pairing with its sublattice."""
     plain = plain_pairing(given, system)
     lengths: list[int] = given.get("sublattice", [])
-    return with_sublattice(plain, system.graph, lengths, given.get("antiperiodic", False))
+    if not lengths:
+        return plain
+    sublattice = sublattice_of(system.graph, lengths, given.get("antiperiodic", False))
+    return dataclasses.replace(plain, sublattice=sublattice)
 
 
 def sample_work(pairing: Pairing) -> Work:

@@ -73,9 +73,7 @@ class PairStarts:
     def _hopping(self) -> np.ndarray:
         """The sites' hopping matrix. For spins, minus the strength of the strongest exchanges."""
         matrix = self._elements
-        if self.pairing.is_of_spins:
-            return -1.0 * (np.abs(matrix) > 0.99)
-        return matrix
+        return -1.0 * (np.abs(matrix) > 0.99) if self.pairing.is_of_spins else matrix
 
     @cached_property
     def _elements(self) -> np.ndarray:

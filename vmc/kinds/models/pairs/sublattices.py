@@ -1,6 +1,5 @@
 """Pairs that repeat after a few cells, so that a projection needs only the shifts within those."""
 
-import dataclasses
 import itertools
 import math
 
@@ -19,7 +18,7 @@ from vmc.systems.symmetries import on_modes
 _NEARLY_DEGENERATE = 0.02
 
 
-def _sublattice(lattice: object, lengths: list[int], is_antiperiodic: bool) -> Sublattice:
+def sublattice_of(lattice: object, lengths: list[int], is_antiperiodic: bool) -> Sublattice:
     """Return the translations by multiples of so many cells along each axis."""
     if not isinstance(lattice, Lattice) or not _fits(lattice, lengths):
         raise InputError(
@@ -34,15 +33,6 @@ def _sublattice(lattice: object, lengths: list[int], is_antiperiodic: bool) -> S
     return Sublattice(symmetry.group.permutations[is_kept], gauges)
 
 
-def with_sublattice(
-    plain: Pairing, lattice: object, lengths: list[int], is_antiperiodic: bool
-) -> Pairing:
-    """Return the pairing that repeats after these lengths, if there are any."""
-    if not lengths:
-        return plain
-    return dataclasses.replace(plain, sublattice=_sublattice(lattice, lengths, is_antiperiodic))
-
-
 def _fits(lattice: Lattice, lengths: list[int]) -> bool:
     return len(lengths) == len(lattice.size) and not (lattice.torus.matrix % lengths).any()
 
@@ -51,10 +41,10 @@ def invariances(pairing: Pairing, system: System) -> tuple[Group, np.ndarray]:
     """Return the sublattice's translations, and the factor that each gives the pair product."""
     permutations, gauges = pairing.sublattice.permutations, pairing.sublattice.gauges
     group = Group(on_modes(permutations, system.space), np.ones(len(gauges), np.int8))
+    if not pairing.is_of_spins:
+        return group, gauges[:, 0]
     # Each site holds one of the electrons that stand for spins.
-    return group, parities(permutations) * gauges.prod(axis=1) if pairing.is_of_spins else gauges[
-        :, 0
-    ]
+    return group, parities(permutations) * gauges.prod(axis=1)
 
 
 def cells_that_hold_the_order(system: System, lattice: Lattice) -> list[list[int]]:
@@ -63,12 +53,11 @@ def cells_that_hold_the_order(system: System, lattice: Lattice) -> list[list[int
     lowest = np.linalg.eigvalsh(exchanges)[0]
 
     def holds_it(lengths: list[int]) -> bool:
-        orbits = _sublattice(lattice, lengths, False).permutations.min(axis=0)
+        orbits = sublattice_of(lattice, lengths, False).permutations.min(axis=0)
         waves = orbits[:, None] == np.unique(orbits)
         waves = waves / np.sqrt(waves.sum(axis=0))
-        return (
-            np.linalg.eigvalsh(waves.T @ exchanges @ waves)[0] <= (1 - _NEARLY_DEGENERATE) * lowest
-        )
+        energy = np.linalg.eigvalsh(waves.T @ exchanges @ waves)[0]
+        return energy <= (1 - _NEARLY_DEGENERATE) * lowest
 
     # A length of 1 would leave no room for dimers, or for a flux.
     axes = [
