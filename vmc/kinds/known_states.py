@@ -63,9 +63,8 @@ def product_state(name: str | Sequence[int], system: System) -> KnownState:
     if name != "x":
         configuration = _configuration(name, system)
         ratio = SOFTENING / len(slopes) ** 0.5
-        slopes = (
-            -np.log(ratio) / 2 * np.asarray(levels.unary(jnp.asarray(configuration))) - envelope
-        )
+        spins = np.asarray(levels.unary(jnp.asarray(configuration)))
+        slopes = -np.log(ratio) / 2 * spins - envelope
     elif any(site.kind != "spin" for site in levels.sites):
         raise InputError('evolve.start = "x" is for spins.')
     return KnownState(lambda x: levels.unary(x) @ (slopes + envelope) + 0j, slopes, configuration)

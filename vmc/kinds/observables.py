@@ -161,9 +161,8 @@ def _renyi2(request: Request) -> Estimator:
 
 def v_score(system: System) -> observables.VScore:
     """Return the estimator, which counts fermions where there are any, and otherwise sites."""
-    return observables.VScore(
-        n_fermions_in(system.space) or system.space.size, _mean_energy(system)
-    )
+    n_particles = n_fermions_in(system.space) or system.space.size
+    return observables.VScore(n_particles, _mean_energy(system))
 
 
 def _mean_energy(system: System) -> float:

@@ -132,10 +132,8 @@ def sector_choices(table: Model, system: System, sources: Sources) -> SectorChoi
     symmetry = SpaceGroup.without_translations([range(system.space.size)])
     if table.spin_flip and not system.has_spin_flip:
         flip = symmetry.group.with_spin_flip()
-        if (
-            not isinstance(system.space, SpinSpace)
-            or sectors.broken_element(flip, system) is not None
-        ):
+        has_spins = isinstance(system.space, SpinSpace)
+        if not has_spins or sectors.broken_element(flip, system) is not None:
             raise InputError(
                 "model.spin_flip: a flip of all spins is not a symmetry of this Hamiltonian within "
                 "its sector. Remove the key."
@@ -153,10 +151,8 @@ def sector_choices(table: Model, system: System, sources: Sources) -> SectorChoi
         )
     if table.momentum is not None:
         periods = np.abs(symmetry.torus.matrix).sum(axis=1)
-        if (
-            len(table.momentum) != len(periods)
-            or (periods[[k != 0 for k in table.momentum]] == 1).any()
-        ):
+        is_moving = [k != 0 for k in table.momentum]
+        if len(is_moving) != len(periods) or (periods[is_moving] == 1).any():
             raise InputError(
                 f"model.momentum needs {len(periods)} whole numbers m, for k = 2 pi m / length, "
                 "with 0 on an open axis, which has no translation symmetry."

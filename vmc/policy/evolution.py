@@ -65,10 +65,9 @@ def with_model(
         # Shared weights cost few parameters. Correlations spread further along more axes.
         is_small = system.space.size <= _MOST_SITES_OF_A_WIDE_MODEL
         is_a_chain = len(getattr(system.graph, "size", ())) == 1
-        alpha = 16.0 if is_small and not is_a_chain else 8.0
-        given = given.filled(
-            alpha=(4.0 if is_small else 2.0) if given.symmetry == "none" else alpha
-        )
+        if given.symmetry == "none":
+            return given.filled(alpha=4.0 if is_small else 2.0)
+        return given.filled(alpha=16.0 if is_small and not is_a_chain else 8.0)
     return given
 
 
@@ -93,9 +92,8 @@ def with_tables(config: Config, model: Model, system: System) -> Config:
         raise InputError(f"measure.observables: {min(names)} is for ground states. Remove it.")
     measure, sites = config.measure, system.sites
     if sites is not None and not measure.operators:
-        measure = measure.filled(
-            observables=["magnetization" if sites.kind == "spin" else "density"]
-        )
+        name = "magnetization" if sites.kind == "spin" else "density"
+        measure = measure.filled(observables=[name])
     sampler = with_sampler(config.sampler, model, system)
     return config.updated(model=model, sampler=sampler, measure=measure)
 

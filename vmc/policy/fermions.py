@@ -30,13 +30,11 @@ def models(setting: Setting[FermionSystem]) -> list[str]:
 
 def hops(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
     """Fill in about one proposal for each fermion."""
-    system = setting.system
-    if system.has_long_changes:
+    n_fermions = setting.system.space.n_fermions
+    if setting.system.has_long_changes:
         # These moves are drawn blindly, and few are open to a walker.
-        return given.filled(
-            rule="terms", sweep_size=default_sweep_size(4 * system.space.n_fermions)
-        )
-    return given.filled(rule="hop", sweep_size=default_sweep_size(system.space.n_fermions))
+        return given.filled(rule="terms", sweep_size=default_sweep_size(4 * n_fermions))
+    return given.filled(rule="hop", sweep_size=default_sweep_size(n_fermions))
 
 
 def excitations(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:

@@ -30,9 +30,8 @@ def with_observables(given: Measure, system: System) -> Measure:
 def with_samples(given: Measure, system: System, batch_size: int, n_steps: float) -> Measure:
     """Fill in about a tenth of the run's samples, or a physics' target errors."""
     physics, table = physics_of(system), given
-    usual = physics.measured_samples(
-        system, batch_size * min(max(math.ceil(n_steps / 10), 16), 128)
-    )
+    n_batches = min(max(math.ceil(n_steps / 10), 16), 128)
+    usual = physics.measured_samples(system, batch_size * n_batches)
     if "lanczos" in (given.observables or ()):
         # Each sample needs the local energy at all its connected configurations.
         count = 8 * (table.n_samples or usual) // max(system.n_connected, 8)

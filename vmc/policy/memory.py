@@ -30,6 +30,7 @@ _RUNTIME_BYTES_WITH_A_GPU = 2500 * _MIB
 _WORKSPACE_BYTES = 256 * _MIB
 _FEWER_RANKS = "Ask for more memory, or run fewer ranks on each host"
 _SMALLER_MODEL = "Choose a smaller model (model.alpha, model.width)"
+_SMALLER_CHUNKS = "Lower run.chunk_size, or choose a smaller model (model.alpha, model.width)"
 _FEWER_SAMPLES = "Lower sampler.n_samples and sampler.n_chains"
 _FEWER_OBSERVABLES = "Measure fewer observables"
 
@@ -95,8 +96,7 @@ def _needs(system: System, model: Outline, sampler: Sampler, work: Workload, n_r
         _FEWER_RANKS: _WORKSPACE_BYTES if is_gpu else _RUNTIME_BYTES + compiling_bytes,
         _SMALLER_MODEL: 12 * parameter_bytes * system.n_levels,
         _FEWER_SAMPLES: 3 * system.space.size * rank_samples + 100 * work.n_samples,
-        "Lower run.chunk_size, or choose a smaller model (model.alpha, model.width)": 2
-        * chunk_bytes,
+        _SMALLER_CHUNKS: 2 * chunk_bytes,
         "Lower run.chunk_size or sampler.sweep_size": min(chunk_size, rank_samples) * walker_bytes,
         _FEWER_OBSERVABLES: work.measuring_bytes,
     }

@@ -44,15 +44,11 @@ def sampling_work(
     system, images = setting.system, [len(each.images) for each in subprojections(ansatz.model)]
     images.append(n_images(ansatz.model))
     of_an_image = model.work(setting, flops / images[-1], setting.run.precision)
-    n_ratios = n_samples * (
-        sampler.proposals_per_sample + system.n_connected + _RATIOS_IN_A_GRADIENT
-    )
-    # A table is computed once for the sweeps, and once for the local values.
-    n_calls = (
-        2 * ansatz.listed.n_states + _RATIOS_IN_A_GRADIENT * n_samples
-        if ansatz.listed
-        else n_ratios
-    )
+    per_sample = sampler.proposals_per_sample + system.n_connected + _RATIOS_IN_A_GRADIENT
+    n_calls = n_ratios = n_samples * per_sample
+    if ansatz.listed:
+        # A table is computed once for the sweeps, and once for the local values.
+        n_calls = 2 * ansatz.listed.n_states + _RATIOS_IN_A_GRADIENT * n_samples
     work = of_an_image.times(n_calls * _mean_images(images, config))._replace(ratios=n_ratios)
     # For the overlaps, each state is evaluated in full on the samples of the others.
     work = work.plus(Work(model_flops=(system.n_levels - 1) * n_samples * flops))

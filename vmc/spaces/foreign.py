@@ -117,9 +117,8 @@ def _sums_in(hilbert: DiscreteHilbert, first: int = 0) -> list[Sum] | None:
         parts = [*map(_sums_in, factors, firsts)]
         return None if None in parts else [each for part in parts for each in part or ()]
     constraint, levels = hilbert.constraint, levels_in(hilbert)
-    if levels is None or not type(constraint).__module__.startswith(
-        "netket.hilbert.constraint.sum"
-    ):
+    is_a_sum = type(constraint).__module__.startswith("netket.hilbert.constraint.sum")
+    if levels is None or not is_a_sum:
         return None
     totals = getattr(constraint, "sum_values", None) or [constraint.sum_value]
     ends = np.cumsum([first, *getattr(constraint, "sizes", [hilbert.size])]).tolist()

@@ -93,10 +93,9 @@ class Grid:
     def displacements(self) -> np.ndarray:
         """Number the displacements between cells from 0, [cells, cells]."""
         steps = self.cells[:, None] - self.cells
-        steps = np.where(self.periodic, self.torus.wrapped(steps), steps).reshape(
-            -1, len(self.size)
-        )
-        return np.unique(steps, axis=0, return_inverse=True)[1].reshape(self.n_cells, -1)
+        steps = np.where(self.periodic, self.torus.wrapped(steps), steps)
+        _, numbers = np.unique(steps.reshape(-1, len(self.size)), axis=0, return_inverse=True)
+        return numbers.reshape(self.n_cells, -1)
 
 
 def join_parts(parts: Array) -> Array:

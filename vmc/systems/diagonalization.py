@@ -42,11 +42,8 @@ def _matrix(system: System, states: np.ndarray) -> csr_array:
         others, elements = jax.device_get(hashed(np.resize(chunk, (size, chunk.shape[1]))))
         rows, slots = np.nonzero(elements[: len(chunk)])
         columns = order[np.searchsorted(keys, others[rows, slots])]
-        blocks.append(
-            csr_array(
-                (elements[rows, slots], (rows.astype(np.int32), columns)), (len(chunk), len(states))
-            )
-        )
+        entries = elements[rows, slots], (rows.astype(np.int32), columns)
+        blocks.append(csr_array(entries, (len(chunk), len(states))))
     return vstack(blocks, format="csr")
 
 

@@ -69,19 +69,13 @@ def _turned(symmetry: SpaceGroup, momentum: np.ndarray) -> np.ndarray:
     inverses = np.argsort(group.permutations, axis=1)
     phases = np.zeros((len(group), len(torus.size)))
     for axis, step in enumerate(group.permutations[torus.index(np.eye(len(torus.size)))]):
-        conjugates = Group(
-            np.take_along_axis(group.permutations, step[inverses], 1), group.spin_signs
-        )
-        phases[:, axis] = symmetry.phases(momentum)[group.find(conjugates)]
+        conjugates = np.take_along_axis(group.permutations, step[inverses], 1)
+        phases[:, axis] = symmetry.phases(momentum)[group.find(Group(conjugates, group.spin_signs))]
     return torus.dual.wrapped(np.rint(phases @ torus.matrix.T))
 
 
 def sectors(
-    symmetry: SpaceGroup,
-    level: Level,
-    momentum: list[int],
-    spin_flip: int,
-    space: Space,
+    symmetry: SpaceGroup, level: Level, momentum: list[int], spin_flip: int, space: Space
 ) -> Iterator[Sector]:
     """Yield the sectors at one momentum: one, or one for each irrep of its little group."""
     k = symmetry.torus.dual.wrapped(momentum)
@@ -132,10 +126,8 @@ def sign_rule_characters(group: Group, system: System) -> np.ndarray:
     space, signs = system.space, system.sign_rule
     if signs is None or not is_local(space):
         return np.ones(len(group))
-    changes, tops = (
-        signs[group.permutations] / signs,
-        np.broadcast_to(space.levels.tops, space.size),
-    )
+    changes = signs[group.permutations] / signs
+    tops = np.broadcast_to(space.levels.tops, space.size)
     is_fixed = [(each.first, each.end) for each in space.sums] == [(0, space.size)]
     exchanged = (-1) ** int(tops.sum() - space.sums[0].total) if is_fixed else 0
     values = np.select(
@@ -164,35 +156,25 @@ def broken_element(group: Group, system: System) -> int | None:
     Without terms, it compares local energies of an arbitrary function at x and at the images of x.
     """
     if isinstance(system.hamiltonian, Terms):
-        broken = (
-            g
-            for g in group.generators
-            if not system.keeps(group.permutations[g], group.spin_signs[g] < 0)
-        )
-        return next(broken, None)
+        for g in group.generators:
+            if not system.keeps(group.permutations[g], group.spin_signs[g] < 0):
+                return g
+        return None
     x = np.asarray(probe_states(system.space, 8))
     kernel = np.random.default_rng(0).normal(size=(x.shape[1], x.shape[1])) / x.shape[1]
     ansatz = Ansatz(RBM(), "real", len(x), "general", levels=None)
 
     @jax.jit
     def local_energies(kernel: np.ndarray, x: np.ndarray) -> jax.Array:
-        psi = Wavefunction(
-            ansatz,
-            {
-                "Dense": {"kernel": kernel, "bias": np.ones(len(kernel))},
-                "visible_bias": kernel[:, 0],
-            },
-            {},
-        )
+        dense = {"kernel": kernel, "bias": np.ones(len(kernel))}
+        psi = Wavefunction(ansatz, {"Dense": dense, "visible_bias": kernel[:, 0]}, {})
         return system.hamiltonian.local_values(psi, jax.numpy.asarray(x))
 
     for g in group.generators:
         images = group[[g]].images(x)[:, 0]
         turned = kernel[np.argsort(group.permutations[g])] * group.spin_signs[g]
         difference = local_energies(kernel, images) - local_energies(turned, x)
-        if (
-            not np.all(system.space.contains(images))
-            or np.abs(difference).max() > 1e-8 * system.energy_scale
-        ):
+        stays_inside = np.all(system.space.contains(images))
+        if not stays_inside or np.abs(difference).max() > 1e-8 * system.energy_scale:
             return g
     return None

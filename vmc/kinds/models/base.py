@@ -117,12 +117,8 @@ class ModelKind(Table, abc.ABC, Generic[Served]):
 
     def build(self, problem: Problem[Served]) -> BuiltModel:
         """Return the module, projected on the sector if there is one."""
-        module, system, sector, projector = (
-            self.module(problem),
-            problem.system,
-            problem.sector,
-            None,
-        )
+        system, sector = problem.system, problem.sector
+        module, projector = self.module(problem), None
         if sector is not None:
             projector = projecting.projector(sector, system, self.invariances(problem))
             if self.is_built_in and system.has_only_signs and projector.sign_rule is None:

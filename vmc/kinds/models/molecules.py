@@ -49,13 +49,11 @@ class FermiNetKind(ModelKind[Molecule]):
 
     def module(self, problem: Problem[Molecule]) -> nn.Module:
         system = problem.system
-        singlets_only = bool(system.hamiltonian.spin_penalty)
-        network = self.network(system.space)
         return Determinants(
             system.space,
-            network,
+            self.network(system.space),
             self.determinants,
-            singlets_only=singlets_only,
+            singlets_only=bool(system.hamiltonian.spin_penalty),
             least_exponent=_least_exponent(system),
         )
 

@@ -36,6 +36,5 @@ class PythonModelKind(ModelKind[System]):
 
     def module(self, problem: Problem[System]) -> nn.Module:
         source = problem.sources[self.factory]
-        return as_linen(
-            call_factory(self.factory, source, self.args or {}, offered(problem.system))
-        )
+        model = call_factory(self.factory, source, self.args or {}, offered(problem.system))
+        return as_linen(model)

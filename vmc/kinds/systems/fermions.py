@@ -70,9 +70,8 @@ class TJKind(_ElectronKind):
         orders = by_order(graph, "j", self.j)
         entries = [term(j, "S(i).S(j)", order) for order, j in orders]
         entries += [term(-j / 4, "n(i) n(j)", order) for order, j in orders]
-        return self._system(
-            "t-J model", Sites("electron", graph.n_sites, double_occupancy=False), graph, entries
-        )
+        sites = Sites("electron", graph.n_sites, double_occupancy=False)
+        return self._system("t-J model", sites, graph, entries)
 
 
 class SpinlessKind(LatticeKind):
@@ -86,13 +85,10 @@ class SpinlessKind(LatticeKind):
     n_fermions: Count
 
     def on_graph(self, graph: Graph) -> System:
-        sites, entries = (
-            Sites("fermion", graph.n_sites),
-            _hops(graph, self.t, "") + _repulsion(graph, self.v),
-        )
-        return system_of(
-            "t-V model", entries, sites, space_of(sites, n_fermions=self.n_fermions), graph
-        )
+        sites = Sites("fermion", graph.n_sites)
+        entries = _hops(graph, self.t, "") + _repulsion(graph, self.v)
+        space = space_of(sites, n_fermions=self.n_fermions)
+        return system_of("t-V model", entries, sites, space, graph)
 
 
 class FcidumpKind(SystemKind):

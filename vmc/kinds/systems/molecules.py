@@ -47,11 +47,8 @@ class MoleculeKind(SystemKind):
             raise ValueError("needs either atoms or an xyz file, and not both")
         if self.atoms and self.unit is None:
             raise ValueError('has atoms without a unit. Add unit = "bohr" or unit = "angstrom"')
-        if self.total_spin is not None and self.spin not in (
-            None,
-            2 * self.total_spin,
-            -2 * self.total_spin,
-        ):
+        spin, total = self.spin, self.total_spin
+        if spin is not None and total is not None and abs(spin) != 2 * total:
             raise ValueError("has a total_spin, which fixes spin at twice that. Remove spin")
         return self
 

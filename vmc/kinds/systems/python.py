@@ -28,10 +28,9 @@ from vmc.systems.lattices import Bonds, EdgeGraph, Graph
 from vmc.systems.spins import black_box
 from vmc.systems.spins.derivation import spin_system
 from vmc.systems.spins.recognition import graph_of
-from vmc.systems.terms.assembling import space_of
+from vmc.systems.terms.assembling import SECTOR_KEYS, space_of
 from vmc.systems.terms.placing import keeps_sums
 
-_SECTOR_KEYS = {"total_sz", "n_particles", "n_fermions", "n_up", "n_down"}
 _MOST_SITES_OF_A_BOND = 4
 
 
@@ -78,7 +77,7 @@ class PythonSystemKind(SystemKind):
 
     @property
     def _sector(self) -> dict[str, float]:
-        return self.model_dump(include=_SECTOR_KEYS, exclude_none=True)
+        return self.model_dump(include=SECTOR_KEYS, exclude_none=True)
 
     def _space_of(self, terms: Terms) -> LocalSpace:
         whole = LevelSpace(terms.n_sites, terms.levels)
@@ -87,16 +86,13 @@ class PythonSystemKind(SystemKind):
 
     def _derived(self, terms: Terms, space: LocalSpace, name: str, model: Model) -> System:
         if not terms.is_hermitian:
-            raise InputError(
-                "The operator from system.factory is not Hermitian, so it has no ground state."
-            )
+            raise InputError(black_box.NOT_HERMITIAN)
         if not keeps_sums(terms, space):
             raise InputError(
                 f"The operator from system.factory does not conserve system.{min(self._sector)}."
             )
-        is_for_spins = (
-            model.kind in ("rbm", "jastrow") or {"alpha", "bias", "dtype"} & model.kinds_keys
-        )
+        has_keys_of_spins = {"alpha", "bias", "dtype"} & model.kinds_keys
+        is_for_spins = model.kind in ("rbm", "jastrow") or has_keys_of_spins
         system: System
         if isinstance(space, FermionSpace) and not (is_for_spins and space.double_occupancy):
             system = fermion_system(name, terms, space, _graph(terms, space.n_orbitals))
@@ -132,9 +128,8 @@ def _graph(terms: Terms, n_sites: int) -> Graph | None:
     sizes = collections.defaultdict[int, collections.Counter[tuple[int, int]]](collections.Counter)
     for string, weight in terms.strings.items():
         if len(sites := sorted({i % n_sites for i, _ in string})) <= _MOST_SITES_OF_A_BOND:
-            sizes[len(sites) > 2].update(
-                dict.fromkeys(itertools.combinations(sites, 2), abs(weight))
-            )  # type: ignore[arg-type]
+            pairs = dict.fromkeys(itertools.combinations(sites, 2), abs(weight))
+            sizes[len(sites) > 2].update(pairs)  # type: ignore[arg-type]
     if not (bonds := sorted((sizes[False] or sizes[True]).items())):
         return None
     weights = np.array([float(f"{size:.9g}") for _, size in bonds])

@@ -38,16 +38,12 @@ class HeisenbergKind(LatticeKind):
     def on_graph(self, graph: Graph) -> System:
         if not (any(self.j) or self.h):
             raise InputError("system.j makes every coupling zero, so there is nothing to solve.")
-        sites, delta = (
-            Sites("spin", graph.n_sites, s=self.s or 0.5),
-            1 if self.delta is None else self.delta,
-        )
+        sites = Sites("spin", graph.n_sites, s=self.s or 0.5)
+        delta = 1 if self.delta is None else self.delta
         entries = [term(-2 * (self.h or 0), "Sz(i)", "sites")]
         for order, j in by_order(graph, "j", self.j):
-            entries += (
-                term(2 * j, "Sp(i) Sm(j)", order, hc=True),
-                term(4 * j * delta, "Sz(i) Sz(j)", order),
-            )
+            entries.append(term(2 * j, "Sp(i) Sm(j)", order, hc=True))
+            entries.append(term(4 * j * delta, "Sz(i) Sz(j)", order))
         name = "Heisenberg model" + (f" of spin {sites.s:g}" if sites.s > 0.5 else "")
         parts = entries, sites, space_of(sites, total_sz=self.total_sz), graph
         return system_of(name, *parts, one_sector=self.one_sector, use_sign_rule=self.sign_rule)
@@ -97,14 +93,12 @@ class RydbergKind(LatticeKind):
             raise InputError(
                 'system.lattice: atoms need positions. List them in a lattice of the kind "cell".'
             )
-        sites, entries = (
-            Sites("spin", graph.n_sites),
-            [
-                term(self.omega / 2, "X(i)", "sites"),
-                term(-self.detuning, "n(i)", "sites"),
-                term(self.omega * self.radius**6, "n(i) n(j)", "pairs", power=6),
-            ],
-        )
+        sites = Sites("spin", graph.n_sites)
+        entries = [
+            term(self.omega / 2, "X(i)", "sites"),
+            term(-self.detuning, "n(i)", "sites"),
+            term(self.omega * self.radius**6, "n(i) n(j)", "pairs", power=6),
+        ]
         return system_of("Rydberg atoms", entries, sites, space_of(sites), graph, one_sector=False)
 
 
@@ -128,14 +122,8 @@ class BoseHubbardKind(LatticeKind):
         if self.n_max is None and self.n_particles >= MAX_LEVELS:
             raise InputError(f"system.n_max is needed for {MAX_LEVELS} bosons or more. Add it.")
         sites = Sites("boson", graph.n_sites, n_max=self.n_max or self.n_particles)
-        entries = [
-            term(-t, "bdag(i) b(j)", order, hc=True) for order, t in by_order(graph, "t", self.t)
-        ]
+        orders = by_order(graph, "t", self.t)
+        entries = [term(-t, "bdag(i) b(j)", order, hc=True) for order, t in orders]
         entries.append(term(self.u / 2, "bdag(i) bdag(i) b(i) b(i)", "sites"))
-        return system_of(
-            "Bose-Hubbard model",
-            entries,
-            sites,
-            space_of(sites, n_particles=self.n_particles),
-            graph,
-        )
+        space = space_of(sites, n_particles=self.n_particles)
+        return system_of("Bose-Hubbard model", entries, sites, space, graph)

@@ -11,7 +11,7 @@ from vmc.operators.sites import Sites
 from vmc.spaces.sites import MAX_LEVELS
 from vmc.systems.base import System
 from vmc.systems.lattices import Graph
-from vmc.systems.terms.assembling import space_of, system_of
+from vmc.systems.terms.assembling import SECTOR_KEYS, space_of, system_of
 
 SpinLength = Annotated[float, Field(gt=0, lt=MAX_LEVELS / 2, multiple_of=0.5)]
 MostBosons = Annotated[Count, Field(lt=MAX_LEVELS)]
@@ -72,9 +72,7 @@ class TermsKind(LatticeKind):
     def on_graph(self, graph: Graph) -> System:
         site: Table = self.site
         sites = Sites(n_sites=graph.n_sites, **site.model_dump())
-        sector = self.model_dump(
-            include={"total_sz", "n_particles", "n_fermions", "n_up", "n_down"}
-        )
+        sector = self.model_dump(include=SECTOR_KEYS)
         parts = self.terms, sites, space_of(sites, **sector), graph
         return system_of(
             f"Terms on {sites.kind}s", *parts, key="system.terms", one_sector=self.one_sector

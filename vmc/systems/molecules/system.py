@@ -112,10 +112,8 @@ def _labels(nuclei: np.ndarray, names: list[str]) -> list[dict[str, Json]]:
     lengths = np.linalg.norm(nuclei[:, :, None] - nuclei[:, None], axis=3)
     spread = np.ptp(lengths, axis=0) / (lengths.mean(axis=0) + np.eye(nuclei.shape[1]))
     first, second = np.argwhere(spread >= spread.max() - 1e-9)[0]
-    axis, values = (
-        f"Distance of atoms {first + 1} and {second + 1} (bohr)",
-        lengths[:, first, second],
-    )
+    axis = f"Distance of atoms {first + 1} and {second + 1} (bohr)"
+    values = lengths[:, first, second]
     if spread.max() < 1e-6:
         axis, values = "Geometry", np.arange(len(nuclei))
     return [

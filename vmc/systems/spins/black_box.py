@@ -16,6 +16,8 @@ from vmc.spaces.foreign import as_space
 from vmc.spaces.spins import SpinSpace
 from vmc.systems.spins.system import SpinSystem
 
+NOT_HERMITIAN = "The operator from system.factory is not Hermitian, so it has no ground state."
+
 _PROBE_ENTRIES = 2**24
 # An operator may be in single precision.
 _PRECISION = 1e-7
@@ -48,10 +50,8 @@ class Probed(NamedTuple):
     def agrees_with(self, terms: Terms) -> bool:
         """Return whether some terms have the same rows."""
         theirs = Probed(*map(np.asarray, jax.jit(terms.connections)(self.x)))
-        return bool(
-            np.abs(theirs.sums - self.sums).max()
-            <= _PRECISION * np.abs(self.elements).sum(axis=1).max()
-        )
+        tolerance = _PRECISION * np.abs(self.elements).sum(axis=1).max()
+        return bool(np.abs(theirs.sums - self.sums).max() <= tolerance)
 
 
 def probed(operator: UsersOperator) -> Probed:
@@ -71,20 +71,16 @@ def probed(operator: UsersOperator) -> Probed:
             f"The operator from system.factory leads out of its Hilbert space, {operator.hilbert}: "
             "it does not conserve that sector. Remove the constraint from the space."
         )
-    if not _is_hermitian(operator, connected, *rows):
-        raise InputError(
-            "The operator from system.factory is not Hermitian, so it has no ground state."
-        )
+    # Trust NetKet's yes. Its no can be wrong for terms that are Hermitian only in sum.
+    if not (operator.is_hermitian or _is_hermitian(rows, connected)):
+        raise InputError(NOT_HERMITIAN)
     return rows
 
 
 def system_of(operator: UsersOperator, rows: Probed, is_coded: bool) -> SpinSystem:
     """Return the system, without a sign rule, a sector of its own or a symmetry."""
-    space, (x, others, elements), off_diagonal = (
-        as_space(operator.hilbert),
-        rows,
-        rows.is_off_diagonal,
-    )
+    x, others, elements = rows
+    space, off_diagonal = as_space(operator.hilbert), rows.is_off_diagonal
     changed, hops, terms = others != x[:, None], elements[off_diagonal], as_terms(operator)
     is_pair = off_diagonal & (changed.sum(axis=2) == 2)
     is_exchange = is_pair & (others.sum(axis=2) == x.sum(axis=1)[:, None])
@@ -110,15 +106,9 @@ def system_of(operator: UsersOperator, rows: Probed, is_coded: bool) -> SpinSyst
     )
 
 
-def _is_hermitian(
-    operator: UsersOperator,
-    connected: Callable[[np.ndarray], tuple[jax.Array, ...]],
-    x: np.ndarray,
-    others: np.ndarray,
-    elements: np.ndarray,
-) -> bool:
-    """Trust NetKet's yes. Its no can be wrong for terms that are Hermitian only in sum."""
-    if operator.is_hermitian or not elements.size:
+def _is_hermitian(rows: Probed, connected: Callable[[np.ndarray], tuple[jax.Array, ...]]) -> bool:
+    x, others, elements = rows
+    if not elements.size:
         return True
     walkers, tolerance = np.arange(len(x)), 1e-10 * np.abs(elements).max()
     for slot in range(elements.shape[1]):

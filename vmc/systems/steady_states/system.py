@@ -92,21 +92,19 @@ def open_system(
         for rate, parts in zip((decay, pump, dephasing), _JUMPS.values(), strict=True)
         for site in range(n_sites * bool(rate))
     ]
+    given = given if isinstance(given, list | tuple) else [given]
     try:
         hamiltonian = on_spins(closed.hamiltonian, n_sites)
-        given = [
-            pauli_strings(on_spins(j, n_sites))
-            for j in (given if isinstance(given, list | tuple) else [given])
-        ]
+        given = [pauli_strings(on_spins(jump, n_sites)) for jump in given]
     except InputError as error:
         raise InputError(f"system.dissipation: {error}") from None
-    if not (jumps or given):
+    if not (jumps := jumps + given):
         raise InputError(SEVERAL_STEADY_STATES)
-    operator = lindbladian(hamiltonian, [PauliSum(n_sites, jump) for jump in jumps + given])
-    on_site = relaxation.rates_on_sites(jumps + given, n_sites)
+    operator = lindbladian(hamiltonian, [PauliSum(n_sites, jump) for jump in jumps])
+    on_site = relaxation.rates_on_sites(jumps, n_sites)
     bonds = closed.exchange_bonds
     return OpenSystem(
-        description=f"Steady state under {len(jumps + given)} jumps: {closed.description}",
+        description=f"Steady state under {len(jumps)} jumps: {closed.description}",
         space=SpinSpace(2 * n_sites),
         hamiltonian=on_rows(closed.hamiltonian, n_sites),
         exchange_bonds=np.vstack([bonds, bonds + n_sites]),
@@ -116,7 +114,7 @@ def open_system(
         graph=closed.graph,
         bonds=closed.bonds,
         relaxation_rate=float(on_site.mean()),
-        jumps=jumps + given,
+        jumps=jumps,
         closed=closed,
         symmetries=None
         if given or closed.graph is None or closed.gauge is not None

@@ -16,6 +16,7 @@ from vmc.systems.spins.derivation import spin_system
 from vmc.systems.terms.placing import Placing, keeps_sums
 
 MAX_UNARY_SPINS = 200_000
+SECTOR_KEYS = {"total_sz", "n_particles", "n_fermions", "n_up", "n_down"}
 
 
 def space_of(sites: Sites, **sector: float | None) -> LocalSpace:

@@ -1,7 +1,6 @@
 """From a list of terms, as a config has them, to an operator on the sites of a graph."""
 
 import dataclasses
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -38,6 +37,7 @@ class Placing:
         self._few = dataclasses.replace(sites, n_sites=len(INDICES))
         self._n_strings, self._feels_the_twist = 0, False
         self._orders = dict[int, str]()
+        self._twisted_lattice = graph if isinstance(graph, Lattice) and graph.is_twisted else None
 
     @property
     def bonds(self) -> list[str]:
@@ -79,11 +79,7 @@ class Placing:
         require(
             lambda a: keeps_sums(a, space), f"breaks the sector that {keys} fixes. Remove the key."
         )
-        if (
-            isinstance(self._graph, Lattice)
-            and self._graph.is_twisted
-            and not self._feels_the_twist
-        ):
+        if self._twisted_lattice and not self._feels_the_twist:
             raise InputError(
                 "system.lattice.twist would change nothing: no term carries a particle, or S^z, "
                 "across that boundary. Remove it."
@@ -97,9 +93,8 @@ class Placing:
         factors = [Factor(name, tuple(map(used.index, indices))) for name, indices in factors]
         rows, weights = self._rows(entry, len(used))
         patterns: dict[object, Terms] = {}
-        for row, weight, turns in zip(
-            rows.tolist(), weights.tolist(), self._turns(rows), strict=True
-        ):
+        all_turns = self._turns(rows)
+        for row, weight, turns in zip(rows.tolist(), weights.tolist(), all_turns, strict=True):
             # Rows differ only in which of their sites coincide, and in the boundaries between them.
             if (key := (pattern := tuple(map(row.index, row)), turns.tobytes())) not in patterns:
                 local = self._twisted(self._few.product(factors, pattern), pattern, turns)
@@ -155,10 +150,10 @@ class Placing:
 
     def _turns(self, rows: np.ndarray) -> np.ndarray:
         """Return the twist on the way from the first site of each row to each."""
-        if not (isinstance(self._graph, Lattice) and self._graph.is_twisted):
+        if self._twisted_lattice is None:
             return np.zeros(rows.shape)
         pairs = np.column_stack([rows[:, 0].repeat(rows.shape[1]), rows.ravel()])
-        return self._graph.paths(pairs).turns.reshape(rows.shape)
+        return self._twisted_lattice.paths(pairs).turns.reshape(rows.shape)
 
     def _twisted(self, local: Terms, pattern: tuple[int, ...], turns: np.ndarray) -> Terms:
         """Give what annihilates on a site the phase of its turns."""
@@ -188,7 +183,7 @@ def _turned(pairs: np.ndarray, is_backward: np.ndarray) -> np.ndarray:
 def keeps_sums(terms: Terms, space: LocalSpace) -> bool:
     """Return whether an operator conserves the charges that a space fixes."""
     conserves = Invariance(terms).conserves
-    return all(itertools.starmap(conserves, ((first, end) for first, end, _ in space.sums)))
+    return all(conserves(first, end) for first, end, _ in space.sums)
 
 
 def _named(key: str, number: int, entry: TermTable) -> str:
