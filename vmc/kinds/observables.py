@@ -36,7 +36,7 @@ class Request(NamedTuple):
     """What an estimator is built for."""
 
     system: Any
-    """Of a class that its kind suits."""
+    """A system of a class that the observable's kind suits."""
     table: Measure
     sampler: Sampler
 
@@ -51,7 +51,7 @@ class ObservableKind(NamedTuple):
 
     suits: Callable[[System], bool]
     estimator: Callable[[Request], Estimator | None]
-    """It returns None if the observable has a pass of its own, or is a part of another's."""
+    """Returns None if the observable has a pass of its own, or is a part of another's."""
 
 
 def kind_for(name: str, system: System) -> ObservableKind | None:

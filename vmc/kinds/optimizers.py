@@ -52,7 +52,7 @@ class Solve:
     """The sizes of a step's solve."""
 
     psi: Wavefunction
-    """It may have only shapes."""
+    """The wave function, which may have only shapes."""
     x: Array
     """One configuration, [1, sites]."""
     n_samples: int
@@ -163,7 +163,7 @@ class KFACKind(_NaturalKind):
     """Iterations on the exact S."""
 
     def wants_layers(self, model_has_layers: bool) -> bool:
-        """Its blocks are those layers."""
+        """KFAC's blocks are the linear layers."""
         return True
 
     def sized(self, solve: Solve) -> tuple[Self, Demands]:
@@ -199,7 +199,7 @@ class SRKind(_NaturalKind):
     _method: Method | None = None
 
     def wants_layers(self, model_has_layers: bool) -> bool:
-        """Their factors give the Gram matrix without the Jacobian."""
+        """The layers' factors give the Gram matrix without the Jacobian."""
         return model_has_layers
 
     def sized(self, solve: Solve) -> tuple[Self, Demands]:
@@ -255,7 +255,7 @@ class MarchKind(SRKind):
     """Of the optimiser's moving average."""
 
     def wants_layers(self, model_has_layers: bool) -> bool:
-        """Their factors cannot hold a shift that differs from weight to weight."""
+        """The layers' factors cannot hold a shift that differs from weight to weight."""
         return False
 
     def preconditioner(self, system: System) -> Preconditioner:

@@ -57,7 +57,7 @@ class ModelDefaults:
     """What one kind of model needs otherwise than others do."""
 
     model: Filling[Model] = _unchanged
-    """Its sizes, which may follow from the sector."""
+    """The model's sizes, which may follow from the sector."""
     sampler: Filling[Sampler] = _unchanged
     optimizer: Filling[Optimizer] = _unchanged
     symmetry: Filling[Model] = _unchanged

@@ -17,7 +17,7 @@ Needs = dict[str, float]
 """Bytes on each rank, keyed by what the user can do about them."""
 
 USABLE_SHARE = 0.8
-"""Of a rank's memory: a solve is chosen to fit within it."""
+"""The share of a rank's memory that a solve is chosen to fit within."""
 
 _MIB = 2**20
 # The libraries, and compiling the engine's own part of a step: see `benchmarks.speed.memory_bound`.

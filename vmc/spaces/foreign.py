@@ -32,12 +32,12 @@ class NetKetSpace:
 
     @functools.cached_property
     def levels(self) -> Levels | None:
-        """Its sites, if they are of kinds that the engine knows."""
+        """The sites, if they are of kinds that the engine knows."""
         return levels_in(self.hilbert)
 
     @property
     def has_only_sums(self) -> bool:
-        """Its constraint is not looked into."""
+        """NetKet's constraint is not looked into."""
         return not is_constrained(self.hilbert)
 
     @property

@@ -25,7 +25,7 @@ class Grid:
 
     @property
     def torus(self) -> Torus:
-        """Its cells, as if all axes wrapped."""
+        """The torus of the cells, as if all axes wrapped."""
         return self.tilted or Torus.of(self.size)
 
     def of_patches(self, patch: Sequence[int]) -> "Grid":

@@ -26,7 +26,7 @@ class LevelSpace:
     levels: Levels
     sums: tuple[Sum, ...] = ()
     hilbert: object = field(default=None, compare=False, repr=False)
-    """If it came from one of NetKet's spaces, that."""
+    """The Hilbert space of NetKet that it came from, if any."""
 
     has_only_sums = True
 

@@ -33,7 +33,7 @@ class AtomicOrbital(NamedTuple):
 
     @property
     def shell(self) -> int:
-        """Its principal quantum number."""
+        """The principal quantum number."""
         return self.period - (self.angular_momentum == 2)
 
     @property

@@ -63,7 +63,7 @@ class Torus:
         return points
 
     def index(self, points: ArrayLike) -> np.ndarray:
-        """Return their places in `points`."""
+        """Return the row of `self.points` that is the same as each point, [..., axes]."""
         strides = [math.prod(self.size[axis + 1 :]) for axis in range(len(self.size))]
         return self.wrapped(points) @ np.array(strides, int)
 

@@ -78,7 +78,7 @@ class System:
     labels: list[dict[str, Json]] = field(default_factory=list)
     """If the space is a family: what tells its systems apart, for the result."""
     digest: str = ""
-    """Of a Hamiltonian from a user's code, which the ranks compare."""
+    """The hash of a Hamiltonian from a user's code, which the ranks compare."""
     given_hilbert: object = None
     """The Hilbert space of a NetKet operator, whatever sector the run takes."""
 

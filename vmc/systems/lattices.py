@@ -91,12 +91,12 @@ class Lattice:
 
     @cached_property
     def torus(self) -> Torus:
-        """Its cells."""
+        """The torus of the cells."""
         return Torus.of(self.extent)
 
     @property
     def translations(self) -> Torus:
-        """An open axis has none."""
+        """The torus of the translations. An open axis has none."""
         return self.torus if all(self.periodic) else Torus.of(np.where(self.periodic, self.size, 1))
 
     @property
@@ -106,7 +106,7 @@ class Lattice:
 
     @property
     def grid(self) -> Grid:
-        """Its cells, as a deep model sees them."""
+        """The cells, as a deep model sees them."""
         return Grid(self.size, tuple(self.periodic), self.torus if self.torus.is_tilted else None)
 
     @property

@@ -35,7 +35,7 @@ class Sector(NamedTuple):
     characters: np.ndarray
     point_group_values: str
     n_translations: int = 1
-    """They are the group's first elements."""
+    """The translations are the group's first elements."""
 
     @classmethod
     def of_all_states(cls, n_sites: int) -> "Sector":

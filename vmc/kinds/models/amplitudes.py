@@ -40,7 +40,7 @@ class AmplitudesKind(ModelKind[System]):
         return AmplitudeTable(Listing(problem.system.space), dtype)
 
     def build(self, problem: Problem[System]) -> BuiltModel:
-        """Its parameters are the amplitudes themselves, without a sign rule or a code."""
+        """The parameters are the amplitudes themselves, without a sign rule or a code."""
         if problem.sector is not None:
             raise InputError("model.symmetry: amplitudes take no projection. Remove its keys.")
         return BuiltModel(self.module(problem))

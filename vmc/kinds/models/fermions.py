@@ -19,7 +19,7 @@ from vmc.systems.fermions.system import FermionSystem
 
 
 class MeanFieldKind(ModelKind[FermionSystem]):
-    """What they share."""
+    """What the Slater-Jastrow state and the backflow networks share."""
 
     init_scale: Positive = 0.01
 

@@ -53,7 +53,7 @@ class JastrowKind(SpinModelKind):
 
     @classmethod
     def is_even(cls, given: Model) -> bool:
-        """It has no odd term."""
+        """A Jastrow state has no odd term."""
         return True
 
     def module(self, problem: Problem[SpinSystem]) -> nn.Module:
@@ -90,7 +90,7 @@ class RBMKind(SpinModelKind):
 
     @classmethod
     def is_even(cls, given: Model) -> bool:
-        """Only its biases are odd."""
+        """Only the biases are odd."""
         return not given.get("bias", True)
 
     def module(self, problem: Problem[SpinSystem]) -> nn.Module:

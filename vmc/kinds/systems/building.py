@@ -29,7 +29,7 @@ class Inputs(NamedTuple):
 
     @property
     def digest(self) -> bytes:
-        """Of the numbers in `contents`, however the file spells them."""
+        """A hash of the numbers in `contents`, however the file spells them."""
         if isinstance(self.contents, Records):
             return hashlib.sha256(self.contents.tobytes()).digest()
         total = hashlib.sha256()

@@ -46,11 +46,9 @@ class RegularLattice(Table):
     """The phase across each boundary, in turns."""
 
     def unit_cell(self) -> UnitCell:
-        """Return the cell."""
         return UNIT_CELLS[self.kind]
 
     def lattice(self) -> Lattice:
-        """Return the lattice."""
         return Lattice(self.kind, self.size or self.supercell or [], self.periodic, self.twist)
 
     @model_validator(mode="after")

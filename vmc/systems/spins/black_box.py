@@ -44,7 +44,7 @@ class Probed(NamedTuple):
 
     @property
     def digest(self) -> str:
-        """Of all the rows."""
+        """A hash of all the rows."""
         return hashlib.sha256(self.sums.astype(np.complex64).tobytes()).hexdigest()
 
     def agrees_with(self, terms: Terms) -> bool:

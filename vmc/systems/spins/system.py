@@ -19,12 +19,12 @@ _NEARLY_CLASSICAL = 0.3
 
 @dataclass(frozen=True, kw_only=True)
 class SpinSystem(System):
-    """Its Hamiltonian is made of `Terms`, unless it is a black box of NetKet."""
+    """Discrete sites, under `Terms` or under a black box of NetKet."""
 
     paired_bonds: np.ndarray = field(default_factory=lambda: np.zeros((0, 2), int))
     """Pairs of equal spins that the Hamiltonian flips together."""
     records: list[Couplings] = field(default_factory=list)
-    """If it was given by its couplings, those."""
+    """The couplings, if the system was given by them."""
     ordering_temperature: float = 0.0
     """Roughly, in the sense of the entropy of |psi|^2. It is 0 where no symmetry is broken."""
     has_many_sectors: bool = False

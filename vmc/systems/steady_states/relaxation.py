@@ -12,7 +12,7 @@ from vmc.operators.terms import Terms
 from vmc.spaces.spins import SpinSpace
 
 MOST_SITES_TO_SOLVE = 6
-"""Their matrix takes about two seconds to factorise."""
+"""The matrix of so many sites takes about two seconds to factorise."""
 _N_ITERATIONS = 12
 _ROUNDING = 1e-11
 

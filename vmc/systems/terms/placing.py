@@ -55,11 +55,11 @@ class Placing:
         return found
 
     def operator(self, entries: Sequence[TermTable], key: str) -> Terms:
-        """Return their sum."""
+        """Return the sum of the entries."""
         return self._sum(self.parts(entries, key))
 
     def hamiltonian(self, entries: Sequence[TermTable], space: LocalSpace, key: str) -> Terms:
-        """Return their sum, if that is Hermitian and keeps the space's sector."""
+        """Return the sum of the entries, if that is Hermitian and keeps the space's sector."""
         total = self._sum(parts := self.parts(entries, key))
 
         def require(holds: Callable[[Terms], bool], fault: str) -> None:

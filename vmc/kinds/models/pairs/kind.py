@@ -70,7 +70,7 @@ class PairProductKind(ModelKind[System]):
         return has_a_part
 
     def starts(self, system: System) -> PairStarts:
-        """Return all that suit the system."""
+        """Return the starts that suit the system."""
         pairing = pairing_of(Model().updated(**dict(self)), system)
         return PairStarts(system, pairing, self.antiperiodic)
 

@@ -35,7 +35,7 @@ class PairStarts:
 
     @property
     def names(self) -> list[str]:
-        """The likeliest comes first."""
+        """The values of `model.start`, the likeliest first."""
         return [*self._mean_fields, RANDOM]
 
     def named(self, name: str) -> PairStart:
