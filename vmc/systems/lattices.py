@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -32,23 +32,6 @@ class Bonds(NamedTuple):
 
     pairs: np.ndarray
     weights: np.ndarray
-
-
-class Graph(Protocol):
-    """Sites, and their neighbours by order."""
-
-    @property
-    def n_sites(self) -> int:
-        """The number of sites."""
-
-    def shells(self, n_orders: int) -> list[Bonds]:
-        """Return the bonds of the first orders: fewer lists if there are no more."""
-
-    def runs_backward(self, pairs: np.ndarray, order: int) -> np.ndarray:
-        """Return whether each of an order's pairs i < j leads from j to i."""
-
-    def length_of(self, order: int) -> float:
-        """Return the distance between the neighbours of an order."""
 
 
 class Paths(NamedTuple):
@@ -184,7 +167,7 @@ class Lattice:
         return Paths(ways[best], np.where(agree.all(axis=0), turns[best], np.nan))
 
     def shells(self, n_orders: int) -> list[Bonds]:
-        """Return the bonds of the first orders. No pair occurs twice."""
+        """Return the bonds of the first orders, or of all that there are. No pair occurs twice."""
         radius, longest = 1.01 * self._shortest_bond, np.linalg.norm(np.ptp(self.positions, axis=0))
         if all(self.periodic):
             across = np.linalg.norm(self._periods, axis=1).sum() / 2
@@ -196,12 +179,13 @@ class Lattice:
         return shells[:n_orders]
 
     def runs_backward(self, pairs: np.ndarray, order: int = 0) -> np.ndarray:
-        """A bond leads in the positive direction, also across a boundary."""
+        """Return whether the positive direction leads from j to i, also across a boundary."""
         displacements = self.paths(pairs).displacements
         first_axis = (np.abs(displacements) > 1e-9).argmax(axis=1)
         return displacements[np.arange(len(pairs)), first_axis] < 0
 
     def length_of(self, order: int) -> float:
+        """Return the distance between the neighbours of an order."""
         return self._length(self.shells(order)[-1])
 
     def _length(self, shell: Bonds) -> float:
@@ -305,6 +289,10 @@ class EdgeGraph:
 
     def length_of(self, order: int) -> float:
         return order
+
+
+Graph = Lattice | EdgeGraph
+"""Sites, and their neighbours by order."""
 
 
 def gauge_of(graph: Graph | None, n_modes: int) -> np.ndarray | None:

@@ -133,7 +133,6 @@ def group_of(graph: Graph, keeps: Keeps, with_point_group: bool = True) -> Space
         is_kept = np.repeat([*map(keeps, whole.group.permutations[::count])], count)
         names = [name for name, kept in zip(whole.names, is_kept, strict=True) if kept]
         return SpaceGroup(whole.group[is_kept], whole.torus, names)
-    assert isinstance(graph, Lattice | EdgeGraph)
     whole = lattice_group(graph) if isinstance(graph, Lattice) else graph_group(graph)
     return SpaceGroup.without_translations([*filter(keeps, whole.group.permutations)])
 

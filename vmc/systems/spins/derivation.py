@@ -118,10 +118,10 @@ def _signs_for(weights: Mapping[tuple[int, ...], float], n_sites: int) -> np.nda
 
 def _stagger(listed: list[Transition], n_sites: int) -> np.ndarray:
     """Return a sign for each site that parts the sites which gain a level together."""
-    pairs = {each.sites: math.prod(each.steps) for each in listed if len(each.sites) == 2}
     if any(len(each.sites) == 1 for each in listed):
         return np.ones(n_sites)
-    return _signs_for(pairs, n_sites)
+    pairs = [each for each in listed if len(each.sites) == 2]
+    return _signs_for({each.sites: math.prod(each.steps) for each in pairs}, n_sites)
 
 
 def _phase(transition: Transition, rule: np.ndarray) -> complex:

@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,7 +16,7 @@ from vmc.operators.terms import Terms
 from vmc.spaces.groups import Group
 from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
-from vmc.systems.space_group import SpaceGroup, group_of
+from vmc.systems.space_group import group_of
 from vmc.systems.steady_states import relaxation, uniqueness
 
 SEVERAL_STEADY_STATES = (
@@ -42,8 +41,8 @@ class OpenSystem(System):
     """The mean rate of the jumps on a site."""
     jumps: list[list[Term]]
     closed: System
-    symmetries: Callable[[bool], SpaceGroup] | None
-    """Lists those of the sites, with or without the point group, if the jumps keep them."""
+    has_own_jumps: bool
+    """Whether the user gave some, which need not keep the symmetries of the sites."""
 
     @functools.cached_property
     def slowest_rate(self) -> float:
@@ -71,11 +70,12 @@ class OpenSystem(System):
 
     def group(self, level: str) -> Group:
         """Return permutations of row and column alike, which keep a unique steady state."""
-        if self.symmetries is None:
+        closed = self.closed
+        if self.has_own_jumps or closed.graph is None or closed.gauge is not None:
             raise InputError(
                 'model.symmetry must be "none": these operators have no known symmetry.'
             )
-        found = self.symmetries(level == "full")
+        found = group_of(closed.graph, closed.keeps, level == "full")
         rows = found.group.permutations[: None if level == "full" else len(found.torus)]
         return Group.of_sites(np.hstack([rows, rows + rows.shape[1]]))
 
@@ -116,9 +116,7 @@ def open_system(
         relaxation_rate=float(on_site.mean()),
         jumps=jumps,
         closed=closed,
-        symmetries=None
-        if given or closed.graph is None or closed.gauge is not None
-        else functools.partial(group_of, closed.graph, closed.keeps),
+        has_own_jumps=bool(given),
         lindbladian=operator,
         notes=closed.notes,
         digest=closed.digest + hashlib.sha256(repr(given).encode()).hexdigest(),
