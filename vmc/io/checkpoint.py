@@ -50,7 +50,7 @@ class Checkpoint:
 
     @property
     def is_from_a_script(self) -> bool:
-        """Whether it has parameters, but neither a system nor the engine's other state."""
+        """Whether the file has parameters, but neither a system nor the engine's other state."""
         return not self.given
 
 
@@ -85,36 +85,33 @@ def decode(data: bytes) -> Checkpoint:
 
 def _header(version: int, body: bytes) -> bytes:
     digest = hashlib.sha256(b"%d" % version + body).hexdigest()
-    return f"vmc checkpoint, format {version}, sha256 {digest}\n".encode().ljust(
-        _HEADER_BYTES, b"\0"
-    )
+    line = f"vmc checkpoint, format {version}, sha256 {digest}\n"
+    return line.encode().ljust(_HEADER_BYTES, b"\0")
 
 
-def _is_whole(data: bytes, path: Path) -> bool:
+def _read_if_whole(path: Path) -> bytes:
+    """Return the bytes of a file on this rank alone, or no bytes if it is damaged."""
+    data = read_bytes(path, World())
     match = re.match(rb"vmc checkpoint, format (\d{1,9}),", data)
     if not match or data[:_HEADER_BYTES] != _header(int(match[1]), data[_HEADER_BYTES:]):
-        return False
+        return b""
     if int(match[1]) > FORMAT:
         raise InputError(
             f"{path} has format {int(match[1])}, and this vmc reads up to {FORMAT}. Upgrade vmc."
         )
-    return True
-
-
-def _read_if_whole(path: Path) -> bytes | None:
-    data = read_bytes(path, World())
-    return data if _is_whole(data, path) else None
+    return data
 
 
 def read_if_whole(path: Path, ranks: World) -> Checkpoint | None:
     """Read a file on rank 0, for all ranks. Return None if it is damaged."""
-    found: list[bytes] = []
+    data = b""
 
     def read() -> bool:
-        found.append(_read_if_whole(path) or b"")
-        return bool(found[0])
+        nonlocal data
+        data = _read_if_whole(path)
+        return bool(data)
 
-    return _shared(b"".join(found), ranks) if ranks.from_root(read) else None
+    return _shared(data, ranks) if ranks.from_root(read) else None
 
 
 def _shared(data: bytes, ranks: World) -> Checkpoint:
@@ -185,9 +182,9 @@ class Found:
     checkpoint: Checkpoint
     path: Path
     damaged: list[Path]
-    """The newer ones that are not."""
+    """The newer files, which are not whole."""
     remarks: tuple[str, ...] = ()
-    """On how an earlier release's config is read."""
+    """Notes on how an earlier release's config is read."""
 
     @property
     def notes(self) -> list[str]:
@@ -196,7 +193,7 @@ class Found:
         return [*(f"Warning: {path} {fallback}" for path in self.damaged), *self.remarks]
 
     def set_damaged_aside(self) -> None:
-        """Rename them, before a run that goes on writes their steps again."""
+        """Rename the damaged files, before a run that goes on writes their steps again."""
         for path in self.damaged:
             files.set_aside(path, "damaged")
 
@@ -214,7 +211,7 @@ def read_newest(source: Path, ranks: World) -> Found:
             raise InputError(f"{source} holds no checkpoint. Name a run's folder, or a checkpoint.")
         best = folder / BEST
         for count, path in enumerate(paths, 1):
-            if data := _read_if_whole(path) or b"":
+            if data := _read_if_whole(path):
                 # A copy that was cut short may have kept the best checkpoint and an older one.
                 rival = _read_if_whole(best) if best.is_file() else None
                 if rival and _step_of(rival) > _step_of(data):

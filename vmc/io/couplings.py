@@ -1,6 +1,7 @@
 """Couplings files: H = sum_{i<j} S_i^T J_ij S_j + sum_i h_i^T S_i, as JSON or JSON Lines."""
 
 import json
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from vmc.io.text import Json
 
 MAX_SITES, MAX_RECORDS = 20_000, 100_000
 _FIELD_KEYS, _SIZE_KEYS = ("field", "h", "h_field"), ("n_sites", "n_spins")
+_NOT_BLANK = re.compile("[^ \t\n\ufeff]")
+# A number, a diagonal, or a whole matrix.
+_SHAPES_OF_J = (), (3,), (3, 3)
 
 
 class Couplings(NamedTuple):
@@ -40,7 +44,7 @@ class Records(NamedTuple):
     records: list[Couplings]
 
     def tobytes(self) -> bytes:
-        """Return all their numbers."""
+        """Return the numbers of all records."""
         return b"".join(part.tobytes() for record in self.records for part in record[:3])
 
 
@@ -48,7 +52,8 @@ def read_couplings(text: str, name: str) -> Records:
     """Return the records of one JSON value, or of several after one another."""
     found: list[Couplings] = []
     decoder, at, line = json.JSONDecoder(object_pairs_hook=_without_repeats), 0, 1
-    while (start := _skip_blanks(text, at)) < len(text):
+    while opening := _NOT_BLANK.search(text, at):
+        start = opening.start()
         line += text.count("\n", at, start)
         try:
             value, at = decoder.raw_decode(text, start)
@@ -69,12 +74,6 @@ def read_couplings(text: str, name: str) -> Records:
     if not found:
         raise InputError(f"{name}: the file holds no record.")
     return Records(found)
-
-
-def _skip_blanks(text: str, at: int) -> int:
-    while at < len(text) and text[at] in " \t\n\ufeff":
-        at += 1
-    return at
 
 
 def _without_repeats(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
@@ -142,16 +141,14 @@ def _numbers(value: Json, where: str) -> np.ndarray:
     return array.astype(float)
 
 
-def _as_matrices(values: np.ndarray, n_leading: int) -> np.ndarray | None:
+def _as_matrices(values: np.ndarray, n_leading: int) -> np.ndarray:
     """Turn numbers, or diagonals, into matrices of 3 by 3."""
     match values.shape[n_leading:]:
         case ():
             return values[..., None, None] * np.eye(3)
         case (3,):
             return values[..., None] * np.eye(3)
-        case (3, 3):
-            return values
-    return None
+    return values
 
 
 def _listed(terms: Json, n_sites: int, where: str) -> tuple[np.ndarray, np.ndarray]:
@@ -172,14 +169,14 @@ def _listed(terms: Json, n_sites: int, where: str) -> tuple[np.ndarray, np.ndarr
             raise InputError(f"{here}: the pair ({i}, {j}) is repeated from term {earlier}.")
         if i >= j:
             raise InputError(f"{here}: ({i}, {j}) needs i < j. To swap two sites, transpose J.")
-        if (matrix := _as_matrices(_numbers(term[2], f"{here}, J"), 0)) is None:
+        if (values := _numbers(term[2], f"{here}, J")).shape not in _SHAPES_OF_J:
             raise InputError(f"{here}: wrong shape: J is a number, a diagonal of 3, or 3 by 3.")
-        matrices[number] = matrix
+        matrices[number] = _as_matrices(values, 0)
     return np.array(list(places), int).reshape(-1, 2), matrices
 
 
 def _upper_triangle(dense: np.ndarray, n_sites: int, where: str) -> tuple[np.ndarray, np.ndarray]:
-    if dense.shape not in [(n_sites, n_sites, *end) for end in ((), (3,), (3, 3))]:
+    if dense.shape not in [(n_sites, n_sites, *end) for end in _SHAPES_OF_J]:
         raise InputError(
             f"{where}: J has the wrong shape {list(dense.shape)}. With N = {n_sites}, it must be "
             "[N, N], [N, N, 3] or [N, N, 3, 3]."
@@ -187,8 +184,6 @@ def _upper_triangle(dense: np.ndarray, n_sites: int, where: str) -> tuple[np.nda
     is_coupled = dense.reshape(n_sites, n_sites, -1).any(axis=2)
     pairs = np.argwhere(np.triu(is_coupled | is_coupled.T))
     upper, lower = (_as_matrices(dense[tuple(ends)], 1) for ends in (pairs.T, pairs.T[::-1]))
-    assert upper is not None
-    assert lower is not None
     gaps = np.abs(upper - lower.swapaxes(1, 2)).max(axis=(1, 2), initial=0)
     if len(uneven := pairs[gaps > 1e-9 * np.abs(dense).max()]):
         i, j = uneven[0]

@@ -74,11 +74,10 @@ def publish(path: Path) -> None:
 
 def write_atomically(path: Path, content: str | bytes) -> None:
     """Replace a file so that a reader, or a crash, sees the old content or the new."""
+    data = content.encode() if isinstance(content, str) else content
     with writing(path):
         try:
-            partial_path(path).write_bytes(
-                content.encode() if isinstance(content, str) else content
-            )
+            partial_path(path).write_bytes(data)
             publish(path)
         finally:
             partial_path(path).unlink(missing_ok=True)
@@ -133,9 +132,8 @@ def holds_a_run(folder: Path) -> bool:
 
 def note_config(folder: Path, config: Path) -> None:
     """Record which file the run came from, by a path that holds when both move together."""
-    write_atomically(
-        folder / SOURCE, os.fsencode(os.path.relpath(config.resolve(), folder.resolve()))
-    )
+    relative = os.path.relpath(config.resolve(), folder.resolve())
+    write_atomically(folder / SOURCE, os.fsencode(relative))
 
 
 def other_config(folder: Path, config: Path) -> Path | None:

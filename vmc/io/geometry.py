@@ -17,6 +17,7 @@ ELEMENTS = (  # noqa: SIM905
 BOHRS_IN = {"bohr": 1.0, "angstrom": 1 / 0.529177210544}
 MAX_GEOMETRIES, MAX_ATOMS = 1024, 64
 _CLOSEST_BOHRS = 0.02
+_CHARGES = {name: z for z, symbol in enumerate(ELEMENTS, 1) for name in (symbol, f"{z}", f"{z}.0")}
 
 
 class Atom(NamedTuple):
@@ -34,7 +35,7 @@ class Geometries(NamedTuple):
     coordinates: tuple[tuple[float, ...], ...]
     names: list[str]
     charge: int | None = None
-    """Of the whole molecule, if its file says."""
+    """The charge of the whole molecule, if its file says."""
     spin: int | None = None
     """N_up - N_down, likewise."""
 
@@ -69,9 +70,8 @@ def from_xyz(text: str, name: str, unit: str | None) -> Geometries:
                 f"'{lines[at].strip()[:40]}'. {cause}A frame is a count, a comment, and the atoms."
             )
         count = int(float(cells[0]))
-        rows = list(
-            itertools.takewhile(lambda row: _cells(row)[1:], lines[at + 2 : at + 2 + count])
-        )
+        following = map(_cells, lines[at + 2 : at + 2 + count])
+        rows = list(itertools.takewhile(lambda cells: len(cells) > 1, following))
         if len(rows) != count or not count:
             raise InputError(
                 f"{name}, line {at + 1}: the atom count is {count}, but {len(rows)} atoms follow "
@@ -81,7 +81,7 @@ def from_xyz(text: str, name: str, unit: str | None) -> Geometries:
         places = [f"{name}, line {at + 3 + k}" for k in range(count)]
         # A later frame need not repeat the unit.
         frame_unit = unit or comments[-1].unit or comments[0].unit or "angstrom"
-        frames.append(_frame([*map(_cells, rows)], comments[-1], frame_unit, places))
+        frames.append(_frame(rows, comments[-1], frame_unit, places))
         names.append(lines[at + 1].strip()[:80])
         at += 2 + count
     if not frames:
@@ -125,9 +125,7 @@ def _atom(cells: list[str], unit: str, place: str) -> Atom:
         raise InputError(f"{place}: expected an element and three coordinates.")
     # Some programs number their atoms, as in H1 and H2.
     symbol = re.sub(r"(?<=[A-Za-z])\d+$", "", cells[0].strip()).capitalize()
-    numbers = {f"{z}{end}": z for z in range(1, len(ELEMENTS) + 1) for end in ("", ".0")}
-    charge = ELEMENTS.index(symbol) + 1 if symbol in ELEMENTS else numbers.get(symbol)
-    if charge is None:
+    if (charge := _CHARGES.get(symbol)) is None:
         raise InputError(
             f"{place}: '{cells[0][:20]}' is an unknown element. Give a symbol or an atomic number, "
             f"from H to {ELEMENTS[-1]}."

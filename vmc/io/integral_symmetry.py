@@ -56,8 +56,7 @@ def _suits_complex_orbitals(four: np.ndarray) -> bool:
     # A product p* q that repels any other repels itself: (pq|qp) is not 0.
     lacks_exchange = is_large.any(axis=(2, 3)) & (np.einsum("pqqp->pq", four) == 0)
     # One that repels a density carries no momentum, so (pq|pq) is not 0 either.
-    lacks_its_twin = np.einsum("pqrr->pqr", is_large).any(axis=2) & (
-        np.einsum("pqpq->pq", four) == 0
-    )
+    repels_a_density = np.einsum("pqrr->pqr", is_large).any(axis=2)
+    lacks_its_twin = repels_a_density & (np.einsum("pqpq->pq", four) == 0)
     is_pair = ~np.eye(len(four), dtype=bool)
     return not (is_pair & (lacks_exchange | lacks_its_twin)).any()

@@ -24,11 +24,10 @@ def write_parameters(path: Path, stored: Checkpoint) -> None:
 
 def read_parameters(path: Path, ranks: World) -> Found:
     """Return an export as a checkpoint without walkers."""
+    data = read_bytes(path, ranks)
     try:
-        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(read_bytes(path, ranks)), allow_pickle=False))
+        arrays = dict(np.lib.npyio.NpzFile(io.BytesIO(data), allow_pickle=False))
         version, config, given = (arrays.pop(key).item() for key in ("format", "config", "given"))
-    except InputError:
-        raise
     except (zipfile.BadZipFile, KeyError, ValueError):
         raise InputError(f"{path} is damaged, or is not the {files.PARAMETERS} of a run.") from None
     if version > FORMAT:

@@ -1,7 +1,6 @@
 """Pytrees as named host arrays, as checkpoints hold them."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 from urllib.parse import quote
 
 import jax
@@ -9,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from vmc.errors import InputError
-from vmc.parallel.communicator import PyTree
+from vmc.parallel.communicator import PyTree, Tree
 
-Tree = TypeVar("Tree")
 Arrays = Mapping[str, np.ndarray]
 
 

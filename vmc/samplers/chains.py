@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from vmc.errors import InputError
-from vmc.io.trees import Arrays, Tree, filled_from
+from vmc.io.trees import Arrays, filled_from
 from vmc.parallel import host_arrays
-from vmc.parallel.communicator import Communicator
+from vmc.parallel.communicator import Communicator, Tree
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.stats import Stats, Total
 from vmc.wavefunction.batch import Batch
