@@ -25,9 +25,8 @@ def visible(environment: Mapping[str, str], files: Sequence[str]) -> list[str]:
         for entry in _entries(environment[_OF_CUDA]):
             if not (entry.isdigit() or entry.startswith(("GPU-", "MIG-"))):
                 break  # CUDA reads no further than an entry such as -1, or SLURM's NoDevFiles.
-            names.append(
-                files[int(entry)] if entry.isdigit() and int(entry) < len(files) else entry
-            )
+            has_a_file = entry.isdigit() and int(entry) < len(files)
+            names.append(files[int(entry)] if has_a_file else entry)
     # JAX does not read this one from the environment, but whoever sets it means it.
     allowed = _entries(environment.get(_OF_JAX, "all"))
     return [name * (str(k) in allowed or allowed == ["all"]) for k, name in enumerate(names)]
@@ -53,9 +52,8 @@ def taken(seen: Sequence[Sequence[str]]) -> list[int | None]:
 def confined_to(place: int, environment: Mapping[str, str]) -> dict[str, str]:
     """Return the environment of a process that sees only one of this one's cards."""
     entry = _entries(environment[_OF_CUDA])[place] if _OF_CUDA in environment else str(place)
-    return {name: value for name, value in environment.items() if name != _OF_JAX} | {
-        _OF_CUDA: entry
-    }
+    kept = {name: value for name, value in environment.items() if name != _OF_JAX}
+    return kept | {_OF_CUDA: entry}
 
 
 def _entries(variable: str) -> list[str]:

@@ -16,25 +16,25 @@ class Work(NamedTuple):
     ratios: float = 0.0
     """What goes with a ratio of amplitudes beside the model: a move, or a matrix element."""
     model_flops: float = 0.0
-    """Of a model that has no kernel."""
+    """The flops of a model that has no kernel."""
     dense_flops: float = 0.0
-    """The same, if nearly all are in wide dense layers."""
+    """Such a model's flops, if nearly all are in wide dense layers."""
     derivative_flops: float = 0.0
-    """The same, where each configuration's derivatives are kept."""
+    """Such a model's flops, where each configuration's derivatives are kept."""
     hidden_units: float = 0.0
-    """Of an RBM, that a move updates."""
+    """The units of an RBM that a move updates."""
     window_products: float = 0.0
     activations: float = 0.0
     """The products and activations of a convolution's cells near a move."""
     fused_flops: float = 0.0
-    """Of a network that runs in one kernel on a card."""
+    """The flops of a network that runs in one kernel on a card."""
     library_flops: float = 0.0
-    """Of one that goes through cuDNN or cuBLAS."""
+    """The flops of a network that goes through cuDNN or cuBLAS."""
     tableaus: float = 0.0
     tableau_products: float = 0.0
     """The terms and products of a pair product, for all that a sample takes."""
     matrix_flops: float = 0.0
-    """In products of large matrices, in float64."""
+    """The flops in products of large matrices, in float64."""
     n_bytes: float = 0.0
     n_messages: float = 0.0
     """The bytes that a rank receives, and the messages that it waits for one after another."""

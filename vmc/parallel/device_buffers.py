@@ -54,10 +54,11 @@ def obstacle(transport: Transport, ranks: World) -> str | None:
     use(False)
     hosts = ranks.gather(os.uname().nodename)
     is_first_on_host = hosts.index(hosts[ranks.rank]) == ranks.rank
-    for check in (_refusal, lambda: _fault_in_a_child() if is_first_on_host else None):
-        if found := next(filter(None, ranks.gather(check())), None):
-            return found
-    return _fault_among_ranks(transport, ranks)
+    return (
+        ranks.first(_refusal())
+        or ranks.first(_fault_in_a_child() if is_first_on_host else None)
+        or _fault_among_ranks(transport, ranks)
+    )
 
 
 def _refusal() -> str | None:
@@ -84,8 +85,7 @@ def _fault_among_ranks(transport: Transport, ranks: World) -> str | None:
         return f"a job ended while it tried device buffers. Remove {mark} to try them again"
     if mark and ranks.is_root:
         mark.touch()
-    wrong = _wrong_collectives(transport, ranks.rank, ranks.size)
-    found = next(filter(None, ranks.gather(wrong)), None)
+    found = ranks.first(_wrong_collectives(transport, ranks.rank, ranks.size))
     if mark and ranks.is_root:
         mark.unlink(missing_ok=True)
     use(not found)

@@ -172,11 +172,8 @@ def _start_jax(wanted: Wanted, share: Share) -> tuple[float, str, float] | None:
     device, complaint = _first_device()
     if device is not None and device.platform != "cpu":
         limit = (device.memory_stats() or {}).get("bytes_limit", share.memory)
-        return (
-            limit / max(share.ranks_on_gpu, 1),
-            device.device_kind,
-            float(device.compute_capability),
-        )
+        memory = limit / max(share.ranks_on_gpu, 1)
+        return memory, device.device_kind, float(device.compute_capability)
     platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
     is_deliberate = wanted != "gpu" and (share.gpu is None or platforms == "cpu")
     if device is not None and is_deliberate:

@@ -34,6 +34,5 @@ def scattered(ranks: World, rows: np.ndarray, n_rows: int) -> np.ndarray:
     """
     whole = rows[np.arange(n_rows * ranks.size) % len(rows)] if ranks.is_root else rows[:0]
     like = np.empty((n_rows, *rows.shape[1:]), rows.dtype)
-    return np.frombuffer(ranks.scatter(whole.tobytes(), like.nbytes), like.dtype).reshape(
-        like.shape
-    )
+    part = ranks.scatter(whole.tobytes(), like.nbytes)
+    return np.frombuffer(part, like.dtype).reshape(like.shape)

@@ -27,7 +27,7 @@ class Offer(NamedTuple):
     gpus: list[str]
     memory: int
     address_space: int = sys.maxsize
-    """Of this process alone, as `ulimit -v` sets it."""
+    """The limit of this process alone, as `ulimit -v` sets it."""
 
 
 class Share(NamedTuple):
@@ -47,23 +47,14 @@ def divide(offers: Sequence[Offer]) -> list[Share]:
     for rank, offered in enumerate(offers):
         neighbours = {r: offer for r, offer in enumerate(offers) if offer.host == offered.host}
         on_cores = sum(not set(offered.cores).isdisjoint(o.cores) for o in neighbours.values())
-        places = dict(
-            zip(neighbours, cards.taken([o.gpus for o in neighbours.values()]), strict=True)
-        )
+        taken = cards.taken([offer.gpus for offer in neighbours.values()])
+        places = dict(zip(neighbours, taken, strict=True))
         names = {r: offers[r].gpus[place] for r, place in places.items() if place is not None}
         threads = max(1, len(offered.cores) // on_cores)
         untouched = _UNTOUCHED_BYTES + threads * _UNTOUCHED_BYTES_PER_THREAD
-        shares.append(
-            Share(
-                host=offered.host,
-                threads=threads,
-                gpu=places[rank],
-                ranks_on_gpu=[*names.values()].count(names.get(rank, "")),
-                memory=min(
-                    offered.memory // len(neighbours), max(offered.address_space - untouched, 0)
-                ),
-            )
-        )
+        ranks_on_gpu = [*names.values()].count(names.get(rank, ""))
+        memory = min(offered.memory // len(neighbours), max(offered.address_space - untouched, 0))
+        shares.append(Share(offered.host, threads, places[rank], ranks_on_gpu, memory))
     return shares
 
 
@@ -83,7 +74,7 @@ _own: list[Share] = []
 
 
 def own_share() -> Share:
-    """Return this rank's, whichever group of the job's ranks it now works in."""
+    """Return this rank's share, whichever group of the job's ranks it now works in."""
     claim_resources()
     return _own[0]
 

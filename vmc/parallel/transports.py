@@ -28,7 +28,7 @@ class Transport(Protocol):
     """Why a faster way is not taken, or else which way is."""
 
     def __hash__(self) -> int:
-        """It is part of the key of compiled code."""
+        """A transport is part of the key of compiled code."""
 
     def sum(self, buffer: Array) -> Array:
         """[...] -> [...]"""
@@ -47,7 +47,7 @@ class Transport(Protocol):
 
 
 class Alone:
-    """For a single rank."""
+    """The transport of a single rank."""
 
     name, remark = "none", "in one process"
 
@@ -75,7 +75,7 @@ class _OverMpi:
 
 
 class Mpi4jax(_OverMpi):
-    """Inside jit."""
+    """The transport that runs inside jit."""
 
     name, remark = "mpi4jax", "inside jit"
 
@@ -121,7 +121,7 @@ class _Mpi4py(_OverMpi):
 def choose_transport(ranks: World) -> Transport:
     """Return mpi4jax if all ranks can use it, unless VMC_COLLECTIVES asks for the other."""
     transports: dict[str, type[Mpi4jax | _Mpi4py]] = {"mpi4jax": Mpi4jax, "mpi4py": _Mpi4py}
-    obstacle = next(filter(None, ranks.gather(_obstacle_to_mpi4jax())), None)
+    obstacle = ranks.first(_obstacle_to_mpi4jax())
     wanted = ranks.from_root(lambda: os.environ.get("VMC_COLLECTIVES", "").lower())
     if wanted and wanted not in transports:
         raise InputError(f"VMC_COLLECTIVES is '{wanted}'. {suggest(wanted, transports)}")

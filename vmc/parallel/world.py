@@ -13,7 +13,6 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any, NoReturn, TypeVar
 
 from vmc.errors import InputError, VmcError
@@ -51,6 +50,10 @@ class World:
         self.mpi.Allgatherv(message, [joined, list(lengths)])
         ends = itertools.accumulate(lengths)
         return [json.loads(joined[end - n : end]) for end, n in zip(ends, lengths, strict=True)]
+
+    def first(self, value: T) -> T | None:
+        """Return the JSON-like value of the lowest rank whose value is true, if there is one."""
+        return next(filter(None, self.gather(value)), None)
 
     def largest(self, *numbers: float) -> list[float]:
         """Return the maximum of each finite number over the ranks: cheap enough for every step."""
@@ -208,7 +211,7 @@ def _whole_job() -> World:
     if MPI.COMM_WORLD.Get_size() == 1:
         return World()
     joined = World(MPI.COMM_WORLD.Get_rank(), MPI.COMM_WORLD.Get_size(), MPI.COMM_WORLD.Clone())
-    _abort_on_uncaught_exception(joined)
+    sys.excepthook = lambda kind, error, frames: joined.fail(error)
     joined.mpi.Barrier()
     unlink_shared_memory()
     return joined
@@ -220,10 +223,3 @@ def _wrong_launcher(launch: Launch, vendor: str, symptom: str) -> InputError:
         f"({vendor}) {symptom}. Use the mpirun that belongs to {vendor} (after `make install` "
         "without a system MPI: .venv/bin/mpirun), or give srun the right --mpi option."
     )
-
-
-def _abort_on_uncaught_exception(joined: World) -> None:
-    def hook(kind: type[BaseException], error: BaseException, _: TracebackType | None) -> None:
-        joined.fail(error)
-
-    sys.excepthook = hook
