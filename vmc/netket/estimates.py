@@ -24,6 +24,7 @@ from vmc.wavefunction.fast_paths import Variables
 from vmc.wavefunction.psi import Params
 
 _squared_gradient = jax.jit(squared_gradient)
+_gather = jax.jit(Communicator.gather)
 
 
 class SampleShare(NamedTuple):
@@ -34,12 +35,12 @@ class SampleShare(NamedTuple):
 
     @property
     def weights(self) -> Array:
-        """They sum to 1 over all ranks."""
+        """The weights of the rows, which sum to 1 over all ranks."""
         return jnp.asarray(self.shard.is_real / self.shard.total)
 
     @property
     def batch(self) -> Batch:
-        """The same, as the engine holds it."""
+        """The rows and their weights, as the engine holds them."""
         return Batch(self.rows[None, :, None], self.weights[None, :, None])
 
 
@@ -79,7 +80,7 @@ def local_values(
         return _at(state, sampled, operator, share.rows).reshape(samples.shape[:-1])
     # All ranks also evaluate one and the same sample, which shows if their operators differ.
     rows = jnp.concatenate([share.rows, samples[0, :1].astype(share.rows.dtype)])
-    values = np.asarray(gather(comm, _at(state, sampled, operator, rows)))
+    values = np.asarray(_gather(comm, _at(state, sampled, operator, rows)))
     tolerance = 1e-6 if inspected(state).ansatz.precision == "double" else 1e-3
     scale = np.abs(values[:, -1]).max() + np.median(np.abs(values))
     if np.abs(values[:, -1] - values[0, -1]).max() > tolerance * scale:
@@ -88,9 +89,6 @@ def local_values(
             "them, and make the same calls on all ranks."
         )
     return jnp.asarray(values[:, :-1].ravel()[: share.shard.total].reshape(samples.shape[:-1]))
-
-
-gather = jax.jit(Communicator.gather)
 
 
 def _at(
@@ -115,10 +113,8 @@ def forces(state: nk.vqs.MCState, values: Array, comm: Communicator) -> Params:
     """Return <O* (values - their mean)> over all ranks."""
     share, apply = share_of(state, comm), private.apply_function(state)
     centred = (np.ravel(values) - np.mean(values))[share.shard.indices] * share.weights
-    rows, chunk_size = (
-        share.rows.astype(state.sampler.dtype),
-        inspected(state).ansatz.gradient_chunk_size,
-    )
+    rows = share.rows.astype(state.sampler.dtype)
+    chunk_size = inspected(state).ansatz.gradient_chunk_size
     local = _pull_back(apply, chunk_size, state.parameters, state.model_state, rows, centred.conj())
     return compiled_sum(comm, local)
 
@@ -142,9 +138,8 @@ def squared_and_gradient(
     l_loc, share = local_values(state, operator, comm), share_of(state, comm)
     psi, values = wavefunction(state), jnp.abs(l_loc) ** 2
     local, total = l_loc.ravel()[share.shard.indices], None
-    for rows, i in conversion.listed_connections(
-        operator, share.rows, psi.ansatz.gradient_chunk_size
-    ):
+    chunks = conversion.listed_connections(operator, share.rows, psi.ansatz.gradient_chunk_size)
+    for rows, i in chunks:
         part = _squared_gradient(psi, rows, local[i], share.weights[i] * (i >= 0), values.mean())
         total = part if total is None else jax.tree.map(jnp.add, total, part)
     return values, compiled_sum(comm, total)

@@ -35,9 +35,8 @@ class Signed(nn.Module):
 
     def __call__(self, x: Array) -> Array:
         """Return log psi for configurations [..., sites]."""
-        return self.unsigned(x) + 1j * (
-            (self.levels.tops - self.levels.of(x)) @ jnp.array(self.angles)
-        )
+        phases = (self.levels.tops - self.levels.of(x)) @ jnp.array(self.angles)
+        return self.unsigned(x) + 1j * phases
 
 
 def _sampler(ours: Any) -> Any:

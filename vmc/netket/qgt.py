@@ -68,8 +68,8 @@ class SharedQGT(LinearOperator):
         return self.view.psi.ansatz.mode
 
     @property
-    def _is_shifted_evenly(self) -> bool:
-        return _is_a_number(self.diag_shift)
+    def _coordinates(self) -> Coordinates:
+        return Coordinates(self.view.psi.params, self.view.psi.ansatz.mode)
 
     @property
     def shifts(self) -> tuple[float, float | None]:
@@ -110,7 +110,7 @@ class SharedQGT(LinearOperator):
 
     def _shifted(self, action: Callable[..., Array], method: Method, *arguments: object) -> Array:
         """Return a product or the matrix. Their rows are linear in their shifts."""
-        if self._is_shifted_evenly:
+        if _is_a_number(self.diag_shift):
             return self._run(action, method, *arguments)
         at_0, at_1 = (
             self.replace(diag_shift=k)._run(action, method, *arguments) for k in (0.0, 1.0)
@@ -141,13 +141,11 @@ class SharedQGT(LinearOperator):
         `solve_fun` is None for the cheapest, "cholesky", "pinv", "cg", or any of NetKet's solvers,
         which gets the `options`.
         """
-        if options and not callable(solve_fun):
-            raise InputError(f"The solver {solve_fun!r} takes no {min(options)}.")
-        solver = (
-            functools.partial(solve_fun, **options)
-            if options and callable(solve_fun)
-            else solve_fun
-        )
+        solver = solve_fun
+        if options:
+            if not callable(solve_fun):
+                raise InputError(f"The solver {solve_fun!r} takes no {min(options)}.")
+            solver = functools.partial(solve_fun, **options)
         (b, restore), start = self._flattened(y), None if x0 is None else self._flattened(x0)[0]
         if (method := self.method_for(solver)) is not None:
             x, info, _ = self._run(GeometricTensor.solution, method, b, None, None, start)
@@ -161,7 +159,7 @@ class SharedQGT(LinearOperator):
 
     def method_for(self, solver: Solver) -> Method | None:
         """Return the engine's method for a solver, or None if that one must get the matrix."""
-        if not self._is_shifted_evenly:
+        if not _is_a_number(self.diag_shift):
             return None
         form = form_for(self.form, isinstance(self.diag_shift, jax.core.Tracer) or any(self.shifts))
         if solver is None or isinstance(solver, str):
@@ -184,15 +182,14 @@ class SharedQGT(LinearOperator):
 
     def _netkets_order(self) -> np.ndarray:
         """Return the engine's coordinate at each place. It splits complex numbers leaf by leaf."""
-        params = self.view.psi.params
-        columns = Coordinates(params, self.view.psi.ansatz.mode).columns
-        leaves = enumerate(jax.tree.leaves(params))
+        columns = self._coordinates.columns
+        leaves = enumerate(jax.tree.leaves(self.view.psi.params))
         real, imaginary = zip(*(np.split(columns([k]), [a.size]) for k, a in leaves), strict=True)
         return np.concatenate([*real, *imaginary])
 
     def _flattened(self, vector: Params) -> tuple[Array, Callable[[Array], Params]]:
         """Return the engine's coordinates, and the way back to the vector's own form."""
-        coordinates = Coordinates(self.view.psi.params, self.view.psi.ansatz.mode)
+        coordinates = self._coordinates
         if not hasattr(vector, "ndim"):
             coordinates.require_representable(vector)
             return coordinates.ravel(vector), coordinates.unravel

@@ -61,23 +61,12 @@ class _Together(nk.callbacks.AbstractCallback, mutable=True):  # type: ignore[ca
                 stop = stop or error
         return _agree(stop, rejects)
 
-    def on_run_start(self, *arguments: object) -> None:
-        self._call("on_run_start", *arguments)
-
-    def on_step_start(self, *arguments: object) -> None:
-        self._call("on_step_start", *arguments)
-
-    def on_compute_update_start(self, *arguments: object) -> None:
-        self._call("on_compute_update_start", *arguments)
-
-    def on_compute_update_end(self, *arguments: object) -> bool:
-        return self._call("on_compute_update_end", *arguments)
-
-    def before_parameter_update(self, *arguments: object) -> None:
-        self._call("before_parameter_update", *arguments)
-
-    def on_step_end(self, *arguments: object) -> None:
-        self._call("on_step_end", *arguments)
+    on_run_start = functools.partialmethod(_call, "on_run_start")
+    on_step_start = functools.partialmethod(_call, "on_step_start")
+    on_compute_update_start = functools.partialmethod(_call, "on_compute_update_start")
+    on_compute_update_end = functools.partialmethod(_call, "on_compute_update_end")
+    before_parameter_update = functools.partialmethod(_call, "before_parameter_update")
+    on_step_end = functools.partialmethod(_call, "on_step_end")
 
     def on_run_end(self, *arguments: object) -> None:
         for callback in self.callbacks:
@@ -126,10 +115,9 @@ class _ResumedLog(nk.logging.JsonLog):
 def _callbacks(given: list[Any]) -> list[Any]:
     """Return the same number of callbacks on every rank, whatever each rank was given."""
     unfit = nk.callbacks.AutoChunkSize, nk.callbacks.AutoSlurmRequeue
+    names = [type(c).__name__ for c in given if isinstance(c, unfit)]
     with world().agreeing():
-        if world().size > 1 and (
-            names := [type(c).__name__ for c in given if isinstance(c, unfit)]
-        ):
+        if names and world().size > 1:
             raise InputError(
                 f"{names[0]} decides on each rank alone. Set chunk_size yourself, and requeue on "
                 "the exit code 75 of vmc.netket.Checkpoint."
@@ -148,9 +136,7 @@ def _callbacks(given: list[Any]) -> list[Any]:
 
 
 def _json_log(prefix: Path, resumes: bool, options: dict[str, Any]) -> Any:
-    intervals = {
-        key: options[key] for key in ("save_params_every", "write_every") if key in options
-    }
+    intervals = {k: v for k, v in options.items() if k in ("save_params_every", "write_every")}
     return (_ResumedLog if resumes else nk.logging.JsonLog)(prefix, **intervals)
 
 

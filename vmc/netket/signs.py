@@ -54,29 +54,24 @@ class HeisenbergState(nk.vqs.MCState):
     """An `MCState` in the physical basis, which takes `Heisenberg` with or without a sign rule."""
 
     def expect(self, operator: nk.operator.AbstractOperator) -> nk.stats.Stats:
-        """As in NetKet."""
-        return self._as_plain("expect", operator)
+        """Return the statistics of an operator."""
+        return super().expect(_in_the_physical_basis(operator))
 
     def expect_and_grad(
-        self, operator: nk.operator.AbstractOperator, **options: object
+        self, operator: nk.operator.AbstractOperator, **options: Any
     ) -> tuple[nk.stats.Stats, Params]:
-        """As in NetKet."""
-        return self._as_plain("expect_and_grad", operator, **options)
+        """Return the statistics and their mean's gradient."""
+        return super().expect_and_grad(_in_the_physical_basis(operator), **options)
 
     def expect_and_forces(
-        self, operator: nk.operator.AbstractOperator, **options: object
+        self, operator: nk.operator.AbstractOperator, **options: Any
     ) -> tuple[nk.stats.Stats, Params]:
-        """As in NetKet."""
-        return self._as_plain("expect_and_forces", operator, **options)
+        """Return the statistics and <O* (A_loc - A)>."""
+        return super().expect_and_forces(_in_the_physical_basis(operator), **options)
 
-    def local_estimators(self, op: nk.operator.AbstractOperator, **options: object) -> Any:
-        """As in NetKet."""
-        return self._as_plain("local_estimators", op, **options)
-
-    def _as_plain(
-        self, method: str, operator: nk.operator.AbstractOperator, **options: object
-    ) -> Any:
-        return getattr(nk.vqs.MCState, method)(self, _in_the_physical_basis(operator), **options)
+    def local_estimators(self, op: nk.operator.AbstractOperator, **options: Any) -> Any:
+        """Return the local values at the samples."""
+        return super().local_estimators(_in_the_physical_basis(op), **options)
 
 
 serialization.register_serialization_state(

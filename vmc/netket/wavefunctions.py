@@ -116,9 +116,8 @@ class Inspected:
         if not wants_layers and isinstance(model, _KnownModel):
             return ansatz
         psi = Wavefunction(ansatz, self._first["params"], {_STATE: self._first[_STATE]})
-        return dataclasses.replace(
-            ansatz, layers=verified_layers(psi, probe_states(self._space, 7))
-        )
+        layers = verified_layers(psi, probe_states(self._space, 7))
+        return dataclasses.replace(ansatz, layers=layers)
 
 
 _inspected: dict[object, Inspected] = {}
