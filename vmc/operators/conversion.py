@@ -84,9 +84,8 @@ def listed_connections(
             others, elements = operator.get_conn_padded(rows)
         else:
             # NetKet's Liouvillian leaves the first row out of its width, and may then cut it.
-            others, elements = (
-                a[1:] for a in operator.get_conn_padded(rows[[0, *range(len(rows))]])
-            )
+            with_a_spare = rows[[0, *range(len(rows))]]
+            others, elements = (a[1:] for a in operator.get_conn_padded(with_a_spare))
             # The width follows the rows, and each new one would be compiled.
             padding = [(0, 0), (0, 2 ** (elements.shape[1] - 1).bit_length() - elements.shape[1])]
             others, elements = np.pad(others, [*padding, (0, 0)]), np.pad(elements, padding)

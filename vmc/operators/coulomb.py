@@ -56,9 +56,8 @@ class Coulomb:
         coulomb = (charges[first] * charges[second] / r).sum(axis=1)
         if self.pseudopotentials is None:
             return coulomb
-        return coulomb + self.pseudopotentials.local_values(
-            psi, x, x if anchors is None else anchors
-        )
+        anchors = x if anchors is None else anchors
+        return coulomb + self.pseudopotentials.local_values(psi, x, anchors)
 
     def penalty(self, psi: Wavefunction, x: Array) -> Array | float:
         """By antisymmetry, one electron of the rarer spin can stand for all of them."""

@@ -48,10 +48,8 @@ class Integrals:
         first_fermion = first_hole = 0
         for count in space.counts:
             n_holes = space.n_orbitals - count
-            by_species.append(
-                np.indices((count, n_holes)).reshape(2, -1).T
-                + np.array([first_fermion, first_hole])
-            )
+            singles = np.indices((count, n_holes)).reshape(2, -1).T
+            by_species.append(singles + np.array([first_fermion, first_hole]))
             first_fermion, first_hole = first_fermion + count, first_hole + n_holes
         doubles = []
         for one, other in itertools.combinations_with_replacement(by_species, 2):
@@ -80,11 +78,8 @@ class Integrals:
 
         i, a = filled[:, singles[:, 0]], empty[:, singles[:, 1]]
         direct = jnp.tensordot(occupations.sum(axis=1), np.einsum("pqkk->kpq", eri), 1)
-        fock = (
-            self._one_body
-            + direct[:, None]
-            - jnp.tensordot(occupations, np.einsum("pkkq->kpq", eri), 1)
-        )
+        exchange = jnp.tensordot(occupations, np.einsum("pkkq->kpq", eri), 1)
+        fock = self._one_body + direct[:, None] - exchange
         elements = jnp.take_along_axis(fock.reshape(len(x), -1), i * size + a % size, axis=1)
         once = excited(x, i, a), elements * hop_signs(x, jnp.stack([i, a], axis=2))
 

@@ -18,7 +18,7 @@ class Invariance:
     """The test, for one operator.
 
     Args:
-        gauge: If given, it is about G^H A G, where G has that factor for each level below a top.
+        gauge: If given, G^H A G is tested, where G has that factor for each level below a top.
     """
 
     def __init__(self, terms: Terms, gauge: np.ndarray | None = None) -> None:
@@ -31,9 +31,8 @@ class Invariance:
             for place, (i, letter) in enumerate(string):
                 number = alphabet.setdefault((levels[i], letter), len(alphabet))
                 self._sites[row, place], self._letters[row, place] = i, number
-        self._is_odd = np.array([site == FERMION and k[0] > 0 for site, k in alphabet])[
-            self._letters
-        ]
+        is_odd = np.array([site == FERMION and k[0] > 0 for site, k in alphabet])
+        self._is_odd = is_odd[self._letters]
         self._matrices = np.array(
             [np.pad(letters.matrix(site, k), (0, size - site.n_levels)) for site, k in alphabet]
         ).reshape(len(alphabet), -1)
@@ -45,22 +44,22 @@ class Invariance:
         self._unchanged = self._summands(self._random, np.arange(terms.n_sites))
 
     def under_permutation(self, permutation: np.ndarray, flips: bool = False) -> bool:
-        """Return whether it stays the same, if also the order of each site's levels is turned."""
+        """Return whether the operator stays the same. `flips` also reverses each site's levels."""
         moved = self._random[permutation]
         return self._agrees(moved[:, ::-1, ::-1] if flips else moved, permutation)
 
     def conserves(self, first: int, end: int) -> bool:
-        """Return whether it keeps the sum of the levels of some sites."""
+        """Return whether the operator keeps the sum of the levels of some sites."""
         weights = np.zeros(self._n_sites)
         weights[first:end] = 1
         return self.conserves_weighted(weights)
 
     def conserves_weighted(self, weights: np.ndarray) -> bool:
-        """Return whether it keeps the sum of each site's level times its weight."""
+        """Return whether the operator keeps the sum of each site's level times its weight."""
         return self._agrees(self._random * self._phases(np.exp(1j * weights)))
 
     def under_rotation(self, unitary: np.ndarray) -> bool:
-        """Return whether it commutes with one matrix on all sites."""
+        """Return whether the operator commutes with one matrix on all sites."""
         return self._agrees(unitary.conj() @ self._random @ unitary.T)
 
     def _phases(self, factors: np.ndarray) -> np.ndarray:

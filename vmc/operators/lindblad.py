@@ -38,4 +38,4 @@ def lindbladian(hamiltonian: Terms, jumps: Sequence[Terms]) -> Terms:
         loss = -0.5 * jump.H @ jump
         parts += on_rows(jump, n_sites) @ _on_columns(jump.H), on_rows(loss, n_sites)
         parts.append(_on_columns(loss))
-    return parts[0].like(each for part in parts for each in part.strings.items())
+    return parts[0].sum_of(parts)

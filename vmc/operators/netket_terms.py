@@ -48,48 +48,29 @@ class _Reader:
         def has(*names: str) -> bool:
             return _is_netkets(operator) and all(hasattr(operator, name) for name in names)
 
-        if has("h", "J", "edges") and self._levels == SPINS:
+        zero, levels = self._zero, self._levels
+        if has("h", "J", "edges") and levels == SPINS:
             bonds = [(operator.J, [(i, "Z"), (j, "Z")]) for i, j in _edges(operator)]
-            return self._sum(bonds + [(-operator.h, [(i, "X")]) for i in range(self._zero.n_sites)])
+            return self._sum(bonds + [(-operator.h, [(i, "X")]) for i in range(zero.n_sites)])
         if has("U", "V", "J", "mu", "edges"):
             return self._sum(self._bose_hubbard(operator))
-        if (
-            has("terms", "weights")
-            and self._levels == FERMIONS
-            and len(operator.terms) <= _MOST_PRODUCTS
-        ):
+        if has("terms", "weights") and levels == FERMIONS and len(operator.terms) <= _MOST_PRODUCTS:
             products = ([(i, "-+"[int(is_up)]) for i, is_up in term] for term in operator.terms)
             return self._sum(zip(operator.weights, products, strict=True))
-        if has("operators", "weights") and self._levels.width == 1 and not self._has_fermions:
+        if has("operators", "weights") and levels.width == 1 and FERMION not in levels.sites:
             products = ([(i, a) for i, a in enumerate(s) if a != "I"] for s in operator.operators)
             return self._sum(zip(np.asarray(operator.weights).tolist(), products, strict=True))
         if has("operators", "acting_on", "constant"):
             matrices = map(self._matrix, operator.operators, operator.acting_on)
-            return self._zero.like(s for part in matrices for s in part) + complex(
-                operator.constant
-            )
+            return zero.like(s for part in matrices for s in part) + complex(operator.constant)
         if has("operators", "coefficients"):
-            factors = np.asarray(operator.coefficients).tolist()
-            parts = (
-                (c * self.read(a)).strings.items()
-                for c, a in zip(factors, operator.operators, strict=True)
-            )
-            return self._zero.like(s for part in parts for s in part)
+            pairs = zip(np.asarray(operator.coefficients).tolist(), operator.operators, strict=True)
+            return zero.sum_of(factor * self.read(part) for factor, part in pairs)
         if has("operators", "coefficient"):
-            return math.prod(
-                map(self.read, operator.operators), start=self._zero + operator.coefficient
-            )
-        if (
-            has()
-            and type(operator).__name__ == "FermiHubbardJax"
-            and self._zero.n_sites <= _MOST_MODES
-        ):
+            return math.prod(map(self.read, operator.operators), start=zero + operator.coefficient)
+        if has() and type(operator).__name__ == "FermiHubbardJax" and zero.n_sites <= _MOST_MODES:
             return self._sum(_hubbard(operator))
         raise _UnknownError
-
-    @property
-    def _has_fermions(self) -> bool:
-        return FERMION in self._levels.sites
 
     def _bose_hubbard(self, operator: Any) -> Iterator[tuple[complex, list[tuple[int, str]]]]:
         for i in range(self._zero.n_sites):
@@ -100,11 +81,10 @@ class _Reader:
             yield from ((-operator.J, [(a, "+"), (b, "-")]) for a, b in ((i, j), (j, i)))
 
     def _sum(self, products: Iterable[tuple[complex, Sequence[tuple[int, str]]]]) -> Terms:
-        parts = (
+        return self._zero.sum_of(
             math.prod((self._on_site(int(i), a) for i, a in factors), start=self._zero + weight)
             for weight, factors in products
         )
-        return self._zero.like(each for part in parts for each in part.strings.items())
 
     def _named(self, index: int, name: str) -> Terms:
         if name in _PAULI:
@@ -117,15 +97,13 @@ class _Reader:
         sites = tuple(self._levels[i] for i in indices)
         if matrix.shape[0] > _MOST_ROWS_OF_A_TERM:
             raise _UnknownError
-        dense = np.ascontiguousarray(
-            matrix.toarray() if hasattr(matrix, "toarray") else matrix, complex
-        )
+        dense = np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix, complex)
         orders = tuple(tuple(np.argsort(self._hilbert.states_at_index(i))) for i in indices)
         return _spelled(dense.tobytes(), sites, orders).moved([*map(int, indices)])
 
 
 def _hubbard(operator: Any) -> Iterator[tuple[complex, list[tuple[int, str]]]]:
-    """It does not show its couplings, so they are read off rows that hold each of them."""
+    """FermiHubbardJax hides its couplings, so they are read off rows that hold each of them."""
     size, rng = operator.hilbert.n_orbitals, np.random.default_rng(0)
     blocks = [np.arange(size) < count for count in operator.hilbert.n_fermions_per_spin]
     # Any two sites differ in some shift of a block.

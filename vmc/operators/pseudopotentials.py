@@ -56,9 +56,8 @@ def _rotations(lots: Array) -> Array:
     cos, sin = 2 * height - 1, 2 * jnp.sqrt(height * (1 - height))
     axis = jnp.stack([sin * jnp.cos(first), sin * jnp.sin(first), cos], axis=-1)
     across = jnp.stack([-jnp.sin(first), jnp.cos(first), 0 * cos], axis=-1)
-    turned = jnp.cos(second)[..., None] * across + jnp.sin(second)[..., None] * jnp.cross(
-        axis, across
-    )
+    third = jnp.cross(axis, across)
+    turned = jnp.cos(second)[..., None] * across + jnp.sin(second)[..., None] * third
     return jnp.stack([turned, jnp.cross(axis, turned), axis], axis=-2)
 
 
@@ -76,7 +75,7 @@ class Pseudopotentials:
 
     @property
     def points(self) -> np.ndarray:
-        """They are exact up to the degree 3 if only s waves are projected, and else up to 5."""
+        """The quadrature: exact up to the degree 3 if only s waves are projected, else up to 5."""
         has_only_s = all(len(core.by_momentum) == 1 for _, core in self._atoms)
         return _OCTAHEDRON if has_only_s else _ICOSAHEDRON
 

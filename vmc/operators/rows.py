@@ -8,7 +8,7 @@ lead to the same x' share one ratio of amplitudes, and none is computed where th
 
 import functools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +33,7 @@ Key = TypeVar("Key", bound=Hashable)
 _MOST_PRODUCTS_AT_ONCE = 2**24
 
 
-class _Numbering(dict[Key, int], Generic[Key]):
+class _Numbering(dict[Key, int]):
     def __missing__(self, key: Key) -> int:
         return self.setdefault(key, len(self))
 
@@ -49,12 +49,12 @@ class _Tables(NamedTuple):
     letters: np.ndarray
     """The table of each distinct letter, [letters, levels]."""
     features: np.ndarray
-    """Its site, its letter, and whether it moves a fermion, [features, 3]."""
+    """Each feature's site, its letter, and whether it moves a fermion, [features, 3]."""
     factors: np.ndarray
     """The features of each string, padded with -1."""
     string_elements: np.ndarray
     elements: np.ndarray
-    """Its operator and its change, [elements, 2]. Change 0 is none."""
+    """Each element's operator and its change, [elements, 2]. Change 0 is none."""
     sites: np.ndarray
     steps: np.ndarray
 
@@ -82,9 +82,8 @@ class Rows:
                 # Each fermion that an earlier letter has moved turns the sign of a later one.
                 n_odd = sum(levels[i] == FERMION for i, _ in change)
                 factors = [features[i, k] for i, k in string if not _is_one(levels, i, k)]
-                found.append(
-                    (elements[operator, changes[change]], factors, weight * (-1) ** (n_odd // 2))
-                )
+                element = elements[operator, changes[change]]
+                found.append((element, factors, weight * (-1) ** (n_odd // 2)))
         found.sort(key=lambda entry: entry[0])
         alphabet = _Numbering[tuple[object, Letter]]()
         listed = [(i, alphabet[levels[i], k], levels[i] == FERMION and k[0]) for i, k in features]
@@ -145,15 +144,14 @@ class Rows:
         return self._in_chunks(of_chunk, x)
 
     def local_values_of_each(self, psi: Wavefunction, x: Array) -> Array:
-        """Return the same for all operators, [n, operators]."""
+        """Return the local values of all operators, [n, operators]."""
         operators, changes = self._tables.elements.T
 
         def of_chunk(x: Array) -> Array:
             elements = self.elements(x).T
             uses = jax.ops.segment_sum(1 * (elements != 0), changes, len(self.changes.sites) + 1)
-            ratios = jnp.pad(
-                self._ratios(psi, x, uses[1:].T > 0).T, ((1, 0), (0, 0)), constant_values=1
-            )
+            ratios = self._ratios(psi, x, uses[1:].T > 0).T
+            ratios = jnp.pad(ratios, ((1, 0), (0, 0)), constant_values=1)
             terms = jnp.where(elements != 0, elements * ratios[changes], 0)
             return segment_sums(terms, operators, operators[-1] + 1).T
 
@@ -165,12 +163,12 @@ class Rows:
     def _ratios(self, psi: Wavefunction, x: Array, wanted: Array) -> Array:
         if psi.ansatz.levels != self.levels:
             raise InputError("The operator is for other sites than those of the state.")
-        return (
-            psi.change_ratios(x, self.changes, wanted) if wanted.size else jnp.zeros(wanted.shape)
-        )
+        if not wanted.size:
+            return jnp.zeros(wanted.shape)
+        return psi.change_ratios(x, self.changes, wanted)
 
     def _features(self, x: Array) -> Array:
-        """Return the value of each for each walker, [features + 1, n]. The last is 1."""
+        """Return the value of each feature for each walker, [features + 1, n]. The last is 1."""
         sites, rows, is_odd = self._tables.features.T
         levels, by_level = self.levels.of(x).T, self._tables.letters[rows]
         if self.levels.width == 1:

@@ -5,7 +5,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -61,7 +61,7 @@ def parsed(text: str) -> list[Factor]:
 
 @dataclass(frozen=True)
 class Sites:
-    """So many sites of one kind. Each of their operators is a method: `sites.Sz(3)`.
+    """A number of sites of one kind. Each of their operators is a method: `sites.Sz(3)`.
 
     Args:
         s: The length of each spin.
@@ -128,9 +128,7 @@ class Sites:
             return sum(
                 (self.operator(f"S{a}", i) @ self.operator(f"S{a}", j) for a in "xyz"), self.zero
             )
-        one = Sites(
-            self.kind, 1, s=self.s, n_max=self.n_max, double_occupancy=self.double_occupancy
-        )
+        one = replace(self, n_sites=1)
         if name not in (known := _operators(one)) or len(indices) != 1:
             raise InputError(
                 f"a {self.kind} site has no operator '{name}'. It has {', '.join(known)}."

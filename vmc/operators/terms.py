@@ -5,7 +5,7 @@ import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -37,11 +37,7 @@ class Terms(Sealed):
     __array_ufunc__ = None
 
     def __init__(
-        self,
-        n_sites: int,
-        levels: Levels,
-        strings: Iterable[Weighted] = (),
-        sites: Any = None,
+        self, n_sites: int, levels: Levels, strings: Iterable[Weighted] = (), sites: Any = None
     ) -> None:
         self.n_sites, self.levels = n_sites, levels
         self.sites = sites
@@ -58,6 +54,10 @@ class Terms(Sealed):
     def like(self, strings: Iterable[Weighted]) -> "Terms":
         """Return another operator on the same sites."""
         return Terms(self.n_sites, self.levels, strings, self.sites)
+
+    def sum_of(self, parts: Iterable["Terms"]) -> "Terms":
+        """Return the sum of other operators on the same sites, without the copies of `+`."""
+        return self.like(each for part in parts for each in part.strings.items())
 
     def __repr__(self) -> str:
         return f"<{len(self.strings):,} terms on {self.n_sites} sites>"
@@ -123,14 +123,14 @@ class Terms(Sealed):
         return self.like(itertools.starmap(turned, self.strings.items()))
 
     def moved(self, places: Sequence[int] | Mapping[int, int]) -> Iterator[Weighted]:
-        """Yield its strings with each site i at places[i]. No two sites may share a place."""
+        """Yield the strings with each site i at places[i]. No two sites may share a place."""
         for string, weight in self.strings.items():
             swaps = _inversions([places[i] for i in self._odd_sites(string)])
             yield tuple(sorted([(places[i], k) for i, k in string])), weight * (1 - 2 * (swaps % 2))
 
     @cached_property
     def is_hermitian(self) -> bool:
-        """Whether it equals its adjoint."""
+        """Whether the operator equals its adjoint."""
         largest = max(map(abs, self.strings.values()), default=0)
         rest = (self - self.adjoint()).strings
         return all(
@@ -141,17 +141,17 @@ class Terms(Sealed):
 
     @property
     def is_real(self) -> bool:
-        """Whether all its matrix elements are."""
+        """Whether all matrix elements are real."""
         return not any(weight.imag for weight in self.strings.values())
 
     @property
     def mean(self) -> float:
-        """The mean of its spectrum over all sectors."""
+        """The mean of the spectrum over all sectors."""
         return self.strings.get((), 0j).real
 
     @cached_property
     def rows(self) -> Rows:
-        """The tables from which its matrix elements are computed."""
+        """The tables from which the matrix elements are computed."""
         return Rows.of(self.n_sites, self.levels, [self.strings])
 
     def diagonal(self, x: Array) -> Array:
@@ -166,7 +166,7 @@ class Terms(Sealed):
         """Return (A psi)(x) / psi(x)."""
         return self.rows.local_values(psi, x)
 
-    def _operand(self, other: "Self | Terms | complex") -> "Terms":
+    def _operand(self, other: "Terms | complex") -> "Terms":
         if not isinstance(other, Terms):
             if not (isinstance(other, numbers.Number) or np.shape(other) == ()):
                 raise InputError(

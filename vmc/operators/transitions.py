@@ -31,7 +31,7 @@ class Transition(NamedTuple):
     strength: float
     """The mean modulus of that element."""
     phase: complex
-    """Its mean phase factor. The modulus is 1 only if all configurations agree."""
+    """That element's mean phase factor. The modulus is 1 only if all configurations agree."""
 
 
 def transitions(terms: Terms) -> list[list[Transition]]:
@@ -76,12 +76,8 @@ def _of_one_change(sites: tuple[Site, ...], strings: tuple[Weighted, ...]) -> li
         if (is_there := np.abs(values) > letters.ROUNDING * size).any():
             values, weights = values[is_there], weights[is_there]
             steps = tuple(1 - 2 * levels[i] if i in levels else s for i, s in shifts.items())
-            means = (
-                weights.sum(),
-                np.abs(values) @ weights,
-                complex(np.mean(values / np.abs(values))),
-            )
-            found.append(Transition(tuple(shifts), steps, *means))
+            strength, phase = np.abs(values) @ weights, complex(np.mean(values / np.abs(values)))
+            found.append(Transition(tuple(shifts), steps, weights.sum(), strength, phase))
     return found
 
 
