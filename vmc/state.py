@@ -77,7 +77,7 @@ class VariationalState(Sealed):
     """
 
     hamiltonian: UsersOperator = None
-    """Of a state from `vmc.load`: that of its run."""
+    """The run's Hamiltonian, if the state is from `vmc.load`."""
 
     _assignable = "parameters", "n_samples", "hamiltonian"
 
@@ -154,9 +154,8 @@ class VariationalState(Sealed):
         with self._comm.world.agreeing():
             if not (isinstance(count, numbers.Real) and count >= 1 and float(count).is_integer()):
                 raise InputError(f"n_samples is {count!r}, but must be a whole number from 1.")
-        sampler = _with_samples(
-            self._chains.sampler, self._comm.world.from_root(lambda: int(count))
-        )
+        n_samples = self._comm.world.from_root(lambda: int(count))
+        sampler = _with_samples(self._chains.sampler, n_samples)
         self._chains = Chains(sampler, self._chains.seed, self._comm)
         self._batch = self._values_of_a_gradient = None
 
@@ -206,8 +205,7 @@ class VariationalState(Sealed):
 
     def local_values(self, operator: UsersOperator) -> np.ndarray:
         """Return (A psi)(x) / psi(x) for the batch, [chains, length]."""
-        values = self._chains.gather(self._evaluate(operator))
-        return self._as_shown(values[0, : self._chains.sampler.n_chains])
+        return self._as_shown(self._of_all_chains(self._evaluate(operator)))
 
     def expect(self, operator: UsersOperator) -> Stats:
         """Return the mean of `Terms` or a discrete NetKet operator over the batch."""
@@ -268,9 +266,8 @@ class VariationalState(Sealed):
         log_psi = np.asarray(log_psi[: len(states)])
         if root not in (None, comm.rank):
             return None
-        array = np.exp(log_psi - normalize * log_psi.real.max()) * np.asarray(
-            self._psi.sign(states)
-        )
+        signs = np.asarray(self._psi.sign(states))
+        array = np.exp(log_psi - normalize * log_psi.real.max()) * signs
         array = array.reshape(int(space.n_states), -1) if is_mixed else array
         return array / (np.trace if is_mixed else np.linalg.norm)(array) if normalize else array
 
@@ -280,12 +277,9 @@ class VariationalState(Sealed):
         psi, batch, sampler = self._psi, self._current_batch(), self._chains.sampler
         if wants_layers and not psi.ansatz.layers:
             layers = verified_layers(psi, probe_states(sampler.space, N_PROBES))
-            self._psi = psi = (
-                psi.replace(ansatz=dataclasses.replace(psi.ansatz, layers=layers))
-                if layers
-                else psi
-            )
-        n_held = with_padding(sampler.n_samples, sampler.n_chains, self._chains.comm.size)
+            if layers:
+                self._psi = psi = psi.replace(ansatz=dataclasses.replace(psi.ansatz, layers=layers))
+        n_held = with_padding(sampler.n_samples, sampler.n_chains, self._comm.size)
         sizes = sizes_of(psi, batch.rows, n_held, self._footprint.flops)
         return Sampled(psi, batch, sizes, sampler.n_chains, self._values_of_a_gradient)
 
@@ -299,10 +293,12 @@ class VariationalState(Sealed):
         walkers = self._comm.concatenate(self._current_batch().walkers[0])
         return np.asarray(walkers[: self._chains.sampler.n_chains])
 
+    def _of_all_chains(self, values: Array) -> np.ndarray:
+        """[1, this rank's chains, length] -> [chains, length], without padding."""
+        return self._chains.gather(values)[0, : self._chains.sampler.n_chains]
+
     def _batch_weights(self) -> np.ndarray:
-        return self._chains.gather(self._current_batch().weights)[
-            0, : self._chains.sampler.n_chains
-        ]
+        return self._of_all_chains(self._current_batch().weights)
 
     def _as_shown(self, rows: np.ndarray) -> np.ndarray:
         """Return [chains, length, ...] of the batch; for a run's state, drawn by their weights."""

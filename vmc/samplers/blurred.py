@@ -57,9 +57,8 @@ class Blurred(Metropolis):
             lambda rows: self._blurred(psi, *rows), (batch.rows, lots), psi.ansatz.chunk_size
         )
         is_real = comm.shard(self.n_chains).is_real[:, None]
-        weights, log_norm = normalised(
-            jnp.where(is_real, log_weights.reshape(shape), -jnp.inf), comm
-        )
+        log_weights = jnp.where(is_real, log_weights.reshape(shape), -jnp.inf)
+        weights, log_norm = normalised(log_weights, comm)
         return state, Batch(moved.reshape(batch.walkers.shape), weights, log_norm[None])
 
     def _blurred(self, psi: Wavefunction, x: Array, lots: Array) -> tuple[Array, Array]:

@@ -42,9 +42,8 @@ class Composed:
     def for_measuring(self) -> Sampler:
         """Return the same composition of the inner sampler's choice."""
         inner = self.inner.for_measuring()
-        return cast(
-            Sampler, self if inner is self.inner else dataclasses.replace(self, inner=inner)
-        )
+        composed = self if inner is self.inner else dataclasses.replace(self, inner=inner)
+        return cast(Sampler, composed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +59,7 @@ class EachMember(Composed):
 
     @property
     def burn_in_batches(self) -> int:
-        """So many that each system has its turns."""
+        """Enough batches for each system to have its turns."""
         return self.inner.burn_in_batches * -(-self.n_systems // self.n_active)
 
     def of_member(self, state: SamplerState, index: int) -> tuple[Sampler, SamplerState | None]:
@@ -129,10 +128,8 @@ class WithDiagonal(Composed):
         space = DiagonalSpace(SpinSpace(self.inner.space.size // 2))
         if isinstance(self.inner, ExactSum):
             return ExactSum(space, target=1.0)
-        rule, sweep_size = (
-            SpinMoves(space, _row_and_column(space), []),
-            self.inner.sweep_size // 2 | 1,
-        )
+        rule = SpinMoves(space, _row_and_column(space), [])
+        sweep_size = self.inner.sweep_size // 2 | 1
         return dataclasses.replace(
             self.inner, rule=rule, sweep_size=sweep_size, power=1.0, measuring_power=1.0, target=1.0
         )

@@ -15,7 +15,7 @@ _WIDEST_STEP = 3.0
 
 class _Memo(NamedTuple):
     widths: Array
-    """Of each electron's next step, [n, electrons, 1]."""
+    """The width of each electron's next step, [n, electrons, 1]."""
     centres: Array
     accepted: Array
 

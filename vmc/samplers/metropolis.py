@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -164,14 +164,9 @@ class Metropolis:
     def _adapted(
         self, tuning: Array | None, rates: Array | None, comm: Communicator
     ) -> Array | None:
-        if (
-            self.is_frozen
-            or not isinstance(self.rule, TunedRule)
-            or tuning is None
-            or rates is None
-        ):
+        if self.is_frozen or tuning is None or rates is None:
             return tuning
-        return self.rule.adapted(tuning, self._mean_over_chains(rates, comm))
+        return cast(TunedRule, self.rule).adapted(tuning, self._mean_over_chains(rates, comm))
 
     def _mean_over_chains(self, values: Array, comm: Communicator) -> Array:
         """Average shares from 0 to 1 in whole numbers, whose sum no rank count can change."""

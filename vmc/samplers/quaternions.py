@@ -23,7 +23,7 @@ class _Memo(NamedTuple):
 
 
 class QuaternionMoves(TunedRule):
-    """Its tuning is the width of a Langevin step, and the mean number of sites in a Haar draw."""
+    """The tuning is the width of a Langevin step, and the mean number of sites in a Haar draw."""
 
     initial_tuning = (0.3, 1.5)
 

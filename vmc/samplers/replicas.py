@@ -69,12 +69,10 @@ class ReplicaExchange(Metropolis):
         return Metropolis.for_measuring(frozen)
 
     def init(self, key: Array, comm: Communicator, *system: Array) -> SamplerState:
-        rungs = jax.vmap(
-            lambda rung: super(ReplicaExchange, self).init(
-                jax.random.fold_in(key, rung), comm, *system
-            ),
-            out_axes=1,
-        )(jnp.arange(self.n_replicas))
+        def of_rung(rung: Array) -> SamplerState:
+            return super(ReplicaExchange, self).init(jax.random.fold_in(key, rung), comm, *system)
+
+        rungs = jax.vmap(of_rung, out_axes=1)(jnp.arange(self.n_replicas))
         zeros = rungs.acceptance
         betas = zeros + self.hottest + (1 - self.hottest) * np.linspace(1, 0, self.n_replicas) ** 2
         counts = zeros[:, 0].astype(int)
@@ -87,11 +85,8 @@ class ReplicaExchange(Metropolis):
         self, psi: Wavefunction, state: SamplerState, key: Array, comm: Communicator
     ) -> tuple[SamplerState, Batch]:
         """Advance this rank's ladders."""
-        psi, ladder, chain_keys = (
-            psi.tabulated(state.walkers),
-            state.replicas,
-            self._chain_keys(key, comm),
-        )
+        psi, ladder = psi.tabulated(state.walkers), state.replicas
+        chain_keys = self._chain_keys(key, comm)
         shape, powers = ladder.betas.shape, self.power * ladder.betas
 
         def flat(tree: PyTree) -> PyTree:

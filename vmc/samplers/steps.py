@@ -39,9 +39,8 @@ class StepMoves:
         now = (x > 0).reshape(len(x), -1, levels.width).sum(axis=2)
         places = jnp.take_along_axis(now, sites, axis=1, mode="clip") + steps - (steps > 0)
         places = jnp.where(steps == 0, 0, places)
-        is_allowed = (
-            (sites < 0) | ((places >= 0) & (places < jnp.asarray(self._tops)[sites]))
-        ).all(1)
+        is_within = (places >= 0) & (places < jnp.asarray(self._tops)[sites])
+        is_allowed = ((sites < 0) | is_within).all(axis=1)
         spins = jnp.where((sites < 0) | ~is_allowed[:, None], -1, levels.width * sites + places)
         if not self.space.has_only_sums:
             is_allowed &= self.space.contains(levels.from_unary(flipped(x, spins)))
