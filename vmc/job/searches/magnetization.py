@@ -68,6 +68,8 @@ def downhill_from(
     sites, space = system.sites, system.space
     if sites is None or sites.kind != "spin" or not is_local(space) or space.sums:
         return [found]
+    if contest.is_late():
+        return [found]
     usual, most = contest.descent(contest.trials.n_samples), sites.s * sites.n_sites
     objective = PinnedEnergy(system.hamiltonian, strength=_STRENGTH * system.energy_scale)
     schedules = {**usual.schedules, "is_held": lambda progress: float(progress.step < _STEPS)}
@@ -80,7 +82,8 @@ def downhill_from(
         return plain.replace(model_state=plain.model_state | pin)
 
     behind: list[Winner[Sector]] = []
-    while not contest.is_late() and (value := _sharp_value(found, usual.chains, most)) is not None:
+    value, is_sharp = _likeliest_value(found, usual.chains, most)
+    while is_sharp and not contest.is_late():
         values = [v for v in (value - 1, value + 1) if abs(v) <= most and v not in tried]
         if value in tried or not values:
             break
@@ -96,18 +99,21 @@ def downhill_from(
         seconds = found.seconds + other.seconds
         found = found._replace(seconds=seconds)
         newcomer = found._replace(label=other.label.sector, trial=other.trial, state=other.state)
-        found, *behind = sorted([found, newcomer], key=lambda each: each.trial.likely_energy)
+        earlier, (value, is_sharp) = value, _likeliest_value(newcomer, usual.chains, most)
+        found, higher = sorted([found, newcomer], key=lambda each: each.trial.likely_energy)
+        # A trial that has slipped back to the same magnetisation is no second level.
+        behind += [higher] if value != earlier else []
         if found is not newcomer:
             break
     tolerance = system.error_model.tolerance(found.trial.energy)
     return [found, *(each for each in behind if contenders(found.trial, [each.trial], tolerance))]
 
 
-def _sharp_value(found: Winner[Sector], chains: Chains, most: float) -> float | None:
-    """Return a trial's likeliest total_sz, if the two values beside it have little weight."""
+def _likeliest_value(found: Winner[Sector], chains: Chains, most: float) -> tuple[float, bool]:
+    """Return a trial's likeliest total_sz, and whether the values beside it have little weight."""
     _, batch = chains.sample(found.state.psi, found.state.chains, Stream.CANDIDATES, 0)
     places = np.rint(np.asarray(batch.walkers, int).sum(axis=-1).ravel() / 2 + most).astype(int)
     weights = chains.total(np.bincount(places, np.ravel(batch.weights), round(2 * most) + 1))
     peak = int(np.argmax(weights))
     is_sharp = weights[peak % 2 :: 2].sum() > _SHARP * weights.sum()
-    return chains.comm.world.from_root(lambda: peak - most if is_sharp else None)
+    return chains.comm.world.from_root(lambda: (peak - most, bool(is_sharp)))
