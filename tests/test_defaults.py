@@ -88,6 +88,6 @@ print(bridge.backends_are_initialized())
 def test_the_planned_mode_is_the_one_that_the_model_shows(tmp_path, twist, mode):
     lattice = {"kind": "chain", "size": [6], "twist": [twist]}
     system = {"kind": "tv", "lattice": lattice, "v": 1, "n_fermions": 3}
-    config = {"system": system, "model": {"kind": "slater_jastrow"}, "output": tmp_path}
+    config = {"system": system, "model": {"kind": "jastrow"}, "output": tmp_path}
     ((_, planned),) = entry.checked_parts(config)
     assert planned.plan.psi.ansatz.mode == entry.prepare(config).psi.ansatz.mode == mode

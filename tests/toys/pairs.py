@@ -13,8 +13,6 @@ from vmc.wavefunction.fast_paths import FastPaths
 class PairUpdates(FastUpdates):
     """The cache is each pair's term. A flip of one of its spins turns its sign."""
 
-    usable = True
-
     def __init__(self, couplings):
         self.couplings = couplings
 

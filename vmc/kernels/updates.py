@@ -116,6 +116,11 @@ class FastUpdates:
     """Whether each move flips just two spins."""
 
     @property
+    def usable(self) -> Array | bool:
+        """As for `Updates`."""
+        return True
+
+    @property
     def walker_bytes(self) -> int:
         """The most bytes held for one walker, if that may set the size of a GPU's chunks."""
         return 0

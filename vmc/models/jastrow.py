@@ -31,7 +31,6 @@ class JastrowUpdates(FastUpdates):
         self._couplings = jnp.pad(couplings, (0, 1)).astype(jnp.result_type(couplings, jnp.float64))
         self._steps = jnp.asarray(spin_steps(len(couplings)))
         self._shifts = self._steps[:, None] * self._couplings[np.arange(len(self._steps)) // 2]
-        self.usable = True
 
     def start(self, x: Array) -> tuple[Array]:
         return (x @ self._couplings[:-1] + self._slopes,)

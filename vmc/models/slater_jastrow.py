@@ -84,7 +84,6 @@ class SlaterUpdates(FastUpdates):
 
     def __init__(self, start: MeanField, orbitals: Array, jastrow: JastrowUpdates) -> None:
         self._start, self._orbitals, self._jastrow = start, widened(orbitals), jastrow
-        self.usable = jastrow.usable
 
     def start(self, x: Array) -> _Cache:
         """Return orbitals @ inverse(their occupied rows)."""

@@ -113,8 +113,6 @@ class PairUpdates(FastUpdates):
         parts: From parameters to `Pairing.layers` and the factor.
     """
 
-    usable = True
-
     def __init__(
         self,
         pairing: Pairing,

@@ -48,7 +48,7 @@ def _first_fault(size: Size, ranks: World) -> str | None:
     if fault is not None:
         card = jax.local_devices()[0].device_kind
         fault = f"the CUDA kernels failed their check on rank {ranks.rank} ({card}): {fault}"
-    return next(filter(None, ranks.gather(fault)), None)
+    return ranks.first(fault)
 
 
 def _identity(size: Size) -> str:
