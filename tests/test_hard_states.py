@@ -2,6 +2,7 @@
 
 import pytest
 
+import vmc
 from benchmarks.accuracy import hard_inputs
 from benchmarks.accuracy.hard_inputs import CASES
 from launch import metrics_of
@@ -17,6 +18,20 @@ def solve(folder, name, **tables):
 def test_an_odd_ring_keeps_all_its_amplitudes(tmp_path):
     result, excess = solve(tmp_path, "odd_ring", run={"steps": 330})
     assert (excess < 0.1, result.warnings) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "j", "exact"),
+    [
+        ("chain", [9], [1, -0.224], -16.489419),
+        pytest.param("square", [3, 3], 1, -15.876007, marks=pytest.mark.slow),
+    ],
+)
+def test_a_network_keeps_no_defect_on_an_odd_period(tmp_path, shape, size, j, exact):
+    system = {"kind": "heisenberg", "j": j, "lattice": {"kind": shape, "size": size}}
+    tables = {"model": {"kind": "cnn"}, "sampler": {"kind": "exact"}, "run": {"steps": 80}}
+    result = vmc.solve({"system": system, "output": tmp_path, **tables})
+    assert result.energy.mean == pytest.approx(exact, rel=1e-3)
 
 
 @pytest.mark.slow

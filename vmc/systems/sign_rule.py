@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components, minimum_spanning_tree
 
-from vmc.systems.lattices import Bonds
+from vmc.systems.lattices import Bonds, Lattice
 
 
 def best_sign_rule(n_sites: int, bonds: Bonds) -> tuple[np.ndarray, bool]:
@@ -26,6 +26,23 @@ def best_sign_rule(n_sites: int, bonds: Bonds) -> tuple[np.ndarray, bool]:
 
     best = min(candidates, key=frustration, default=np.ones(n_sites))
     return best, frustration(best) == 0
+
+
+def spiral(signs: np.ndarray, lattice: Lattice) -> np.ndarray | None:
+    """Return a phase for each site that spreads a sign rule's seam over all bonds, if it has one.
+
+    Signs that alternate along an odd period meet out of step at the boundary. A state that starts
+    with them keeps a defect there, where the ground state has half a turn along the whole period.
+    """
+    torus = lattice.torus
+    by_cell = signs.reshape(len(torus), -1)
+    steps = torus.index(np.eye(len(torus.size), dtype=int))
+    alternates = (by_cell[steps, 0] != by_cell[0, 0]).astype(int)
+    is_regular = np.array_equal(by_cell, np.outer((-1) ** (torus.points @ alternates), by_cell[0]))
+    is_odd = (torus.matrix @ alternates) % 2 * np.array(lattice.periodic)
+    if not (is_regular and is_odd.any()):
+        return None
+    return np.exp(1j * np.pi * torus.shares(torus.points) @ is_odd).repeat(by_cell.shape[1])
 
 
 def _satisfying_tree(n_sites: int, bonds: Bonds, costs: np.ndarray) -> np.ndarray:

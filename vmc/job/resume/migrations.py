@@ -50,6 +50,9 @@ def _spelled_out(stored: dict[str, Json], name: str) -> dict[str, Json]:
     if tables["optimizer"].get("kind") in ("sr", "march"):
         # Without this key, it solved for all its samples at once.
         tables["optimizer"].setdefault("block_size", 0)
+    if tables["model"].get("kind") in ("cnn", "resnet", "vit"):
+        # Its parameters go with the plain sign rule, seam and all.
+        tables["model"].setdefault("spiral", False)
     return tables
 
 

@@ -9,18 +9,20 @@ from flax import linen as nn
 from vmc.config.fields import Count, Depth, OneOrMany, Width, require_whole_heads
 from vmc.errors import InputError
 from vmc.kernels.cuda.convolutions import ConvolutionSize
+from vmc.kernels.cuda.tensor_cores import NetworkSize
 from vmc.kernels.cuda.transformer import TransformerSize
-from vmc.kinds.models.base import Problem
+from vmc.kinds.models.base import BuiltModel, Problem
 from vmc.kinds.models.shallow import SpinModelKind
 from vmc.models.cnn import CNN
-from vmc.models.fused import NetworkSize
 from vmc.models.resnet import ResNet
 from vmc.models.vit import ViT
 from vmc.parallel import devices
 from vmc.parallel.costs import Work
+from vmc.spaces.base import is_local
 from vmc.spaces.groups import Group
 from vmc.systems import sectors
 from vmc.systems.lattices import Lattice
+from vmc.systems.sign_rule import spiral
 from vmc.systems.space_group import lattice_group
 from vmc.systems.spins.system import SpinSystem
 
@@ -57,15 +59,33 @@ def cnn_work(lattice: Lattice, width: int, depth: int, precision: str) -> Work:
     return Work(window_products=n_products, activations=cells * width)
 
 
-class CNNKind(SpinModelKind):
-    """A residual convolutional network."""
+class NetworkKind(SpinModelKind):
+    """What the networks on a lattice share."""
 
-    has_layers: ClassVar = False
-    shares_translations: ClassVar = True
     has_half_precision: ClassVar = True
 
     width: Width
     """A network's channels."""
+    spiral: bool = True
+    """Whether phases spread the seam that a sign rule has on a period of odd length."""
+
+    def build(self, problem: Problem[SpinSystem]) -> BuiltModel:
+        """A projection spreads the seam by itself, and only a conserved S^z allows a spiral."""
+        built, system = super().build(problem), problem.system
+        is_wanted = self.spiral and problem.sector is None and self.dtype == "complex"
+        conserves = is_local(system.space) and system.space.sums
+        if not (is_wanted and conserves) or system.sign_rule is None or built.sign_rule is None:
+            return built
+        phases = spiral(system.sign_rule, lattice_of(problem))
+        return built if phases is None else built._replace(sign_rule=built.sign_rule * phases)
+
+
+class CNNKind(NetworkKind):
+    """A residual convolutional network."""
+
+    has_layers: ClassVar = False
+    shares_translations: ClassVar = True
+
     depth: Depth
     """A network's layers, or its residual blocks."""
 
@@ -97,12 +117,9 @@ class ResNetKind(CNNKind):
         return super().work(problem, flops, precision)
 
 
-class ViTKind(SpinModelKind):
+class ViTKind(NetworkKind):
     """A vision transformer with factored attention."""
 
-    has_half_precision: ClassVar = True
-
-    width: Width
     depth: Depth = 2
     heads: Count
     """The heads of attention. They must divide the width."""
