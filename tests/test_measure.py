@@ -96,7 +96,7 @@ def exact_values(psi, other, terms):
 @pytest.mark.parametrize(
     ("name", "sampler"),
     [
-        ("heisenberg", {"n_chains": 5}),
+        ("heisenberg", {"n_chains": 5, "power": 1.0}),
         slow("ising", {"n_chains": 128}),
         slow("heisenberg", {"kind": "exact"}),
     ],
@@ -141,6 +141,17 @@ def test_a_target_error_ends_the_measurement_or_gives_a_warning(tmp_path):
     overrides = ["measure.target_error={magnetization_z=1e-5}", "measure.n_samples=20000"]
     result = vmc.solve(settings, overrides=overrides, evaluate=True)
     assert "target error of magnetization_z was not reached in 20,480" in result.warnings[0]
+
+
+def test_the_entropy_of_weighted_samples_counts_both_weights_of_a_pair(tmp_path):
+    lattice = {"kind": "chain", "size": 8, "periodic": False}
+    system = {"kind": "rydberg", "lattice": lattice, "omega": 1, "detuning": 0.2445, "radius": 1.47}
+    tables = {"sampler": {"power": 1.0}, "measure": {"region": [4, 5, 6, 7]}, "run": {"steps": 200}}
+    purity = vmc.solve({"system": system, "output": tmp_path, **tables}).observables["renyi2"][
+        "purity"
+    ]
+    assert purity["mean"] == pytest.approx(0.934305, abs=4 * purity["error"] + 0.005)
+    assert purity["error"] < 0.006
 
 
 def test_an_unresolved_entropy_is_withheld(tmp_path):

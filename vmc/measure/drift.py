@@ -13,7 +13,7 @@ from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import VScore
 from vmc.measure.pace import Length
-from vmc.measure.passes import Estimator, OfPairs, Pass
+from vmc.measure.passes import Estimator, Pass
 from vmc.wavefunction.psi import Wavefunction
 
 TOLERANCE = 0.02
@@ -28,8 +28,8 @@ _MOVES_LEFT, _SLOW_MOVES_LEFT = 2, 5
 
 
 def _can_drift(estimator: Estimator) -> bool:
-    """Return whether the results are the state's own, and one weight for a sample gives them."""
-    return not isinstance(estimator, OfPairs | VScore)
+    """A V-score says how good the state is, and is meant to move."""
+    return not isinstance(estimator, VScore)
 
 
 class Drift(NamedTuple):

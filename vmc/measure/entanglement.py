@@ -25,15 +25,16 @@ class Renyi2(struct.PyTreeNode, OfPairs):
     n_channels = 4
 
     def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
-        """Return whether there is a pair, its value, and that value's size and squared size."""
+        """Return the partner's weight, the pair's weighted value, and its size and squared size."""
         inside = np.isin(np.arange(rows.x.shape[1]), self.region)
 
         def ratio(this: Array, other: Array) -> Array:
             swapped = jnp.where(inside, other, this)
-            return psi.ratios(this, swapped[:, None], rows.has_partner[:, None])[:, 0]
+            return psi.ratios(this, swapped[:, None], rows.partner_weights[:, None] > 0)[:, 0]
 
         value = (ratio(rows.x, rows.partners) * ratio(rows.partners, rows.x)).real
-        return jnp.column_stack([rows.has_partner, value, jnp.abs(value), value**2])
+        value = jnp.where(rows.partner_weights > 0, rows.partner_weights * value, 0)
+        return jnp.column_stack([rows.partner_weights, value, jnp.abs(value), value**2])
 
     def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return the entropy, or the reason why the samples do not resolve it."""

@@ -34,7 +34,8 @@ class SampleRows(NamedTuple):
     energies: Array
     partners: Array
     """For an estimator `OfPairs`: the sample of another chain, in the same block."""
-    has_partner: Array
+    partner_weights: Array
+    """About 1, or 0 where a sample has no partner. The row's own weight is applied for it."""
 
 
 class OfPairs:
@@ -60,7 +61,7 @@ class Estimator(Protocol):
 
 
 def _partners(walkers: Array, chains: Array, comm: Communicator) -> Array:
-    """Return the samples of chain c ^ 1 for this rank's chains c, [chains, length, sites]."""
+    """Return the rows of chain c ^ 1 for this rank's chains c, [chains, length, numbers]."""
     before, after = walkers[:1], walkers[-1:]
     if len(walkers) % 2:
         # Only then does a pair lie across two ranks.
@@ -90,11 +91,13 @@ def _sum_by_group(
     """
     psi = psi.tabulated(batch.rows).confined(space)
     chains = jnp.asarray(comm.shard(n_chains).indices)
-    length, n_groups, partners = batch.weights.shape[2], n_groups_of(n_chains), batch.walkers[0]
+    length, n_groups = batch.weights.shape[2], n_groups_of(n_chains)
+    others = [batch.walkers[0], n_chains * length * batch.weights[0, ..., None]]
     if any(isinstance(estimator, OfPairs) for estimator in estimators):
-        partners = _partners(partners, chains, comm)
+        others = [_partners(each, chains, comm) for each in others]
+    partners, their_weights = (jax.lax.collapse(each, 0, 2) for each in others)
     has_partner = ((chains ^ 1) < n_chains).repeat(length)
-    rows = SampleRows(batch.rows, energies.ravel(), jax.lax.collapse(partners, 0, 2), has_partner)
+    rows = SampleRows(batch.rows, energies.ravel(), partners, has_partner * their_weights[:, 0])
     groups, weights = (chains // 2 % n_groups).repeat(length), batch.weights.ravel()
     if thinning is not None:
         stride, index = thinning
