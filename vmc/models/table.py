@@ -2,7 +2,7 @@
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -73,6 +73,7 @@ class AmplitudeTable(nn.Module):
 
     listing: Listing
     param_dtype: DTypeLike = jnp.complex128
+    lists_its_amplitudes: ClassVar = True
 
     @nn.compact
     def __call__(self, x: Array) -> Array:

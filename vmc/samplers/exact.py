@@ -69,7 +69,9 @@ class ExactSum(Sealed):
         log_weights = self.target * psi.log_amplitudes(state.walkers).real + self._log_counts(comm)
         log_weights = jnp.where(is_real, log_weights, -jnp.inf)
         weights, _ = normalised(log_weights, comm)
-        weights = jnp.where(weights > _WEIGHT_OF_ROUNDING, weights, 0)
+        # A table's amplitudes have no rounding, and one that had no weight would never move again.
+        if not getattr(psi.ansatz.model, "lists_its_amplitudes", False):
+            weights = jnp.where(weights > _WEIGHT_OF_ROUNDING, weights, 0)
         holder = comm.max(jnp.where(weights.max() > 0, comm.index, -1.0))
         possible = comm.sum(jnp.where(comm.index == holder, state.walkers[weights.argmax()], 0.0))
         # A node of psi has no weight, but its derivatives would still put NaN into the sums.
