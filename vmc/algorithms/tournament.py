@@ -127,6 +127,7 @@ class Tournament(Phase[_Standing], Generic[Label]):
         ceiling: A trial that ends a round above this energy is out, and leaves no doubt.
         restart: Returns a label's state with a winner's parameters. Without it, as for starts in
             one sector, a trial that is out stays so.
+        first_round: The steps that each trial gets before any is judged.
     """
 
     def __init__(
@@ -138,11 +139,12 @@ class Tournament(Phase[_Standing], Generic[Label]):
         error_model: ErrorModel,
         ceiling: float = math.inf,
         restart: Callable[[Label, Params], TrainState] | None = None,
+        first_round: int = _FIRST_ROUND,
     ) -> None:
         self._algorithm, self._psi, self._labels = algorithm, psi, labels
         self._start, self._restart = start, restart
         self._error_model, self._ranks = error_model, algorithm.chains.comm.world
-        self._ceiling = ceiling
+        self._ceiling, self._first_round = ceiling, first_round
         self._standing = _Standing([Trial(number) for number in range(len(labels))])
         self._states: dict[int, TrainState] = {}
 
@@ -168,7 +170,7 @@ class Tournament(Phase[_Standing], Generic[Label]):
         """Take one step of the trial whose turn it is, or pass over that trial."""
         now, trial, self._phase_seconds = state, state.trials[state.turn], seconds_left
         number, label = trial.number, self._labels[trial.number]
-        steps_left = (len(now.trials) - now.turn) * max(now.goal / 2, _FIRST_ROUND)
+        steps_left = (len(now.trials) - now.turn) * max(now.goal / 2, self._first_round)
         place = f"{label} ({now.turn + 1} of {len(now.trials)})"
         is_ahead = number in self._states and 0 < now.goal <= self._states[number].step
         if not now.history and (is_ahead or (now.n_steps and self._seconds_left() <= 0)):
@@ -213,7 +215,7 @@ class Tournament(Phase[_Standing], Generic[Label]):
             return state.step >= now.goal
         seconds = min(self._effort.seconds, now.seconds + self._seconds_left())
         is_late = now.turn_seconds >= seconds / (n_labels * (_n_halvings(n_labels) + 1))
-        return is_late or state.step >= _FIRST_ROUND
+        return is_late or state.step >= self._first_round
 
     def _judged(self, number: int) -> Trial:
         history = self._standing.history

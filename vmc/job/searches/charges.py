@@ -13,6 +13,7 @@ from vmc.algorithms.base import Algorithm, TrainState
 from vmc.algorithms.tournament import Effort, Tournament, Trial, Winner, doubt_left_by
 from vmc.operators.sites import Sites
 from vmc.phase import Journal
+from vmc.samplers.base import SamplerState
 from vmc.systems.base import OpenCharge, System
 from vmc.wavefunction.psi import Params, Wavefunction
 
@@ -30,6 +31,15 @@ class Charge(NamedTuple):
         return f"{self.key} = {self.value:g}"
 
 
+def with_charge(chains: SamplerState, system: System, charge: Charge) -> SamplerState:
+    """Return the chains with another charge, spread evenly over their highest sites first."""
+    sites = Sites.of(system.space)
+    assert sites is not None
+    each, rest = divmod(sites.space(**{charge.key: charge.value}).sums[0].total, sites.n_sites)
+    places = jnp.argsort(jnp.argsort(-chains.walkers))
+    return chains.replace(walkers=sites.levels.values(each + (places < rest)))
+
+
 def lowest_charge(
     descent: Algorithm,
     psi_at: Callable[[float], Wavefunction],
@@ -44,15 +54,14 @@ def lowest_charge(
     Args:
         restarts: Whether close rivals start again from the trained winner.
     """
-    chains, sites, (key, candidates) = descent.chains.scatter(), Sites.of(system.space), charge
-    assert sites is not None
+    chains, (key, candidates) = descent.chains.scatter(), charge
     psi = psi_at(candidates[0])
-    places = jnp.argsort(jnp.argsort(-chains.walkers))
 
     def start(label: Charge, params: Params = psi.params) -> TrainState:
-        each, rest = divmod(sites.space(**{key: label.value}).sums[0].total, sites.n_sites)
-        walkers = chains.replace(walkers=sites.levels.values(each + (places < rest)))
-        first = psi_at(label.value).replace(params=params)
+        first, walkers = (
+            psi_at(label.value).replace(params=params),
+            with_charge(chains, system, label),
+        )
         return descent.init(first, descent.chains.burn_in(first, walkers))
 
     def among(values: list[float], share: float, task: str) -> Winner[Charge]:

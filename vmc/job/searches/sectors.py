@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from vmc.algorithms.tournament import Effort, Winner, is_level
+from vmc.job.searches import magnetization
 from vmc.job.searches.contest import Contest
-from vmc.job.searches.magnetization import downhill_from
 from vmc.kinds.sectors import SectorChoices
 from vmc.systems.base import System
 from vmc.systems.sectors import Level, Sector
@@ -21,7 +21,6 @@ from vmc.wavefunction.psi import Params
 
 # An irrep is dropped if it lies above the mixture of all by so many times that one's likely gain.
 _GAINS_TO_A_CEILING = 4
-_ANOTHER_MAGNETIZATION = "a level of another magnetisation, which another seed may reach"
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ class SectorSearch:
         first = self.contest.among(coarse, effort.times(share), params)
         if self.contest.trials.is_the_runs_model:
             first = self._or_a_level_singlet(first)
-        finalists = downhill_from(first, coarse, self.contest, effort.times(share))
+        finalists = magnetization.downhill_from(first, coarse, self.contest, effort.times(share))
         spent = finalists[0].seconds
         if level == "full":
             effort = Effort(effort.steps * 0.2, effort.seconds * 0.4)
@@ -95,7 +94,7 @@ class SectorSearch:
             spent += sum(each.seconds for each in finalists)
         best, *others = sorted(finalists, key=lambda each: each.trial.likely_energy)
         if any(is_level(best.trial, each.trial) for each in others):
-            best = best._replace(rival=best.rival or _ANOTHER_MAGNETIZATION)
+            best = best._replace(rival=best.rival or magnetization.RIVAL)
         return best._replace(seconds=spent)
 
     def _or_a_level_singlet(self, found: Winner[Sector]) -> Winner[Sector]:
