@@ -72,6 +72,14 @@ class HasAmplitudes(Protocol):
         """Return the model's output for unary spins. It cannot be differentiated."""
 
 
+@runtime_checkable
+class HasLogTerms(Protocol):
+    """`Updates` of a sum of images, with a kernel for its terms."""
+
+    def log_terms(self, x: Array) -> Array:
+        """Return their logarithms for unary spins, [n, images], up to a phase of each walker."""
+
+
 class ElectronKernel(Protocol):
     """A faster form of a model of electrons in real space. It cannot be differentiated."""
 

@@ -11,6 +11,7 @@ from vmc.kinds.rules import rules
 from vmc.samplers.base import Sampler
 from vmc.samplers.composed import EachMember, WithDiagonal
 from vmc.samplers.exact import ExactSum
+from vmc.samplers.images import ImageMixture
 from vmc.samplers.metropolis import Metropolis
 from vmc.samplers.replicas import ReplicaExchange
 from vmc.samplers.reuse import Reusing
@@ -73,6 +74,8 @@ class MetropolisKind(SamplerKind):
     """Samples of each chain that are dropped once, at the start."""
     power: Annotated[float, Field(gt=0, le=2)]
     """The chains sample |psi|^power, with weights that restore |psi|^2."""
+    image_sweeps: Annotated[Whole, Field(le=1000)] | None = None
+    """For a projected model: sweeps on one image between samples. With 0, moves follow all."""
     reuse_ess: Annotated[float, Field(ge=0, le=1)] | None = None
     """Keeps a batch while its effective size stays above this share."""
     max_reuses: Count | None = None
@@ -84,6 +87,8 @@ class MetropolisKind(SamplerKind):
 
     def build(self, system: System) -> Sampler:
         """Return chains, or ladders of them, which may reuse their samples."""
+        if self.image_sweeps and (self.n_replicas or 1) > 1:
+            raise InputError("sampler.image_sweeps does not go with n_replicas. Remove one.")
         options = self.model_dump(include=_OPTIONS_OF_CHAINS)
         # The configurations that training needs to see also hold much of an energy's variance.
         options["measuring_power"] = 2.0 if system.is_density_matrix else self.power
@@ -91,6 +96,8 @@ class MetropolisKind(SamplerKind):
             if self.rule not in (known := rules(system)):
                 raise InputError(f"{self.rule} is for other systems. Use {' or '.join(known)}.")
             chains = Metropolis(known[self.rule](), **options)
+            if self.image_sweeps:
+                chains = ImageMixture(chains.rule, image_sweeps=self.image_sweeps, **options)
             if self.n_replicas is not None and self.n_replicas > 1:
                 chains = ReplicaExchange(
                     chains.rule, self.n_replicas, system.hottest_beta, **options

@@ -1,5 +1,6 @@
 """Projection of any model on a sector of a symmetry group."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import jax
@@ -13,12 +14,20 @@ from numpy.typing import ArrayLike
 from vmc.errors import InputError
 from vmc.kernels.updates import FastUpdates
 from vmc.models.common import log_weighted_sum
+from vmc.models.determinants import signed_log
 from vmc.models.nnx_bridge import as_linen
 from vmc.models.unary import Unary
 from vmc.spaces.fermions import permutation_signs, positions
 from vmc.spaces.groups import Group
 from vmc.spaces.sites import SPINS, Levels
-from vmc.wavefunction.fast_paths import FastPaths, Images, Subprojection, Variables, fast_paths
+from vmc.wavefunction.fast_paths import (
+    FastPaths,
+    Images,
+    Projection,
+    Subprojection,
+    Variables,
+    fast_paths,
+)
 from vmc.wavefunction.inspection import name_of
 
 
@@ -63,6 +72,20 @@ class Projector:
             return 0.0
         return -0.5j * np.angle(self.sign_rule).repeat(self.levels.width)
 
+    def log_images(self, x: Array, log_model: Callable[[Array], Array]) -> Array:
+        """Return log(sign(gx) f(gx)), [..., elements], or an output of a wrong shape as it is."""
+        images = self.group.images(x)
+        logs = log_model(images.reshape(-1, x.shape[-1]))
+        if logs.shape != (images.size // x.shape[-1],):
+            return logs
+        logs = logs.reshape(images.shape[:-1]).astype(jnp.result_type(logs, jnp.float64))
+        if self.sign_rule is not None:
+            logs += self.levels.unary(images) @ self.slopes
+        if self.n_fermions:
+            signs = permutation_signs(self.group.permutations, positions(x, self.n_fermions))
+            logs += 1j * np.pi * (signs < 0)
+        return logs
+
 
 class Projected(nn.Module):
     """A model under a `Projector`.
@@ -82,16 +105,9 @@ class Projected(nn.Module):
     def __call__(self, x: Array) -> Array:
         """Return log psi for configurations [..., sites]."""
         weights = self.variable("sector", "weights", lambda: jnp.asarray(self.projector.weights))
-        images = self.projector.group.images(x)
-        terms = self.model(images.reshape(-1, x.shape[-1]))
-        if terms.shape != (images.size // x.shape[-1],):
+        terms = self.projector.log_images(x, self.model)
+        if terms.shape != (*x.shape[:-1], len(self.projector.group)):
             return terms  # The check of the output's shape then names the fault.
-        terms = terms.reshape(images.shape[:-1]).astype(jnp.result_type(terms, jnp.float64))
-        if self.projector.sign_rule is not None:
-            terms += self.projector.levels.unary(images) @ self.projector.slopes
-        if count := self.projector.n_fermions:
-            signs = permutation_signs(self.projector.group.permutations, positions(x, count))
-            terms += 1j * np.pi * (signs < 0)
         if not self.projector.has_only_signs:
             return log_weighted_sum(terms, weights.value)
         total = log_weighted_sum(terms, weights.value.real.astype(complex))
@@ -105,14 +121,33 @@ class Projected(nn.Module):
         def updates(variables: Variables, outer: Images) -> FastUpdates | None:
             if inner.updates is None or outer.group is not None:
                 return None
-            within = {name: tree["model"] for name, tree in variables.items() if "model" in tree}
-            weights = variables["sector"]["weights"]
-            weights = weights.real if self.projector.has_only_signs else weights
+            within, weights = self._within_and_weights(variables)
             # Slopes on each image are slopes on x, for the group leaves those of `Unary` unchanged.
             slopes = outer.slopes + self.projector.slopes
             return inner.updates(within, Images(self.projector.group, weights, slopes))
 
-        return FastPaths(updates, inner.knows_its_sites, subprojections=self.subprojections)
+        return FastPaths(
+            updates,
+            inner.knows_its_sites,
+            subprojections=self.subprojections,
+            projection=self.projection,
+        )
+
+    @nn.nowrap
+    def projection(self, variables: Variables) -> Projection:
+        """Return the model within, and how its images make psi."""
+        (within, weights), group = self._within_and_weights(variables), self.projector.group
+
+        def log_terms(x: Array, log_model: Callable[[Array], Array]) -> Array:
+            return self.projector.log_images(x, log_model) + signed_log(weights)
+
+        return Projection(self.model, within, weights, group.image, group.inverses.image, log_terms)
+
+    @nn.nowrap
+    def _within_and_weights(self, variables: Variables) -> tuple[Variables, Array]:
+        within = {name: tree["model"] for name, tree in variables.items() if "model" in tree}
+        weights = variables["sector"]["weights"]
+        return within, weights.real if self.projector.has_only_signs else weights
 
     @nn.nowrap
     def subprojections(self) -> list[Subprojection]:

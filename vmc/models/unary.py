@@ -1,5 +1,7 @@
 """Any model of spins one half as a model of sites with levels."""
 
+from collections.abc import Callable
+
 from flax import linen as nn
 from jax import Array
 
@@ -9,7 +11,14 @@ from vmc.kernels.updates import FastUpdates
 from vmc.spaces.base import Space, levels_of
 from vmc.spaces.foreign import as_space
 from vmc.spaces.sites import SPINS, Levels
-from vmc.wavefunction.fast_paths import FastPaths, Images, Subprojection, Variables, fast_paths
+from vmc.wavefunction.fast_paths import (
+    FastPaths,
+    Images,
+    Projection,
+    Subprojection,
+    Variables,
+    fast_paths,
+)
 from vmc.wavefunction.inspection import name_of
 
 
@@ -60,7 +69,25 @@ class Unary(nn.Module):
             knows_its_sites=True,
             subprojections=subprojections,
             gram_factors=gram_factors if paths.gram_factors else None,
+            projection=self.projection if paths.projection else None,
         )
+
+    @nn.nowrap
+    def projection(self, variables: Variables) -> Projection:
+        """Return the parts of the projection within, for configurations of the sites."""
+        parts, levels = fast_paths(self.inner).projection(variables), self.levels  # type: ignore[misc]
+
+        def on_sites(move: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+            return lambda x, g: levels.from_unary(move(levels.unary(x), g)).astype(x.dtype)
+
+        def log_terms(x: Array, log_model: Callable[[Array], Array]) -> Array:
+            return parts.log_terms(
+                levels.unary(x), lambda spins: log_model(levels.from_unary(spins).astype(x.dtype))
+            )
+
+        moves = on_sites(parts.image), on_sites(parts.preimage)
+        model = self.clone(inner=parts.model)
+        return Projection(model, parts.variables, parts.weights, *moves, log_terms)
 
 
 def on_levels(model: nn.Module, space: Space) -> nn.Module:

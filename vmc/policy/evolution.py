@@ -78,10 +78,12 @@ def with_sampler(given: Sampler, model: Model, system: System) -> Sampler:
         given = given.filled(kind="exact")
     if given.kind == "exact":
         return given
-    if given.get("n_replicas", 1) > 1 or given.get("reuse_ess", 0):
+    if given.get("n_replicas", 1) > 1 or given.get("reuse_ess", 0) or given.get("image_sweeps", 0):
         raise InputError(
-            "sampler: an evolution takes plain chains. Remove n_replicas and reuse_ess."
+            "sampler: an evolution takes plain chains. Remove n_replicas, reuse_ess and "
+            "image_sweeps."
         )
+    given = given.filled(image_sweeps=0 if model.kind == "pair_product" else None)
     # The chains must not miss what a step has changed, so each batch lets them settle.
     return given.filled(n_samples=n_samples, power=2.0, n_discard=2)
 

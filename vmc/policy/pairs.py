@@ -19,6 +19,8 @@ from vmc.systems.space_group import n_symmetries, n_translations
 from vmc.systems.spins.system import ferromagnets_energy
 
 _USUAL_SAMPLES = 512
+# Beside the images of a sample, these cost next to nothing, and leave the samples independent.
+_IMAGE_SWEEPS = 4
 # A run of a thousand steps sees about so many. A network can learn fewer one by one, and exactly.
 STATES_WORTH_SHARING = 2**18
 # One core's budget must hold so many steps of the first stage, or so many of the last.
@@ -105,6 +107,9 @@ def _model(given: Model, setting: Setting[System]) -> Model:
 
 def sampler(given: Sampler, setting: Setting[System]) -> Sampler:
     """Each batch builds each chain's tableaus anew, so the chains are few and long."""
+    is_projected = setting.sector is not None and len(setting.sector.group) > 1
+    if is_projected and setting.system.n_levels == 1 and given.get("n_replicas", 1) == 1:
+        given = given.filled(image_sweeps=_IMAGE_SWEEPS)
     n_samples = given.get("n_samples", setting.device.n_samples(_USUAL_SAMPLES))
     n_chains = min(n_samples, setting.device.most_chains // 8)
     return given.filled(n_samples=n_samples, n_chains=n_chains, n_burn_in=16, power=2.0)

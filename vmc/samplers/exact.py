@@ -13,11 +13,8 @@ from vmc.spaces.base import Space, require_listable
 from vmc.spaces.foreign import as_space
 from vmc.spaces.groups import Group
 from vmc.stats import exact_statistics
-from vmc.wavefunction.batch import Batch, normalised
+from vmc.wavefunction.batch import WEIGHT_OF_ROUNDING, Batch, normalised, off_the_nodes
 from vmc.wavefunction.psi import Wavefunction
-
-# An amplitude of 1e-12 may be the rounding of a node. The next program that computes it can get 0.
-_WEIGHT_OF_ROUNDING = 1e-24
 
 
 class ExactSum(Sealed):
@@ -71,13 +68,8 @@ class ExactSum(Sealed):
         weights, _ = normalised(log_weights, comm)
         # A table's amplitudes have no rounding, and one that had no weight would never move again.
         if not getattr(psi.ansatz.model, "lists_its_amplitudes", False):
-            weights = jnp.where(weights > _WEIGHT_OF_ROUNDING, weights, 0)
-        holder = comm.max(jnp.where(weights.max() > 0, comm.index, -1.0))
-        possible = comm.sum(jnp.where(comm.index == holder, state.walkers[weights.argmax()], 0.0))
-        # A node of psi has no weight, but its derivatives would still put NaN into the sums.
-        walkers = jnp.where(
-            weights[:, None] > 0, state.walkers, possible.astype(state.walkers.dtype)
-        )
+            weights = jnp.where(weights > WEIGHT_OF_ROUNDING, weights, 0)
+        walkers = off_the_nodes(state.walkers, weights, comm)
         return state, Batch(walkers[None, :, None], weights[None, :, None])
 
 

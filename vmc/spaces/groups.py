@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpy.typing import ArrayLike
 
 from vmc.errors import InputError
@@ -60,6 +62,16 @@ class Group:
     def images(self, x: Any) -> Any:
         """[..., sites] -> [..., elements, sites]"""
         return x[..., self.permutations] * self.spin_signs[:, None].astype(x.dtype)
+
+    def image(self, x: Array, elements: Array) -> Array:
+        """Return the image of each x [..., sites] under its own element [...]."""
+        moved = jnp.take_along_axis(x, jnp.asarray(self.permutations)[elements], axis=-1)
+        return moved * jnp.asarray(self.spin_signs, x.dtype)[elements, None]
+
+    @property
+    def inverses(self) -> Group:
+        """The inverse of each element, in their order."""
+        return Group(np.argsort(self.permutations), self.spin_signs)
 
     def find(self, others: Group) -> np.ndarray:
         """Return the index here of each element of `others`, or -1."""

@@ -8,6 +8,9 @@ from jax.nn import logsumexp
 
 from vmc.parallel.communicator import Communicator, PyTree
 
+WEIGHT_OF_ROUNDING = 1e-24
+"""An amplitude of 1e-12 may be the rounding of a node. The next program to compute it can get 0."""
+
 
 class Batch(struct.PyTreeNode):
     """Samples by member, chain and position in the chain.
@@ -61,6 +64,13 @@ def normalised(log_weights: Array, comm: Communicator) -> tuple[Array, Array]:
     """Return weights that sum to 1 over all ranks, and the log of what they summed to."""
     log_norm = comm.logsumexp(logsumexp(log_weights))
     return jnp.exp(log_weights - log_norm), log_norm
+
+
+def off_the_nodes(walkers: Array, weights: Array, comm: Communicator) -> Array:
+    """Replace each walker [n, sites] without weight, whose derivatives would put NaN into sums."""
+    holder = comm.max(jnp.where(weights.max() > 0, comm.index, -1.0))
+    possible = comm.sum(jnp.where(comm.index == holder, walkers[weights.argmax()], 0.0))
+    return jnp.where(weights[:, None] > 0, walkers, possible.astype(walkers.dtype))
 
 
 def effective_share(weights: Array, log_ratios: Array, comm: Communicator) -> Array:

@@ -34,6 +34,20 @@ class Subprojection(NamedTuple):
     images: np.ndarray
 
 
+class Projection(NamedTuple):
+    """psi(x) = sum over g of weights[g] phi(gx), up to signs, taken apart."""
+
+    model: nn.Module
+    variables: Variables
+    """Those two are phi."""
+    weights: Array
+    image: Callable[[Array, Array], Array]
+    preimage: Callable[[Array, Array], Array]
+    """From x [..., sites] and g [...] to gx, and to the configuration whose image is x."""
+    log_terms: Callable[[Array, Callable[[Array], Array]], Array]
+    """From x [n, sites] and any form of log phi to the logarithms of the terms, [n, images]."""
+
+
 class FastPaths(NamedTuple):
     """What a model's method `fast_paths()` returns."""
 
@@ -53,6 +67,8 @@ class FastPaths(NamedTuple):
     """For electrons in real space, on a CPU."""
     subprojections: Callable[[], list[Subprojection]] = list
     """For a projection: those on ever larger subgroups, with the same parameters."""
+    projection: Callable[[Variables], Projection] | None = None
+    """For a projection: its parts."""
 
 
 def fast_paths(model: nn.Module) -> FastPaths:

@@ -30,7 +30,7 @@ from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Continuum, Space, is_local
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.sites import SPINS, Levels
-from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Variables, fast_paths
+from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Projection, Variables, fast_paths
 from vmc.wavefunction.layers import Layer
 from vmc.wavefunction.precision import Precision, in_precision
 
@@ -163,6 +163,12 @@ class Wavefunction(struct.PyTreeNode):
         model = cast(nn.Module, _LookUp(space))
         ansatz = dataclasses.replace(self.ansatz, model=model, precision="double", listed=None)
         return Wavefunction(ansatz, self.log_amplitudes(jnp.asarray(space.all_states())), {})
+
+    def summand(self, parts: Projection) -> Wavefunction:
+        """Return the function whose images a projection sums. It fits more walkers in a chunk."""
+        size, variables = self.ansatz.chunk_size * len(parts.weights), dict(parts.variables)
+        ansatz = dataclasses.replace(self.ansatz, model=parts.model, chunk_size=size, layers=())
+        return Wavefunction(ansatz, variables.pop("params"), variables)
 
     def log_model(self, x: Array) -> Array:
         """Return the model's own output, without the sign rule, in one call."""

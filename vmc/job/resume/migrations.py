@@ -53,6 +53,12 @@ def _spelled_out(stored: dict[str, Json], name: str) -> dict[str, Json]:
     if tables["model"].get("kind") in ("cnn", "resnet", "vit"):
         # Its parameters go with the plain sign rule, seam and all.
         tables["model"].setdefault("spiral", False)
+    if (tables["model"].get("kind"), tables["sampler"].get("kind")) == (
+        "pair_product",
+        "metropolis",
+    ):
+        # Its moves followed all images.
+        tables["sampler"].setdefault("image_sweeps", 0)
     return tables
 
 

@@ -18,6 +18,7 @@ from vmc.operators.pauli import PauliSum
 from vmc.operators.sites import Sites
 from vmc.operators.terms import Terms
 from vmc.samplers.exact import ExactSum
+from vmc.samplers.images import ImageMixture
 from vmc.samplers.metropolis import Metropolis
 from vmc.samplers.replicas import ReplicaExchange
 from vmc.samplers.rules import ExchangeRule, FlipRule, SpinMoves
@@ -42,6 +43,7 @@ _PARTS: dict[str, type] = {
     "step_moves": StepMoves,
     "changes": Changes,
     "metropolis": Metropolis,
+    "image_mixture": ImageMixture,
     "replica_exchange": ReplicaExchange,
     "exact_sum": ExactSum,
     "rbm": RBM,

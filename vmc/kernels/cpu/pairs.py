@@ -68,6 +68,15 @@ def pair_tables(terms: Arrays, places: Arrays, out: Arrays, room: Arrays) -> Non
 
 
 @jitable
+def pair_terms(terms: Arrays, places: Arrays, out: Arrays, room: Arrays) -> None:
+    """Fill in each term's mantissa and exponent."""
+    values, exponents, block = out
+    for walker in range(len(values)):
+        for k in range(values.shape[1]):
+            values[walker, k], exponents[walker, k] = _term(terms, places, walker, k, block, room)
+
+
+@jitable
 def pair_derivatives(terms: Arrays, places: Arrays, out: Arrays, room: Arrays) -> None:
     """Fill in psi, the shares, and d log psi by the matrices, unless that has no rows."""
     (_, layers, row_maps, column_maps, settings), (rows, columns, _) = terms, places

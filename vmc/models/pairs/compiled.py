@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.nn import logsumexp
 
 from vmc.kernels.cpu import LANES
 from vmc.kernels.cuda.sizes import ModelSize, PairSize
@@ -85,6 +86,17 @@ class NumbaPairUpdates(_CompiledPairUpdates):
     def log_amplitudes(self, x: Array) -> Array:
         """Return the model's own output for unary spins."""
         return self._inverted(x, with_slopes=False)[0]
+
+    def log_terms(self, x: Array) -> Array:
+        """Return the logarithm of each image's part in psi, summed over its rotations."""
+        from vmc.kernels.cpu import ffi, pairs
+
+        form, (places, peak), size = self.form, self.form.places(x), self.form.pairing.size
+        block, shape = Shape((size, round_up(size, LANES)), form.dtype), places.scales.shape
+        out = Shape(shape, form.dtype), Shape(shape, float), block
+        found, _ = ffi.call(pairs.pair_terms, (form.terms, places), results=(out, self._room))
+        logs = signed_log(found[0]) + math.log(2) * found[1] + peak[:, None]
+        return logsumexp(logs.reshape(len(x), -1, len(form.pairing.rotations[0])), axis=-1)
 
     def derivatives(self, x: Array) -> PyTree:
         """Return O, by the chain rule from the slopes of the matrices and the terms' shares."""
