@@ -54,7 +54,7 @@ def toolkit() -> Path:
         os.environ["CUDA_PATH"] = os.environ["CUDA_HOME"] = str(_FOLDER / "nvidia" / "cu13")
     wheels = importlib.util.find_spec("nvidia")
     folders = wheels.submodule_search_locations if wheels else []
-    found = [ptxas.parents[2] for folder in folders for ptxas in Path(folder).glob("*/bin/ptxas")]
+    found = [ptxas.parents[1] for folder in folders for ptxas in Path(folder).glob("*/bin/ptxas")]
     return found[0] if found else Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
 
 
