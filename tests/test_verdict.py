@@ -129,3 +129,10 @@ def test_a_model_at_its_limit_is_not_called_converged(tmp_path):
     (warning,) = result.warnings
     assert "larger model" in warning
     assert 0.2 < result.convergence["distance"] / (result.energy.mean - exact) < 5
+
+
+@pytest.mark.parametrize(("name", "n_warnings"), [("loss", 1), ("cost", 0)])
+def test_a_fall_that_goes_on_is_no_fault_of_a_steady_state(name, n_warnings):
+    losses = np.geomspace(1e3, 1e-3, 160)
+    trend = trend_of(losses, 1e-3 * losses, losses)
+    assert len([*verdict.training_warnings(name, trend, 1.0)]) == n_warnings

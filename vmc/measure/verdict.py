@@ -13,8 +13,7 @@ _FEWEST_INDEPENDENT_SAMPLES = 200
 _LARGEST_OVERLAP = 0.01
 _LARGEST_DISTANCE = 0.02
 # Smaller changes than these shares of the loss do not count.
-_FALL = {"cost": 0.3, "loss": 0.5}
-_RISE = 3.0
+_FALL, _RISE = 0.5, 3.0
 _NEGLIGIBLE_LOSS = 1e-5
 # If the last steps gained less than this share of the distance, more of them may not be the cure.
 _FALL_THAT_HELPS = 0.02
@@ -65,11 +64,14 @@ def sampling_warnings(measured: Measured, sweep_size: int | None, harmless: floa
 
 
 def training_warnings(name: str, trend: Trend, energy_scale: float) -> Iterator[str]:
-    """Yield what a cost or a loss shows over the steps: a collapse, or a fall that goes on."""
+    """Yield what a cost or a loss shows over the steps: a collapse, or a fall that goes on.
+
+    A steady state's cost may fall on: what is left of it is in the errors, and in `cost_warnings`.
+    """
     negligible = _NEGLIGIBLE_LOSS if name == "loss" else (_NEGLIGIBLE_LOSS * energy_scale) ** 2
     if trend.last - trend.lowest > max(5 * trend.noise, _RISE * abs(trend.lowest), negligible):
         yield _collapse(name, trend.lowest, trend.last)
-    elif trend.clear_fall > max(_FALL[name] * abs(trend.last), negligible):
+    elif name == "loss" and trend.clear_fall > max(_FALL * abs(trend.last), negligible):
         yield (
             f"The {name} is still falling: by {trend.fall:.2g} in the last {trend.width} steps. "
             f"{_LONGER}"
