@@ -236,7 +236,8 @@ def test_slurm_ends_a_job_and_minutes_count_over_all_jobs(tmp_path, monkeypatch)
             vmc.solve(config)
     spent = metrics_of(tmp_path)["wall_seconds"][0]
     timetable = entry.prepare(config).timetable
-    spent += timetable.preparation + timetable.least_measuring
+    # A hair less, or rounding would decide whether another step begins.
+    spent += timetable.preparation + timetable.least_measuring - 1e-6
     assert vmc.solve(config, overrides=[f"run.max_minutes={spent / 60}"]).steps == 1
     steps = vmc.solve(config, overrides=[f"run.max_minutes={(spent + 1) / 60}"]).steps
     assert steps == last_checkpoint(tmp_path) > 1

@@ -116,9 +116,8 @@ def test_the_derived_sector_holds_the_exact_ground_state(tmp_path, n_sites):
     dense = dense_pauli(n_sites, heisenberg_terms(couplings(lattice, [1.0]).pairs)).real
     ground = np.linalg.eigh(dense)[1][:, 0]
     model = plan_of(tmp_path, RING | {"lattice": {"kind": "chain", "size": [n_sites]}}).config.model
-    found = list(sectors.sectors(lattice_group(lattice), "full", model.momentum, model.spin_flip))[
-        model.irrep
-    ]
+    labels = "full", model.momentum, model.spin_flip
+    found = list(sectors.sectors(lattice_group(lattice), *labels, system.space))[model.irrep]
     assert len(found.group) == 4 * n_sites
     assert_close(
         ground[basis_index(found.group.images(x))],
