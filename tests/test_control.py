@@ -99,7 +99,7 @@ def test_an_early_stop_falls_on_one_step_and_finishes_from_the_best(tmp_path):
     assert "Starting from the parameters" in start
 
     with pytest.raises(KeyboardInterrupt):
-        vmc.solve(path, overrides=[f"output={tmp_path}/three"], callbacks=[Interrupt(31)])
+        vmc.solve(path, overrides=[f"output={tmp_path}/three"], callbacks=[Interrupt(30)])
     succeed("-m", "vmc.run", path, "--set", f"output={tmp_path}/three", ranks=3)
     three = result_of(tmp_path / "three")
     assert (three["steps"], three["stopped_by"]) == (result.steps, "window_median")
