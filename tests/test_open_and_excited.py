@@ -134,7 +134,8 @@ def test_a_run_resumes_on_three_ranks_to_the_same_numbers(tmp_path, tables):
     path = write_config(tmp_path / "c.toml", config | {"run": {"steps": 6, "checkpoint_every": 3}})
     vmc.solve(path)
     shutil.copytree(tmp_path / "out", tmp_path / "alone")
-    (tmp_path / "out" / "checkpoints" / "step-00000006.h5").unlink()
+    for name in ("step-00000006.h5", "best.h5"):
+        (tmp_path / "out" / "checkpoints" / name).unlink()
     assert "Resuming from step 3" in succeed("-m", "vmc.run", path, ranks=3).stdout
     one, three = (result_of(tmp_path / name) for name in ("alone", "out"))
     assert three["energy"] == pytest.approx(one["energy"], abs=1e-8)
