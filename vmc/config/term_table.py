@@ -34,7 +34,8 @@ def _coefficient(value: object) -> object:
             f'is {value!r}, but must be one number, or text such as "1+2j". Write a coupling\'s '
             'value in place of its name, and "1j" for the imaginary unit'
         )
-    if not all(abs(part) <= _LARGEST_COUPLING for part in (number.real, number.imag)):
+    # The parts go first, since the modulus of two huge ones overflows.
+    if not all(abs(part) <= _LARGEST_COUPLING for part in (number.real, number.imag, number)):
         raise ValueError(f"must be finite, and at most {_LARGEST_COUPLING:g} in size")
     return str(value) if isinstance(value, complex) else value
 
