@@ -278,7 +278,7 @@ class VariationalState(Sealed):
         if wants_layers and not psi.ansatz.layers:
             layers = verified_layers(psi, probe_states(sampler.space, N_PROBES))
             if layers:
-                self._psi = psi = psi.replace(ansatz=dataclasses.replace(psi.ansatz, layers=layers))
+                self._psi = psi = psi.with_ansatz(layers=layers)
         n_held = with_padding(sampler.n_samples, sampler.n_chains, self._comm.size)
         sizes = sizes_of(psi, batch.rows, n_held, self._footprint.flops)
         return Sampled(psi, batch, sizes, sampler.n_chains, self._values_of_a_gradient)

@@ -17,7 +17,6 @@ from vmc.wavefunction.batch import Batch, normalised
 from vmc.wavefunction.psi import Wavefunction
 
 _CHANCE = 0.3
-_STREAM = 2**31
 
 
 class Neighbours(Protocol):
@@ -51,7 +50,7 @@ class Blurred(Metropolis):
     ) -> tuple[SamplerState, Batch]:
         """Advance this rank's chains, and blur what they have visited."""
         state, batch = super().sample(psi, state, key, comm)
-        keys, shape = self._chain_keys(jax.random.fold_in(key, _STREAM), comm), batch.weights.shape
+        keys, shape = self._further_keys(key, comm), batch.weights.shape
         lots = jax.vmap(lambda key: jax.random.uniform(key, shape[2:]))(keys).ravel()
         moved, log_weights = map_chunks(
             lambda rows: self._blurred(psi, *rows), (batch.rows, lots), psi.ansatz.chunk_size

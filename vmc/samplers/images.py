@@ -20,8 +20,6 @@ from vmc.wavefunction.batch import WEIGHT_OF_ROUNDING, Batch, normalised, off_th
 from vmc.wavefunction.fast_paths import Projection
 from vmc.wavefunction.psi import Wavefunction
 
-_STREAM = 2**31
-
 
 @dataclass(frozen=True, eq=False)
 class ImageMixture(Metropolis):
@@ -56,7 +54,7 @@ class ImageMixture(Metropolis):
         walk = self._walk(psi.summand(parts), state.walkers, keys, powers, None, n_sweeps)
         visited = walk.samples[:, self.image_sweeps - 1 :: self.image_sweeps][:, self.n_discard :]
 
-        keys = self._chain_keys(jax.random.fold_in(key, _STREAM), comm)
+        keys = self._further_keys(key, comm)
         lots = jax.vmap(lambda key: jax.random.uniform(key, (self.chain_length + 1,)))(keys)
         elements = _drawn(jnp.abs(parts.weights) ** self.power, lots[:, 1:])
         samples = parts.preimage(visited, elements)

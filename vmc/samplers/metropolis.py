@@ -184,6 +184,10 @@ class Metropolis:
         indices = comm.shard(self.n_chains).indices
         return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)
 
+    def _further_keys(self, key: Array, comm: Communicator) -> Array:
+        """Return keys for what a chain draws after its walk, apart from those of its moves."""
+        return self._chain_keys(jax.random.fold_in(key, 2**31), comm)
+
     def _walk(
         self,
         psi: Wavefunction,

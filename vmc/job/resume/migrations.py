@@ -50,13 +50,11 @@ def _spelled_out(stored: dict[str, Json], name: str) -> dict[str, Json]:
     if tables["optimizer"].get("kind") in ("sr", "march"):
         # Without this key, it solved for all its samples at once.
         tables["optimizer"].setdefault("block_size", 0)
-    if tables["model"].get("kind") in ("cnn", "resnet", "vit"):
+    model = tables["model"].get("kind")
+    if model in ("cnn", "resnet", "vit"):
         # Its parameters go with the plain sign rule, seam and all.
         tables["model"].setdefault("spiral", False)
-    if (tables["model"].get("kind"), tables["sampler"].get("kind")) == (
-        "pair_product",
-        "metropolis",
-    ):
+    if model == "pair_product" and tables["sampler"].get("kind") == "metropolis":
         # Its moves followed all images.
         tables["sampler"].setdefault("image_sweeps", 0)
     return tables

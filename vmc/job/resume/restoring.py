@@ -176,7 +176,7 @@ class Restorer:
         is_open = config.model.sign_rule is None and config.model.symmetry == "none"
         if psi.ansatz.sign_rule is None or not is_open:
             return psi
-        unsigned = psi.replace(ansatz=dataclasses.replace(psi.ansatz, sign_rule=None))
+        unsigned = psi.with_ansatz(sign_rule=None)
         psi = self._lowest([psi, unsigned], "With the sign rule and without it")
         model = config.model.updated(sign_rule=psi is not unsigned)
         config = config.updated(model=model)

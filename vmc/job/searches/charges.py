@@ -58,10 +58,8 @@ def lowest_charge(
     psi = psi_at(candidates[0])
 
     def start(label: Charge, params: Params = psi.params) -> TrainState:
-        first, walkers = (
-            psi_at(label.value).replace(params=params),
-            with_charge(chains, system, label),
-        )
+        first = psi_at(label.value).replace(params=params)
+        walkers = with_charge(chains, system, label)
         return descent.init(first, descent.chains.burn_in(first, walkers))
 
     def among(values: list[float], share: float, task: str) -> Winner[Charge]:
