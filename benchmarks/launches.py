@@ -67,8 +67,8 @@ def compile_step(plan: Any) -> dict[str, Phase]:
     else:
         calls["sampling"] = sampling, psi, state.chains, 0
         batch = jax.eval_shape(*calls["sampling"])[1]
-    calls["local_energy"] = loop.local_values, psi, batch
-    values = jax.eval_shape(*calls["local_energy"])
+    calls["local_energy"] = loop.evaluate, psi, batch
+    batch, values = jax.eval_shape(*calls["local_energy"])
     calls["update"] = (
         loop.update,
         state,

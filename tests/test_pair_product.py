@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from assembler import assert_assembles
+from assembler import assemble
 from emulator import emulating
 from tiers import slow
 from vmc.kernels.flips import Changes
@@ -165,7 +165,7 @@ def test_updates_equal_fresh_evaluation_after_many_moves(case, kernels):
         for each in noise:
             carry = updates.sweep(*carry, Moves(rule, jnp.full(2, 0.5)), each)
         # These read the tableaus that the sweeps have left, whichever kernels made them.
-        reader = psi.with_kernels("jax")._fast_updates(2) if kernels == "numba" else updates
+        reader = psi.with_kernels("jax")._fast_updates(2)
         wanted = jnp.ones((2, flips.shape[1]), bool)
         cache, chains = carry
         return chains, [each.ratios(cache, chains.x, flips, wanted) for each in (updates, reader)]
@@ -183,11 +183,11 @@ def test_updates_equal_fresh_evaluation_after_many_moves(case, kernels):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("has_steps", [False, True])
-def test_the_cuda_source_assembles(case, has_steps, tmp_path):
+def test_the_cuda_sources_assemble(case, tmp_path):
     with emulating():
         size = size_of_kernels(state(*CASES[case], "cuda"))
-    assert_assembles(size, has_steps, tmp_path)
+    for program in size.programs:
+        assemble(program, tmp_path)
 
 
 @pytest.mark.parametrize("case", ["electrons", slow("spins"), slow("spinless fermions")])

@@ -18,9 +18,9 @@ from vmc.config.reading import read_config
 from vmc.config.run_table import RunTable
 from vmc.config.schema import Model
 from vmc.job import entry
-from vmc.kernels.cuda.sizes import PairSize
 from vmc.kinds.sectors import sector_choices
 from vmc.models.verification import comparison
+from vmc.models.verification.cases import pair_size
 from vmc.parallel.communicator import single_process
 from vmc.policy.base import Setting
 from vmc.policy.capacity import _CARD
@@ -30,6 +30,8 @@ from vmc.preconditioners.march import March, Memory
 from vmc.preconditioners.qgt import Method
 from vmc.preconditioners.sr import NaturalGradient
 from vmc.spaces.base import probe_states
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
 from vmc.wavefunction.force import Force
 
 J1J2 = on_lattice("heisenberg", "square", [6, 6], j=[1, 0.5])
@@ -144,10 +146,13 @@ def test_stages_go_on_alike_after_a_resume_on_three_ranks(tmp_path):
 @pytest.mark.parametrize(
     "size",
     [
-        PairSize(False, 8, 3, 5, (8, 8, 2, 0, -1, 4, 4)),
-        slow(PairSize(True, 12, 2, 3, (6, 7, 1, 0, -1, 3, 2))),
-        slow(PairSize(False, 7, 2, 1, (8, 8, 2, 1, -1, 3))),
-        slow(PairSize(False, 6, 0, 4, (12, 12, 4, 1, 0, 3, 3))),
+        pair_size(SpinSpace(8, 0), 3),
+        slow(pair_size(FermionSpace(6, (3, 2)), 2, is_complex=True)),
+        slow(pair_size(FermionSpace(7, (3,)), 2, "general")),
+        slow(pair_size(SpinSpace(6, 0), 0, total_spin=0)),
+        # Several warps share a matrix, and the second is too large for shared memory.
+        slow(pair_size(FermionSpace(40, (35,)), 2, "general")),
+        slow(pair_size(SpinSpace(80, 0), 2, is_complex=True)),
     ],
 )
 def test_the_check_of_a_card_rebuilds_the_kernels_of_pairs(size):

@@ -26,11 +26,14 @@ from benchmarks.references import on_lattice
 from benchmarks.speed.cases import GPU_CASES, Case
 from vmc.io.history import read_history
 from vmc.kernels.cuda.convolutions import ConvolutionSize
-from vmc.kernels.cuda.sizes import JastrowSize, ModelSize, PairSize, RBMSize
+from vmc.kernels.cuda.sizes import JastrowSize, ModelSize, RBMSize
 from vmc.kernels.cuda.transformer import TransformerSize
+from vmc.models.verification.cases import pair_size
 from vmc.models.verification.comparison import Size, as_json
 from vmc.parallel import cards
 from vmc.parallel.resources import usable_cores
+from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
 
 RUN_MODULE = [sys.executable, "-m"]
 
@@ -42,17 +45,17 @@ SIZES = [
     RBMSize(True, 36, 36, 288),
     JastrowSize(False, 101),
     JastrowSize(True, 37),
-    PairSize(False, 36, 16, 72, (36, 36, 2, 0, -1, 18, 18)),
-    PairSize(True, 32, 64, 40, (16, 17, 1, 0, -1, 6, 5)),
-    PairSize(False, 20, 8, 3, (21, 21, 2, 1, -1, 7)),
+    pair_size(SpinSpace(100, 0), 16),
+    pair_size(FermionSpace(16, (6, 5)), 64, is_complex=True),
+    pair_size(FermionSpace(20, (7,)), 8, "general"),
     ConvolutionSize("resnet", True, (3, 5), 2, 18, 2),
     TransformerSize("vit", True, (5, 5), 4, 24, 2, 4),
     ConvolutionSize("cnn", False, (2, 3, 3), 17, 70, 1),
     # With more shared memory than a kernel gets without asking.
     ConvolutionSize("resnet", True, (16, 16), 1, 64, 2),
 ]
-SANITIZED = [(size, "memcheck") for size in (*SIZES[2:5], *SIZES[9:11])]
-SANITIZED += [(size, "racecheck") for size in SIZES[9:11]]
+SANITIZED = [(size, "memcheck") for size in (*SIZES[2:5], *SIZES[8:11])]
+SANITIZED += [(size, "racecheck") for size in (SIZES[6], *SIZES[8:11])]
 # Limits for a host that hangs. The timings need the card to themselves, so they come last.
 SECONDS_BEFORE_TIMINGS, SECONDS_OF_TIMINGS = 900, 300
 _MOST_AT_ONCE = 16

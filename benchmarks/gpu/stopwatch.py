@@ -26,9 +26,11 @@ SCATTERED_IN_A_SECOND = 1.2e9
 MESSAGE_SECONDS, MESSAGE_BYTES_IN_A_SECOND = 20e-6, 1e10
 # Our kernels of whole networks, by their width. Wider ones are taken to be no faster.
 NETWORK_FLOPS = {16: 150e12, 32: 255e12, 64: 290e12}
-# Our kernels of one warp for each walker: the warps that run at once, the entries of tables in the
+# Our kernels of shallow models: the warps that run at once, the entries of tables in the
 # cache that all of them take in a second, and what a lane waits for the card's memory.
 RESIDENT_WARPS, CACHED_STEPS_IN_A_SECOND, MEMORY_STEP_SECONDS = 4224, 1e10, 640e-9
+# Assumed: half of the one read of shared memory that each of its 132 cores can begin in a cycle.
+SHARED_STEPS_IN_A_SECOND = 1.15e11
 # Seconds for one matrix, by its rows. A Cholesky's includes a solve, and LU is one of a batch.
 FACTORISATIONS = {
     "potrf": {1024: 0.9e-3, 4096: 3e-3, 8192: 9.6e-3, 16384: 43e-3},
@@ -92,8 +94,10 @@ def _of_our_kernel(work: LaunchWork, wanted_share: float) -> float:
     share = wanted_share if work.skips_unwanted else 1.0
     rate = np.interp(work.width, [*NETWORK_FLOPS], [*NETWORK_FLOPS.values()])
     in_cache = work.n_blocks * work.cached_steps / CACHED_STEPS_IN_A_SECOND
-    in_memory = math.ceil(work.n_blocks / RESIDENT_WARPS) * work.memory_steps * MEMORY_STEP_SECONDS
-    return share * (work.n_blocks * work.tensor_flops / rate + in_cache + in_memory)
+    n_waves = math.ceil(work.n_blocks * work.n_warps / RESIDENT_WARPS)
+    waiting = n_waves * work.memory_steps * MEMORY_STEP_SECONDS
+    busy = work.shared_steps / SHARED_STEPS_IN_A_SECOND + work.n_bytes / BYTES_IN_A_SECOND
+    return share * (work.n_blocks * (work.tensor_flops / rate + busy) + in_cache + waiting)
 
 
 def _of_fusion(fused: Computation) -> float:

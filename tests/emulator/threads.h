@@ -27,11 +27,11 @@ using std::isnan;
 using std::max;
 using std::min;
 
-static struct { unsigned x; } threadIdx, blockIdx;
+static struct { unsigned x; } threadIdx, blockIdx, blockDim;
 struct float2 { float x, y; };
 struct uint4 { unsigned x, y, z, w; };
 
-// The one array of shared memory that the kernels declare.
+// The shared memory whose size a launch sets. Any other is a plain variable here.
 unsigned shared_words[1 << 15];
 
 namespace emulator {
@@ -101,7 +101,7 @@ const char* launch(void (*kernel)(Parameters...), const int* blocks, void** buff
   static void (*chosen)(Parameters...);
   static void** arguments;
   chosen = kernel, arguments = buffers, fault = nullptr;
-  n_threads = LANES * blocks[1], n_shared_bytes = blocks[2];
+  n_threads = blockDim.x = LANES * blocks[1], n_shared_bytes = blocks[2];
   create_threads();
   body = [] {
     [&]<size_t... I>(std::index_sequence<I...>) {

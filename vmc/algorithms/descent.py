@@ -18,7 +18,7 @@ from vmc.algorithms.rounding import Rounding
 from vmc.algorithms.schedules import Schedule
 from vmc.measure.final import Subject
 from vmc.objectives.base import Objective
-from vmc.objectives.energy import compiled_local_values
+from vmc.objectives.energy import EnergiesOf, compiled_local_values, energies_and_derivatives
 from vmc.objectives.lowest_states import LowestStates
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator, PyTree
@@ -29,7 +29,7 @@ from vmc.samplers.chains import Chains, Stream
 from vmc.stats import Metrics, Stats
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.force import Controls
-from vmc.wavefunction.psi import Params, Wavefunction
+from vmc.wavefunction.psi import Ansatz, Params, Wavefunction
 
 T = TypeVar("T")
 
@@ -79,6 +79,7 @@ class Descent(Algorithm):
         self.objective, self.rule, self.loss_name = objective, rule, objective.name
         self.local_values = compiled_local_values(objective)
         self.update = jax.jit(self._update)
+        self._is_joint: dict[Ansatz, bool] = {}
         self._memory = jax.jit(
             lambda psi: {
                 "preconditioner": rule.preconditioner.init(psi),
@@ -95,6 +96,20 @@ class Descent(Algorithm):
         chains, batch = self.chains.sample(state.psi, state.chains, Stream.TRAINING, index)
         return state.replace(chains=chains), batch
 
+    def evaluate(self, psi: Wavefunction, batch: Batch) -> tuple[Batch, Array]:
+        """Return the batch, with any derivatives that come at little cost, and its local values."""
+        if isinstance(energies := self.local_values, EnergiesOf):
+            if psi.ansatz not in self._is_joint:
+                self._is_joint[psi.ansatz] = self._gains_from_joining(energies, psi, batch)
+            if self._is_joint[psi.ansatz]:
+                return energies_and_derivatives(energies.hamiltonian, psi, batch)
+        return batch, self.local_values(psi, batch)
+
+    def _gains_from_joining(self, energies: EnergiesOf, psi: Wavefunction, batch: Batch) -> bool:
+        if psi.ansatz.listed or not psi.has_joint_derivatives(energies.hamiltonian.changes):
+            return False
+        return self.rule.preconditioner.takes_derivatives(psi, batch, self.chains.comm)
+
     def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
         """Summarise each member over all ranks, from this rank's [members, chains, length]."""
         return self.chains.real_statistics(values, weights)
@@ -105,7 +120,10 @@ class Descent(Algorithm):
         sampled = state.psi.in_precision("half") if is_half else state.psi
         clock = _Clock(not devices.planned().is_gpu or state.step % self.timed_every == 0)
         drawn, batch = clock.timed(self.draw(state.replace(psi=sampled), index))
-        state, values = drawn.replace(psi=state.psi), clock.timed(self.local_values(sampled, batch))
+        state, (batch, values) = (
+            drawn.replace(psi=state.psi),
+            clock.timed(self.evaluate(sampled, batch)),
+        )
         (psi, memory), report = clock.timed(self.update(state, batch, values, controls, comm))
         values, weights, (is_finite, scalars) = jax.device_get((values, batch.weights, report))
         members = self.statistics(values, weights)

@@ -80,6 +80,14 @@ class HasLogTerms(Protocol):
         """Return their logarithms for unary spins, [n, images], up to a phase of each walker."""
 
 
+@runtime_checkable
+class HasJointDerivatives(Protocol):
+    """`Updates` whose ratios and derivatives share most of their work."""
+
+    def ratios_and_derivatives(self, x: Array, flips: Array, wanted: Array) -> tuple[Array, PyTree]:
+        """Return `ratios` for flips of two spins, and `derivatives`."""
+
+
 class ElectronKernel(Protocol):
     """A faster form of a model of electrons in real space. It cannot be differentiated."""
 

@@ -12,9 +12,10 @@ from vmc.kernels.chunks import map_chunks
 from vmc.objectives.base import Objective
 from vmc.objectives.clipping import clipped
 from vmc.operators.base import Operator
+from vmc.operators.rows import Rows
 from vmc.operators.terms import Terms
 from vmc.parallel.communicator import Communicator
-from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.autodiff.jacobian import Jacobian, kernels_rows
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.force import Controls, Force
 from vmc.wavefunction.psi import Wavefunction
@@ -72,11 +73,26 @@ def local_energies(hamiltonian: Operator, psi: Wavefunction, batch: Batch) -> Ar
 _compiled_energies = jax.jit(local_energies)
 
 
+@jax.jit
+def energies_and_derivatives(
+    hamiltonian: Rows, psi: Wavefunction, batch: Batch
+) -> tuple[Batch, Array]:
+    """Return the batch with its `derivatives`, and E_loc, for a psi that takes both at once."""
+
+    def of_chunk(x: Array) -> tuple[Array, Array]:
+        values, derivatives = hamiltonian.local_values_and_derivatives(psi, x)
+        return values, kernels_rows(psi, derivatives)
+
+    values, rows = map_chunks(of_chunk, batch.rows, psi.ansatz.gradient_chunk_size)
+    derivatives = rows.reshape(len(batch.weights), -1, rows.shape[1])
+    return batch.replace(derivatives=derivatives), values.reshape(batch.weights.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class EnergiesOf:
     """`local_energies`, compiled once for all operators that are pytrees of one structure."""
 
-    hamiltonian: Operator
+    hamiltonian: Rows
 
     def __call__(self, psi: Wavefunction, batch: Batch) -> Array:
         return _compiled_energies(self.hamiltonian, psi, batch)

@@ -143,6 +143,16 @@ class Rows:
 
         return self._in_chunks(of_chunk, x)
 
+    def local_values_and_derivatives(self, psi: Wavefunction, x: Array) -> tuple[Array, PyTree]:
+        """Return `local_values`, and a kernel's derivatives, if psi `has_joint_derivatives`."""
+
+        def of_chunk(x: Array) -> tuple[Array, PyTree]:
+            diagonal, elements = jnp.split(self.elements(x), [1], axis=1)
+            ratios, derivatives = psi.change_ratios_and_derivatives(x, self.changes, elements != 0)
+            return diagonal[:, 0] + (elements * ratios).sum(axis=1), derivatives
+
+        return self._in_chunks(of_chunk, x)
+
     def local_values_of_each(self, psi: Wavefunction, x: Array) -> Array:
         """Return the local values of all operators, [n, operators]."""
         operators, changes = self._tables.elements.T
@@ -157,7 +167,7 @@ class Rows:
 
         return self._in_chunks(of_chunk, x)
 
-    def _in_chunks(self, function: PyTree, x: Array) -> Array:
+    def _in_chunks(self, function: PyTree, x: Array) -> PyTree:
         return map_chunks(function, x, max(_MOST_PRODUCTS_AT_ONCE // (len(self._weights) + 1), 16))
 
     def _ratios(self, psi: Wavefunction, x: Array, wanted: Array) -> Array:

@@ -41,6 +41,10 @@ class Preconditioner:
         """Return the state before the first step."""
         return None
 
+    def takes_derivatives(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> bool:
+        """Return whether `prepared` would add all of O to the batch, unless it came with that."""
+        return False
+
     def prepared(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator
     ) -> tuple[Batch, Array]:

@@ -38,6 +38,9 @@ class March(Preconditioner):
         direction = self.spring.init(psi)
         return Memory(direction, jnp.zeros(direction.shape))
 
+    def takes_derivatives(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> bool:
+        return self.spring.takes_derivatives(psi, batch, comm)
+
     def prepared(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator
     ) -> tuple[Batch, Array]:

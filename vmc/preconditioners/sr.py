@@ -37,6 +37,10 @@ class NaturalGradient(Preconditioner):
         coordinates = Coordinates(psi.params, psi.ansatz.mode)
         return jnp.zeros(coordinates.size, coordinates.dtype)
 
+    def takes_derivatives(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> bool:
+        is_plain = not (self.method.dealing or self.method.is_narrow)
+        return is_plain and self.method.stores(Jacobian(psi, batch, comm))
+
     def prepared(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator
     ) -> tuple[Batch, Array]:

@@ -32,7 +32,7 @@ class Batch(struct.PyTreeNode):
     has_system: Array | None = None
     """If only some systems are in the batch: which, [systems]. Members count by state first."""
     derivatives: PyTree = None
-    """Within an update whose preconditioner needs it: `Jacobian.raw_matrix`, or a narrow X."""
+    """For an update whose preconditioner needs it: `Jacobian.raw_matrix`, or a narrow X."""
 
     @property
     def rows(self) -> Array:

@@ -23,6 +23,7 @@ from vmc.kernels.updates import (
     FullEvaluation,
     HasAmplitudes,
     HasJaxForm,
+    HasJointDerivatives,
     JaxUpdates,
     Updates,
 )
@@ -250,14 +251,35 @@ class Wavefunction(struct.PyTreeNode):
 
         x' is the walker x [n, sites] after a change, which must keep it within its levels.
         """
-        x, n_flips = jnp.asarray(x), most_flipped(changes.sites)
-        spins, flips = self.levels.unary(x), changes.flips(x, self.levels)[..., :n_flips]
-        wanted &= self._stays_inside(x, changes)
+        x = jnp.asarray(x)
+        spins, flips, wanted = self._as_flips(x, changes, wanted)
 
         def compute(updates: Updates) -> Array:
             return updates.ratios(updates.start(spins), spins, flips, wanted)
 
-        return self.with_updates(compute, n_flips) * self._sign_ratios(x, changes)
+        return self.with_updates(compute, most_flipped(changes.sites)) * self._sign_ratios(
+            x, changes
+        )
+
+    def has_joint_derivatives(self, changes: Changes) -> bool:
+        """Return whether `change_ratios_and_derivatives` serves this model and these changes."""
+        is_joint = self.ask_updates(lambda updates: isinstance(updates, HasJointDerivatives))
+        return (
+            bool(is_joint) and self.ansatz.mode != "complex" and most_flipped(changes.sites) == PAIR
+        )
+
+    def change_ratios_and_derivatives(
+        self, x: Array, changes: Changes, wanted: Array
+    ) -> tuple[Array, PyTree]:
+        """Return `change_ratios`, and the `derivatives` of the fast updates."""
+        updates = cast(HasJointDerivatives, self._fast_updates(PAIR))
+        ratios, derivatives = updates.ratios_and_derivatives(*self._as_flips(x, changes, wanted))
+        return ratios * self._sign_ratios(x, changes), derivatives
+
+    def _as_flips(self, x: Array, changes: Changes, wanted: Array) -> tuple[Array, Array, Array]:
+        """Return the unary spins, their flips, and which of those are wanted and allowed."""
+        flips = changes.flips(x, self.levels)[..., : most_flipped(changes.sites)]
+        return self.levels.unary(x), flips, wanted & self._stays_inside(x, changes)
 
     def flip_ratios(self, x: Array, sites: np.ndarray, wanted: Array) -> Array:
         """Return `change_ratios` for flips of spins one half at `sites` [m, k], padded with -1."""

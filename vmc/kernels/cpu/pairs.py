@@ -1,6 +1,7 @@
 """Fast updates of a sum of determinants or Pfaffians. See `vmc.models.pairs.updates`.
 
-The tuples are the `PairTerms`, `PairSteps`, `Places` and `Cache` of that module.
+The tuples are the `PairTerms`, `PairSteps`, `Places` and `Cache` of that module, and the
+`WantedMoves` and `Sums` of `vmc.models.pairs.compiled`.
 """
 
 from typing import Any
@@ -20,6 +21,9 @@ from vmc.kernels.cpu.simd import (
     reciprocal,
     store_plain,
 )
+
+# Sums are kept in a unit of so many bits above a term, so that few later terms call for another.
+_HEADROOM = 64.0
 
 
 @shared
@@ -42,59 +46,16 @@ def _term(terms: Arrays, places: Arrays, walker: int, k: int, table: ndarray, ro
 
 
 @jitable
-def _to_shares(values: ndarray, exponents: ndarray) -> Amplitude:
-    """Divide terms by their sum, and return that."""
-    largest, total = exponents[0], values.dtype.type(0)
-    for exponent in exponents:
-        largest = max(largest, exponent)
-    for k in range(len(values)):
-        values[k] *= power_of_two(exponents[k] - largest)
-        total += values[k]
-    inverse = total.conjugate() * (1 / (total * total.conjugate()).real)
-    for k in range(len(values)):
-        values[k] *= inverse
-    return total, largest
-
-
-@jitable
-def pair_tables(terms: Arrays, places: Arrays, out: Arrays, room: Arrays) -> None:
-    """Fill in each term's tableau, and its share of psi."""
-    tables, shares, exponents = out
-    for walker in range(len(tables)):
-        for k in range(tables.shape[1]):
-            table = tables[walker, k]
-            shares[walker, k], exponents[k] = _term(terms, places, walker, k, table, room)
-        _to_shares(shares[walker], exponents)
-
-
-@jitable
-def pair_terms(terms: Arrays, places: Arrays, out: Arrays, room: Arrays) -> None:
-    """Fill in each term's mantissa and exponent."""
-    values, exponents, block = out
-    for walker in range(len(values)):
-        for k in range(values.shape[1]):
-            values[walker, k], exponents[walker, k] = _term(terms, places, walker, k, block, room)
-
-
-@jitable
-def pair_derivatives(terms: Arrays, places: Arrays, out: Arrays, room: Arrays) -> None:
-    """Fill in psi, the shares, and d log psi by the matrices, unless that has no rows."""
-    (_, layers, row_maps, column_maps, settings), (rows, columns, _) = terms, places
-    sums, sum_exponents, shares, slopes, inverses, exponents = out
-    size, sources = settings[0], room[4]
-    slopes[:] = 0
-    for walker in range(len(shares)):
-        for k in range(len(inverses)):
-            shares[walker, k], exponents[k] = _term(terms, places, walker, k, inverses[k], room)
-        sums[walker], sum_exponents[walker] = _to_shares(shares[walker], exponents)
-        for k in range(len(inverses) if len(slopes) else 0):
-            share, inverse = shares[walker, k] * (0.5 if settings[1] else 1.0), inverses[k]
-            for b in range(size):
-                sources[b] = column_maps[k, columns[walker, b]]
-            for a in range(size):
-                target = slopes[walker, layers[k], row_maps[k, rows[walker, a]]]
-                for b in range(size):
-                    target[np.uintp(sources[b])] += share * inverse[b, a]
+def _add_slopes(
+    terms: Arrays, places: Arrays, walker: int, k: int, weight: Any, inverse: ndarray, out: Arrays
+) -> None:
+    """Add a multiple of d log value / d matrix. `out` has the slopes, and the columns."""
+    (_, layers, row_maps, _, settings), (slopes, sources) = terms, out
+    size, weight = settings[0], weight * (0.5 if settings[1] else 1.0)
+    for a in range(size):
+        target = slopes[walker, 0, layers[k], row_maps[k, places[0][walker, a]]]
+        for b in range(size):
+            target[np.uintp(sources[b])] += weight * inverse[b, a]
 
 
 @jitable
@@ -134,33 +95,47 @@ def _move_fields(steps: Arrays, fields: ndarray, k: int, a: int, b: int) -> None
 
 
 @jitable
-def pair_ratios(
-    terms: Arrays, steps: Arrays, places: Arrays, moves: Arrays, out: Arrays, room: Arrays
+def pair_sums(
+    terms: Arrays,
+    steps: Arrays,
+    places: Arrays,
+    moves: Arrays,
+    has_slopes: ndarray,
+    out: Arrays,
+    room: Arrays,
 ) -> None:
-    """Fill in the wanted ratios, but for their signs. One term's tableau is held at a time."""
-    (fields, flip_rows, rows, columns, wanted), (ratios, table, listed) = moves, out
+    """Fill in the `Sums`, in one slice. A single table serves all terms, one after the other."""
+    counts, order, flip_rows, rows, columns, fields = moves
+    values, exponents, units, ratios, slopes, tables = out
     is_pfaffian = terms[4][1] > 0
     ratios[:] = 0
-    for walker in range(len(ratios)):
-        count, sums = 0, ratios[walker]
-        for flip in range(len(sums)):
-            listed[count] = flip
-            count += wanted[walker, flip]
-        total, scale = ratios.dtype.type(0), -1e18
-        for k in range(fields.shape[1] if count else 0):
-            term, exponent = _term(terms, places, walker, k, table, room)
-            if exponent > scale:
-                for flip in listed[:count]:
-                    sums[flip] *= power_of_two(scale - exponent)
-                total, scale = total * power_of_two(scale - exponent), exponent
-            term *= power_of_two(exponent - scale)
-            total += term
-            for flip in listed[:count]:
+    slopes[:] = 0
+    for walker in range(len(values)):
+        unit, sums = -1e18, ratios[walker, 0]
+        for k in range(values.shape[1]):
+            table = tables[walker % len(tables), k % tables.shape[1]]
+            value, exponent = _term(terms, places, walker, k, table, room)
+            values[walker, k], exponents[walker, k] = value, exponent
+            if exponent > unit:
+                shrinking = power_of_two(unit - exponent - _HEADROOM)
+                _scale(sums, shrinking)
+                _scale(slopes[walker % len(slopes)], shrinking)
+                unit = exponent + _HEADROOM
+            weight = value * power_of_two(exponent - unit)
+            if has_slopes[0]:
+                _add_slopes(terms, places, walker, k, weight, table, (slopes, room[4]))
+            for place in range(counts[walker]):
+                flip = order[walker, place]
                 value = _block_value(table, rows[walker, flip], columns[walker, flip], is_pfaffian)
                 a, b = flip_rows[walker, flip, 0], flip_rows[walker, flip, 1]
-                sums[flip] += term * value * _factor_ratio(steps, fields[walker, k], k, a, b)
-        for flip in listed[:count]:
-            sums[flip] *= total.conjugate() * (1 / (total * total.conjugate()).real)
+                sums[flip] += weight * value * _factor_ratio(steps, fields[walker, k], k, a, b)
+        units[walker, 0] = unit
+
+
+@jitable
+def _scale(array: ndarray, factor: float) -> None:
+    for k in range(array.size):
+        array.flat[k] *= factor
 
 
 @jitable

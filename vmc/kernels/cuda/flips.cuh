@@ -33,7 +33,7 @@ struct Sweep {
   const Spin* old_spins;
   const Bits* old_open_moves;
   const long long* old_accepted;
-  Spin* spins;
+  Spin* spins;  // The results have a row for each warp.
   Bits* open_moves;
   long long* accepted;
 };
@@ -43,7 +43,7 @@ class Spins {
   Spin* spins;
 
  public:
-  __device__ Spins(const Spin* old_spins, Spin* all) : spins(all + walker() * N_SITES) {
+  __device__ Spins(const Spin* old_spins, Spin* all) : spins(all + warp_of_launch() * N_SITES) {
     for (int site = lane(); site < N_SITES; site += LANES) {
       spins[site] = old_spins[walker() * N_SITES + site];
     }
@@ -93,7 +93,7 @@ class OpenMoves {
     n_keepers = (n_words + run - 1) / run;
     first = lane() * run;
     end = min(first + run, n_words);
-    words = sweep.open_moves + walker() * n_words;
+    words = sweep.open_moves + warp_of_launch() * n_words;
     for (int word = first; word < end; word++) {
       words[word] = sweep.old_open_moves[walker() * n_words + word];
     }
@@ -175,5 +175,5 @@ __device__ __forceinline__ void run_sweep(Model& model, const Sweep& sweep) {
       accepted++;
     }
   }
-  if (lane() == 0) sweep.accepted[walker()] = accepted;
+  if (lane() == 0) sweep.accepted[warp_of_launch()] = accepted;
 }

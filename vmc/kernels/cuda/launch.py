@@ -33,6 +33,10 @@ class LaunchWork(NamedTuple):
     """The entries that a lane takes one after the other, from tables that stay in the cache."""
     memory_steps: float = 0
     """How often a lane waits for the card's memory."""
+    shared_steps: float = 0
+    """The instructions of all its warps that read shared memory or the first cache."""
+    n_bytes: float = 0
+    """What it moves to and from the card's memory."""
     skips_unwanted: bool = False
     """Whether that counts all of an operator's matrix elements, though those of 0 are skipped."""
 

@@ -1,206 +1,157 @@
-// A sum of determinants or Pfaffians, each with a factor. See vmc/models/pairs/updates.py.
+// The sweep of a pair product. A block keeps one walker's tableaus, with a thread for each column.
 //
-// Lane l keeps the terms l, l + 32, and so on. The terms are the last axis of a walker's arrays, so
-// the lanes read side by side. Each lane has its own copy of the slots.
+// Each of its warps runs the chain on a copy of its own. They get the same amplitudes, so they take
+// the same moves. A barrier stands between each write of the cache and another thread's read.
+#include "pairs.cuh"
 #include "steps.cuh"
 
-__device__ constexpr int whole_vectors(int length) { return (length + 7) / 8 * 8; }
-constexpr int N_FLIP_ROWS = NO_FLIP + 1, FIRST_UNIT = whole_vectors(N_FLIP_ROWS);
-constexpr int N_FIELDS = FIRST_UNIT + whole_vectors(N_UNITS), N_VARIABLES = N_ROWS + N_COLUMNS;
+constexpr int MOST_THREADS = 1024, N_VARIABLES = N_ROWS + N_COLUMNS;
 
-// It is 0 for 0: the ratios of a term that vanishes are lost, but the other terms must not be.
-__device__ inline Number inverse(Number z) {
-  const double square = squared_modulus(z);
-  return (square > 0 ? 1 / square : 0) * conjugate(z);
+__shared__ Number sums_of_warps[MOST_THREADS / LANES];
+
+__device__ inline Number sum_over_block(Number part) {
+  for (int distance = LANES / 2; distance > 0; distance /= 2) {
+    part = part + from_lane(part, lane() ^ distance);
+  }
+  if (lane() == 0) sums_of_warps[threadIdx.x / LANES] = part;
+  __syncthreads();
+  Number total = number(0);
+  for (int warp = 0; warp < blockDim.x / LANES; warp++) total = total + sums_of_warps[warp];
+  __syncthreads();
+  return total;
 }
 
-// What a move does. The arrays are those of `Steps`.
-struct Steps {
-  const Number* factors;
-  const int *image_rows, *entering, *leaving;
-
-  __device__ int enters(int a, int b, int i) const {
-    return max(entering[a * RANK + i], entering[b * RANK + i]);
+// Replaces the last column of [P | b] by P^-1 b, by Gauss-Jordan.
+__device__ inline void solve(Number (&system)[RANK][RANK + 1]) {
+  UNROLLED for (int a = 0; a < RANK; a++) {
+    UNROLLED for (int b = a + 1; b < RANK; b++) {
+      const bool is_larger = larger_part(system[b][a]) > larger_part(system[a][a]);
+      UNROLLED for (int j = a; j <= RANK; j++) {
+        const Number upper = system[a][j], lower = system[b][j];
+        system[a][j] = is_larger ? lower : upper, system[b][j] = is_larger ? upper : lower;
+      }
+    }
+    const Number scale = inverse(system[a][a]);
+    UNROLLED for (int j = a + 1; j <= RANK; j++) {
+      system[a][j] = scale * system[a][j];
+      UNROLLED for (int b = 0; b < RANK; b++) {
+        if (b != a) system[b][j] = system[b][j] + -1.0 * (system[b][a] * system[a][j]);
+      }
+    }
   }
-  __device__ int leaves(int a, int b, int i) const {
-    return max(leaving[a * RANK + i], leaving[b * RANK + i]);
-  }
-  __device__ int seen(int term, int row) const { return image_rows[term * N_FLIP_ROWS + row]; }
-  __device__ Number factor(int row, int field) const { return factors[row * N_FIELDS + field]; }
-};
+}
 
 // The rows and the columns of a move.
 struct Block {
   int rows[RANK], columns[RANK];
 };
 
-// One walker's cache. `Entry` and `Slot` are constant where it is only read.
-template <class Entry, class Slot>
-struct Terms {
-  Steps steps;
-  Entry *tables, *shares, *fields;
-  Slot* slots;
-
-  __device__ Terms(Steps steps, Entry* tables, Entry* shares, Entry* fields, Slot* slots)
-      : steps(steps), tables(tables + walker() * N_ROWS * N_COLUMNS * N_TERMS),
-        shares(shares + walker() * N_TERMS), fields(fields + walker() * N_FIELDS * N_TERMS),
-        slots(slots + walker() * N_VARIABLES * LANES) {}
-
-  __device__ Entry& entry(int term, int row, int column) const {
-    return tables[Index(row * N_COLUMNS + column) * N_TERMS + term];
+// The exchange step for one column of a tableau. `taken` holds the block's old columns, [rows, RANK].
+__device__ inline void exchange(Number* __restrict__ table, const Number* __restrict__ taken,
+                                const Block& block, int column) {
+  bool is_in_the_block = false;
+  UNROLLED for (int a = 0; a < RANK; a++) is_in_the_block |= column == block.columns[a];
+  Number system[RANK][RANK + 1];
+  UNROLLED for (int a = 0; a < RANK; a++) {
+    UNROLLED for (int b = 0; b < RANK; b++) system[a][b] = taken[block.rows[a] * RANK + b];
+    system[a][RANK] = is_in_the_block ? number(column == block.columns[a])
+                                      : -1.0 * table[block.rows[a] * N_COLUMNS + column];
   }
-  __device__ Entry& field(int term, int index) const { return fields[index * N_TERMS + term]; }
-  __device__ Slot& slot(int variable) const { return slots[variable * LANES + lane()]; }
+  solve(system);
+  _Pragma("unroll 8") for (int row = 0; row < N_ROWS; row++) {
+    Number total = is_in_the_block ? number(0) : table[row * N_COLUMNS + column];
+    UNROLLED for (int a = 0; a < RANK; a++) total = total + taken[row * RANK + a] * system[a][RANK];
+    table[row * N_COLUMNS + column] = total;
+  }
+  UNROLLED for (int a = 0; a < RANK; a++) table[block.rows[a] * N_COLUMNS + column] = system[a][RANK];
+}
+
+// One walker's cache, after the arrays of `PairSteps`.
+struct Terms {
+  Index count;
+  const Number* steps;
+  const int *image_rows, *entering, *leaving;
+  Number *tables, *shares, *fields;
+  int* slots;
+  Number* taken;
+
+  __device__ Factor factor(Index term) const { return {steps, image_rows + term * N_FLIP_ROWS}; }
+  __device__ int& slot(const int* variables, int a, int b, int i) const {
+    return slots[max(variables[a * RANK + i], variables[b * RANK + i])];
+  }
 
   __device__ Block block_of(int a, int b) const {
     Block block;
-    for (int i = 0; i < RANK; i++) {
-      block.rows[i] = slot(steps.enters(a, b, i));
-      block.columns[i] = slot(steps.leaves(a, b, i));
+    UNROLLED for (int i = 0; i < RANK; i++) {
+      block.rows[i] = slot(entering, a, b, i), block.columns[i] = slot(leaving, a, b, i);
     }
     return block;
   }
 
-  __device__ Number value(int term, const Block& block) const {
-    auto at = [&](int i, int j) { return entry(term, block.rows[i], block.columns[j]); };
-#if RANK == 1
-    return at(0, 0);
-#elif !IS_PFAFFIAN
-    return at(0, 0) * at(1, 1) + -1.0 * (at(0, 1) * at(1, 0));
-#elif RANK == 2
-    return at(0, 1);
-#else
-    return at(0, 1) * at(2, 3) + -1.0 * (at(0, 2) * at(1, 3)) + at(0, 3) * at(1, 2);
-#endif
-  }
-
   // Returns a term's share of psi after a move, up to a sign that all terms have in common.
-  __device__ Number share_after(int term, const Block& block, int a, int b) const {
-    a = steps.seen(term, a), b = steps.seen(term, b);
-    Number share = shares[term] * value(term, block);
-    share = share * field(term, a) * field(term, b) * steps.factor(a, b);
-    for (int j = FIRST_UNIT; j < FIRST_UNIT + N_UNITS; j++) {
-      share = share * (1.0 + field(term, j) * (-1.0 + steps.factor(a, j) * steps.factor(b, j)));
-    }
-    return share;
+  __device__ Number share_after(Index term, const Block& block, int a, int b) const {
+    const Number* table = tables + term * N_ENTRIES;
+    auto at = [&](int i, int j) { return table[block.rows[i] * N_COLUMNS + block.columns[j]]; };
+    return shares[term] * block_value(at) * factor(term).ratio(fields + term * N_FIELDS, a, b);
   }
 
   __device__ Amplitude amplitude(int a, int b) const {
-    Number total = number(0);
+    Number part = number(0);
     const Block block = a == NO_FLIP ? Block{} : block_of(a, b);
-    for (int term = lane(); term < N_TERMS; term += LANES) {
-      total = total + (a == NO_FLIP ? shares[term] : share_after(term, block, a, b));
+    for (Index term = threadIdx.x; term < count; term += blockDim.x) {
+      part = part + (a == NO_FLIP ? shares[term] : share_after(term, block, a, b));
     }
-    for (int distance = LANES / 2; distance > 0; distance /= 2) {
-      total = total + from_lane(total, lane() ^ distance);
-    }
-    return {total, 0};
-  }
-
-  // The exchange step within the block's own rows, by Gauss-Jordan.
-  __device__ void solve_rows(int term, const Block& block) const {
-    int swaps[RANK];
-    for (int a = 0; a < RANK; a++) {
-      const int row = block.rows[a], column = block.columns[a];
-      auto size = [&](int b) { return larger_part(entry(term, block.rows[b], column)); };
-      swaps[a] = a;
-      for (int b = a + 1; b < RANK; b++) swaps[a] = size(b) > size(swaps[a]) ? b : swaps[a];
-      const int other = block.rows[swaps[a]];
-      const Number scale = inverse(entry(term, other, column));
-      for (int j = 0; j < N_COLUMNS; j++) {
-        const Number scaled = j == column ? scale : -1.0 * (scale * entry(term, other, j));
-        entry(term, other, j) = entry(term, row, j);
-        entry(term, row, j) = scaled;
-      }
-      for (int b = 0; b < RANK; b++) {
-        if (b == a) continue;
-        const Number taken = entry(term, block.rows[b], column);
-        entry(term, block.rows[b], column) = number(0);
-        for (int j = 0; j < N_COLUMNS; j++) {
-          Entry& target = entry(term, block.rows[b], j);
-          target = target + taken * entry(term, row, j);
-        }
-      }
-    }
-    for (int a = RANK - 1; a >= 0; a--) {
-      for (int row : block.rows) {
-        const Number first = entry(term, row, block.columns[a]);
-        entry(term, row, block.columns[a]) = entry(term, row, block.columns[swaps[a]]);
-        entry(term, row, block.columns[swaps[a]]) = first;
-      }
-    }
-  }
-
-  __device__ void exchange(int term, const Block& block) const {
-    solve_rows(term, block);
-    for (int i = 0; i < N_ROWS; i++) {
-      bool is_in_the_block = false;
-      for (int row : block.rows) is_in_the_block |= i == row;
-      if (is_in_the_block) continue;
-      Number taken[RANK];
-      for (int a = 0; a < RANK; a++) {
-        taken[a] = entry(term, i, block.columns[a]);
-        entry(term, i, block.columns[a]) = number(0);
-      }
-      for (int j = 0; j < N_COLUMNS; j++) {
-        Number total = entry(term, i, j);
-        for (int a = 0; a < RANK; a++) total = total + taken[a] * entry(term, block.rows[a], j);
-        entry(term, i, j) = total;
-      }
-    }
+    return {sum_over_block(part), 0};
   }
 
   __device__ void accept(int a, int b) const {
     const Block block = block_of(a, b);
-    for (int term = lane(); term < N_TERMS; term += LANES) {
+    for (Index term = threadIdx.x; term < count; term += blockDim.x) {
       shares[term] = share_after(term, block, a, b);
-      exchange(term, block);
-      const int row_a = steps.seen(term, a), row_b = steps.seen(term, b);
-      for (int j = 0; j < FIRST_UNIT + N_UNITS; j++) {
-        const Number old = field(term, j);
-        const Number moved = old * steps.factor(row_a, j) * steps.factor(row_b, j);
-        field(term, j) = j < FIRST_UNIT ? moved : moved * inverse(1.0 + (moved + -1.0 * old));
+    }
+    for (Index row = threadIdx.x; row < count * N_ROWS; row += blockDim.x) {
+      UNROLLED for (int i = 0; i < RANK; i++) {
+        taken[row * RANK + i] = tables[row * N_COLUMNS + block.columns[i]];
       }
     }
-    for (int i = 0; i < RANK; i++) {
-      slot(steps.enters(a, b, i)) = block.columns[i];
-      slot(steps.leaves(a, b, i)) = block.rows[i];
+    __syncthreads();
+    for (Index column = threadIdx.x; column < count * N_COLUMNS; column += blockDim.x) {
+      const Index term = column / N_COLUMNS;
+      exchange(tables + term * N_ENTRIES, taken + term * N_ROWS * RANK, block, column % N_COLUMNS);
     }
+    for (Index field = threadIdx.x; field < count * N_FIELDS; field += blockDim.x) {
+      const int j = field % N_FIELDS;
+      const Number old = fields[field], moved = old * factor(field / N_FIELDS).step(j, a, b);
+      fields[field] = j < FIRST_UNIT ? moved : moved * inverse(1.0 + (moved + -1.0 * old));
+    }
+    UNROLLED for (int i = 0; i < RANK; i++) {
+      if (threadIdx.x != i) continue;
+      slot(entering, a, b, i) = block.columns[i], slot(leaving, a, b, i) = block.rows[i];
+    }
+    __syncthreads();
   }
 };
 
-// Copies the entries that this lane keeps of an array [walkers, length, width].
+// Copies this walker's row of an array [walkers, length], and returns the copy.
 template <class T>
-__device__ void copy_own(const T* from, T* to, Index length, int width) {
-  for (Index row = walker() * length; row < (walker() + 1) * length; row++) {
-    for (int k = lane(); k < width; k += LANES) to[row * width + k] = from[row * width + k];
-  }
+__device__ T* own_copy(const T* __restrict__ from, T* __restrict__ to, Index length) {
+  const Index first = walker() * length;
+  for (Index k = first + threadIdx.x; k < first + length; k += blockDim.x) to[k] = from[k];
+  return to + first;
 }
 
-#define STEPS const Number *factors, const int *image_rows, const int *entering, const int *leaving
-
-extern "C" __global__ void __launch_bounds__(LANES) pairs_sweep(
-    STEPS, const Number* old_tables, const Number* old_shares, const Number* old_fields,
-    const int* old_slots, SWEEP_PARAMETERS, Number* tables, Number* shares, Number* fields,
-    int* slots) {
-  copy_own(old_tables, tables, N_ROWS * N_COLUMNS, N_TERMS);
-  copy_own(old_shares, shares, 1, N_TERMS);
-  copy_own(old_fields, fields, N_FIELDS, N_TERMS);
-  copy_own(old_slots, slots, N_VARIABLES, LANES);
-  Terms<Number, int> model({factors, image_rows, entering, leaving}, tables, shares, fields, slots);
+extern "C" __global__ void __launch_bounds__(MOST_THREADS) pairs_sweep(
+    const int* n_terms, const Number* steps, const int* image_rows, const int* entering,
+    const int* leaving, const Number* old_tables, const Number* old_shares,
+    const Number* old_fields, const int* old_slots, SWEEP_PARAMETERS, Number* tables,
+    Number* shares, Number* fields, int* slots, Number* taken) {
+  const Index count = *n_terms;
+  Terms model = {count, steps, image_rows, entering, leaving,
+                 own_copy(old_tables, tables, count * N_ENTRIES),
+                 own_copy(old_shares, shares, count),
+                 own_copy(old_fields, fields, count * N_FIELDS),
+                 own_copy(old_slots, slots, N_VARIABLES),
+                 taken + walker() * count * N_ROWS * RANK};
+  __syncthreads();
   run_sweep(model, SWEEP_ARGUMENTS);
-}
-
-// Fills `ratios` [walkers, flips] with psi(x') / psi(x) but for its sign where `wanted`, else with 0.
-extern "C" __global__ void __launch_bounds__(LANES) pairs_ratios(
-    STEPS, const Number* tables, const Number* shares, const Number* fields, const int* slots,
-    const int* counts, const int* sites, const Spin* spins, const bool* wanted, Number* ratios) {
-  const Flips flips(counts, sites, spins, wanted, ratios);
-  const Terms<const Number, const int> model({factors, image_rows, entering, leaving}, tables,
-                                             shares, fields, slots);
-  for (int flip = 0; flip < flips.count; flip++) {
-    Number found = number(0);
-    if (flips.wanted[flip]) found = model.amplitude(flips.row(flip, 0), flips.row(flip, 1)).mantissa;
-    if (lane() == 0) flips.ratios[flip] = found;
-  }
 }

@@ -2,7 +2,6 @@
 
 import abc
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -42,6 +41,11 @@ class ModelSize(abc.ABC):
         return np.dtype(complex if self.is_complex else float)
 
     @property
+    def n_warps(self) -> int:
+        """In the block that takes a walker."""
+        return 1
+
+    @property
     def programs(self) -> list[Program]:
         """One for each kind of move that it has kernels for."""
         return [*map(self.program, (False, True) if self.takes_steps else (False,))]
@@ -56,7 +60,7 @@ class ModelSize(abc.ABC):
     def work(self, n_walkers: int, n_proposals: int, n_ratios: int) -> launch.LaunchWork:
         """Return the work of a sweep, or of a call for ratios."""
         steps = self._steps(n_proposals + n_ratios, _USUAL_ACCEPTANCE * n_proposals)
-        return launch.LaunchWork(n_walkers, skips_unwanted=n_ratios > 0)._replace(**steps)
+        return launch.LaunchWork(n_walkers, self.n_warps, skips_unwanted=n_ratios > 0, **steps)
 
     def scratch(self, n_walkers: int) -> list[jax.ShapeDtypeStruct]:
         """Return the buffers in which a launch keeps what does not fit in registers."""
@@ -114,26 +118,3 @@ class RBMSize(ModelSize):
 
     def _steps(self, n_moves: int, n_accepted: float) -> dict[str, Any]:
         return {"cached_steps": self.n_slots * (n_moves + self.n_sites / 2)}
-
-
-@dataclass(frozen=True)
-class PairSize(ModelSize):
-    """A lane keeps the tableaus of its own terms."""
-
-    model = "pairs"
-    takes_steps = False
-
-    tableau: Sequence[int] = ()
-    """Its rows and columns, the size of a move's block, and 1 for a Pfaffian. To check the kernels,
-    twice any total spin or -1, and the fermions of each species follow."""
-
-    @property
-    def _constants(self) -> dict[str, int]:
-        names = "N_UNITS", "N_TERMS", "N_ROWS", "N_COLUMNS", "RANK", "IS_PFAFFIAN"
-        return dict(zip(names, (self.n_units, self.n_images, *self.tableau[:4]), strict=True))
-
-    def _steps(self, n_moves: int, n_accepted: float) -> dict[str, Any]:
-        accepting = math.prod(self.tableau[:2]) + 3 * (2 * self.n_sites + self.n_units)
-        # Reads overlap, but each entry that an accepted move changes is waited for.
-        of_a_term = self.n_units / 8 * n_moves + accepting * n_accepted
-        return {"memory_steps": math.ceil(self.n_images / LANES) * of_a_term}

@@ -24,7 +24,7 @@ class CudaUpdates(NamedTuple):
     """
 
     size: ModelSize
-    tables: tuple[Array, ...]
+    tables: tuple[Array | np.ndarray, ...]
     start: Callable[[Array], Cache]
     usable: bool = True
     """The kernels take weights of any size."""
@@ -50,8 +50,12 @@ class CudaUpdates(NamedTuple):
         counts = np.array([noise.shape[1], *sizes], np.int32)
         arguments = *cache, counts, *tables, moves.powers.astype(float), noise, *before.values()
         work = self.size.work(len(noise), noise.shape[1], 0)
-        found = self._launch("sweep", has_steps, work, arguments, (*before.values(), *cache))
-        after = chains._replace(**dict(zip(before, found, strict=False)))
+        # Each warp of a block ends with its own copy of the chain.
+        copies = (each.repeat(work.n_warps, axis=0) for each in before.values())
+        found = self._launch("sweep", has_steps, work, arguments, (*copies, *cache))
+        after = chains._replace(
+            **{name: found[k][:: work.n_warps] for k, name in enumerate(before)}
+        )
         return found[len(before) :], after._replace(x=after.x.astype(chains.x.dtype))
 
     def _launch(

@@ -1,7 +1,7 @@
-// One walker belongs to one warp: 32 lanes, which make up a whole block.
+// One walker belongs to one block. Except for a pair product, that is a single warp of 32 lanes.
 //
-// No lane ever reads memory that another lane has written. Lanes talk through the two functions
-// `from_lane` and `first_lane_with` alone, so no kernel has a race, or needs a barrier. All
+// In such a warp, no lane ever reads memory that another has written. Lanes talk through the two
+// functions `from_lane` and `first_lane_with` alone, so they have no race, and need no barrier. All
 // lanes must reach each of those calls together.
 #pragma once
 #include "numbers.cuh"
@@ -11,8 +11,9 @@ using Index = long long;
 constexpr int LANES = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
-__device__ inline int lane() { return threadIdx.x; }
+__device__ inline int lane() { return threadIdx.x % LANES; }
 __device__ inline Index walker() { return blockIdx.x; }
+__device__ inline Index warp_of_launch() { return (walker() * blockDim.x + threadIdx.x) / LANES; }
 
 // Returns the value that the lane `source` has passed.
 __device__ inline int from_lane(int value, int source) {

@@ -1,24 +1,30 @@
 """The updates of a pair product on the Numba and the CUDA kernels.
 
-The kernels take hops and exchanges. Longer changes are left to the JAX form.
+Each back end has two: a sweep, and a pass that builds the tableaus of a walker one after the other.
+They take hops and exchanges. Longer changes are left to the JAX form.
 """
 
+import abc
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.nn import logsumexp
 
 from vmc.kernels.cpu import LANES
-from vmc.kernels.cuda.sizes import ModelSize, PairSize
+from vmc.kernels.cuda import launch
+from vmc.kernels.cuda.pairs import PairSize
 from vmc.kernels.cuda.updates import CudaUpdates
 from vmc.kernels.flips import PAIR, OpenMoves, in_pairs
 from vmc.kernels.padding import round_up
 from vmc.kernels.updates import JaxUpdates, Moves, Updates, Walkers
 from vmc.models.determinants import signed_log
-from vmc.models.pairs.updates import Cache, PairUpdates
+from vmc.models.pairs.pairing import Pairing
+from vmc.models.pairs.updates import Cache, PairUpdates, Places, trues_first
 from vmc.parallel import devices
 from vmc.parallel.communicator import PyTree
 from vmc.wavefunction.psi import Params
@@ -26,80 +32,146 @@ from vmc.wavefunction.psi import Params
 Shape = jax.ShapeDtypeStruct
 
 
+class WantedMoves(NamedTuple):
+    """The moves whose ratios a pass takes, with the parts of a `Move` that it reads."""
+
+    counts: Array
+    order: Array
+    """Each walker's moves, the wanted ones first."""
+    flip_rows: Array
+    rows: Array
+    columns: Array
+    fields: Array
+
+
+class Sums(NamedTuple):
+    """What a pass gives. A kernel may cut a walker's terms into slices, and sum each by itself."""
+
+    values: Array
+    exponents: Array
+    """A term is its value times 2 to this power, [n, terms]."""
+    units: Array
+    """The power of 2 in which a slice has summed, [n, slices]."""
+    ratios: Array
+    """The sum of the terms after each move, but for its sign: [n, slices, moves]."""
+    slopes: Array
+    """The derivative of the sum by `PairTerms.matrices`, [n, slices, ...]."""
+    tables: Array
+
+    @property
+    def peak(self) -> Array:
+        """Each walker's largest exponent, [n, 1]."""
+        return self.exponents.max(axis=1, keepdims=True)
+
+    @property
+    def terms(self) -> Array:
+        """The terms over 2 to the `peak`."""
+        return self.values * jnp.exp2(self.exponents - self.peak)
+
+    @property
+    def shares(self) -> Array:
+        """Each term's part of psi."""
+        return self.terms / self.terms.sum(axis=1, keepdims=True)
+
+    def over_psi(self, by_slice: Array) -> Array:
+        """Add up [n, slices, ...], and divide by the sum of the terms."""
+        factors = jnp.exp2(self.units - self.peak) / self.terms.sum(axis=1, keepdims=True)
+        return (jnp.expand_dims(factors, range(2, by_slice.ndim)) * by_slice).sum(axis=1)
+
+
 @dataclass(frozen=True)
-class _CompiledPairUpdates:
+class CompiledPairUpdates(abc.ABC):
+    """All that follows from a back end's two kernels. Only a sweep keeps all tableaus."""
+
     form: PairUpdates
     usable: bool = True
+
+    @abc.abstractmethod
+    def _sums(self, places: Places, moves: WantedMoves, has_slopes: bool, has_tables: bool) -> Sums:
+        """Run the pass. What is not asked for has an axis of length 1 for the walkers."""
+
+    @abc.abstractmethod
+    def _sweep(
+        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
+    ) -> tuple[Cache, Walkers]:
+        """Run the sweep, after which the shares no longer sum to 1."""
 
     @property
     def most_walkers(self) -> int:
         """On a CPU, the tableaus of the chains that are swept together should stay in its cache."""
-        return max(devices.planned().activation_bytes // (4 * self.form.walker_bytes), 1)
-
-    @property
-    def _in_jax(self) -> JaxUpdates:
-        return JaxUpdates(self.form, 4 * self.most_walkers)
-
-
-class NumbaPairUpdates(_CompiledPairUpdates):
-    """Only a sweep keeps all tableaus. The other kernels build one after the other."""
+        device = devices.planned()
+        return max(
+            device.activation_bytes // self.form.walker_bytes // (1 if device.is_gpu else 4), 1
+        )
 
     def start(self, x: Array) -> Cache:
-        """Return the cache, with tableaus that are padded to whole vectors."""
-        from vmc.kernels.cpu import ffi, pairs
-
         form, (places, _) = self.form, self.form.places(x)
-        shares = Shape(places.scales.shape, form.dtype)
-        out = Shape(shares.shape + self._table.shape, form.dtype), shares, self._exponents
-        found, _ = ffi.call(pairs.pair_tables, (form.terms, places), results=(out, self._room))
-        return Cache(found[0], found[1], form.fields(x), form.slots(places))
-
-    def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
-        from vmc.kernels.cpu import ffi, pairs
-
-        if (flips := in_pairs(flips)).shape[2] > PAIR:
-            return self._in_jax.ratios(cache, x, flips, wanted).astype(complex)
-        form, (places, _) = self.form, self.form.places(x)
-        move = form.move(form.slots(places), x, jnp.broadcast_to(flips, (*wanted.shape, PAIR)))
-        moves = form.fields(x), move.flip_rows, move.rows, move.columns, wanted & (move.sign != 0)
-        out = Shape(wanted.shape, form.dtype), self._table, Shape((wanted.shape[1] + 1,), int)
-        arguments = form.terms, form.steps, places, moves
-        found, _ = ffi.call(pairs.pair_ratios, arguments, results=(out, self._room))
-        return move.sign * found[0]
+        sums = self._sums(places, self._no_moves(len(x)), has_slopes=False, has_tables=True)
+        return Cache(sums.tables, sums.shares, form.fields(x), form.slots(places))
 
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
-        from vmc.kernels.cpu import ffi, pairs
-
         if not isinstance(moves.rule.tables, OpenMoves):
             return self._in_jax.sweep(cache, chains, moves, noise)
-        block = jnp.zeros((2, self.form.steps.entering.shape[1]), int)
-        room = cache.shares[0], block, *(jnp.zeros_like(each) for each in self._room[:2])
-        listed = *map(jnp.asarray, moves.rule.tables), moves.powers, noise
-        kept, chains = ffi.call(
-            pairs.pair_sweep, (self.form.steps, listed), updated=((*cache, *room), chains)
-        )
-        cache = Cache(*kept[: len(cache)])
+        cache, chains = self._sweep(cache, chains, moves, noise)
         return cache._replace(shares=cache.shares / cache.shares.sum(1, keepdims=True)), chains
+
+    def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
+        if (flips := in_pairs(flips)).shape[2] > PAIR:
+            return self._in_jax.ratios(cache, x, flips, wanted).astype(complex)
+        return self._ratios_and_sums(x, flips, wanted, has_slopes=False)[0]
+
+    def ratios_and_derivatives(self, x: Array, flips: Array, wanted: Array) -> tuple[Array, PyTree]:
+        """Return `ratios` for pairs of flips, and `derivatives`, from the same tableaus."""
+        ratios, sums = self._ratios_and_sums(x, in_pairs(flips), wanted, has_slopes=True)
+        return ratios, self._by_parameters(x, sums)
+
+    def derivatives(self, x: Array) -> PyTree:
+        """Return O."""
+        return self._by_parameters(x, self._without_moves(x, has_slopes=True)[0])
 
     def log_amplitudes(self, x: Array) -> Array:
         """Return the model's own output for unary spins."""
-        return self._inverted(x, with_slopes=False)[0]
+        sums, log_scale = self._without_moves(x, has_slopes=False)
+        log_scale += math.log(2) * sums.peak[:, 0]
+        return signed_log(sums.terms.sum(axis=1)) + log_scale + self.form.pairing.log_order(x)
 
     def log_terms(self, x: Array) -> Array:
         """Return the logarithm of each image's part in psi, summed over its rotations."""
-        from vmc.kernels.cpu import ffi, pairs
+        sums, log_scale = self._without_moves(x, has_slopes=False)
+        logs = signed_log(sums.values) + math.log(2) * sums.exponents + log_scale[:, None]
+        n_rotations = len(self.form.pairing.rotations[0])
+        return logs if n_rotations == 1 else logsumexp(logs.reshape(len(x), -1, n_rotations), -1)
 
-        form, (places, peak), size = self.form, self.form.places(x), self.form.pairing.size
-        block, shape = Shape((size, round_up(size, LANES)), form.dtype), places.scales.shape
-        out = Shape(shape, form.dtype), Shape(shape, float), block
-        found, _ = ffi.call(pairs.pair_terms, (form.terms, places), results=(out, self._room))
-        logs = signed_log(found[0]) + math.log(2) * found[1] + peak[:, None]
-        return logsumexp(logs.reshape(len(x), -1, len(form.pairing.rotations[0])), axis=-1)
+    @property
+    def _in_jax(self) -> JaxUpdates:
+        return JaxUpdates(
+            self.form, max(devices.planned().activation_bytes // self.form.walker_bytes, 4)
+        )
 
-    def derivatives(self, x: Array) -> PyTree:
-        """Return O, by the chain rule from the slopes of the matrices and the terms' shares."""
+    def _without_moves(self, x: Array, has_slopes: bool) -> tuple[Sums, Array]:
+        places, log_scale = self.form.places(x)
+        return self._sums(places, self._no_moves(len(x)), has_slopes, has_tables=False), log_scale
+
+    def _no_moves(self, n_walkers: int) -> WantedMoves:
+        shapes = (n_walkers,), (1, 1), *[(1, 1, 1)] * 3
+        fields = jnp.zeros((1, 1, 1), self.form.dtype)
+        return WantedMoves._make([*(jnp.zeros(shape, jnp.int32) for shape in shapes), fields])
+
+    def _ratios_and_sums(
+        self, x: Array, flips: Array, wanted: Array, has_slopes: bool
+    ) -> tuple[Array, Sums]:
+        form, (places, _) = self.form, self.form.places(x)
+        move = form.move(form.slots(places), x, jnp.broadcast_to(flips, (*wanted.shape, PAIR)))
+        wanted &= move.sign != 0
+        lists = wanted.sum(axis=1), trues_first(wanted), move.flip_rows, move.rows, move.columns
+        moves = WantedMoves._make([*(each.astype(jnp.int32) for each in lists), form.fields(x)])
+        sums = self._sums(places, moves, has_slopes, has_tables=False)
+        return jnp.where(wanted, move.sign * sums.over_psi(sums.ratios), 0), sums
+
+    def _by_parameters(self, x: Array, sums: Sums) -> PyTree:
+        """The chain rule, from the slopes of the matrices and the terms' shares."""
         form = self.form
 
         def tangent(params: Params, slopes: Array, shares: Array, images: Array) -> Array:
@@ -110,85 +182,114 @@ class NumbaPairUpdates(_CompiledPairUpdates):
             value, transpose = jax.vjp(lambda params: tangent(params, *arguments), form.params)
             return transpose(jnp.ones_like(value))[0]
 
-        _, shares, slopes = self._inverted(x, with_slopes=True)
-        return jax.vmap(of_one)(slopes, shares, form.group.images(x))
+        return jax.vmap(of_one)(sums.over_psi(sums.slopes), sums.shares, form.group.images(x))
 
-    def _inverted(self, x: Array, with_slopes: bool) -> tuple[Array, Array, Array]:
+    def _shapes(
+        self,
+        places: Places,
+        moves: WantedMoves,
+        n_slices: int,
+        has_slopes: bool,
+        tables: tuple[int, ...],
+    ) -> Sums:
+        (n, n_terms), dtype = places.scales.shape, self.form.dtype
+        slopes = (n, n_slices, *self.form.terms.matrices.shape) if has_slopes else (1,) * 5
+        return Sums._make(
+            [
+                Shape((n, n_terms), dtype),
+                Shape((n, n_terms), float),
+                Shape((n, n_slices), float),
+                Shape((n, n_slices, moves.order.shape[1]), dtype),
+                Shape(slopes, dtype),
+                Shape(tables, dtype),
+            ]
+        )
+
+
+class NumbaPairUpdates(CompiledPairUpdates):
+    """Its tableaus are padded to whole vectors."""
+
+    def _sums(self, places: Places, moves: WantedMoves, has_slopes: bool, has_tables: bool) -> Sums:
         from vmc.kernels.cpu import ffi, pairs
 
-        form, (places, peak), size = self.form, self.form.places(x), self.form.pairing.size
-        out = (
-            Shape((len(x),), form.dtype),
-            Shape((len(x),), float),
-            Shape(places.scales.shape, form.dtype),
-            Shape((len(x) * with_slopes, *form.terms.matrices.shape), form.dtype),
-            Shape((len(form.group), size, round_up(size, LANES)), form.dtype),
-            self._exponents,
+        form, has_moves = self.form, moves.fields.size > 1
+        # Values and slopes need only the occupied block.
+        height, width = form.pairing.shape if has_moves or has_tables else (form.pairing.size,) * 2
+        tables = *(places.scales.shape if has_tables else (1, 1)), height, round_up(width, LANES)
+        shapes = self._shapes(places, moves, 1, has_slopes, tables)
+        arguments = form.terms, form.steps, places, moves, np.array([has_slopes])
+        return ffi.call(pairs.pair_sums, arguments, results=(shapes, self._room))[0]
+
+    def _sweep(
+        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
+    ) -> tuple[Cache, Walkers]:
+        from vmc.kernels.cpu import ffi, pairs
+
+        block = jnp.zeros((2, self.form.steps.entering.shape[1]), int)
+        room = cache.shares[0], block, *(jnp.zeros_like(each) for each in self._room[:2])
+        listed = *map(jnp.asarray, moves.rule.tables), moves.powers, noise
+        kept, chains = ffi.call(
+            pairs.pair_sweep, (self.form.steps, listed), updated=((*cache, *room), chains)
         )
-        found, _ = ffi.call(pairs.pair_derivatives, (form.terms, places), results=(out, self._room))
-        sums, exponents, shares, slopes = found[:4]
-        logs = signed_log(sums) + math.log(2) * exponents + peak + form.pairing.log_order(x)
-        return logs, shares, slopes
-
-    @property
-    def _table(self) -> Shape:
-        n_rows, n_columns = self.form.pairing.shape
-        return Shape((n_rows, round_up(n_columns, LANES)), self.form.dtype)
-
-    @property
-    def _exponents(self) -> Shape:
-        return Shape((len(self.form.group),), float)
+        return Cache(*kept[: len(cache)]), chains
 
     @property
     def _room(self) -> tuple[Shape, ...]:
         """The scratch of `vmc.kernels.cpu.tableau.filled`, and a list of the columns."""
-        (n_rows, width), size = self._table.shape, max(self.form.pairing.size, 4)
+        (n_rows, width), size = self.form.pairing.shape, max(self.form.pairing.size, 4)
         lists = (Shape((length,), int) for length in (size, size, 2, width))
         return Shape((n_rows, size), self.form.dtype), *lists
 
 
-class CudaPairUpdates(_CompiledPairUpdates):
-    """A lane follows its own terms through a sweep. The tableaus start from NVIDIA's solvers."""
+def size_of(pairing: Pairing, n_units: int, is_complex: bool, n_terms: int = 1) -> PairSize:
+    """Return the size of the CUDA kernels."""
+    return PairSize(
+        is_complex,
+        pairing.space.size,
+        n_units,
+        n_terms,
+        tableau=pairing.shape,
+        n_occupied=pairing.size,
+        rank=pairing.toggles[0].shape[1],
+        is_pfaffian=pairing.is_pfaffian,
+        total_spin=pairing.total_spin,
+        n_fermions=pairing.fermions.counts,
+    )
 
-    derivatives = None
+
+class CudaPairUpdates(CompiledPairUpdates):
+    """A block of threads takes a walker's sweep, or a slice of its terms."""
 
     @property
-    def size(self) -> ModelSize:
-        form, pairing = self.form, self.form.pairing
-        rank = form.steps.entering.shape[1]
-        spin = -1 if pairing.total_spin is None else round(2 * pairing.total_spin)
-        shape = (*pairing.shape, rank, int(pairing.is_pfaffian), spin, *pairing.fermions.counts)
-        sizes = pairing.space.size, len(form.factor.bias), len(form.group)
-        return PairSize(form.dtype.kind == "c", *sizes, shape)
+    def size(self) -> PairSize:
+        """What the kernels are compiled for."""
+        form = self.form
+        return size_of(form.pairing, len(form.factor.bias), form.dtype.kind == "c", len(form.group))
 
-    def start(self, x: Array) -> Cache:
-        return self.form.start(x)
+    def _sums(self, places: Places, moves: WantedMoves, has_slopes: bool, has_tables: bool) -> Sums:
+        size, (matrices, *maps, _), steps = self.size, self.form.terms, self.form.steps
+        (n, n_terms), n_moves = places.scales.shape, moves.order.shape[1]
+        n_slices, n_slopes = size.n_slices(n), matrices.size * has_slopes
+        tables = (n, n_terms, *size.tableau) if has_tables else (1,)
+        shapes = self._shapes(places, moves, n_slices, has_slopes, tables)
+        counts = np.array([n_terms, n_slices, n_moves, n_slopes, has_tables], np.int32)
+        arguments = counts, matrices, matrices.mT, *maps, steps.factors.T, steps.image_rows
+        *found, _ = launch.launch(
+            size.program_of_sums,
+            "tableaus_sums",
+            size.work_of_sums(n, n_moves * (moves.fields.size > 1), n_slopes, has_tables),
+            [*map(jnp.asarray, (*arguments, *places, *moves))],
+            [*shapes, size.scratch_of_sums(n)],
+        )
+        return Sums(*found)
 
-    def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
-        if (flips := in_pairs(flips)).shape[2] > PAIR:
-            return self._in_jax.ratios(cache, x, flips, wanted)
-        sign = self.form.move(cache.slots, x, jnp.broadcast_to(flips, (*wanted.shape, PAIR))).sign
-        return sign * self._kernels.ratios(self._by_lane(cache), x, flips, wanted & (sign != 0))
-
-    def sweep(
+    def _sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
-        if not isinstance(moves.rule.tables, OpenMoves):
-            return self._in_jax.sweep(cache, chains, moves, noise)
-        kept, chains = self._kernels.sweep(self._by_lane(cache), chains, moves, noise)
-        tables, shares, fields, slots = (jnp.moveaxis(each, -1, 1) for each in kept)
-        shares /= shares.sum(axis=1, keepdims=True)
-        return Cache(tables, shares, fields, slots[:, 0]), chains
-
-    @property
-    def _kernels(self) -> CudaUpdates:
-        return CudaUpdates(self.size, tuple(map(jnp.asarray, self.form.steps[:4])), self.start)
-
-    @staticmethod
-    def _by_lane(cache: Cache) -> tuple[Array, ...]:
-        """Put the terms last, so that the lanes read side by side. Each gets its own slots."""
-        slots = jnp.broadcast_to(cache.slots[:, None], (len(cache.slots), 32, cache.slots.shape[1]))
-        return tuple(jnp.moveaxis(each, 1, -1) for each in (*cache[:3], slots))
+        size, steps = self.size, self.form.steps
+        tables = np.array([size.n_images], np.int32), steps.factors.T, *steps[1:4]
+        kept, chains = CudaUpdates(size, tables, self.start).sweep(cache, chains, moves, noise)
+        return Cache(*kept), chains
 
 
 class PairUpdatesWithKernels(PairUpdates):
@@ -197,5 +298,6 @@ class PairUpdatesWithKernels(PairUpdates):
     def numba_form(self) -> Updates:
         return NumbaPairUpdates(self)
 
-    def cuda_form(self) -> Updates:
-        return CudaPairUpdates(self)
+    def cuda_form(self) -> Updates | None:
+        updates = CudaPairUpdates(self)
+        return updates if updates.size.fits_in_a_block else None

@@ -99,6 +99,11 @@ def exchanged(table: Array, rows: Array, columns: Array) -> Array:
     return (table.at[:, :, columns].set(0) + table[:, :, columns] @ panel).at[:, rows].set(panel)
 
 
+def trues_first(chosen: Array) -> Array:
+    """Return the places of each row [n, m] in order: those that are chosen, and then the others."""
+    return jnp.argsort(~chosen, stable=True).astype(jnp.int32)
+
+
 def _block_value(b: Array, is_pfaffian: bool) -> Array:
     """Return the determinant or the Pfaffian of [r, r, ...]."""
     if not is_pfaffian:
@@ -152,7 +157,7 @@ class PairUpdates(FastUpdates):
     def places(self, x: Array) -> tuple[Places, Array]:
         """Return the places, and the log of the constant that their scales lack."""
         occupations = self.pairing.occupations(x)
-        rows, columns = (jnp.argsort(~each, stable=True).astype(jnp.int32) for each in occupations)
+        rows, columns = map(trues_first, occupations)
         logs = self.factor.log(self.group.images(x))
         peak = logs.real.max(axis=1)
         scales = self._weights * jnp.exp(logs - peak[:, None])

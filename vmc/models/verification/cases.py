@@ -7,11 +7,13 @@ import numpy as np
 from flax import linen as nn
 from jax import Array
 
-from vmc.kernels.cuda.sizes import JastrowSize, ModelSize, PairSize, RBMSize
+from vmc.kernels.cuda.pairs import PairSize
+from vmc.kernels.cuda.sizes import JastrowSize, ModelSize, RBMSize
 from vmc.kernels.flips import Changes
 from vmc.models.jastrow import Jastrow
+from vmc.models.pairs.compiled import size_of
 from vmc.models.pairs.model import PairCorrelations, PairProduct, PairStart
-from vmc.models.pairs.pairing import Pairing, Sublattice
+from vmc.models.pairs.pairing import Form, Pairing, Sublattice
 from vmc.models.projection import Projected, Projector
 from vmc.models.rbm import RBM
 from vmc.samplers.rules import ExchangeRule, FlipRule, HopRule, SpinMoves
@@ -24,6 +26,8 @@ from vmc.wavefunction.psi import Params
 N_WALKERS, N_FLIPS, _N_EXCHANGES = 12, 40, 200
 # Beyond what an RBM's tables hold, so that the kernels take their other path.
 _LARGE_BIAS = 60.0
+# One program serves any number. With so many, a pass has several slices of several terms.
+_IMAGES_OF_PAIRS = 7
 
 
 class Case(NamedTuple):
@@ -74,20 +78,31 @@ def _network(size: ModelSize, scale: float, rng: np.random.Generator) -> nn.Modu
     return Projected(rbm, Projector(images, _phases(size, size.n_images, rng)))
 
 
+def pair_size(
+    space: SpinSpace | FermionSpace,
+    n_units: int,
+    form: Form = "antiparallel",
+    total_spin: float | None = None,
+    is_complex: bool = False,
+) -> PairSize:
+    """Return the size of a pair product's kernels."""
+    none = Sublattice.none(getattr(space, "n_orbitals", space.size))
+    return size_of(Pairing(space, form, none, total_spin), n_units, is_complex)
+
+
 def _of_pairs(size: PairSize, scale: float, rng: np.random.Generator) -> Case:
-    _, _, rank, is_pfaffian, twice_the_spin, *counts = size.tableau
+    counts, spin = size.n_fermions, size.total_spin
     # An exchange of spins moves two electrons, and a Pfaffian's block has each twice.
-    is_of_spins = rank == 2 * (1 + is_pfaffian)
+    is_of_spins = size.rank == 2 * (1 + size.is_pfaffian)
     n_sites = size.n_sites // (1 if is_of_spins else len(counts))
-    space: SpinSpace | FermionSpace = FermionSpace(n_sites, tuple(counts))
+    space: SpinSpace | FermionSpace = FermionSpace(n_sites, counts)
     if is_of_spins:
         space = SpinSpace(n_sites, (counts[1] - counts[0]) / 2)
-    spin = None if twice_the_spin < 0 else twice_the_spin / 2
-    is_general = is_pfaffian and spin is None
+    is_general = size.is_pfaffian and spin is None
     pairing = Pairing(
         space, "general" if is_general else "antiparallel", Sublattice.none(n_sites), spin
     )
-    n_pairs, n_images = pairing.tying.n_parameters, size.n_images // len(pairing.rotations[0])
+    n_pairs, n_images = pairing.tying.n_parameters, _IMAGES_OF_PAIRS
     start = PairStart(np.zeros(n_pairs), np.ones(n_pairs))
     model = PairProduct(PairCorrelations(pairing, True, size.n_units), start, size.dtype, scale)
     orders = np.array([rng.permutation(n_sites) for _ in range(n_images)])

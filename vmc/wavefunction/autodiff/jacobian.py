@@ -38,6 +38,18 @@ def _take(matrix: Array, columns: np.ndarray) -> Array:
     return matrix[..., columns[0] : columns[-1] + 1] if is_run else matrix[..., columns]
 
 
+def kernels_rows(psi: Wavefunction, derivatives: PyTree) -> Array:
+    """Return O [n, coordinates], from the `derivatives` of psi's fast updates."""
+    found = flatten_dict(derivatives)
+    pieces = [
+        next(o for key, o in found.items() if path[-len(key) :] == key)
+        for path in Coordinates(psi.params, psi.ansatz.mode).paths
+    ]
+    joined = jnp.concatenate([piece.reshape(len(piece), -1) for piece in pieces], axis=1)
+    # A sector's signs make the kernel's type complex, even for a real model.
+    return joined.real if psi.ansatz.mode == "real" else joined
+
+
 class Jacobian:
     """Applies X by differentiating the model each time, so it stores nothing."""
 
@@ -168,15 +180,8 @@ class Jacobian:
                 return loop(by_autodiff)
 
             def explicit(x: Array, *rest: Array) -> Array:
-                found = flatten_dict(derivatives(self.psi.levels.unary(x)))
-                pieces = [
-                    next(o for key, o in found.items() if path[-len(key) :] == key)
-                    for path in self.coordinates.paths
-                ]
-                joined = jnp.concatenate([piece.reshape(len(x), 1, -1) for piece in pieces], axis=2)
-                # A sector's signs make the kernel's type complex, even for a real model.
-                is_real = self.psi.ansatz.mode == "real"
-                return from_derivatives(joined.real if is_real else joined, *rest)
+                found = derivatives(self.psi.levels.unary(x))
+                return from_derivatives(kernels_rows(self.psi, found)[:, None], *rest)
 
             return loop(explicit)
 
