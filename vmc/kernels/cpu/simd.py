@@ -113,6 +113,10 @@ def _sum(builder: ir.IRBuilder, a: Parts, b: Parts) -> Parts:
     return [builder.fadd(x, y, flags=_FUSE) for x, y in zip(a, b, strict=False)] + a[len(b) :]
 
 
+def _difference(builder: ir.IRBuilder, a: Parts, b: Parts) -> Parts:
+    return _sum(builder, a, [builder.fneg(part) for part in b])
+
+
 @intrinsic
 def load(typing_context: object, array: types.Type, index: types.Type) -> Intrinsic | None:
     """Return the vector that starts at a flat index of a contiguous array."""
@@ -193,6 +197,17 @@ def reciprocal(typing_context: object, vector: types.Type) -> Intrinsic | None:
         )
 
     return vector(vector), _lowering(emit)
+
+
+@intrinsic
+def squared_moduli(typing_context: object, vector: types.Type) -> Intrinsic | None:
+    """Return |vector|^2."""
+
+    def emit(builder: ir.IRBuilder, parts: Parts) -> Parts:
+        first, *second = (_product(builder, [part], [part]) for part in parts)
+        return _sum(builder, first, *second) if second else first
+
+    return _REAL(vector), _lowering(emit)
 
 
 def _pick(builder: ir.IRBuilder, vector: ir.Value, lanes: Sequence[int]) -> ir.Value:
@@ -367,6 +382,7 @@ def _define(symbol: Callable[..., object], emit: Callable[..., Parts]) -> None:
 
 _define(operator.mul, _product)
 _define(operator.add, _sum)
+_define(operator.sub, _difference)
 
 
 @intrinsic

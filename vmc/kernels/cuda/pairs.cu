@@ -90,9 +90,11 @@ struct Terms {
 
   // Returns a term's share of psi after a move, up to a sign that all terms have in common.
   __device__ Number share_after(Index term, const Block& block, int a, int b) const {
-    const Number* table = tables + term * N_ENTRIES;
+    const Number *table = tables + term * N_ENTRIES, *own = fields + term * N_FIELDS;
     auto at = [&](int i, int j) { return table[block.rows[i] * N_COLUMNS + block.columns[j]]; };
-    return shares[term] * block_value(at) * factor(term).ratio(fields + term * N_FIELDS, a, b);
+    const Factor of_term = factor(term);
+    const Number of_flips = own[of_term.seen[a]] * own[of_term.seen[b]];
+    return shares[term] * block_value(at) * of_term.ratio(of_flips, own + FIRST_UNIT, a, b);
   }
 
   __device__ Amplitude amplitude(int a, int b) const {

@@ -42,10 +42,11 @@ struct Factor {
     return steps[field * N_FLIP_ROWS + seen[a]] * steps[field * N_FLIP_ROWS + seen[b]];
   }
 
-  __device__ Number ratio(const Number* fields, int a, int b) const {
-    Number product = fields[seen[a]] * fields[seen[b]] * steps[seen[b] * N_FLIP_ROWS + seen[a]];
-    for (int j = FIRST_UNIT; j < FIRST_UNIT + N_UNITS; j++) {
-      product = product * (1.0 + fields[j] * (-1.0 + step(j, a, b)));
+  // Returns the ratio of two flips, from the product of their own fields and from the units'.
+  __device__ Number ratio(Number product, const Number* units, int a, int b) const {
+    product = product * steps[seen[b] * N_FLIP_ROWS + seen[a]];
+    for (int j = 0; j < N_UNITS; j++) {
+      product = product * (1.0 + units[j] * (-1.0 + step(FIRST_UNIT + j, a, b)));
     }
     return product;
   }

@@ -105,7 +105,7 @@ class PairSize(ModelSize):
         steps += _STEPS_OF_A_SCATTERED_READ * reads
         # The slopes of all blocks do not stay in the cache. A term changes some of their rows.
         entries = 2 * bool(n_slopes) * size * n_columns + has_tables * n_rows * n_columns
-        entries += bool(n_moves) * (2 * self.n_sites + self.n_units)
+        entries += bool(n_moves) * (self.n_sites + self.n_units)
         entries += 4 * self._upper_entries * (not self._fits_in_shared_memory)
         n_terms = self.n_images / n_slices
         return LaunchWork(

@@ -136,9 +136,9 @@ extern "C" __global__ void __launch_bounds__(N_THREADS) tableaus_sums(
     const int* counts, const Number* matrices, const Number* transposes, const int* layers,
     const int* row_maps, const int* column_maps, const Number* steps, const int* image_rows,
     const int* rows, const int* columns, const Number* scales, const int* n_wanted, const int* order,
-    const int* flip_rows, const int* block_rows, const int* block_columns, const Number* fields,
-    Number* values, double* exponents, double* units, Number* ratios, Number* slopes, Number* tables,
-    Number* scratch) {
+    const int* flip_rows, const int* block_rows, const int* block_columns, const Number* of_sites,
+    const Number* of_units, Number* values, double* exponents, double* units, Number* ratios,
+    Number* slopes, Number* tables, Number* scratch) {
   const int n_terms = counts[0], n_slices = counts[1], n_flips = counts[2], n_slopes = counts[3];
   const bool writes_tables = counts[4];
   const Index block = blockIdx.x, own_walker = block / n_slices, first_flip = own_walker * n_flips;
@@ -180,7 +180,10 @@ extern "C" __global__ void __launch_bounds__(N_THREADS) tableaus_sums(
         return tableau.entry(block_rows[move * RANK + i], block_columns[move * RANK + j]);
       });
       const int a = flip_rows[2 * move], b = flip_rows[2 * move + 1];
-      ratios[flip] = ratios[flip] + weight * of_pairs * factor.ratio(fields + index * N_FIELDS, a, b);
+      const Number* sites = of_sites + index * N_SITES;
+      const Number* hidden = of_units + index * whole_vectors(N_UNITS);
+      const Number of_flips = sites[factor.seen[a] / 2] * sites[factor.seen[b] / 2];
+      ratios[flip] = ratios[flip] + weight * of_pairs * factor.ratio(of_flips, hidden, a, b);
     }
     FOR_THIS_THREAD(k, writes_tables ? N_ENTRIES : 0) {
       tables[index * N_ENTRIES + k] = tableau.entry(k / N_COLUMNS, k % N_COLUMNS);

@@ -41,7 +41,9 @@ class WantedMoves(NamedTuple):
     flip_rows: Array
     rows: Array
     columns: Array
-    fields: Array
+    of_sites: Array
+    of_units: Array
+    """The `present_fields` of each term."""
 
 
 class Sums(NamedTuple):
@@ -157,7 +159,9 @@ class CompiledPairUpdates(abc.ABC):
     def _no_moves(self, n_walkers: int) -> WantedMoves:
         shapes = (n_walkers,), (1, 1), *[(1, 1, 1)] * 3
         fields = jnp.zeros((1, 1, 1), self.form.dtype)
-        return WantedMoves._make([*(jnp.zeros(shape, jnp.int32) for shape in shapes), fields])
+        return WantedMoves._make(
+            [*(jnp.zeros(shape, jnp.int32) for shape in shapes), fields, fields]
+        )
 
     def _ratios_and_sums(
         self, x: Array, flips: Array, wanted: Array, has_slopes: bool
@@ -166,7 +170,8 @@ class CompiledPairUpdates(abc.ABC):
         move = form.move(form.slots(places), x, jnp.broadcast_to(flips, (*wanted.shape, PAIR)))
         wanted &= move.sign != 0
         lists = wanted.sum(axis=1), trues_first(wanted), move.flip_rows, move.rows, move.columns
-        moves = WantedMoves._make([*(each.astype(jnp.int32) for each in lists), form.fields(x)])
+        fields = form.factor.present_fields(form.group.images(x))
+        moves = WantedMoves._make([*(each.astype(jnp.int32) for each in lists), *fields])
         sums = self._sums(places, moves, has_slopes, has_tables=False)
         return jnp.where(wanted, move.sign * sums.over_psi(sums.ratios), 0), sums
 
@@ -210,15 +215,34 @@ class NumbaPairUpdates(CompiledPairUpdates):
     """Its tableaus are padded to whole vectors."""
 
     def _sums(self, places: Places, moves: WantedMoves, has_slopes: bool, has_tables: bool) -> Sums:
-        from vmc.kernels.cpu import ffi, pairs
+        from vmc.kernels.cpu import ffi, pair_sums
+        from vmc.kernels.cpu.side_by_side import STRIP
 
-        form, has_moves = self.form, moves.fields.size > 1
-        # Values and slopes need only the occupied block.
-        height, width = form.pairing.shape if has_moves or has_tables else (form.pairing.size,) * 2
-        tables = *(places.scales.shape if has_tables else (1, 1)), height, round_up(width, LANES)
-        shapes = self._shapes(places, moves, 1, has_slopes, tables)
-        arguments = form.terms, form.steps, places, moves, np.array([has_slopes])
-        return ffi.call(pairs.pair_sums, arguments, results=(shapes, self._room))[0]
+        form, (n_rows, n_columns), size = self.form, self.form.pairing.shape, self.form.pairing.size
+        tables = (*places.scales.shape, n_rows, round_up(n_columns, LANES))
+        shapes = self._shapes(places, moves, 1, has_slopes, tables if has_tables else (1,) * 4)
+
+        def vectors(*shape: int) -> Shape:
+            return Shape((*shape, LANES), form.dtype)
+
+        rank, n_units = form.steps.entering.shape[1], len(form.factor.bias)
+        values = vectors(), Shape((LANES,), float), Shape((LANES,), float)
+        room = (
+            vectors(n_rows, n_columns),
+            vectors(len(form.steps.factors), n_units),
+            Shape((LANES,), int),
+            # An odd width spreads a column over the sets of the cache.
+            vectors(size + STRIP, (size + n_columns + 2 * STRIP) | 1),
+            vectors(rank, rank),
+            vectors(1, n_units),
+            vectors(),
+            Shape((size,), int),
+            values,
+            values,
+        )
+        asks = np.array([moves.of_sites.size > 1, has_slopes, has_tables])
+        arguments = form.terms, form.steps, places, moves, asks
+        return ffi.call(pair_sums.pair_sums, arguments, results=(shapes, room))[0]
 
     def _sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
@@ -226,19 +250,12 @@ class NumbaPairUpdates(CompiledPairUpdates):
         from vmc.kernels.cpu import ffi, pairs
 
         block = jnp.zeros((2, self.form.steps.entering.shape[1]), int)
-        room = cache.shares[0], block, *(jnp.zeros_like(each) for each in self._room[:2])
+        room = cache.shares[0], block, jnp.zeros_like(cache.tables[0, 0, :, :4]), jnp.zeros(4, int)
         listed = *map(jnp.asarray, moves.rule.tables), moves.powers, noise
         kept, chains = ffi.call(
             pairs.pair_sweep, (self.form.steps, listed), updated=((*cache, *room), chains)
         )
         return Cache(*kept[: len(cache)]), chains
-
-    @property
-    def _room(self) -> tuple[Shape, ...]:
-        """The scratch of `vmc.kernels.cpu.tableau.filled`, and a list of the columns."""
-        (n_rows, width), size = self.form.pairing.shape, max(self.form.pairing.size, 4)
-        lists = (Shape((length,), int) for length in (size, size, 2, width))
-        return Shape((n_rows, size), self.form.dtype), *lists
 
 
 def size_of(pairing: Pairing, n_units: int, is_complex: bool, n_terms: int = 1) -> PairSize:
@@ -277,7 +294,7 @@ class CudaPairUpdates(CompiledPairUpdates):
         *found, _ = launch.launch(
             size.program_of_sums,
             "tableaus_sums",
-            size.work_of_sums(n, n_moves * (moves.fields.size > 1), n_slopes, has_tables),
+            size.work_of_sums(n, n_moves * (moves.of_sites.size > 1), n_slopes, has_tables),
             [*map(jnp.asarray, (*arguments, *places, *moves))],
             [*shapes, size.scratch_of_sums(n)],
         )

@@ -36,12 +36,14 @@ class CorrelationFactor(NamedTuple):
 
     def fields(self, spins: Array) -> Array:
         """[..., spins] -> [..., rows and units]"""
-        rising = exp(2 * (real_times_complex(spins, self.couplings) - self.kernel.sum(axis=1)))
+        rising = exp(self._log_rising(spins))
         rows = jnp.stack([rising, 1 / rising], axis=-1).reshape(*spins.shape[:-1], -1)
         rows = jnp.concatenate([rows, jnp.ones_like(rows[..., :1])], axis=-1)
-        units = (1 + tanh(self._angles(spins))) / 2
-        parts = pad_to_multiple(rows, _BLOCK, 1), pad_to_multiple(units, _BLOCK)
-        return jnp.concatenate(parts, axis=-1)
+        return jnp.concatenate([pad_to_multiple(rows, _BLOCK, 1), self._units(spins)], axis=-1)
+
+    def present_fields(self, spins: Array) -> tuple[Array, Array]:
+        """Return those that a first move can need: one for each spin, and one for each unit."""
+        return exp(-spins * self._log_rising(spins)), self._units(spins)
 
     def steps(self) -> Array:
         """[rows, rows and units]"""
@@ -50,6 +52,12 @@ class CorrelationFactor(NamedTuple):
         units = 2 * steps[:, None] * self.kernel[sites]
         parts = pad_to_multiple(rows, _BLOCK), pad_to_multiple(units, _BLOCK)
         return jnp.exp(jnp.concatenate(parts, axis=1))
+
+    def _log_rising(self, spins: Array) -> Array:
+        return 2 * (real_times_complex(spins, self.couplings) - self.kernel.sum(axis=1))
+
+    def _units(self, spins: Array) -> Array:
+        return pad_to_multiple((1 + tanh(self._angles(spins))) / 2, _BLOCK)
 
     def _angles(self, spins: Array) -> Array:
         return real_times_complex(spins, self.kernel) + self.bias
