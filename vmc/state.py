@@ -50,7 +50,7 @@ from vmc.wavefunction.amplitudes import spin_state
 from vmc.wavefunction.autodiff.capture import verified_layers
 from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.footprint import Footprint
-from vmc.wavefunction.initialization import drawn, outlined
+from vmc.wavefunction.initialization import checked, drawn, outlined
 from vmc.wavefunction.inspection import N_PROBES, outline
 from vmc.wavefunction.psi import Mode, Params, Wavefunction
 
@@ -109,7 +109,8 @@ class VariationalState(Sealed):
             chunk_size=chunk_size,
             sign_rule=None if sign_rule is None else np.asarray(sign_rule),
         )
-        psi = drawn(psi, sampler.space, random_key(seed, Stream.PARAMETERS), mode)
+        psi = drawn(psi, sampler.space, random_key(seed, Stream.PARAMETERS))
+        psi = checked(psi, sampler.space, mode)
         psi, notes = with_trusted_kernels(psi, comm.world)
         if notes and comm.world.is_root:
             print(*notes, sep="\n", file=sys.stderr)

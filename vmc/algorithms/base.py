@@ -3,7 +3,7 @@
 import abc
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from flax import struct
 from vmc.algorithms.schedules import Progress, Schedule
 from vmc.measure.final import Subject
 from vmc.parallel.communicator import PyTree
+from vmc.parallel.compiling import Call
 from vmc.samplers.base import SamplerState
 from vmc.samplers.chains import Chains
 from vmc.stats import Metrics, Stats
@@ -116,6 +117,10 @@ class Algorithm(abc.ABC):
             walkers = self.chains.scatter()
             walkers = self.chains.burn_in(psi, walkers) if self.moves_its_chains else walkers
         return TrainState(0, psi, walkers, self.memory(psi), Recovery(psi.params))
+
+    def calls(self, psi: Wavefunction) -> Iterator[Call]:
+        """Yield the programs that its steps will run, if it can tell them from shapes."""
+        yield from ()
 
     def progress(self, state: TrainState) -> float:
         """Return the share of its way that a state has come, if it has an end of its own."""

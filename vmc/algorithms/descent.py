@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import jax
@@ -13,15 +13,16 @@ import numpy as np
 import optax
 from jax import Array
 
-from vmc.algorithms.base import Algorithm, Outcome, TrainState
+from vmc.algorithms.base import Algorithm, Outcome, Recovery, TrainState
 from vmc.algorithms.rounding import Rounding
-from vmc.algorithms.schedules import Schedule
+from vmc.algorithms.schedules import Progress, Schedule
 from vmc.measure.final import Subject
 from vmc.objectives.base import Objective
 from vmc.objectives.energy import EnergiesOf, compiled_local_values, energies_and_derivatives
 from vmc.objectives.lowest_states import LowestStates
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator, PyTree
+from vmc.parallel.compiling import Call
 from vmc.parallel.shard import Shard
 from vmc.preconditioners.base import Preconditioner, StateByState, Step
 from vmc.preconditioners.trust import halvings_needed, trusted_fraction
@@ -98,17 +99,34 @@ class Descent(Algorithm):
 
     def evaluate(self, psi: Wavefunction, batch: Batch) -> tuple[Batch, Array]:
         """Return the batch, with any derivatives that come at little cost, and its local values."""
+        return _with_batch(batch, self._evaluation(psi, batch)())
+
+    def calls(self, psi: Wavefunction) -> Iterator[Call]:
+        """Yield the sampling, the local values and the update."""
+        if not self.moves_its_chains:
+            return
+        chains, comm = self.chains.scatter(), self.chains.comm
+        sampled = psi.in_precision("half") if self.rule.is_half else psi
+        yield (sampling := self.chains.sampling(sampled, chains, Stream.TRAINING, 0))
+        chains, batch = sampling.results
+        yield (evaluation := self._evaluation(sampled, batch))
+        batch, values = _with_batch(batch, evaluation.results)
+        memory = jax.eval_shape(functools.partial(Descent.memory, self), psi)
+        state = TrainState(0, psi, chains, memory, Recovery(psi.params))
+        yield Call(self.update, (state, batch, values, self.controls(Progress(0, 0)), comm))
+
+    def _evaluation(self, psi: Wavefunction, batch: Batch) -> Call:
         if isinstance(energies := self.local_values, EnergiesOf):
             if psi.ansatz not in self._is_joint:
                 self._is_joint[psi.ansatz] = self._gains_from_joining(energies, psi, batch)
             if self._is_joint[psi.ansatz]:
-                return energies_and_derivatives(energies.hamiltonian, psi, batch)
-        return batch, self.local_values(psi, batch)
+                return Call(energies_and_derivatives, (energies.hamiltonian, psi, batch))
+        return Call(self.local_values, (psi, batch))
 
     def _gains_from_joining(self, energies: EnergiesOf, psi: Wavefunction, batch: Batch) -> bool:
         if psi.ansatz.listed or not psi.has_joint_derivatives(energies.hamiltonian.changes):
             return False
-        return self.rule.preconditioner.takes_derivatives(psi, batch, self.chains.comm)
+        return self.rule.preconditioner.takes_derivatives(psi, batch)
 
     def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
         """Summarise each member over all ranks, from this rank's [members, chains, length]."""
@@ -224,6 +242,10 @@ class Descent(Algorithm):
             change = optax.tree.scale(0.5**halvings, change)
             metrics |= {"halvings": halvings, "step_length": length}
         return change, metrics
+
+
+def _with_batch(batch: Batch, evaluated: tuple[Batch, Array] | Array) -> tuple[Batch, Array]:
+    return evaluated if isinstance(evaluated, tuple) else (batch, evaluated)
 
 
 def _share(rows: Array, shard: Shard) -> Array:

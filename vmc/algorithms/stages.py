@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from vmc.algorithms.schedules import Progress
 from vmc.models.projection import subprojections
 from vmc.parallel.communicator import PyTree
 from vmc.parallel.compile_time import compiling_seconds, working_seconds
+from vmc.parallel.compiling import Call
 from vmc.samplers.base import SamplerState
 from vmc.wavefunction.force import Controls
 from vmc.wavefunction.psi import Ansatz, Wavefunction
@@ -63,6 +65,11 @@ class StagedDescent(Descent):
         if walkers is None:
             walkers = self.chains.burn_in(_at_stage(psi, 0), self.chains.scatter())
         return super().init(psi, walkers)
+
+    def calls(self, psi: Wavefunction) -> Iterator[Call]:
+        """Yield the programs of all stages."""
+        for number in range(len(_stages(psi.ansatz)) + 1):
+            yield from super().calls(_at_stage(psi, number))
 
     def controls(self, progress: Progress) -> dict[str, float]:
         """Enter no stage of which the time left would not hold the compiling and a few steps."""

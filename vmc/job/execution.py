@@ -32,6 +32,7 @@ from vmc.job.resume.restoring import Restorer
 from vmc.kinds.systems.base import offered
 from vmc.measure.final import Findings
 from vmc.parallel import garbage
+from vmc.parallel.compiling import compile_side_by_side
 from vmc.policy.timetable import Timetable
 from vmc.wavefunction.psi import Params
 
@@ -68,6 +69,8 @@ class Execution:
     def run(self, evaluate: bool) -> Result:
         """Train to the end of the budget, unless only asked to evaluate, and measure."""
         self._clock.warn_if_late(Timetable(self._plan.context.journal.seconds_spent()))
+        if not (evaluate or self._origin.resumes):
+            compile_side_by_side(self._plan.algorithm.calls(self._plan.psi))
         state = self._restorer.first_state()
         is_over = self._is_over(state) and self._origin.resumes
         idle = [key for key in self._origin.changes if key.startswith("optimizer.") and is_over]

@@ -12,7 +12,7 @@ from vmc.models.verification.trust import with_trusted_kernels
 from vmc.samplers.chains import Stream, random_key
 from vmc.systems.spins.quaternions import QuaternionSystem
 from vmc.wavefunction.amplitudes import symmetries_of
-from vmc.wavefunction.initialization import drawn, with_more_states
+from vmc.wavefunction.initialization import checked, drawn, with_more_states
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -21,11 +21,14 @@ def with_model_checked(plan: Plan) -> Plan:
     system, comm, planned = plan.system, plan.context.comm, plan.psi.ansatz
     key = random_key(plan.config.seed, Stream.PARAMETERS)
     with comm.world.agreeing():
-        psi = drawn(plan.psi, system.space, key, plan.claimed_mode)
+        psi = drawn(plan.psi, system.space, key)
+        if plan.claimed_mode or not plan.kinds.model.is_as_traced:
+            psi = checked(psi, system.space, plan.claimed_mode)
         if isinstance(system, QuaternionSystem) and not plan.kinds.model.is_built_in:
             _require_a_state_of_spins(psi, system, plan.config.measure)
         psi = with_more_states(psi, system.space, key, system.n_levels)
-    psi, notes = with_trusted_kernels(jax.jit(comm.broadcast)(psi), comm.world)
+    psi = jax.jit(comm.broadcast)(psi)
+    psi, notes = with_trusted_kernels(psi, comm.world, plan.algorithm.calls(psi))
     is_as_planned = (psi.ansatz.mode, psi.ansatz.layers) == (planned.mode, planned.layers)
     # A plan with an open question will be made anew anyway.
     if (notes or not is_as_planned) and plan.question is None:

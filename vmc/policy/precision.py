@@ -12,7 +12,7 @@ def of_results(wanted: str, model: AnyModel, lowers_its_loss: bool) -> Precision
         return "double" if wanted == "double" else "mixed"
     # An evolution and a fit build on small differences, and a CPU would gain little.
     gains = devices.planned().is_gpu and lowers_its_loss
-    return "mixed" if gains and model.has_half_precision else "double"
+    return "mixed" if gains and model.gains_from_float32 else "double"
 
 
 def of_training(

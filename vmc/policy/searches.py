@@ -36,7 +36,8 @@ from vmc.systems.fermions.system import FermionSystem, OrbitalSystem
 from vmc.systems.sectors import Sector
 from vmc.systems.space_group import n_translations
 from vmc.systems.spins.system import SpinSystem
-from vmc.wavefunction.psi import Params
+from vmc.wavefunction.inspection import Outline
+from vmc.wavefunction.psi import Mode, Params
 
 # What all trials may take of the run's steps and minutes. A trial's step costs far less.
 _STEPS_FOR_A_STEP, _SHARE_OF_THE_MINUTES = 4, 0.25
@@ -136,6 +137,10 @@ class Trials:
         system = self.system
         return wrapped(_small_network(system), system, self.projector(sector), system.unary_levels)
 
+    def mode(self, sector: Sector, shapes: Outline) -> Mode | None:
+        """Return how the model is differentiated, if that is known without running it."""
+        return "holomorphic" if isinstance(self.system, SpinSystem) else None
+
     def params(self, usual: Params, start: str, key: Array) -> Params:
         """Return the parameters of a start."""
         return usual
@@ -195,6 +200,9 @@ class _PairTrials(Trials):
     def built(self, sector: Sector) -> BuiltModel:
         module = self.kind.module(self.setting)
         return wrapped(module, without_signs(self.system), self.projector(sector), None)
+
+    def mode(self, sector: Sector, shapes: Outline) -> Mode | None:
+        return shapes.likely_mode(has_phases=not self.projector(sector).has_only_signs)
 
     def params(self, usual: Params, start: str, key: Array) -> Params:
         drawn = self._starts.named(start).drawn(key, usual["model"]["pairs"].dtype)

@@ -41,7 +41,7 @@ class Preconditioner:
         """Return the state before the first step."""
         return None
 
-    def takes_derivatives(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> bool:
+    def takes_derivatives(self, psi: Wavefunction, batch: Batch) -> bool:
         """Return whether `prepared` would add all of O to the batch, unless it came with that."""
         return False
 

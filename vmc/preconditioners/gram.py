@@ -15,14 +15,20 @@ from vmc.preconditioners.layout import Layout
 from vmc.wavefunction.autodiff.capture import count_uses, leaves_of
 from vmc.wavefunction.autodiff.coordinates import Coordinates
 from vmc.wavefunction.autodiff.jacobian import Jacobian
+from vmc.wavefunction.batch import Batch
 from vmc.wavefunction.layers import Layer
 from vmc.wavefunction.psi import Wavefunction
 
 
+def _n_blocks(psi: Wavefunction, batch: Batch, n_columns: int) -> int:
+    # A sample has one real row, two of them, or a complex one.
+    n_bytes = n_columns * batch.weights.size * (8 if psi.ansatz.mode == "real" else 16)
+    return min(-(-n_bytes // devices.planned().block_bytes), n_columns)
+
+
 def column_blocks(jacobian: Jacobian, columns: np.ndarray) -> list[Shard]:
     """Deal positions in `columns` out to blocks of one size that each suit the device."""
-    n_bytes = len(columns) * jacobian.weights.size * jacobian.coordinates.dtype.itemsize
-    n_blocks = min(-(-n_bytes // devices.planned().block_bytes), len(columns))
+    n_blocks = _n_blocks(jacobian.psi, jacobian.batch, len(columns))
     blocks = (Shard(len(columns), block, n_blocks) for block in range(n_blocks))
     return [block for block in blocks if block.is_real.any()]
 
@@ -58,11 +64,12 @@ def fold_columns(
     return jax.lax.fori_loop(0, len(blocks), add_block, total)
 
 
-def builds_whole_jacobian(jacobian: Jacobian) -> bool:
-    """Return whether `sample_gram` holds all of this rank's rows at once."""
-    psi, columns = jacobian.psi, np.arange(jacobian.coordinates.size)
-    is_structured = psi.has_gram_factors or factored_layers(psi, jacobian.batch.rows[0])
-    return not is_structured and len(column_blocks(jacobian, columns)) == 1
+def builds_whole_jacobian(psi: Wavefunction, batch: Batch) -> bool:
+    """Return whether `sample_gram` holds all of this rank's rows at once. Shapes are enough."""
+    x = np.zeros(batch.walkers.shape[3:], batch.walkers.dtype)
+    is_structured = psi.has_gram_factors or factored_layers(psi, x)
+    n_columns = Coordinates(psi.params, psi.ansatz.mode).size
+    return not is_structured and _n_blocks(psi, batch, n_columns) == 1
 
 
 def sample_gram(
@@ -116,7 +123,7 @@ def _own_columns(block: Array, comm: Communicator) -> Array:
     return jax.lax.collapse(comm.alltoall(dealt).swapaxes(0, 1), 0, 3)
 
 
-def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
+def factored_layers(psi: Wavefunction, x: Array | np.ndarray) -> list[Layer]:
     """Return the layers whose share of the Gram matrix is a single `GramFactor`."""
     coordinates = Coordinates(psi.params, psi.ansatz.mode)
 
@@ -125,9 +132,9 @@ def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
         return len(coordinates.columns(leaves_of([layer], coordinates))) == size
 
     layers = [layer for layer, n in count_uses(psi, x).items() if n == 1 and is_unsplit(layer)]
-    # The factors cost a pass through the model of their own.
+    # With factors, X is not stored, so each of its products passes through the model again.
     n_covered = len(coordinates.columns(leaves_of(layers, coordinates)))
-    return layers if n_covered >= coordinates.size / 10 else []
+    return layers if n_covered >= coordinates.size / 2 else []
 
 
 def _centred(gram: Array, layout: Layout, weights: Array) -> Array:

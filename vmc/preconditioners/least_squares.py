@@ -78,7 +78,7 @@ class Shifted:
     shift: float
 
     def stores(self, jacobian: Jacobian) -> bool:
-        return self.method.stores(jacobian)
+        return self.method.stores(jacobian.psi, jacobian.batch)
 
     def solution(self, jacobian: Jacobian, rows: Array) -> Array:
         force = jacobian.comm.sum(jacobian.adjoint(rows))

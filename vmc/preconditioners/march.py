@@ -38,8 +38,8 @@ class March(Preconditioner):
         direction = self.spring.init(psi)
         return Memory(direction, jnp.zeros(direction.shape))
 
-    def takes_derivatives(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> bool:
-        return self.spring.takes_derivatives(psi, batch, comm)
+    def takes_derivatives(self, psi: Wavefunction, batch: Batch) -> bool:
+        return self.spring.takes_derivatives(psi, batch)
 
     def prepared(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator

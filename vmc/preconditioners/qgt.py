@@ -18,6 +18,8 @@ from vmc.preconditioners.layout import Layout
 from vmc.preconditioners.solvers import SOLVERS, Equations, Matrix, Product, Solution, SolverName
 from vmc.wavefunction.autodiff.jacobian import Jacobian, StoredJacobian
 from vmc.wavefunction.autodiff.narrow import NarrowJacobian
+from vmc.wavefunction.batch import Batch
+from vmc.wavefunction.psi import Wavefunction
 
 Form = Literal["on_the_fly", "dense", "pytree", "sample_space"]
 
@@ -54,12 +56,12 @@ class Method:
         """Whether the solver needs only products with the matrix."""
         return self.solver == "cg"
 
-    def stores(self, jacobian: Jacobian) -> bool:
+    def stores(self, psi: Wavefunction, batch: Batch) -> bool:
         """Return whether the method holds all of a rank's rows at once."""
         if self.dealing is not None:
             return self.keeps_rows
         if self.form == "sample_space" and not self.is_narrow:
-            return builds_whole_jacobian(jacobian)
+            return builds_whole_jacobian(psi, batch)
         return self.form != "on_the_fly"
 
 
@@ -81,7 +83,9 @@ class GeometricTensor:
         self._coordinates = jacobian.coordinates
         self._x: Jacobian | StoredJacobian | NarrowJacobian = jacobian
         is_stored = method.form in ("dense", "pytree")
-        is_stored |= method.stores(jacobian) and jacobian.batch.derivatives is None
+        is_stored |= (
+            method.stores(jacobian.psi, jacobian.batch) and jacobian.batch.derivatives is None
+        )
         if method.is_narrow:
             self._x = jacobian.batch.derivatives
         elif is_stored:

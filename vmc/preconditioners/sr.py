@@ -37,9 +37,9 @@ class NaturalGradient(Preconditioner):
         coordinates = Coordinates(psi.params, psi.ansatz.mode)
         return jnp.zeros(coordinates.size, coordinates.dtype)
 
-    def takes_derivatives(self, psi: Wavefunction, batch: Batch, comm: Communicator) -> bool:
+    def takes_derivatives(self, psi: Wavefunction, batch: Batch) -> bool:
         is_plain = not (self.method.dealing or self.method.is_narrow)
-        return is_plain and self.method.stores(Jacobian(psi, batch, comm))
+        return is_plain and self.method.stores(psi, batch)
 
     def prepared(
         self, psi: Wavefunction, batch: Batch, values: Array, comm: Communicator
@@ -47,8 +47,9 @@ class NaturalGradient(Preconditioner):
         """Deal out any blocks, and add the Jacobian that the solve stores, for the gradient."""
         if (dealing := self.method.dealing) is not None:
             batch, values = dealing.dealt(batch, values, comm)
-        if not self.method.stores(jacobian := Jacobian(psi, batch, comm)):
+        if not self.method.stores(psi, batch):
             return batch, values
+        jacobian = Jacobian(psi, batch, comm)
         if not self.method.is_narrow:
             return batch.replace(derivatives=jacobian.raw_matrix), values
         if dealing is None:

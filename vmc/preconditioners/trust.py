@@ -9,6 +9,7 @@ from vmc.wavefunction.batch import Batch, effective_share
 from vmc.wavefunction.psi import Params, Wavefunction
 
 _MOST_HALVINGS, _BISECTIONS = 40, 5
+_BEFORE_THE_STEP = -2
 # Beyond this multiple of the planned length, the higher orders of a step outweigh the first.
 _LEEWAY = 1.4
 # It costs 1e-7 of the width of the spectrum at most, and stands above the rounding of float32.
@@ -50,21 +51,28 @@ def halvings_needed(
     Returns:
         How often it was halved, and how far it then takes the member that moves most.
     """
-    before = _log_amplitudes(psi, step, 0.0, batch)
 
-    def halved(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        halvings = carry[0] + 1
-        changes = _log_amplitudes(psi, step, 0.5**halvings, batch) - before
+    def halved(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        halvings, _, before = carry
+        # The first pass takes no step, and the second the whole. So the model is compiled once.
+        is_first, halvings = halvings == _BEFORE_THE_STEP, halvings + 1
+        logs = _log_amplitudes(psi, step, jnp.where(is_first, 0, 0.5**halvings), batch)
+        before = jnp.where(is_first, logs, before)
         # The ranks may round differently, and must leave the loop together.
-        return halvings, comm.max(distances(batch.weights, changes, comm).max())
+        distance = comm.max(distances(batch.weights, logs - before, comm).max())
+        return halvings, jnp.where(is_first, jnp.inf, distance), before
 
-    def is_too_long(carry: tuple[Array, Array]) -> Array:
-        halvings, distance = carry
+    def is_too_long(carry: tuple[Array, Array, Array]) -> Array:
+        halvings, distance, _ = carry
         limit = jnp.maximum(_LEEWAY * planned * 0.5**halvings, _HARMLESS_DISTANCE)
         return ~(distance <= limit) & (halvings < _MOST_HALVINGS)
 
-    # The first pass tries the whole step.
-    return jax.lax.while_loop(is_too_long, halved, (jnp.asarray(-1), jnp.asarray(jnp.inf)))
+    start = (
+        jnp.asarray(_BEFORE_THE_STEP),
+        jnp.asarray(jnp.inf),
+        jnp.zeros_like(batch.weights, complex),
+    )
+    return jax.lax.while_loop(is_too_long, halved, start)[:2]
 
 
 def trusted_fraction(

@@ -12,6 +12,7 @@ from vmc.errors import InputError
 from vmc.io.trees import Arrays, filled_from
 from vmc.parallel import host_arrays
 from vmc.parallel.communicator import Communicator, Tree
+from vmc.parallel.compiling import Call
 from vmc.samplers.base import Sampler, SamplerState
 from vmc.stats import Stats, Total
 from vmc.wavefunction.batch import Batch
@@ -69,7 +70,15 @@ class Chains:
         self, psi: Wavefunction, state: SamplerState, stream: int, index: Array | int
     ) -> tuple[SamplerState, Batch]:
         """Draw the batch with this index in a stream."""
-        return self._sample(psi, state, random_key(self.seed, int(stream), index), self.comm)
+        return self.sampling(psi, state, stream, index)()
+
+    def sampling(
+        self, psi: Wavefunction, state: SamplerState, stream: int, index: Array | int
+    ) -> Call:
+        """Return `sample` as a call that is not yet made."""
+        return Call(
+            self._sample, (psi, state, random_key(self.seed, int(stream), index), self.comm)
+        )
 
     def burn_in(
         self, psi: Wavefunction, state: SamplerState, index: int = 0, flat_from: float | None = None

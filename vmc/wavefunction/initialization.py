@@ -1,6 +1,6 @@
 """From a model to a wave function with its first parameters."""
 
-import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ from jax import Array
 from vmc.errors import InputError
 from vmc.kernels.backends import Kernels
 from vmc.parallel.communicator import PyTree
+from vmc.parallel.compiling import jit_for_one_call
 from vmc.spaces.base import Space, levels_of, like_states, probe_states
 from vmc.wavefunction.autodiff.capture import own_layers, verified_layers
 from vmc.wavefunction.inspection import N_PROBES, Outline, examine, initial_variables, name_of
@@ -24,7 +25,7 @@ def with_more_states(psi: Wavefunction, space: Space, key: Array, n_levels: int)
     x = probe_states(space, N_PROBES)[:1]
 
     def drawing(model: nn.Module) -> PyTree:
-        return jax.jit(lambda key: initial_variables(model, key, x)["params"])
+        return jit_for_one_call(lambda key: initial_variables(model, key, x)["params"])
 
     aimed, plain = psi.ansatz.paths.for_state, drawing(psi.ansatz.model)
     others = [
@@ -48,7 +49,7 @@ def outlined(
 ) -> Wavefunction:
     """Return a wave function of shapes alone, with further `fields` of its `Ansatz`.
 
-    Its mode and its layers are those that tracing suggests, until it is `drawn`.
+    Its mode and its layers are those that tracing suggests, until it is `checked`.
     """
     if fields.get("sign_rule") is not None and levels_of(space) is None:
         raise InputError("A sign rule is for spins, bosons and fermions on sites.")
@@ -63,11 +64,17 @@ def outlined(
     return psi.with_ansatz(layers=layers)
 
 
-def drawn(shapes: Wavefunction, space: Space, key: Array, mode: Mode | None = None) -> Wavefunction:
-    """Draw the parameters, and run the model to check it. A wrong `mode` is refused."""
-    model, x = shapes.ansatz.model, probe_states(space, N_PROBES)
-    variables = jax.jit(lambda key: initial_variables(model, key, x[:1]))(key)
-    ansatz = dataclasses.replace(shapes.ansatz, mode=examine(model, variables, space, mode))
-    psi = Wavefunction(ansatz, variables.pop("params"), variables)
-    layers = verified_layers(psi.in_precision("double"), x) if ansatz.layers else ()
-    return psi.with_ansatz(layers=layers)
+def drawn(shapes: Wavefunction, space: Space, key: Array) -> Wavefunction:
+    """Draw the parameters."""
+    model, x = shapes.ansatz.model, probe_states(space, N_PROBES)[:1]
+    variables = jit_for_one_call(functools.partial(initial_variables, model))(key, x)
+    return Wavefunction(shapes.ansatz, variables.pop("params"), variables)
+
+
+def checked(psi: Wavefunction, space: Space, mode: Mode | None = None) -> Wavefunction:
+    """Run the model, and return it with its true mode and layers. A wrong `mode` is refused."""
+    psi = psi.with_ansatz(mode=examine(psi.ansatz.model, psi.variables, space, mode))
+    if not psi.ansatz.layers:
+        return psi
+    x = probe_states(space, N_PROBES)
+    return psi.with_ansatz(layers=verified_layers(psi.in_precision("double"), x))

@@ -12,6 +12,7 @@ from jax import Array
 from vmc.errors import InputError
 from vmc.parallel import devices
 from vmc.parallel.communicator import PyTree
+from vmc.parallel.compiling import jit_for_one_call
 from vmc.spaces.base import Space, like_states, probe_states
 from vmc.wavefunction.autodiff.capture import irregular_like
 from vmc.wavefunction.fast_paths import PSI_ITSELF, Variables, fast_paths
@@ -141,7 +142,7 @@ def examine(
     all_complex, any_complex = all(are_complex), any(are_complex)
     state = list(variables.keys() - {"params"})
 
-    @jax.jit
+    @jit_for_one_call
     def probe(variables: Variables, x: Array) -> tuple[Array, ...]:
         def log_psi(params: Params, x: Array = x) -> PyTree:
             return model.apply(variables | {"params": params}, x, mutable=state)[0]

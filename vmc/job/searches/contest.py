@@ -15,11 +15,12 @@ from vmc.models.projection import Projector
 from vmc.models.verification.trust import with_trusted_kernels
 from vmc.parallel.communicator import Communicator
 from vmc.parallel.compile_time import compiling_seconds
+from vmc.parallel.compiling import compile_side_by_side
 from vmc.phase import Journal
 from vmc.policy.searches import TRIAL_SAMPLES, Trials
 from vmc.samplers.chains import Chains, Stream, random_key
 from vmc.systems.sectors import Sector
-from vmc.wavefunction.initialization import drawn, outlined
+from vmc.wavefunction.initialization import checked, drawn, outlined
 from vmc.wavefunction.inspection import outline
 from vmc.wavefunction.psi import Params, Wavefunction
 
@@ -51,6 +52,7 @@ class Contest:
         key, space = random_key(self.seed, Stream.PARAMETERS), self.trials.system.space
         psi = self.wavefunction(Sector.of_all_states(space.size))
         descent = self.descent(TRIAL_SAMPLES)
+        compile_side_by_side(descent.calls(psi))
 
         def start(label: str) -> TrainState:
             params = self.trials.params(psi.params, label, key)
@@ -77,6 +79,7 @@ class Contest:
         trials = self.trials
         psi = with_weights(self.wavefunction(sectors[0]), trials.projector(sectors[0]))
         descent, error_model = self.descent(trials.n_samples), trials.system.error_model
+        compile_side_by_side(descent.calls(psi))
 
         def restart(sector: Sector, params: Params) -> TrainState:
             return descent.init(with_weights(psi, trials.projector(sector)).replace(params=params))
@@ -93,7 +96,9 @@ class Contest:
         key = random_key(self.seed, Stream.PARAMETERS)
         (module, sign_rule), space = self.trials.built(sector), self.trials.system.space
         shapes = outline(module, space)
-        psi = drawn(outlined(module, space, shapes, self.kernels, sign_rule=sign_rule), space, key)
+        mode = self.trials.mode(sector, shapes)
+        psi = outlined(module, space, shapes, self.kernels, mode=mode, sign_rule=sign_rule)
+        psi = drawn(psi, space, key) if mode else checked(drawn(psi, space, key), space)
         psi, notes = with_trusted_kernels(psi, self.comm.world)
         for note in notes:
             self.journal.say(note)

@@ -6,10 +6,11 @@ pair's separation, comes as a local jet, whose gradient has three entries.
 
 from numpy import ndarray
 
-from vmc.kernels.cpu import jets, tableau
+from vmc.kernels.cpu import jets, side_by_side
 from vmc.kernels.cpu.ffi import jitable, shared
 from vmc.kernels.cpu.flips import Arrays
 from vmc.kernels.cpu.jets import GRADIENT, LAPLACIAN, VALUE
+from vmc.kernels.cpu.side_by_side import STRIP, put
 from vmc.kernels.cpu.simd import LANES, broadcast, load_plain, store_plain
 
 
@@ -112,15 +113,23 @@ def _orbitals(
 @shared
 def _determinant(matrix: ndarray, out: ndarray, room: Arrays, is_jet: bool) -> None:
     """Fill in the mantissa and the exponent; for a jet, beside the jet of its logarithm."""
-    (table, product), n, lanes = room[:2], len(matrix), out.shape[1]
-    for lane in range(1 if is_jet else lanes):
-        table[:] = 0
+    (table, product, work), n, lanes = room[:3], len(matrix), out.shape[1]
+    for first in range(0, LANES if is_jet else lanes, LANES):
         for k in range(n):
             for i in range(n):
-                table[k, i] = matrix[k, i * lanes + lane]
-        out[0, lane], out[1, lane] = tableau.filled(table, n, False, room[2:])
+                # A jet has one value, which then fills all lanes.
+                entries = load_plain(matrix[k], i * lanes + first)
+                put(work, k, i, broadcast(matrix[k, i * lanes]) if is_jet else entries)
+                put(work, k, n + STRIP + i, broadcast(-1.0 * (i == k)))
+        store_plain(out[0], first, broadcast(1.0))
+        store_plain(out[1], first, broadcast(0.0))
+        values = out[0, first:], out[1, first:], out[2, first:]
+        side_by_side.solve(work, n, 2 * n + STRIP if is_jet else n, values)
     if not is_jet:
         return
+    for k in range(n):
+        for i in range(n):
+            table[k, i] = work[k, n + STRIP + i, 0]
     # With B = M^-1 dM: d log det = tr B, and the Laplacian loses tr B^2 for each coordinate.
     jets.multiply(table, matrix, product, 0, n * lanes, 0.0)
     for lane in range(0, lanes, LANES):
@@ -147,6 +156,7 @@ def ferminet(
     # The rows are the inputs, then the pairs' means, and then the electrons' stream.
     first_mean, first_hidden = inputs.shape[1], len(rows) - len(new)
     local = pairs.shape[1] // (n * n) * is_jet
+    of_dets[2][:] = 0
     for block in range(len(out)):
         _spread_inputs(inputs[block], rows, n, is_jet)
         skips = len(pairs) == pair_inputs.shape[1]

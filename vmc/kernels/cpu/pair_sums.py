@@ -157,7 +157,7 @@ def pair_sums(
     out: Arrays,
     room: Arrays,
 ) -> None:
-    """Fill in the `Sums`, in one slice. `asks` says whether for moves, for slopes, and for tables."""
+    """Fill in the `Sums`, in one slice. `asks` is a flag each for moves, slopes and tables."""
     (values, exponents, units, ratios, slopes, tables), (size, is_pfaffian) = out, terms[4]
     (has_moves, has_slopes, has_tables), matrices, work, found = asks, room[0], room[3], room[8]
     n_solved = matrices.shape[1] if has_moves or has_tables else size * has_slopes

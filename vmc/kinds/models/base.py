@@ -79,10 +79,14 @@ class ModelKind(Table, abc.ABC, Generic[Served]):
     """A kind of `[model]`. It needs `suits` and `module`; all else has a plain default."""
 
     is_built_in: ClassVar[bool] = True
+    is_as_traced: ClassVar[bool] = False
+    """Whether tracing tells its mode and its layers, so that no run has to compile their check."""
     has_layers: ClassVar[bool] = True
     """Whether SR gains from looking for its linear layers."""
     shares_translations: ClassVar[bool] = False
     """Whether it can be invariant under them at no cost."""
+    gains_from_float32: ClassVar[bool] = False
+    """Whether that is much faster on a card, and moves its energy far less than its error."""
     has_half_precision: ClassVar[bool] = False
     """Whether its layers take matrices of float16: see `vmc.wavefunction.precision`."""
     can_lose_amplitudes: ClassVar[bool] = True

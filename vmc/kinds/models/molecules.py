@@ -1,6 +1,6 @@
 """The kinds of model for electrons in real space."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from flax import linen as nn
 from pydantic import Field
@@ -32,6 +32,8 @@ def _least_exponent(system: Molecule) -> float:
 class FermiNetKind(ModelKind[Molecule]):
     """Determinants of orbitals from streams of electrons and of their pairs."""
 
+    is_as_traced: ClassVar = True
+    gains_from_float32: ClassVar = True
     width: Width
     depth: Depth
     determinants: Annotated[Count, Field(le=1024)]

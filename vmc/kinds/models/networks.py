@@ -62,6 +62,8 @@ def cnn_work(lattice: Lattice, width: int, depth: int, precision: str) -> Work:
 class NetworkKind(SpinModelKind):
     """What the networks on a lattice share."""
 
+    is_as_traced: ClassVar = True
+    gains_from_float32: ClassVar = True
     has_half_precision: ClassVar = True
 
     width: Width

@@ -47,6 +47,7 @@ class SpinModelKind(ModelKind[SpinSystem]):
 class JastrowKind(SpinModelKind):
     """A coupling for each pair of spins."""
 
+    is_as_traced: ClassVar = True
     has_layers: ClassVar = False
 
     init_scale: Positive
@@ -79,6 +80,7 @@ def _spin_flip(problem: Problem[SpinSystem]) -> Group | None:
 class RBMKind(SpinModelKind):
     """A restricted Boltzmann machine."""
 
+    is_as_traced: ClassVar = True
     has_layers: ClassVar = False
 
     alpha: Density
@@ -146,6 +148,7 @@ class RBMKind(SpinModelKind):
 class SymmetricRBMKind(SpinModelKind):
     """A restricted Boltzmann machine whose units are the images of a few filters."""
 
+    is_as_traced: ClassVar = True
     has_layers: ClassVar = False
     shares_translations: ClassVar = True
     alpha: Density

@@ -111,6 +111,7 @@ class NumbaFermiNet:
 
     def _run(self, features: tuple[Array, ...], lanes: int, is_jet: bool) -> Array:
         from vmc.kernels.cpu import ferminet, ffi
+        from vmc.kernels.cpu.side_by_side import STRIP
 
         n, weights = self._space.n_fermions, self._weights(features[0].shape[1])
         (_, n_orbitals, n_rows), width = weights.orbital_kernels.shape, weights.biases.shape[1]
@@ -120,11 +121,8 @@ class NumbaFermiNet:
             *((count, lanes) for count in (n_rows, width)),
             *(pairs, pairs, (round_up(n * n, LANES),), (n_orbitals, n * lanes)),
         )
-        numbers = (n, round_up(n, LANES)), (n, n * lanes), (n, n + 4)
-        of_determinants = (
-            *(Shape(shape, float) for shape in numbers),
-            *(Shape((length,), int) for length in (n + 4, n, 2)),
-        )
+        work = n + STRIP, 2 * (n + STRIP), LANES
+        of_determinants = tuple(Shape(shape, float) for shape in ((n, n), (n, n * lanes), work))
         out = Shape((len(features[0]), n_orbitals // n, 4, lanes), float)
         sizes = np.array([n, self._space.n_up, is_jet])
         results = out, tuple(Shape(shape, float) for shape in room), of_determinants

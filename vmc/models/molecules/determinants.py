@@ -45,7 +45,10 @@ class Determinants(nn.Module):
         space = self.space
         guess = first_guess(space, self.determinants, self.state, self.singlets_only)
         params = {"cusp_range": self.param("cusp_range", nn.initializers.zeros, (2,), float)}
-        electrons, nuclei = space.split(x.astype(params["cusp_range"].dtype))
+        electrons, nuclei = space.split(x)
+        # Far from the origin, float32 would not resolve an electron's distance from its nucleus.
+        centre, dtype = jax.lax.stop_gradient(nuclei.mean(1)[:, None]), params["cusp_range"].dtype
+        electrons, nuclei = (electrons - centre).astype(dtype), (nuclei - centre).astype(dtype)
         inputs = self.network_inputs(electrons, nuclei)
         h = self.network(inputs, electrons)
 
@@ -115,7 +118,7 @@ class Determinants(nn.Module):
         differ = (is_up[:, None] != is_up).astype(int)
         r, reach = pair_distances(separations), jnp.exp(params["cusp_range"])[differ]
         # The slope is 1/4 for equal spins and 1/2 for opposite ones.
-        return (1 + differ) / 8 * r * reach / (r + reach)
+        return ((1 + differ) / 8).astype(r.dtype) * r * reach / (r + reach)
 
     @nn.nowrap
     def allowed_change(self, params: Params, change: Params) -> Params:

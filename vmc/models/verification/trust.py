@@ -1,9 +1,10 @@
 """Decides, for all ranks together, whether a wave function may use its CUDA kernels."""
 
-import functools
 import hashlib
 import os
 import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from vmc.kernels.cuda.compiler import BuildError, ptx
 from vmc.models.verification.comparison import Size, as_json, size_of_kernels
 from vmc.parallel import children, devices
 from vmc.parallel.compile_cache import cache_home
+from vmc.parallel.compiling import Call, compile_side_by_side
 from vmc.parallel.world import World
 from vmc.wavefunction.psi import Wavefunction
 
@@ -21,30 +23,40 @@ COMPARISON = [sys.executable, "-m", "vmc.models.verification.comparison"]
 # A kernel that never ends must not hold the job for ever.
 _LONGEST_SECONDS = 600
 _DRIVER = Path("/proc/driver/nvidia/version")
+_faults: dict[tuple[Size, World], str | None] = {}
 
 
-def with_trusted_kernels(psi: Wavefunction, ranks: World) -> tuple[Wavefunction, list[str]]:
+def with_trusted_kernels(
+    psi: Wavefunction, ranks: World, later: Iterable[Call] = ()
+) -> tuple[Wavefunction, list[str]]:
     """Return psi, in its JAX form if its kernels fail on any rank's card, and notes that say why.
 
-    All ranks must call it.
+    All ranks must call it. While a check runs, they compile what they will call `later`.
     """
     if psi.ansatz.kernels != "cuda" or not devices.planned().is_present:
         return psi, []
-    size = size_of_kernels(psi)
-    if size is None or (fault := _first_fault(size, ranks)) is None:
+    if (size := size_of_kernels(psi)) is None:
+        return psi, []
+    if (size, ranks) not in _faults:
+        _faults[size, ranks] = _first_fault(size, ranks, later)
+    if (fault := _faults[size, ranks]) is None:
         return psi, []
     return psi.with_kernels("jax"), [f"All ranks take the JAX form, since {fault}."]
 
 
-@functools.cache
-def _first_fault(size: Size, ranks: World) -> str | None:
+def _first_fault(size: Size, ranks: World, later: Iterable[Call]) -> str | None:
     """Let one rank for each kind of card compare the kernels."""
     try:
         identity, fault = _identity(size), None
     except BuildError as error:
         identity, fault = "", f"they do not build: {error}"
-    if ranks.gather(identity).index(identity) == ranks.rank and fault is None:
-        fault = _unless_passed_before(size, identity)
+    is_checking = ranks.gather(identity).index(identity) == ranks.rank and fault is None
+    with ThreadPoolExecutor(1) as pool:
+        check = pool.submit(_unless_passed_before, size, identity) if is_checking else None
+        # Kernels that XLA refuses fail the check too, which then gives the reason.
+        with suppress(BuildError, jax.errors.JaxRuntimeError):
+            compile_side_by_side(later)
+    fault = check.result() if check else fault
     if fault is not None:
         card = jax.local_devices()[0].device_kind
         fault = f"the CUDA kernels failed their check on rank {ranks.rank} ({card}): {fault}"

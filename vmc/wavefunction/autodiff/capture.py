@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from vmc.parallel.compiling import jit_for_one_call
 from vmc.wavefunction.autodiff.coordinates import Coordinates, parts_of
 from vmc.wavefunction.layers import Layer, listening
 from vmc.wavefunction.psi import Params, Wavefunction
@@ -157,7 +158,7 @@ def verified_layers(psi: Wavefunction, x: Array) -> tuple[Layer, ...]:
     coordinates, layers = Coordinates(psi.params, psi.ansatz.mode), list(own_layers(psi, x[0]))
     leaves = leaves_of(layers, coordinates)
 
-    @jax.jit
+    @jit_for_one_call
     def compare(psi: Wavefunction) -> tuple[list[Array], list[Array]]:
         psi = psi.replace(params=jax.tree.map(jnp.add, psi.params, irregular_like(psi.params, 1)))
         largest = x[jnp.nanargmax(psi.log_model(x).real)]

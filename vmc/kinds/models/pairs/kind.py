@@ -31,6 +31,7 @@ from vmc.wavefunction.psi import Params, Wavefunction
 class PairProductKind(ModelKind[System]):
     """Determinants or Pfaffians of pairs, times a Jastrow factor and an RBM."""
 
+    is_as_traced: ClassVar = True
     has_layers: ClassVar = False
     can_lose_amplitudes: ClassVar = False
     pairing: Annotated[Form, AnyCase]
