@@ -215,3 +215,70 @@ def test_long_changes_and_derivatives_are_those_of_the_plain_model(case):
         np.testing.assert_allclose(
             (slope * step).reshape(3, -1).sum(1), difference, rtol=1e-5, atol=1e-12
         )
+
+
+@pytest.mark.parametrize(
+    ("case", "kernels"),
+    [("spins", "numba"), slow("magnetised spins", "cuda"), slow("general electrons", "numba")],
+)
+def test_one_pass_gives_the_ratios_and_derivatives_of_the_plain_model(case, kernels):
+    space = CASES[case][0]
+    psi, x = state(*CASES[case], kernels), probe_states(space, 3)
+    changes = Changes.of_flips(np.array([*itertools.combinations(range(space.size), 2)]))
+    wanted = jnp.asarray(np.random.default_rng(0).random((3, len(changes.sites))) < 0.7)
+    with emulating() if kernels == "cuda" else contextlib.nullcontext():
+        assert psi.has_joint_derivatives(changes)
+        ratios, found = jax.jit(lambda p: p.change_ratios_and_derivatives(x, changes, wanted))(psi)
+    others = changes.applied(x, space.levels).reshape(-1, space.size)
+    expected = wanted * amplitudes(psi, others).reshape(3, -1) / amplitudes(psi, x)[:, None]
+    np.testing.assert_allclose(ratios, expected, rtol=1e-8, atol=1e-10)
+    is_complex = CASES[case][3] is complex
+    slopes = jax.jit(
+        jax.jacfwd(lambda p: psi.replace(params=p).log_model(x), holomorphic=is_complex)
+    )
+    for name, slope in slopes(psi.params)["model"].items():
+        np.testing.assert_allclose(found[name], slope, rtol=1e-7, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("form", "kernels"),
+    [
+        ("antiparallel", "numba"),
+        ("general", "numba"),
+        slow("antiparallel", "cuda"),
+        slow("general", "cuda"),
+    ],
+)
+def test_terms_that_vanish_or_differ_beyond_a_float_spoil_no_sum(form, kernels):
+    space = FermionSpace(6, (2, 2) if form == "general" else (3, 3))
+    pairing = Pairing(space, form, Sublattice.none(6))
+    count, x = pairing.tying.n_parameters, probe_states(space, 6)
+    shape = PairCorrelations(pairing, False, 0)
+    model = PairProduct(shape, PairStart(np.zeros(count), np.ones(count)), np.dtype(float))
+    orders = np.array([np.random.default_rng(k).permutation(6) for k in range(19)])
+    group = Group(np.hstack([orders, orders + 6]), np.ones(19, np.int8))
+    model = Projected(model, Projector(group, np.ones(19), None, space.levels, space.n_fermions))
+    variables = jax.jit(model.init)(jax.random.key(0), x[:1])
+    ansatz = Ansatz(model, "real", 64, kernels, levels=space.levels)
+    psi = Wavefunction(ansatz, variables.pop("params"), variables)
+
+    @jax.jit
+    def by_a_kernel(psi):
+        updates, spins = psi._fast_updates(2), space.levels.unary(x)
+        return updates.log_amplitudes(spins), updates.derivatives(spins)["pairs"]
+
+    @settings(max_examples=20)
+    @given(st.integers(0, 10**6), st.sampled_from([0.0, 0.4]), st.sampled_from([0.0, 25.0]))
+    def check(seed, share_of_zeros, spread):
+        rng = np.random.default_rng(seed)
+        pairs = rng.normal(size=count) * np.exp(spread * rng.normal(size=count).clip(-2, 2))
+        pairs *= rng.random(count) >= share_of_zeros
+        moved = psi.replace(params={"model": {"pairs": jnp.asarray(pairs)}})
+        logs, slopes = by_a_kernel(moved)
+        expected = np.asarray(jax.jit(Wavefunction.log_amplitudes)(moved, x))
+        np.testing.assert_allclose(np.exp(logs - expected), 1, rtol=1e-7)
+        # psi is homogeneous in the pairs.
+        np.testing.assert_allclose(slopes @ pairs, space.n_fermions / 2, rtol=1e-7)
+
+    with emulating() if kernels == "cuda" else contextlib.nullcontext():
+        check()

@@ -50,7 +50,7 @@ def choice(table, minutes, **options):
         (J1J2, 15, "pair_product", []),
         (on_lattice("heisenberg", "square", [10, 10], j=[1, 0.5]), 15, "pair_product", [2, 2]),
         # Its order at 120 degrees repeats after three cells.
-        slow(on_lattice("heisenberg", "triangular", [12, 12]), 120, "pair_product", [3, 3]),
+        slow(on_lattice("heisenberg", "triangular", [12, 12]), 40, "pair_product", [3, 3]),
         (on_lattice("hubbard", "square", [4, 4], u=8, n_up=5, n_down=5), 10, "pair_product", []),
         (on_lattice("heisenberg", "square", [6, 6]), 15, "cnn", None),
         (on_lattice("heisenberg", "square", [4, 4], j=[1, 0.5]), 15, "rbm", None),

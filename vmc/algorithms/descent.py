@@ -20,6 +20,7 @@ from vmc.measure.final import Subject
 from vmc.objectives.base import Objective
 from vmc.objectives.energy import EnergiesOf, compiled_local_values, energies_and_derivatives
 from vmc.objectives.lowest_states import LowestStates
+from vmc.operators.rows import Rows
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator, PyTree
 from vmc.parallel.compiling import Call
@@ -116,17 +117,17 @@ class Descent(Algorithm):
         yield Call(self.update, (state, batch, values, self.controls(Progress(0, 0)), comm))
 
     def _evaluation(self, psi: Wavefunction, batch: Batch) -> Call:
-        if isinstance(energies := self.local_values, EnergiesOf):
+        energies = self.local_values
+        if isinstance(energies, EnergiesOf) and isinstance(
+            hamiltonian := energies.hamiltonian, Rows
+        ):
             if psi.ansatz not in self._is_joint:
-                self._is_joint[psi.ansatz] = self._gains_from_joining(energies, psi, batch)
+                is_offered = psi.has_joint_derivatives(hamiltonian.changes)
+                is_wanted = is_offered and self.rule.preconditioner.takes_derivatives(psi, batch)
+                self._is_joint[psi.ansatz] = is_wanted
             if self._is_joint[psi.ansatz]:
-                return Call(energies_and_derivatives, (energies.hamiltonian, psi, batch))
+                return Call(energies_and_derivatives, (hamiltonian, psi, batch))
         return Call(self.local_values, (psi, batch))
-
-    def _gains_from_joining(self, energies: EnergiesOf, psi: Wavefunction, batch: Batch) -> bool:
-        if psi.ansatz.listed or not psi.has_joint_derivatives(energies.hamiltonian.changes):
-            return False
-        return self.rule.preconditioner.takes_derivatives(psi, batch)
 
     def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
         """Summarise each member over all ranks, from this rank's [members, chains, length]."""

@@ -92,7 +92,7 @@ def energies_and_derivatives(
 class EnergiesOf:
     """`local_energies`, compiled once for all operators that are pytrees of one structure."""
 
-    hamiltonian: Rows
+    hamiltonian: Operator
 
     def __call__(self, psi: Wavefunction, batch: Batch) -> Array:
         return _compiled_energies(self.hamiltonian, psi, batch)

@@ -57,19 +57,19 @@ _CORE = Work(
     hidden_units=4e-10,
     window_products=7e-11,
     activations=1e-9,
-    tableaus=4e-6,
-    tableau_products=6.5e-10,
+    tableaus=2.8e-6,
+    tableau_products=1e-10,
     matrix_flops=2.5e-11,
     n_bytes=1e-10,
     n_messages=2e-6,
 )
-# Measured there, an RBM's step is 500 times as fast as on a core, and a pair product's 5 times.
+# Measured there, an RBM's step is 500 times as fast as on a core. A pair product's is predicted.
 _H100 = _CORE.times(1 / 500)._replace(
     steps=0.002,
     fused_flops=1 / 1.5e14,
     library_flops=1 / 1e13,
-    tableaus=_CORE.tableaus / 5,
-    tableau_products=_CORE.tableau_products / 5,
+    tableaus=4e-8,
+    tableau_products=8.5e-13,
     # Two thirds of its peak.
     matrix_flops=1 / 4e13,
     n_bytes=_CORE.n_bytes,

@@ -23,18 +23,37 @@ _USUAL_SAMPLES = 512
 _IMAGE_SWEEPS = 4
 # A run of a thousand steps sees about so many. A network can learn fewer one by one, and exactly.
 STATES_WORTH_SHARING = 2**18
-# One core's budget must hold so many steps of the first stage, or so many of the last.
-_FIRST_STEPS, _LAST_STEPS = 500, 60
+# One core's budget, or one card's, must hold so many steps of the first stage, or of the last.
+_FIRST_STEPS, _LAST_STEPS = 1200, 60
 _USUAL_MINUTES = 10
+# Beyond a core's samples, more steps gain at least as much as larger ones, up to about so many.
+_STEPS_OF_A_CARD = 1500
 # The early stages do the work of about so many steps with all images.
 _STEPS_THAT_STAGES_SPARE = 100
 
 
-def most_images(pairing: Pairing, setting: Setting[System], n_steps: int) -> float:
-    """Return the images at which one core's budget, or one card's, holds so many steps."""
-    of_an_image = sample_work(pairing).times(setting.device.n_samples(_USUAL_SAMPLES))
+def _affordable_terms(pairing: Pairing, setting: Setting[System]) -> float:
+    """Return the steps times samples times images that one core's budget holds, or one card's."""
     budget = 60 * (setting.run.max_minutes or _USUAL_MINUTES)
-    return budget / n_steps / seconds(of_an_image, devices.planned())
+    return budget / seconds(sample_work(pairing), devices.planned())
+
+
+def most_images(pairing: Pairing, setting: Setting[System], n_steps: int) -> float:
+    """Return the images at which the budget holds so many steps of a core's samples."""
+    return _affordable_terms(pairing, setting) / n_steps / _USUAL_SAMPLES
+
+
+def _affordable_samples(setting: Setting[System]) -> float:
+    """Return the samples of all steps together that the budget holds, with all images."""
+    pairing, sector = pairing_of(setting.model, setting.system), setting.sector
+    n_images = 1 if sector is None else len(sector.group) / len(pairing.sublattice.permutations)
+    return _affordable_terms(pairing, setting) / max(n_images, 1)
+
+
+def _n_samples(setting: Setting[System]) -> int:
+    """A card takes more than a core only as far as that leaves it enough steps."""
+    most = 2 ** math.floor(math.log2(_affordable_samples(setting) / _STEPS_OF_A_CARD))
+    return max(min(setting.device.n_samples(_USUAL_SAMPLES), most), _USUAL_SAMPLES)
 
 
 def with_affordable_symmetry(given: Model, setting: Setting[System]) -> Model | None:
@@ -110,7 +129,7 @@ def sampler(given: Sampler, setting: Setting[System]) -> Sampler:
     is_projected = setting.sector is not None and len(setting.sector.group) > 1
     if is_projected and setting.system.n_levels == 1 and given.get("n_replicas", 1) == 1:
         given = given.filled(image_sweeps=_IMAGE_SWEEPS)
-    n_samples = given.get("n_samples", setting.device.n_samples(_USUAL_SAMPLES))
+    n_samples = given.get("n_samples", _n_samples(setting))
     n_chains = min(n_samples, setting.device.most_chains // 8)
     return given.filled(n_samples=n_samples, n_chains=n_chains, n_burn_in=16, power=2.0)
 
@@ -136,13 +155,11 @@ def optimizer(given: Optimizer, setting: Setting[System]) -> Optimizer:
 
 def _staged_share(setting: Setting[System]) -> float | None:
     """The fewer steps a budget has with all images, the more it gains from cheap ones."""
-    if (sector := setting.sector) is None:
+    if setting.sector is None:
         return None
     if setting.run.steps or not setting.run.max_minutes:
         return 0.75
-    pairing = pairing_of(setting.model, setting.system)
-    n_images = len(sector.group) / len(pairing.sublattice.permutations)
-    n_steps = most_images(pairing, setting, 1) / n_images
+    n_steps = _affordable_samples(setting) / _n_samples(setting)
     return round(min(max(_STEPS_THAT_STAGES_SPARE / n_steps, 0.2), 0.6), 2)
 
 

@@ -44,12 +44,16 @@ def sampling_work(
     system, images = setting.system, [len(each.images) for each in subprojections(ansatz.model)]
     images.append(n_images(ansatz.model))
     of_an_image = model.work(setting, flops / images[-1], setting.run.precision)
-    per_sample = sampler.proposals_per_sample + system.n_connected + _RATIOS_IN_A_GRADIENT
-    n_calls = n_ratios = n_samples * per_sample
+    mean_images, n_sweeps = _mean_images(images, config), config.sampler.get("image_sweeps", 0)
+    # A sweep on one image costs that share of one on all.
+    proposals = sampler.proposals_per_sample * (n_sweeps or 1)
+    sweeping = proposals * model.ratios_in_a_proposal / (mean_images if n_sweeps else 1)
+    n_ratios = n_samples * (proposals + system.n_connected + _RATIOS_IN_A_GRADIENT)
+    n_calls = n_samples * (sweeping + system.n_connected + _RATIOS_IN_A_GRADIENT)
     if ansatz.listed:
         # A table is computed once for the sweeps, and once for the local values.
         n_calls = 2 * ansatz.listed.n_states + _RATIOS_IN_A_GRADIENT * n_samples
-    work = of_an_image.times(n_calls * _mean_images(images, config))._replace(ratios=n_ratios)
+    work = of_an_image.times(n_calls * mean_images)._replace(ratios=n_ratios)
     # For the overlaps, each state is evaluated in full on the samples of the others.
     work = work.plus(Work(model_flops=(system.n_levels - 1) * n_samples * flops))
     if system.is_density_matrix:

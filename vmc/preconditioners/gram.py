@@ -66,7 +66,7 @@ def fold_columns(
 
 def builds_whole_jacobian(psi: Wavefunction, batch: Batch) -> bool:
     """Return whether `sample_gram` holds all of this rank's rows at once. Shapes are enough."""
-    x = np.zeros(batch.walkers.shape[3:], batch.walkers.dtype)
+    x = jnp.zeros(batch.walkers.shape[3:], batch.walkers.dtype)
     is_structured = psi.has_gram_factors or factored_layers(psi, x)
     n_columns = Coordinates(psi.params, psi.ansatz.mode).size
     return not is_structured and _n_blocks(psi, batch, n_columns) == 1
@@ -123,7 +123,7 @@ def _own_columns(block: Array, comm: Communicator) -> Array:
     return jax.lax.collapse(comm.alltoall(dealt).swapaxes(0, 1), 0, 3)
 
 
-def factored_layers(psi: Wavefunction, x: Array | np.ndarray) -> list[Layer]:
+def factored_layers(psi: Wavefunction, x: Array) -> list[Layer]:
     """Return the layers whose share of the Gram matrix is a single `GramFactor`."""
     coordinates = Coordinates(psi.params, psi.ansatz.mode)
 

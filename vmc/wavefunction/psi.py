@@ -263,10 +263,13 @@ class Wavefunction(struct.PyTreeNode):
 
     def has_joint_derivatives(self, changes: Changes) -> bool:
         """Return whether `change_ratios_and_derivatives` serves this model and these changes."""
-        is_joint = self.ask_updates(lambda updates: isinstance(updates, HasJointDerivatives))
-        return (
-            bool(is_joint) and self.ansatz.mode != "complex" and most_flipped(changes.sites) == PAIR
-        )
+        if (
+            self.ansatz.listed
+            or self.ansatz.mode == "complex"
+            or most_flipped(changes.sites) != PAIR
+        ):
+            return False
+        return bool(self.ask_updates(lambda updates: isinstance(updates, HasJointDerivatives)))
 
     def change_ratios_and_derivatives(
         self, x: Array, changes: Changes, wanted: Array

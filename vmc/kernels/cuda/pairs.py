@@ -95,11 +95,11 @@ class PairSize(ModelSize):
         """Return the work of a pass. About half of an operator's moves are wanted."""
         size, (n_rows, n_columns), n_warps = self.n_occupied, self.tableau, self._warps_of_sums
         n_slices = self.n_slices(n_walkers)
-        steps = n_warps * size * ((2 + self.is_pfaffian) * size + _STEPS_OF_A_PIVOT)
+        steps: float = n_warps * size * ((2 + self.is_pfaffian) * size + _STEPS_OF_A_PIVOT)
         if n_moves or has_tables:
             steps += math.ceil((n_columns - size) / LANES) * size**2
         reads_of_a_move = 2 * self.rank * size + 2 * self.n_units
-        reads = math.ceil(n_moves / 2 / LANES) * reads_of_a_move
+        reads: float = math.ceil(n_moves / 2 / LANES) * reads_of_a_move
         reads += has_tables * (n_rows - size) * n_columns / LANES * 2 * size
         reads += n_warps * size * (1 + 3 * bool(n_slopes))
         steps += _STEPS_OF_A_SCATTERED_READ * reads

@@ -89,6 +89,8 @@ class ModelKind(Table, abc.ABC, Generic[Served]):
     """Whether that is much faster on a card, and moves its energy far less than its error."""
     has_half_precision: ClassVar[bool] = False
     """Whether its layers take matrices of float16: see `vmc.wavefunction.precision`."""
+    ratios_in_a_proposal: ClassVar[float] = 1.0
+    """How much longer a move takes on average than the ratio of a matrix element."""
     can_lose_amplitudes: ClassVar[bool] = True
     """Whether it can drive single ones to 0, where no sample finds them again."""
 

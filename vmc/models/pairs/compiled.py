@@ -296,7 +296,7 @@ class CudaPairUpdates(CompiledPairUpdates):
             "tableaus_sums",
             size.work_of_sums(n, n_moves * (moves.of_sites.size > 1), n_slopes, has_tables),
             [*map(jnp.asarray, (*arguments, *places, *moves))],
-            [*shapes, size.scratch_of_sums(n)],
+            [*jax.tree.leaves(shapes), size.scratch_of_sums(n)],
         )
         return Sums(*found)
 

@@ -33,6 +33,8 @@ class PairProductKind(ModelKind[System]):
 
     is_as_traced: ClassVar = True
     has_layers: ClassVar = False
+    # An accepted move rewrites the tableau.
+    ratios_in_a_proposal: ClassVar = 10.0
     can_lose_amplitudes: ClassVar = False
     pairing: Annotated[Form, AnyCase]
     """`antiparallel` pairs opposite spins, `singlet` does so symmetrically, `general` any modes."""
@@ -102,8 +104,7 @@ class PairProductKind(ModelKind[System]):
     def work(self, problem: Problem[System], flops: float, precision: str) -> Work:
         """Nearly all of a sample's time goes into its tableaus."""
         system, factor = problem.system, 3 if self.dtype == "complex" else 1
-        n_ratios = system.space.size + system.n_connected
-        return sample_work(self.starts(system).pairing).times(factor / n_ratios)
+        return sample_work(self.starts(system).pairing).times(factor / max(system.n_connected, 1))
 
     def holding(self, state: KnownState, psi: Wavefunction, problem: Problem[System]) -> Params:
         """A basis state is the determinant of orbitals on single sites."""

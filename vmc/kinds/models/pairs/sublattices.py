@@ -65,4 +65,6 @@ def cells_that_hold_the_order(system: System, lattice: Lattice) -> list[list[int
         for length, wraps in zip(lattice.size, lattice.periodic, strict=True)
     ]
     fitting = (list(each) for each in itertools.product(*axes) if _fits(lattice, list(each)))
-    return sorted(filter(holds_it, fitting), key=lambda each: (math.prod(each), -max(each)))
+    cells = sorted(filter(holds_it, fitting), key=lambda each: (math.prod(each), -max(each)))
+    # Of degenerate orders, a larger cell must not lose one that the smallest holds.
+    return [cell for cell in cells if not np.mod(cell, cells[0]).any()]
