@@ -78,6 +78,7 @@ bench: $(READY)
 	$(RUN) python -m benchmarks.speed.memory_bound
 	$(RUN) python -m benchmarks.speed.punctuality
 	$(RUN) python -m benchmarks.speed.planning
+	$(RUN) python -m benchmarks.speed.first_step
 
 scaling: $(READY)
 	$(RUN) python -m benchmarks.scaling.curves $(ARGS)

@@ -136,6 +136,8 @@ def describe(plan: Any) -> dict[str, Any]:
     for name, (program, n_bytes) in phases.items():
         calls = ", ".join(sorted(program.custom_calls)) or "none"
         seconds += (predicted := stopwatch.seconds(program, share))
+        if n_warps := stopwatch.fewest_warps(program):
+            calls += f"; our kernels have at least {n_warps:,} warps"
         print(
             f"{name}: {program.launches():,} launches, {n_bytes / 2**20:,.0f} MiB, "
             f"{1e3 * predicted:,.1f} ms predicted; calls {calls}"

@@ -138,6 +138,11 @@ def test_a_gram_matrix_by_panels_and_pieces_is_the_whole_one(dtype, monkeypatch)
         ({"model": MODEL | {"momentum": [0, 0]}}, None, "double"),
         slow({"model": {"kind": "cnn", "width": 130, "depth": 1}}, "h100", "mixed"),
         ({"model": {"kind": "jastrow"}}, "h100", "double"),
+        (
+            {"system": {"kind": "molecule", "atoms": [["He", 0, 0, 0]], "unit": "bohr"}},
+            "h100",
+            "mixed",
+        ),
         ({"model": {"kind": "jastrow"}, "run": {"precision": "half"}}, None, "mixed"),
     ],
 )

@@ -67,6 +67,18 @@ def test_the_transformer_takes_at_most_2500(tmp_path):
     assert 65 * 3 < step["sampling"] + step["local_energy"] <= 2500
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "minutes"), [(6, 10), (8, 3), (10, 30)])
+def test_a_pair_product_fills_the_card_and_affords_many_steps(size, minutes, tmp_path):
+    system = on_lattice("heisenberg", "square", [size, size], j=[1, 0.5])
+    config = {"system": system, "run": {"max_minutes": minutes}}
+    step = compiled_step(write_config(tmp_path / "c.toml", config))
+    assert (step["kernels"], "pair_product" in step["text"]) == ("cuda", True)
+    warps = re.findall(r"at least ([\d,]+) warps", step["text"])
+    assert min(int(each.replace(",", "")) for each in warps) >= 1024
+    assert 60 * minutes / step["seconds"] > 1000
+
+
 @pytest.mark.parametrize("name", first_few(dict.fromkeys(QUICK_DRIVERS + DRIVERS), 2))
 def test_a_drivers_step_compiles(name, tmp_path):
     compiled_step(shutil.copytree(ROOT / "drivers", tmp_path / "drivers") / f"{name}.toml")

@@ -16,6 +16,7 @@ from pyscf import gto, scf
 import vmc
 from launch import metrics_of, result_of, succeed, write_config
 from oracles import assert_close
+from tiers import slow
 from vmc.algorithms.pretraining import OrbitalTarget
 from vmc.cli.main import main
 from vmc.config.reading import read_config
@@ -109,6 +110,26 @@ def test_exchange_laplacians_and_cusps(network):
     close[:, 0] = close[0, [4, 2, 1]] + [[1e-6], [1e-6], [1e-4]]
     close = close.reshape(3, -1)
     assert np.abs(found(psi, close) + Coulomb(LIH).potential(close)).max() < 200
+
+
+@pytest.mark.parametrize("laplacian", ["loop", slow("forward")])
+def test_float32_keeps_the_local_energies_of_a_molecule_far_from_the_origin(laplacian):
+    psi, _ = wavefunction(FermiNet)
+    x, energies = probe_states(LIH, 64), jax.jit(Coulomb(LIH, laplacian).local_values)
+    # This electron would see its distance from the nucleus change by a tenth.
+    x = x.at[0, :3].set(x[0, 12:15] + 1e-3) + 3000
+    expected = energies(psi, x)
+    errors = np.abs(energies(psi.in_precision("mixed"), x) - expected) / (1 + np.abs(expected))
+    assert 0 < np.median(errors) < 1e-5
+    assert errors.max() < 0.05
+
+
+@pytest.mark.slow
+def test_the_forward_laplacian_follows_a_pair_by_its_own_coordinates_alone():
+    psi, x = wavefunction(FermiNet)
+    text = str(jax.make_jaxpr(Coulomb(LIH, "forward").local_values)(psi, x[:1]))
+    # Of one walker: the derivatives, the two electrons, and four features.
+    assert {"6"} <= {*re.findall(r"\[1,(\d+),1,4,4,4\]", text)}.difference("1") <= {"6", "7", "8"}
 
 
 def test_the_pretraining_target_equals_pyscfs_orbitals():

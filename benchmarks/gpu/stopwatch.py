@@ -67,14 +67,26 @@ def seconds(program: Program, wanted_share: float = 1.0) -> float:
     return float(CALL_SECONDS + program.total(Tally(of_launch, min, trips, CALL_SECONDS)))
 
 
+def fewest_warps(program: Program) -> int | None:
+    """Return the warps of the smallest launch of our own kernels, if there is any."""
+    every = (each for part in program.computations.values() for each in part.values())
+    works = filter(None, map(_declared_work, every))
+    return min((round(work.n_blocks * work.n_warps) for work in works), default=None)
+
+
+def _declared_work(instruction: Instruction) -> LaunchWork | None:
+    declared = instruction.target and instruction.find(r"work\[([^\]]*)\]")
+    return LaunchWork(*map(float, declared.split(","))) if declared else None
+
+
 def _busy_seconds(
     program: Program, instruction: Instruction, within: Computation, wanted_share: float
 ) -> float:
     operands = [shape for name in instruction.operands for shape in within[name].results]
     if instruction.operation == "fusion":
         return _of_fusion(program.computations[instruction.called("calls")[0]])
-    if instruction.target and (declared := instruction.find(r"work\[([^\]]*)\]")):
-        return _of_our_kernel(LaunchWork(*map(float, declared.split(","))), wanted_share)
+    if work := _declared_work(instruction):
+        return _of_our_kernel(work, wanted_share)
     if instruction.target and (declared := instruction.find(r"message\[([^\]]*)\]")):
         return message_seconds(*map(float, declared.split(",")))
     if "triangularSolve" in instruction.target and len(operands[0].sizes) == 2:

@@ -178,6 +178,22 @@ def _network_case(size: int, j: list[float], sweep_size: int, **model: Any) -> C
     return Case(title, config, None, {"default kernels": []}, 6)
 
 
+def _pairs_case(size: int) -> Case:
+    sector = {"symmetry": "full", "momentum": [0, 0], "irrep": 0, "spin_flip": 1}
+    model = {"kind": "pair_product", "sublattice": [], "start": "d_wave"} | sector
+    return _network_case(size, [1, 0.5], size**2 + 1, **model)
+
+
+def _nitrogen_case() -> Case:
+    atoms = [["N", 0, 0, 0], ["N", 0, 0, 2.068]]
+    config = {
+        "system": {"kind": "molecule", "atoms": atoms, "unit": "bohr", "spin": 0},
+        "model": {"kind": "ferminet", "width": 96, "depth": 3, "pretrain_steps": 0},
+        "sampler": {"n_samples": 4096, "n_chains": 4096, "sweep_size": 22},
+    }
+    return Case("N2, ferminet", config, None, {"default kernels": []}, 6)
+
+
 _EXCHANGE = {"site": {"kind": "spin"}, "terms": [{"c": 4, "op": "S(i).S(j)", "on": 1}]}
 CASES = {
     "heisenberg": _rbm_case({"kind": "heisenberg"}),
@@ -204,4 +220,7 @@ GPU_CASES = {
     ),
     "resnet-gpu": _network_case(10, [1, 0.5], 100, kind="resnet", width=32, depth=8),
     "vit-gpu": _network_case(10, [1, 0.5], 100, kind="vit", width=72, depth=4, heads=12),
+    "pairs-6-gpu": _pairs_case(6),
+    "pairs-10-gpu": _pairs_case(10),
+    "nitrogen-gpu": _nitrogen_case(),
 }

@@ -80,7 +80,9 @@ class ModelKind(Table, abc.ABC, Generic[Served]):
 
     is_built_in: ClassVar[bool] = True
     is_as_traced: ClassVar[bool] = False
-    """Whether tracing tells its mode and its layers, so that no run has to compile their check."""
+    """Whether tracing tells its mode and its layers, so that no run has to compile their check.
+
+    Only a kind that `tests/test_starting.py` holds to that may say so."""
     has_layers: ClassVar[bool] = True
     """Whether SR gains from looking for its linear layers."""
     shares_translations: ClassVar[bool] = False

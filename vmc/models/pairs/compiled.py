@@ -101,10 +101,7 @@ class CompiledPairUpdates(abc.ABC):
     @property
     def most_walkers(self) -> int:
         """On a CPU, the tableaus of the chains that are swept together should stay in its cache."""
-        device = devices.planned()
-        return max(
-            device.activation_bytes // self.form.walker_bytes // (1 if device.is_gpu else 4), 1
-        )
+        return max(self._fitting // (1 if devices.planned().is_gpu else 4), 1)
 
     def start(self, x: Array) -> Cache:
         form, (places, _) = self.form, self.form.places(x)
@@ -147,10 +144,12 @@ class CompiledPairUpdates(abc.ABC):
         return logs if n_rotations == 1 else logsumexp(logs.reshape(len(x), -1, n_rotations), -1)
 
     @property
+    def _fitting(self) -> int:
+        return devices.planned().activation_bytes // self.form.walker_bytes
+
+    @property
     def _in_jax(self) -> JaxUpdates:
-        return JaxUpdates(
-            self.form, max(devices.planned().activation_bytes // self.form.walker_bytes, 4)
-        )
+        return JaxUpdates(self.form, max(self._fitting, 4))
 
     def _without_moves(self, x: Array, has_slopes: bool) -> tuple[Sums, Array]:
         places, log_scale = self.form.places(x)
