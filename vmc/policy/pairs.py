@@ -29,7 +29,7 @@ _USUAL_MINUTES = 10
 # Beyond a core's samples, more steps gain at least as much as larger ones, up to about so many.
 _STEPS_OF_A_CARD = 1500
 # The early stages do the work of about so many steps with all images.
-_STEPS_THAT_STAGES_SPARE = 100
+_STEPS_THAT_STAGES_SPARE = 60
 
 
 def _affordable_terms(pairing: Pairing, setting: Setting[System]) -> float:
@@ -149,7 +149,8 @@ def optimizer(given: Optimizer, setting: Setting[System]) -> Optimizer:
         max_step=0.3,
         diag_shift=1e-5,
         diag_scale=ramp("exponential", 0.02, 0.002),
-        averaged_share=0.1,
+        # The mean must leave out the steps in which the last stage settles.
+        averaged_share=0.2 if (given.staged_share or 1) <= 0.2 else 0.1,
     )
 
 
@@ -160,7 +161,7 @@ def _staged_share(setting: Setting[System]) -> float | None:
     if setting.run.steps or not setting.run.max_minutes:
         return 0.75
     n_steps = _affordable_samples(setting) / _n_samples(setting)
-    return round(min(max(_STEPS_THAT_STAGES_SPARE / n_steps, 0.2), 0.6), 2)
+    return round(min(max(_STEPS_THAT_STAGES_SPARE / n_steps, 0.1), 0.6), 2)
 
 
 MODELS: dict[type, ModelDefaults] = {
