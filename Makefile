@@ -89,6 +89,7 @@ accuracy: $(READY)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.fine_tuning)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.hard_inputs)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.sample_blocks)
+	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.float32)
 
 survey: $(READY)
 	$(RUN) python -m benchmarks.survey $(ARGS)

@@ -14,6 +14,10 @@ from benchmarks.references import ising_ring, on_lattice
 from launch import PROGRAMS, ROOT, environment, metrics_of, python, result_of, succeed, write_config
 from tiers import slow
 from vmc.kernels.cuda import compiler
+from vmc.kernels.cuda.sizes import JastrowSize
+from vmc.models.verification.cases import pair_size
+from vmc.models.verification.comparison import as_json
+from vmc.spaces.spins import SpinSpace
 
 ISING = {
     "system": on_lattice("ising", "chain", [6], h=1),
@@ -80,10 +84,34 @@ def test_the_comparison_finds_a_small_slip(tmp_path):
     right, wrong, reason = FAULTS["disagrees"]
     header = shutil.copytree(compiler.SOURCES, tmp_path / "sources") / "flips.cuh"
     header.write_text(header.read_text().replace(right, wrong))
-    arguments = "-m", "emulator", "vmc.models.verification.comparison", '["JastrowSize", false, 5]'
+    arguments = (
+        "-m",
+        "emulator",
+        "vmc.models.verification.comparison",
+        as_json(JastrowSize(False, 5)),
+    )
     done = python(*arguments, env={"EMULATED_SOURCES": str(header.parent)})
     assert done.returncode == 1
     assert re.search(reason, done.stderr.splitlines()[-1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("tableaus.cu", "upper[b * STRIDE + a]);", "upper[a * STRIDE + b]);"),
+        ("tableaus.cu", "= own[a];\n    }\n    __syncthreads();\n  }", "= own[a];\n    }\n  }"),
+        ("pairs.cu", "    __syncthreads();\n    for (Index column", "    for (Index column"),
+    ],
+)
+def test_it_finds_a_wrong_slope_or_a_missing_barrier_of_pairs(name, right, wrong, tmp_path):
+    source = shutil.copytree(compiler.SOURCES, tmp_path / "sources") / name
+    assert source.read_text().count(right) == 1
+    source.write_text(source.read_text().replace(right, wrong))
+    size = as_json(pair_size(SpinSpace(8, 0), 2))
+    arguments = "-m", "emulator", "vmc.models.verification.comparison", size
+    done = python(*arguments, env={"EMULATED_SOURCES": str(source.parent)})
+    assert re.search("differ|other samples", done.stderr.splitlines()[-1])
 
 
 @pytest.mark.slow

@@ -24,6 +24,7 @@ from vmc.kernels.cuda.tensor_cores import NetworkInputs
 from vmc.kernels.cuda.transformer import TransformerSize
 from vmc.models.cnn import CNN
 from vmc.models.resnet import ResNet
+from vmc.models.verification.comparison import as_json
 from vmc.models.verification.networks import random_parameters
 from vmc.models.vit import ViT
 from vmc.parallel import devices
@@ -208,7 +209,7 @@ def test_the_check_before_first_use_finds_a_missing_barrier_and_a_small_slip(
     source = shutil.copytree(compiler.SOURCES, tmp_path / "sources") / "convolutions.cu"
     assert right in source.read_text()
     source.write_text(source.read_text().replace(right, wrong))
-    size = '["ConvolutionSize", "resnet", true, [13, 11], 1, 4, 1]'
+    size = as_json(ConvolutionSize("resnet", True, (13, 11), 1, 4, 1))
     arguments = "-m", "emulator", "vmc.models.verification.comparison", size
     done = python(*arguments, env={"EMULATED_SOURCES": str(source.parent)})
     assert done.returncode == 1

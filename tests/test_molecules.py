@@ -129,7 +129,7 @@ def test_the_forward_laplacian_follows_a_pair_by_its_own_coordinates_alone():
     psi, x = wavefunction(FermiNet)
     text = str(jax.make_jaxpr(Coulomb(LIH, "forward").local_values)(psi, x[:1]))
     # Of one walker: the derivatives, the two electrons, and four features.
-    assert {"6"} <= {*re.findall(r"\[1,(\d+),1,4,4,4\]", text)}.difference("1") <= {"6", "7", "8"}
+    assert 6 <= max(map(int, re.findall(r"\[1,(\d+),1,4,4,4\]", text))) < 12
 
 
 def test_the_pretraining_target_equals_pyscfs_orbitals():

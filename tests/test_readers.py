@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import vmc
@@ -151,6 +151,7 @@ insertions = st.sampled_from(
 
 @pytest.mark.parametrize("kind", READERS)
 @settings(max_examples=150)
+@example([(1.0, 0, "9" * 5000)])
 @given(st.lists(st.tuples(st.floats(0, 1), st.integers(0, 4), insertions), min_size=1, max_size=3))
 def test_a_mutated_file_is_read_or_refused(saved, kind, mutations):
     lines, read = READERS[kind]

@@ -1,5 +1,7 @@
 """What a run spares itself before its first step."""
 
+import threading
+
 import jax
 import pytest
 from built import ring_of
@@ -81,6 +83,12 @@ def test_so_would_the_trials_of_a_search(name, tmp_path):
     assert psi.ansatz.mode == checked(psi, plan.system.space).ansatz.mode
 
 
+@pytest.fixture
+def without_netkets_mesh():
+    with jax.set_mesh(None):
+        yield
+
+
 @pytest.mark.parametrize(
     "tables",
     [
@@ -96,27 +104,33 @@ def test_so_would_the_trials_of_a_search(name, tmp_path):
         ),
     ],
 )
+@pytest.mark.usefixtures("without_netkets_mesh")
 def test_no_step_compiles_what_was_compiled_side_by_side(tables, tmp_path, monkeypatch):
     plan = entry.prepare(tables | {"sampler": {"n_samples": 32}, "output": tmp_path})
     algorithm, compiled = plan.algorithm, []
+    algorithm.memory(plan.psi)
     monkeypatch.setenv("PJRT_NPROC", "3")
 
     def note(event, start_time, end_time, fun_name=None, **details):
         if event.endswith("backend_compile_duration"):
-            compiled.append(fun_name)
+            compiled.append((fun_name, threading.current_thread() is not threading.main_thread()))
 
     jax.monitoring.register_event_time_span_listener(note)
     try:
         compile_side_by_side(algorithm.calls(plan.psi))
-        ahead, state = {*compiled}, algorithm.init(plan.psi)
-        n_updates, n_samplers = compiled.count("jit(_update)"), compiled.count("jit(<lambda>)")
+        state = algorithm.init(plan.psi)
         for fraction in (0.0, 0.0, 0.3, 1.0):
             state = algorithm.advance(state, algorithm.controls(Progress(0, fraction))).state
     finally:
         jax.monitoring.unregister_event_time_span_listener(note)
-    assert {"jit(_update)", "jit(<lambda>)"} < ahead
-    assert compiled.count("jit(_update)") == n_updates
-    assert compiled.count("jit(<lambda>)") == n_samplers
+    phases = {
+        "jit(<lambda>)",
+        "jit(_update)",
+        "jit(local_energies)",
+        "jit(energies_and_derivatives)",
+    }
+    assert len(phases & {name for name, is_aside in compiled if is_aside}) == 3
+    assert not phases & {name for name, is_aside in compiled if not is_aside}
 
 
 def test_compilations_that_overlap_count_once(monkeypatch):

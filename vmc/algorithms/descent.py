@@ -118,16 +118,16 @@ class Descent(Algorithm):
 
     def _evaluation(self, psi: Wavefunction, batch: Batch) -> Call:
         energies = self.local_values
-        if isinstance(energies, EnergiesOf) and isinstance(
-            hamiltonian := energies.hamiltonian, Rows
-        ):
-            if psi.ansatz not in self._is_joint:
-                is_offered = psi.has_joint_derivatives(hamiltonian.changes)
-                is_wanted = is_offered and self.rule.preconditioner.takes_derivatives(psi, batch)
-                self._is_joint[psi.ansatz] = is_wanted
-            if self._is_joint[psi.ansatz]:
-                return Call(energies_and_derivatives, (hamiltonian, psi, batch))
-        return Call(self.local_values, (psi, batch))
+        hamiltonian = energies.hamiltonian if isinstance(energies, EnergiesOf) else None
+        if psi.ansatz not in self._is_joint:
+            self._is_joint[psi.ansatz] = (
+                isinstance(hamiltonian, Rows)
+                and psi.has_joint_derivatives(hamiltonian.changes)
+                and self.rule.preconditioner.takes_derivatives(psi, batch)
+            )
+        if self._is_joint[psi.ansatz]:
+            return Call(energies_and_derivatives, (hamiltonian, psi, batch))
+        return Call(energies, (psi, batch))
 
     def statistics(self, values: np.ndarray, weights: np.ndarray) -> list[Stats]:
         """Summarise each member over all ranks, from this rank's [members, chains, length]."""
@@ -139,10 +139,8 @@ class Descent(Algorithm):
         sampled = state.psi.in_precision("half") if is_half else state.psi
         clock = _Clock(not devices.planned().is_gpu or state.step % self.timed_every == 0)
         drawn, batch = clock.timed(self.draw(state.replace(psi=sampled), index))
-        state, (batch, values) = (
-            drawn.replace(psi=state.psi),
-            clock.timed(self.evaluate(sampled, batch)),
-        )
+        batch, values = clock.timed(self.evaluate(sampled, batch))
+        state = drawn.replace(psi=state.psi)
         (psi, memory), report = clock.timed(self.update(state, batch, values, controls, comm))
         values, weights, (is_finite, scalars) = jax.device_get((values, batch.weights, report))
         members = self.statistics(values, weights)

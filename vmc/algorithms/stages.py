@@ -14,7 +14,7 @@ from vmc.algorithms.schedules import Progress
 from vmc.models.projection import subprojections
 from vmc.parallel.communicator import PyTree
 from vmc.parallel.compile_time import compiling_seconds, working_seconds
-from vmc.parallel.compiling import Call
+from vmc.parallel.compiling import Call, compile_side_by_side
 from vmc.samplers.base import SamplerState
 from vmc.wavefunction.force import Controls
 from vmc.wavefunction.psi import Ansatz, Wavefunction
@@ -46,6 +46,7 @@ class _Timing(NamedTuple):
     """What the steps so far say of the later stages."""
 
     images_by_stage: list[int]
+    n_images: int
     of_an_image: float
     """The seconds of a step, for each of its images."""
     compiling: float
@@ -67,9 +68,8 @@ class StagedDescent(Descent):
         return super().init(psi, walkers)
 
     def calls(self, psi: Wavefunction) -> Iterator[Call]:
-        """Yield the programs of all stages."""
-        for number in range(len(_stages(psi.ansatz)) + 1):
-            yield from super().calls(_at_stage(psi, number))
+        """Yield the programs of the first stage. A short run may never reach the others."""
+        return super().calls(_at_stage(psi, 0))
 
     def controls(self, progress: Progress) -> dict[str, float]:
         """Enter no stage of which the time left would not hold the compiling and a few steps."""
@@ -92,6 +92,8 @@ class StagedDescent(Descent):
         reached = max(float(memory.pop("symmetry_stage")), float(controls["symmetry_stage"]))
         trained = _at_stage(psi, int(reached * len(stages)))
         working, compiling = working_seconds(), compiling_seconds()
+        if self._last_step and self._last_step.n_images != _n_images(trained):
+            compile_side_by_side(super().calls(trained))
         new, metrics, is_finite = super().step(
             state.replace(psi=trained, memory=memory), controls, index
         )
@@ -99,7 +101,9 @@ class StagedDescent(Descent):
         compiling = max(compiling, self._last_step.compiling if self._last_step else 0)
         working, compiling = self.chains.comm.world.largest(working, compiling)
         counts = [*(len(images) for _, images in stages), _n_images(psi)]
-        self._last_step = _Timing(counts, working / _n_images(trained), compiling)
+        self._last_step = _Timing(
+            counts, _n_images(trained), working / _n_images(trained), compiling
+        )
         sector = {"sector": psi.model_state["sector"]}
         new = new.replace(
             psi=psi.replace(params=new.psi.params, model_state=new.psi.model_state | sector),

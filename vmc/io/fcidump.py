@@ -18,6 +18,7 @@ Entries = dict[str, tuple[str, int]]
 MAX_ORBITALS = 64
 _HEADER = re.compile(r"^\s*[&$]FCI\b(.*?)(?:[&$]END\b|/)", re.I | re.S | re.M)
 _COMMENT = re.compile(r"[!#].*")
+_INDEX = re.compile(r"[0-9]{1,9}")
 # Fortran drops the letter of an exponent that has three digits.
 _BARE_EXPONENT = re.compile(r"(?<=[\d.])(?=[+-]\d{3}$)")
 _RESTRICTED = "Unrestricted integrals are not supported: write them from RHF or ROHF orbitals."
@@ -167,7 +168,7 @@ def _integral(line: str, size: int, where: str) -> tuple[Indices, float]:
     if "(" in line:
         raise InputError(f"{where}: complex integrals are not supported. Use real orbitals.")
     cells = line.replace(",", " ").split()
-    if len(cells) != 5 or not all(cell.isascii() and cell.isdigit() for cell in cells[1:]):
+    if len(cells) != 5 or not all(map(_INDEX.fullmatch, cells[1:])):
         raise InputError(
             f"{where}: expected a value and four indices, but found '{line.strip()[:60]}'. The "
             "file may be truncated."

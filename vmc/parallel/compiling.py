@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 
+from vmc.parallel.world import world
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -32,11 +34,16 @@ class Call(NamedTuple):
 
 
 def compile_side_by_side(calls: Iterable[Call]) -> None:
-    """Compile on this rank's threads what it will call later. With one thread, do nothing."""
-    if (n_threads := int(os.environ.get("PJRT_NPROC", 1))) == 1:
+    """Compile on a rank's threads what it will call later, unless any rank has only one.
+
+    All ranks must call it, since tracing may divide them into groups.
+    """
+    if (n_threads := min(world().gather(int(os.environ.get("PJRT_NPROC", 1))))) == 1:
         return
-    # Tracing holds Python's lock, and reads this thread's settings. Compiling does neither.
+    # Under the mesh that NetKet sets for its thread, JAX would not find the programs again.
+    if not jax.sharding.get_mesh().empty:
+        return
+    # Tracing holds Python's lock, so it stays on this thread.
     with ThreadPoolExecutor(n_threads) as pool:
-        compiling = [pool.submit(call.function.lower(*call.arguments).compile) for call in calls]
-    for each in compiling:
-        each.result()
+        lowered = (call.function.lower(*call.arguments) for call in calls)
+        list(pool.map(jax.stages.Lowered.compile, lowered))

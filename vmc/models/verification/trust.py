@@ -50,12 +50,13 @@ def _first_fault(size: Size, ranks: World, later: Iterable[Call]) -> str | None:
         identity, fault = _identity(size), None
     except BuildError as error:
         identity, fault = "", f"they do not build: {error}"
-    is_checking = ranks.gather(identity).index(identity) == ranks.rank and fault is None
+    identities = ranks.gather(identity)
+    is_checking = identities.index(identity) == ranks.rank and fault is None
     with ThreadPoolExecutor(1) as pool:
         check = pool.submit(_unless_passed_before, size, identity) if is_checking else None
         # Kernels that XLA refuses fail the check too, which then gives the reason.
-        with suppress(BuildError, jax.errors.JaxRuntimeError):
-            compile_side_by_side(later)
+        with suppress(jax.errors.JaxRuntimeError):
+            compile_side_by_side(later if all(identities) else ())
     fault = check.result() if check else fault
     if fault is not None:
         card = jax.local_devices()[0].device_kind
