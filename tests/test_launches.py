@@ -68,15 +68,15 @@ def test_the_transformer_takes_at_most_2500(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("size", "minutes"), [(6, 10), (8, 3), (10, 30)])
+@pytest.mark.parametrize(("size", "minutes"), [(6, 10), (10, 30)])
 def test_a_pair_product_fills_the_card_and_affords_many_steps(size, minutes, tmp_path):
     system = on_lattice("heisenberg", "square", [size, size], j=[1, 0.5])
     config = {"system": system, "run": {"max_minutes": minutes}}
     step = compiled_step(write_config(tmp_path / "c.toml", config))
     assert (step["kernels"], "pair_product" in step["text"]) == ("cuda", True)
     warps = re.findall(r"at least ([\d,]+) warps", step["text"])
-    assert min(int(each.replace(",", "")) for each in warps) >= 1024
-    assert 60 * minutes / step["seconds"] > 1000
+    assert min(int(each.replace(",", "")) for each in warps) >= 2000
+    assert 60 * minutes / step["seconds"] > 1500
 
 
 @pytest.mark.parametrize("name", first_few(dict.fromkeys(QUICK_DRIVERS + DRIVERS), 2))

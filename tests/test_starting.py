@@ -117,7 +117,7 @@ def test_no_step_compiles_what_was_compiled_side_by_side(tables, tmp_path, monke
 
     jax.monitoring.register_event_time_span_listener(note)
     try:
-        compile_side_by_side(algorithm.calls(plan.psi))
+        compile_side_by_side(algorithm.calls(plan.psi), algorithm.chains.comm.world)
         state = algorithm.init(plan.psi)
         for fraction in (0.0, 0.0, 0.3, 1.0):
             state = algorithm.advance(state, algorithm.controls(Progress(0, fraction))).state

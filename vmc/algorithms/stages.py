@@ -93,7 +93,7 @@ class StagedDescent(Descent):
         trained = _at_stage(psi, int(reached * len(stages)))
         working, compiling = working_seconds(), compiling_seconds()
         if self._last_step and self._last_step.n_images != _n_images(trained):
-            compile_side_by_side(super().calls(trained))
+            compile_side_by_side(super().calls(trained), self.chains.comm.world)
         new, metrics, is_finite = super().step(
             state.replace(psi=trained, memory=memory), controls, index
         )

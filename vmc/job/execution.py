@@ -70,7 +70,7 @@ class Execution:
         """Train to the end of the budget, unless only asked to evaluate, and measure."""
         self._clock.warn_if_late(Timetable(self._plan.context.journal.seconds_spent()))
         if not (evaluate or self._origin.resumes):
-            compile_side_by_side(self._plan.algorithm.calls(self._plan.psi))
+            compile_side_by_side(self._plan.algorithm.calls(self._plan.psi), self._ranks)
         state = self._restorer.first_state()
         is_over = self._is_over(state) and self._origin.resumes
         idle = [key for key in self._origin.changes if key.startswith("optimizer.") and is_over]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 
-from vmc.parallel.world import world
+from vmc.parallel.world import World
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,12 +33,12 @@ class Call(NamedTuple):
         return jax.eval_shape(self.function, *self.arguments)
 
 
-def compile_side_by_side(calls: Iterable[Call]) -> None:
+def compile_side_by_side(calls: Iterable[Call], ranks: World) -> None:
     """Compile on a rank's threads what it will call later, unless any rank has only one.
 
     All ranks must call it, since tracing may divide them into groups.
     """
-    if (n_threads := min(world().gather(int(os.environ.get("PJRT_NPROC", 1))))) == 1:
+    if (n_threads := min(ranks.gather(int(os.environ.get("PJRT_NPROC", 1))))) == 1:
         return
     # Under the mesh that NetKet sets for its thread, JAX would not find the programs again.
     if not jax.sharding.get_mesh().empty:

@@ -25,7 +25,7 @@ def with_more_states(psi: Wavefunction, space: Space, key: Array, n_levels: int)
     x = probe_states(space, N_PROBES)[:1]
 
     def drawing(model: nn.Module) -> PyTree:
-        return jit_for_one_call(lambda key: initial_variables(model, key, x)["params"])
+        return jax.jit(lambda key: initial_variables(model, key, x)["params"])
 
     aimed, plain = psi.ansatz.paths.for_state, drawing(psi.ansatz.model)
     others = [

@@ -8,7 +8,7 @@ from benchmarks.survey.families import electrons, evolutions, spins, tasks, term
 _SHARES: dict[Callable[[Setting], Draw], int] = {
     spins.heisenberg: 4,
     spins.frustrated: 4,
-    spins.ising: 4,
+    spins.ising: 3,
     spins.xxz: 3,
     spins.xyz: 2,
     spins.large_xxz: 2,
@@ -32,6 +32,7 @@ _SHARES: dict[Callable[[Setting], Draw], int] = {
     tasks.fidelity: 1,
     tasks.steady: 1,
     tasks.blocks: 1,
+    tasks.pairs: 1,
     evolutions.quench: 3,
     evolutions.ordered_quench: 1,
     evolutions.hubbard_quench: 1,

@@ -114,3 +114,9 @@ def blocks(setting: Setting) -> Draw:
     found = setting.one_of(spins.heisenberg, spins.ising, electrons.hubbard)(setting)
     block_size = int(setting.rng.integers(40, 100))
     return found._replace(tables=found.tables | {"optimizer": {"block_size": block_size}})
+
+
+def pairs(setting: Setting) -> Draw:
+    """Spins or fermions as a pair product, which large systems with signs take by default."""
+    found = setting.one_of(spins.heisenberg, electrons.hubbard, electrons.tv)(setting)
+    return found._replace(tables=found.tables | {"model": {"kind": "pair_product"}})

@@ -52,7 +52,7 @@ class Contest:
         key, space = random_key(self.seed, Stream.PARAMETERS), self.trials.system.space
         psi = self.wavefunction(Sector.of_all_states(space.size))
         descent = self.descent(TRIAL_SAMPLES)
-        compile_side_by_side(descent.calls(psi))
+        compile_side_by_side(descent.calls(psi), self.comm.world)
 
         def start(label: str) -> TrainState:
             params = self.trials.params(psi.params, label, key)
@@ -79,7 +79,7 @@ class Contest:
         trials = self.trials
         psi = with_weights(self.wavefunction(sectors[0]), trials.projector(sectors[0]))
         descent, error_model = self.descent(trials.n_samples), trials.system.error_model
-        compile_side_by_side(descent.calls(psi))
+        compile_side_by_side(descent.calls(psi), self.comm.world)
 
         def restart(sector: Sector, params: Params) -> TrainState:
             return descent.init(with_weights(psi, trials.projector(sector)).replace(params=params))

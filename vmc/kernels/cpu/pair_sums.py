@@ -5,7 +5,13 @@ All terms of a walker pick the same places, once their matrices are permuted. Of
     [[P^-1, -P^-1 Q], [R P^-1, S - R P^-1 Q]]
 
 the pass holds the upper rows. An entry below is summed when a move needs it. The tuples are those
-of `vmc.models.pairs.updates` and `vmc.models.pairs.compiled`.
+of `vmc.models.pairs.updates` and `vmc.models.pairs.sums`. The `room` has, with the lanes last:
+
+    permuted  the terms' matrices, the steps of their units, and their numbers
+    work      the upper rows, as `side_by_side.solve` leaves them
+    found     the terms' values
+    unused    more such values, for the determinants that the solve of a Pfaffian gives
+    scratch   one vector, a move's block, a walker's units, and a list of rows
 """
 
 from typing import Any
@@ -34,10 +40,10 @@ _HEADROOM = 64.0
 
 
 @shared
-def _permute(terms: Arrays, steps: Arrays, first: int, has_moves: bool, room: Arrays) -> None:
+def _permute(terms: Arrays, steps: Arrays, first: int, has_moves: bool, permuted: Arrays) -> None:
     """Lay out the matrices and the units' steps of the next terms. The last fills idle lanes."""
     (sources, layers, row_maps, column_maps, _), (factors, image_rows) = terms, steps[:2]
-    matrices, unit_steps, chosen = room[:3]
+    matrices, unit_steps, chosen = permuted
     first_unit = -(-len(factors) // LANES) * LANES
     for lane in range(LANES):
         k = chosen[lane] = min(first + lane, len(layers) - 1)
@@ -89,7 +95,7 @@ def _add_ratios(
     """Add the terms after each wanted move."""
     factors, image_rows, _, _, (size, is_pfaffian) = steps
     counts, order, flip_rows, rows, columns, of_sites, of_units = moves
-    matrices, unit_steps, chosen, work, block, units, lanes = room[:7]
+    (matrices, unit_steps, chosen), work, _, _, (lanes, block, units, _) = room
     for lane in range(LANES):
         for j in range(units.shape[1]):
             units[0, j, lane] = of_units[walker, chosen[lane], j]
@@ -116,7 +122,7 @@ def _add_ratios(
 def _add_slopes(terms: Arrays, place: Arrays, weights: Any, slopes: ndarray, room: Arrays) -> None:
     """Add the derivatives of the terms by their matrices."""
     _, layers, row_maps, column_maps, (size, is_pfaffian) = terms
-    (rows, columns), (chosen, work, _, _, lanes, targets) = place, room[2:8]
+    (rows, columns), ((_, _, chosen), work, _, _, (lanes, _, _, targets)) = place, room
     store_plain(lanes, 0, weights * broadcast(0.5 if is_pfaffian else 1.0))
     for lane in range(LANES):
         k, weight = chosen[lane], lanes[lane]
@@ -132,7 +138,7 @@ def _add_slopes(terms: Arrays, place: Arrays, weights: Any, slopes: ndarray, roo
 @shared
 def _write_tables(place: Arrays, size: int, tables: ndarray, room: Arrays) -> None:
     """Write the whole tableaus of the first lanes."""
-    matrices, _, _, work, _, _, lanes = room[:7]
+    (matrices, _, _), work, _, _, (lanes, _, _, _) = room
     tables[:] = 0
     for i in range(matrices.shape[0]):
         for j in range(matrices.shape[1]):
@@ -159,35 +165,36 @@ def pair_sums(
 ) -> None:
     """Fill in the `Sums`, in one slice. `asks` is a flag each for moves, slopes and tables."""
     (values, exponents, units, ratios, slopes, tables), (size, is_pfaffian) = out, terms[4]
-    (has_moves, has_slopes, has_tables), matrices, work, found = asks, room[0], room[3], room[8]
+    (has_moves, has_slopes, has_tables), (permuted, work, found, unused, _) = asks, room
+    matrices, (mantissas, powers, _) = permuted[0], found
     n_solved = matrices.shape[1] if has_moves or has_tables else size * has_slopes
     ratios[:], slopes[:], work[:], units[:] = 0, 0, 0, -1e18
     for first in range(0, values.shape[1], LANES):
         count = min(LANES, values.shape[1] - first)
-        _permute(terms, steps, first, has_moves, room)
+        _permute(terms, steps, first, has_moves, permuted)
         for walker in range(len(values)):
             place = places[0][walker], places[1][walker]
             for lane in range(LANES):
-                found[0][lane] = places[2][walker, first + lane] if lane < count else 0
-                found[1][lane] = 0
+                mantissas[lane] = places[2][walker, first + lane] if lane < count else 0
+                powers[lane] = 0
             if is_pfaffian:
                 _pick(matrices, place, size, 0, work)
                 side_by_side.multiply_by_pfaffian(work, size, found)
             if n_solved or not is_pfaffian:
                 _pick(matrices, place, size, n_solved, work)
                 width = size + STRIP + n_solved if n_solved else size
-                side_by_side.solve(work, size, width, room[9] if is_pfaffian else found)
+                side_by_side.solve(work, size, width, unused if is_pfaffian else found)
             for lane in range(count):
-                values[walker, first + lane] = found[0][lane]
-                exponents[walker, first + lane] = found[1][lane]
+                values[walker, first + lane] = mantissas[lane]
+                exponents[walker, first + lane] = powers[lane]
 
-            powers, unit = load_plain(found[1], 0), units[walker, 0]
-            if largest_of_lanes(powers) > unit:
-                units[walker, 0] = largest_of_lanes(powers) + _HEADROOM
+            largest, unit = largest_of_lanes(load_plain(powers, 0)), units[walker, 0]
+            if largest > unit:
+                units[walker, 0] = largest + _HEADROOM
                 _scale(ratios[walker], power_of_two(unit - units[walker, 0]))
                 _scale(slopes[walker * has_slopes], power_of_two(unit - units[walker, 0]))
-            shifts = small_powers_of_two(powers + broadcast(-units[walker, 0]))
-            weights = load_plain(found[0], 0) * shifts
+            shifts = small_powers_of_two(load_plain(powers, 0) + broadcast(-units[walker, 0]))
+            weights = load_plain(mantissas, 0) * shifts
             if has_moves:
                 _add_ratios(steps, place, moves, walker, weights, ratios[walker, 0], room)
             if has_slopes:

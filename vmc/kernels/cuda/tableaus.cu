@@ -1,4 +1,4 @@
-// One pass over the terms of a pair product. See `Sums` in vmc/models/pairs/compiled.py.
+// One pass over the terms of a pair product. See `Sums` in vmc/models/pairs/sums.py.
 //
 // A block takes a slice of one walker's terms, one after the other. Of a term's tableau
 //

@@ -1,213 +1,21 @@
-"""The updates of a pair product on the Numba and the CUDA kernels.
-
-Each back end has two: a sweep, and a pass that builds the tableaus of a walker one after the other.
-They take hops and exchanges. Longer changes are left to the JAX form.
-"""
-
-import abc
-import math
-from dataclasses import dataclass
-from typing import NamedTuple
+"""The updates of a pair product on the Numba and the CUDA kernels."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.nn import logsumexp
 
 from vmc.kernels.cpu import LANES
 from vmc.kernels.cuda import launch
 from vmc.kernels.cuda.pairs import PairSize
 from vmc.kernels.cuda.updates import CudaUpdates
-from vmc.kernels.flips import PAIR, OpenMoves, in_pairs
 from vmc.kernels.padding import round_up
-from vmc.kernels.updates import JaxUpdates, Moves, Updates, Walkers
-from vmc.models.determinants import signed_log
+from vmc.kernels.updates import Moves, Updates, Walkers
 from vmc.models.pairs.pairing import Pairing
-from vmc.models.pairs.updates import Cache, PairUpdates, Places, trues_first
-from vmc.parallel import devices
-from vmc.parallel.communicator import PyTree
-from vmc.wavefunction.psi import Params
+from vmc.models.pairs.sums import CompiledPairUpdates, Sums, WantedMoves
+from vmc.models.pairs.updates import Cache, PairUpdates, Places
 
 Shape = jax.ShapeDtypeStruct
-
-
-class WantedMoves(NamedTuple):
-    """The moves whose ratios a pass takes, with the parts of a `Move` that it reads."""
-
-    counts: Array
-    order: Array
-    """Each walker's moves, the wanted ones first."""
-    flip_rows: Array
-    rows: Array
-    columns: Array
-    of_sites: Array
-    of_units: Array
-    """The `present_fields` of each term."""
-
-
-class Sums(NamedTuple):
-    """What a pass gives. A kernel may cut a walker's terms into slices, and sum each by itself."""
-
-    values: Array
-    exponents: Array
-    """A term is its value times 2 to this power, [n, terms]."""
-    units: Array
-    """The power of 2 in which a slice has summed, [n, slices]."""
-    ratios: Array
-    """The sum of the terms after each move, but for its sign: [n, slices, moves]."""
-    slopes: Array
-    """The derivative of the sum by `PairTerms.matrices`, [n, slices, ...]."""
-    tables: Array
-
-    @property
-    def peak(self) -> Array:
-        """Each walker's largest exponent, [n, 1]."""
-        return self.exponents.max(axis=1, keepdims=True)
-
-    @property
-    def terms(self) -> Array:
-        """The terms over 2 to the `peak`."""
-        return self.values * jnp.exp2(self.exponents - self.peak)
-
-    @property
-    def shares(self) -> Array:
-        """Each term's part of psi."""
-        return self.terms / self.terms.sum(axis=1, keepdims=True)
-
-    def over_psi(self, by_slice: Array) -> Array:
-        """Add up [n, slices, ...], and divide by the sum of the terms."""
-        factors = jnp.exp2(self.units - self.peak) / self.terms.sum(axis=1, keepdims=True)
-        return (jnp.expand_dims(factors, range(2, by_slice.ndim)) * by_slice).sum(axis=1)
-
-
-@dataclass(frozen=True)
-class CompiledPairUpdates(abc.ABC):
-    """All that follows from a back end's two kernels. Only a sweep keeps all tableaus."""
-
-    form: PairUpdates
-    usable: bool = True
-
-    @abc.abstractmethod
-    def _sums(self, places: Places, moves: WantedMoves, has_slopes: bool, has_tables: bool) -> Sums:
-        """Run the pass. What is not asked for has an axis of length 1 for the walkers."""
-
-    @abc.abstractmethod
-    def _sweep(
-        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
-    ) -> tuple[Cache, Walkers]:
-        """Run the sweep, after which the shares no longer sum to 1."""
-
-    @property
-    def most_walkers(self) -> int:
-        """On a CPU, the tableaus of the chains that are swept together should stay in its cache."""
-        return max(self._fitting // (1 if devices.planned().is_gpu else 4), 1)
-
-    def start(self, x: Array) -> Cache:
-        form, (places, _) = self.form, self.form.places(x)
-        sums = self._sums(places, self._no_moves(len(x)), has_slopes=False, has_tables=True)
-        return Cache(sums.tables, sums.shares, form.fields(x), form.slots(places))
-
-    def sweep(
-        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
-    ) -> tuple[Cache, Walkers]:
-        if not isinstance(moves.rule.tables, OpenMoves):
-            return self._in_jax.sweep(cache, chains, moves, noise)
-        cache, chains = self._sweep(cache, chains, moves, noise)
-        return cache._replace(shares=cache.shares / cache.shares.sum(1, keepdims=True)), chains
-
-    def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
-        if (flips := in_pairs(flips)).shape[2] > PAIR:
-            return self._in_jax.ratios(cache, x, flips, wanted).astype(complex)
-        return self._ratios_and_sums(x, flips, wanted, has_slopes=False)[0]
-
-    def ratios_and_derivatives(self, x: Array, flips: Array, wanted: Array) -> tuple[Array, PyTree]:
-        """Return `ratios` for pairs of flips, and `derivatives`, from the same tableaus."""
-        ratios, sums = self._ratios_and_sums(x, in_pairs(flips), wanted, has_slopes=True)
-        return ratios, self._by_parameters(x, sums)
-
-    def derivatives(self, x: Array) -> PyTree:
-        """Return O."""
-        return self._by_parameters(x, self._without_moves(x, has_slopes=True)[0])
-
-    def log_amplitudes(self, x: Array) -> Array:
-        """Return the model's own output for unary spins."""
-        sums, log_scale = self._without_moves(x, has_slopes=False)
-        log_scale += math.log(2) * sums.peak[:, 0]
-        return signed_log(sums.terms.sum(axis=1)) + log_scale + self.form.pairing.log_order(x)
-
-    def log_terms(self, x: Array) -> Array:
-        """Return the logarithm of each image's part in psi, summed over its rotations."""
-        sums, log_scale = self._without_moves(x, has_slopes=False)
-        logs = signed_log(sums.values) + math.log(2) * sums.exponents + log_scale[:, None]
-        n_rotations = len(self.form.pairing.rotations[0])
-        return logs if n_rotations == 1 else logsumexp(logs.reshape(len(x), -1, n_rotations), -1)
-
-    @property
-    def _fitting(self) -> int:
-        return devices.planned().activation_bytes // self.form.walker_bytes
-
-    @property
-    def _in_jax(self) -> JaxUpdates:
-        return JaxUpdates(self.form, max(self._fitting, 4))
-
-    def _without_moves(self, x: Array, has_slopes: bool) -> tuple[Sums, Array]:
-        places, log_scale = self.form.places(x)
-        return self._sums(places, self._no_moves(len(x)), has_slopes, has_tables=False), log_scale
-
-    def _no_moves(self, n_walkers: int) -> WantedMoves:
-        shapes = (n_walkers,), (1, 1), *[(1, 1, 1)] * 3
-        fields = jnp.zeros((1, 1, 1), self.form.dtype)
-        return WantedMoves._make(
-            [*(jnp.zeros(shape, jnp.int32) for shape in shapes), fields, fields]
-        )
-
-    def _ratios_and_sums(
-        self, x: Array, flips: Array, wanted: Array, has_slopes: bool
-    ) -> tuple[Array, Sums]:
-        form, (places, _) = self.form, self.form.places(x)
-        move = form.move(form.slots(places), x, jnp.broadcast_to(flips, (*wanted.shape, PAIR)))
-        wanted &= move.sign != 0
-        lists = wanted.sum(axis=1), trues_first(wanted), move.flip_rows, move.rows, move.columns
-        fields = form.factor.present_fields(form.group.images(x))
-        moves = WantedMoves._make([*(each.astype(jnp.int32) for each in lists), *fields])
-        sums = self._sums(places, moves, has_slopes, has_tables=False)
-        return jnp.where(wanted, move.sign * sums.over_psi(sums.ratios), 0), sums
-
-    def _by_parameters(self, x: Array, sums: Sums) -> PyTree:
-        """The chain rule, from the slopes of the matrices and the terms' shares."""
-        form = self.form
-
-        def tangent(params: Params, slopes: Array, shares: Array, images: Array) -> Array:
-            matrices, factor = form.matrices_and_factor(params)
-            return (slopes * matrices).sum() + shares @ factor.log(images)
-
-        def of_one(*arguments: Array) -> PyTree:
-            value, transpose = jax.vjp(lambda params: tangent(params, *arguments), form.params)
-            return transpose(jnp.ones_like(value))[0]
-
-        return jax.vmap(of_one)(sums.over_psi(sums.slopes), sums.shares, form.group.images(x))
-
-    def _shapes(
-        self,
-        places: Places,
-        moves: WantedMoves,
-        n_slices: int,
-        has_slopes: bool,
-        tables: tuple[int, ...],
-    ) -> Sums:
-        (n, n_terms), dtype = places.scales.shape, self.form.dtype
-        slopes = (n, n_slices, *self.form.terms.matrices.shape) if has_slopes else (1,) * 5
-        return Sums._make(
-            [
-                Shape((n, n_terms), dtype),
-                Shape((n, n_terms), float),
-                Shape((n, n_slices), float),
-                Shape((n, n_slices, moves.order.shape[1]), dtype),
-                Shape(slopes, dtype),
-                Shape(tables, dtype),
-            ]
-        )
 
 
 class NumbaPairUpdates(CompiledPairUpdates):
@@ -226,21 +34,14 @@ class NumbaPairUpdates(CompiledPairUpdates):
 
         rank, n_units = form.steps.entering.shape[1], len(form.factor.bias)
         values = vectors(), Shape((LANES,), float), Shape((LANES,), float)
-        room = (
-            vectors(n_rows, n_columns),
-            vectors(len(form.steps.factors), n_units),
-            Shape((LANES,), int),
-            # An odd width spreads a column over the sets of the cache.
-            vectors(size + STRIP, (size + n_columns + 2 * STRIP) | 1),
-            vectors(rank, rank),
-            vectors(1, n_units),
-            vectors(),
-            Shape((size,), int),
-            values,
-            values,
-        )
-        asks = np.array([moves.of_sites.size > 1, has_slopes, has_tables])
+        matrices, unit_steps = vectors(n_rows, n_columns), vectors(len(form.steps.factors), n_units)
+        permuted = matrices, unit_steps, Shape((LANES,), int)
+        # An odd width spreads a column over the sets of the cache.
+        work = vectors(size + STRIP, (size + n_columns + 2 * STRIP) | 1)
+        scratch = vectors(), vectors(rank, rank), vectors(1, n_units), Shape((size,), int)
+        asks = np.array([moves.has_any, has_slopes, has_tables])
         arguments = form.terms, form.steps, places, moves, asks
+        room = permuted, work, values, values, scratch
         return ffi.call(pair_sums.pair_sums, arguments, results=(shapes, room))[0]
 
     def _sweep(
@@ -289,12 +90,14 @@ class CudaPairUpdates(CompiledPairUpdates):
         tables = (n, n_terms, *size.tableau) if has_tables else (1,)
         shapes = self._shapes(places, moves, n_slices, has_slopes, tables)
         counts = np.array([n_terms, n_slices, n_moves, n_slopes, has_tables], np.int32)
-        arguments = counts, matrices, matrices.mT, *maps, steps.factors.T, steps.image_rows
+        of_terms = matrices, matrices.mT, *maps, steps.factors.T, steps.image_rows
+        arguments = counts, *of_terms, *places, *moves
         *found, _ = launch.launch(
             size.program_of_sums,
             "tableaus_sums",
-            size.work_of_sums(n, n_moves * (moves.of_sites.size > 1), n_slopes, has_tables),
-            [*map(jnp.asarray, (*arguments, *places, *moves))],
+            size.work_of_sums(n, n_moves * moves.has_any, n_slopes, has_tables),
+            # An empty array, such as the units of a factor that has none, may get no buffer.
+            [jnp.asarray(a) if a.size else jnp.zeros(1, a.dtype) for a in arguments],
             [*jax.tree.leaves(shapes), size.scratch_of_sums(n)],
         )
         return Sums(*found)

@@ -56,7 +56,7 @@ def _first_fault(size: Size, ranks: World, later: Iterable[Call]) -> str | None:
         check = pool.submit(_unless_passed_before, size, identity) if is_checking else None
         # Kernels that XLA refuses fail the check too, which then gives the reason.
         with suppress(jax.errors.JaxRuntimeError):
-            compile_side_by_side(later if all(identities) else ())
+            compile_side_by_side(later if all(identities) else (), ranks)
     fault = check.result() if check else fault
     if fault is not None:
         card = jax.local_devices()[0].device_kind
