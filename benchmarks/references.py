@@ -113,8 +113,8 @@ def _hubbard(u: float, count: int) -> dict[str, Any]:
 
 
 RECORDS = {
-    "j1j2_6x6": Record(_j1j2(6, 0.5), 15, -72.535, -72.548590160286),
-    "j1j2_6x6_stripes": Record(_j1j2(6, 0.6), 15, -70.99, -71.026357467734),
+    "j1j2_6x6": Record(_j1j2(6, 0.5), 15, -72.540, -72.548590160286),
+    "j1j2_6x6_stripes": Record(_j1j2(6, 0.6), 15, -71.00, -71.026357467734),
     "triangular_6x6": Record(
         on_lattice("heisenberg", "triangular", [6, 6]), 15, -80.40, -80.6937689612426
     ),
