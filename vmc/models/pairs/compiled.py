@@ -91,7 +91,7 @@ class CudaPairUpdates(CompiledPairUpdates):
         shapes = self._shapes(places, moves, n_slices, has_slopes, tables)
         counts = np.array([n_terms, n_slices, n_moves, n_slopes, has_tables], np.int32)
         of_terms = matrices, matrices.mT, *maps, steps.factors.T, steps.image_rows
-        arguments = counts, *of_terms, *places, *moves
+        arguments = jax.tree.leaves((counts, of_terms, places, moves))
         *found, _ = launch.launch(
             size.program_of_sums,
             "tableaus_sums",
