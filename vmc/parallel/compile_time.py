@@ -31,7 +31,8 @@ def _listen() -> None:
 def compiling_seconds() -> float:
     """Return the time spent on tracing, lowering and compiling since the first call."""
     _listen()
-    return _spans[-1][2]
+    with _lock:
+        return _spans[-1][2]
 
 
 def working_seconds() -> float:

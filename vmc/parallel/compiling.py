@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def jit_for_one_call(function: Function) -> Function:
-    """Compile without optimising, which takes a third of the time. No other jit may hold it."""
+    """Compile without optimising, which takes under half the time. No other jit may hold it."""
     options = {"xla_backend_optimization_level": 0}
     return cast(Function, jax.jit(function, compiler_options=options))
 
@@ -38,10 +38,9 @@ def compile_side_by_side(calls: Iterable[Call], ranks: World) -> None:
 
     All ranks must call it, since tracing may divide them into groups.
     """
-    if (n_threads := min(ranks.gather(int(os.environ.get("PJRT_NPROC", 1))))) == 1:
-        return
     # Under the mesh that NetKet sets for its thread, JAX would not find the programs again.
-    if not jax.sharding.get_mesh().empty:
+    own = int(os.environ.get("PJRT_NPROC", 1)) if jax.sharding.get_mesh().empty else 1
+    if (n_threads := min(ranks.gather(own))) == 1:
         return
     # Tracing holds Python's lock, so it stays on this thread.
     with ThreadPoolExecutor(n_threads) as pool:
