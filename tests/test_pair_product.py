@@ -21,7 +21,8 @@ from vmc.models.pfaffians import log_pfaffian
 from vmc.models.projection import Projected, Projector
 from vmc.models.verification.comparison import size_of_kernels
 from vmc.operators.sites import Sites
-from vmc.samplers.rules import ExchangeRule, HopRule
+from vmc.samplers.rules import Conditions, ExchangeRule, HopRule
+from vmc.samplers.swaps import SwapRule
 from vmc.spaces.base import probe_states
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.groups import Group
@@ -182,6 +183,36 @@ def test_updates_equal_fresh_evaluation_after_many_moves(case, kernels):
         )
 
 
+@pytest.mark.parametrize(
+    ("case", "kernels"),
+    [
+        ("electrons", "numba"),
+        ("general electrons", "cuda"),
+        slow("electrons", "cuda"),
+        slow("general electrons", "numba"),
+        slow("polarised electrons", "numba"),
+        slow("spinless fermions", "numba"),
+    ],
+)
+def test_kernels_draw_the_swaps_of_the_plain_model(case, kernels):
+    space, rng = CASES[case][0], np.random.default_rng(0)
+    ring = [(i, (i + 1) % space.n_orbitals) for i in range(space.n_orbitals)]
+    rule, powers = SwapRule(space, ring), jnp.full(3, 1.0)
+    tuning = jnp.asarray(rng.dirichlet(4 * np.ones(len(rule.initial_tuning)), 3))
+    moves = Moves(rule.under(Conditions(None, powers, tuning)), powers)
+    first, noise = space.levels.unary(probe_states(space, 3)), rng.random((3, 300, 3))
+
+    def swept(updates):
+        chains = Walkers(first, rule.start(first), jnp.zeros(3, int))
+        return updates.sweep(updates.start(first), chains, moves, jnp.asarray(noise))[1]
+
+    run = jax.jit(lambda psi: psi.with_updates(swept, rule.n_flips))
+    with emulating() if kernels == "cuda" else contextlib.nullcontext():
+        found = run(state(*CASES[case], kernels))
+    assert found.memo.taken.sum(axis=0).min() > 10
+    jax.tree.map(np.testing.assert_array_equal, found, run(state(*CASES[case], "general")))
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_cuda_sources_assemble(case, tmp_path):
     with emulating():
@@ -190,11 +221,14 @@ def test_the_cuda_sources_assemble(case, tmp_path):
         assemble(program, tmp_path)
 
 
-@pytest.mark.parametrize("case", ["electrons", slow("spins"), slow("spinless fermions")])
+@pytest.mark.parametrize(
+    "case", ["electrons", "general electrons", slow("spins"), slow("spinless fermions")]
+)
 def test_long_changes_and_derivatives_are_those_of_the_plain_model(case):
-    space = CASES[case][0]
+    space, rng = CASES[case][0], np.random.default_rng(0)
     psi, x = state(*CASES[case], "numba"), probe_states(space, 3)
-    changes = Changes.of([[(i, 0) for i in each] for each in itertools.combinations(range(8), 4)])
+    lists = [each for k in (2, 4) for each in itertools.combinations(range(space.size), k)]
+    changes = Changes.of([[(i, 0) for i in rng.permutation(each)] for each in lists])
     others = changes.applied(x, space.levels)
     expected = amplitudes(psi, others.reshape(-1, space.size)).reshape(3, -1)
     found = jax.jit(lambda psi: psi.change_ratios(x, changes, jnp.ones(expected.shape, bool)))(psi)
@@ -204,7 +238,6 @@ def test_long_changes_and_derivatives_are_those_of_the_plain_model(case):
     )
 
     slopes = jax.jit(lambda psi: psi._fast_updates(2).derivatives(space.levels.unary(x)))(psi)
-    rng = np.random.default_rng(0)
     for name, slope in slopes.items():
         step = 1e-6 * rng.normal(size=slope.shape[1:])
         inner = psi.params["model"]

@@ -18,6 +18,8 @@ from vmc.spaces.sites import Levels
 PAIR = 2
 """A kernel takes so many flips at once, and a longer change pair by pair."""
 MAX_FAST_FLIPS = 16
+WORD = 64
+"""A walker keeps which of its moves are open in words of so many bits."""
 
 
 def padded(lists: Sequence[Sequence[int]], multiple: int, padding: int = -1) -> np.ndarray:
@@ -86,6 +88,22 @@ class OpenMoves(NamedTuple):
     """[moves, 2]"""
     toggles: np.ndarray
     """The bits of the moves that a flip of each spin opens or closes, [spins + 1, words]."""
+
+
+class Swaps(NamedTuple):
+    """`OpenMoves` of several kinds, in which a second hop may go with the one that is picked."""
+
+    sites: np.ndarray
+    toggles: np.ndarray
+    partners: np.ndarray
+    """The other species' hop between the same sites, [moves, 2]."""
+    kinds: np.ndarray
+    """The first word of each kind's hops, their end, and 1 if it swaps: [kinds, 3]."""
+
+    @classmethod
+    def of_one_kind(cls, moves: OpenMoves) -> "Swaps":
+        """Return the same moves, none of which swaps."""
+        return cls(*moves, moves.sites, np.array([[0, moves.toggles.shape[1], 0]], np.int32))
 
 
 class Steps(NamedTuple):

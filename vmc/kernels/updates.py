@@ -84,8 +84,10 @@ class HasLogTerms(Protocol):
 class HasJointDerivatives(Protocol):
     """`Updates` whose ratios and derivatives share most of their work."""
 
+    most_flips: int
+
     def ratios_and_derivatives(self, x: Array, flips: Array, wanted: Array) -> tuple[Array, PyTree]:
-        """Return `ratios` for flips of two spins, and `derivatives`."""
+        """Return `ratios` for changes of up to `most_flips`, and `derivatives`."""
 
 
 class ElectronKernel(Protocol):

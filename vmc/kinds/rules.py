@@ -11,6 +11,7 @@ from vmc.samplers.electrons import ElectronMoves
 from vmc.samplers.excitations import ExcitationRule
 from vmc.samplers.quaternions import QuaternionMoves
 from vmc.samplers.rules import ExchangeRule, FlipRule, HopRule, Rule, SiteRule, TunedRule
+from vmc.samplers.swaps import SwapRule
 from vmc.systems.base import System
 from vmc.systems.fermions.system import FermionSystem, OrbitalSystem
 from vmc.systems.molecules.system import Molecule
@@ -38,8 +39,10 @@ def rules(system: System) -> Rules:
     if isinstance(system, SpinSystem):
         own["flip"] = lambda: FlipRule(system.space, system.exchange_bonds, system.paired_bonds)
         own["exchange"] = lambda: ExchangeRule(system.space, system.exchange_bonds)
-    if isinstance(system, FermionSystem) and system.space.double_occupancy:
-        own["hop"] = lambda: HopRule(system.space, system.exchange_bonds)
+    if isinstance(system, FermionSystem):
+        own["swap"] = lambda: SwapRule(system.space, system.exchange_bonds)
+        if system.space.double_occupancy:
+            own["hop"] = lambda: HopRule(system.space, system.exchange_bonds)
     # These two serve any sites with levels.
     return own | {
         "terms": lambda: TermsRule(system.space, system.hamiltonian),

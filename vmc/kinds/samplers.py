@@ -18,7 +18,7 @@ from vmc.samplers.reuse import Reusing
 from vmc.systems.base import System
 
 RuleName = Literal[
-    "flip", "exchange", "terms", "site", "hop", "excitation", "gaussian", "langevin", "su2"
+    "flip", "exchange", "terms", "site", "hop", "swap", "excitation", "gaussian", "langevin", "su2"
 ]
 Sweeps = Annotated[Whole, Field(le=10**7)]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vmc.config.schema import Model, Sampler
-from vmc.kinds.models.fermions import BackflowKind, DenseBackflowKind, MeanFieldKind
+from vmc.kinds.models.fermions import BackflowKind, DenseBackflowKind, SlaterJastrowKind
 from vmc.policy.base import ModelDefaults, Physics, Setting, with_implied_symmetry
 from vmc.policy.pairs import STATES_WORTH_SHARING, is_the_best_model
 from vmc.samplers.metropolis import default_sweep_size, flattened_power
@@ -28,13 +28,23 @@ def models(setting: Setting[FermionSystem]) -> list[str]:
     return ["pair_product", network] if is_the_best_model(setting) else [network]
 
 
-def hops(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
+def moves(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
     """Fill in about one proposal for each fermion."""
-    n_fermions = setting.system.space.n_fermions
-    if setting.system.has_long_changes:
-        # These moves are drawn blindly, and few are open to a walker.
-        return given.filled(rule="terms", sweep_size=default_sweep_size(4 * n_fermions))
-    return given.filled(rule="hop", sweep_size=default_sweep_size(n_fermions))
+    space = setting.system.space
+    # Hops and swaps reach all that the terms of a t-J model do. Other long terms may keep a parity.
+    given = given.filled(
+        rule="terms" if setting.system.has_long_changes and space.double_occupancy else "swap"
+    )
+    # The moves of the terms are drawn blindly, and few are open to a walker.
+    n_proposals = space.n_fermions * (4 if given.get("rule", "") == "terms" else 1)
+    return given.filled(sweep_size=default_sweep_size(n_proposals))
+
+
+def _hops_alone(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
+    """A Slater-Jastrow state has fast updates for single hops."""
+    system = setting.system
+    has_them = not (isinstance(system, OrbitalSystem) or system.has_long_changes)
+    return given.filled(rule="hop") if has_them else given
 
 
 def excitations(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
@@ -100,10 +110,10 @@ def _sampler_of_a_dense_network(given: Sampler, setting: Setting[FermionSystem])
 # A backflow network takes longer to train than an RBM.
 IN_ORBITALS = Physics(models, excitations, observables=lambda system: ["spin_squared"], patience=3)
 ON_A_LATTICE = Physics(
-    models, hops, symmetry=lambda given, kind, setting: with_implied_symmetry(given), patience=3
+    models, moves, symmetry=lambda given, kind, setting: with_implied_symmetry(given), patience=3
 )
 MODELS: dict[type, ModelDefaults] = {
-    MeanFieldKind: ModelDefaults(symmetry=_without_a_spin_flip),
+    SlaterJastrowKind: ModelDefaults(sampler=_hops_alone, symmetry=_without_a_spin_flip),
     BackflowKind: ModelDefaults(_backflow, symmetry=_without_a_spin_flip),
     # Spins order at far lower energies than charges, so steps must be as long as is stable.
     DenseBackflowKind: ModelDefaults(

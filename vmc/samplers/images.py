@@ -51,7 +51,7 @@ class ImageMixture(Metropolis):
         parts, n_chains = projection(psi.variables), len(state.walkers)
         keys, powers = self._chain_keys(key, comm), jnp.full(n_chains, float(self.power))
         n_sweeps = (self.n_discard + self.chain_length) * self.image_sweeps
-        walk = self._walk(psi.summand(parts), state.walkers, keys, powers, None, n_sweeps)
+        walk = self._walk(psi.summand(parts), state.walkers, keys, powers, state.tuning, n_sweeps)
         visited = walk.samples[:, self.image_sweeps - 1 :: self.image_sweeps][:, self.n_discard :]
 
         keys = self._further_keys(key, comm)
@@ -66,7 +66,8 @@ class ImageMixture(Metropolis):
 
         last = self.power * terms.real.reshape(n_chains, self.chain_length, -1)[:, -1]
         walkers = parts.image(samples[:, -1], _drawn(jax.nn.softmax(last), lots[:, 0]))
-        return SamplerState(walkers, walk.acceptance), batch
+        tuning = self._adapted(state.tuning, walk.rates, comm)
+        return SamplerState(walkers, walk.acceptance, tuning=tuning), batch
 
     def _weights(self, terms: Array, comm: Communicator) -> tuple[Array, Array]:
         """Return the samples' weights and their `log_norm`. The images cancel on a node of psi."""

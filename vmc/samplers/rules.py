@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -16,14 +17,12 @@ from scipy.sparse.csgraph import connected_components
 
 from vmc.config.sealed import Sealed
 from vmc.errors import InputError
-from vmc.kernels.flips import PAIR, OpenMoves, Proposal, flipped, most_flipped
+from vmc.kernels.flips import PAIR, WORD, OpenMoves, Proposal, flipped, most_flipped
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Space
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import as_space, values_of_sites
 from vmc.spaces.spins import SpinSpace
-
-_WORD = 64
 
 
 class Rule(Protocol):
@@ -58,10 +57,10 @@ class Conditions(NamedTuple):
 
 
 class TunedRule(abc.ABC):
-    """A `Rule` whose moves have a width for each kind, which adapts to the share accepted."""
+    """A `Rule` whose kinds of move each have a width or a share, which adapts to their acceptance."""
 
     space: Any
-    n_flips = None
+    n_flips: int | None = None
     initial_tuning: tuple[float, ...]
     conditions: Conditions
 
@@ -77,7 +76,7 @@ class TunedRule(abc.ABC):
 
     @abc.abstractmethod
     def adapted(self, tuning: Array, rates: Array) -> Array:
-        """Return the next widths."""
+        """Return the next widths, or shares."""
 
 
 class SpinMoves(Sealed):
@@ -98,10 +97,10 @@ class SpinMoves(Sealed):
         moves = np.arange(len(free), len(self.sites))
         # Flipping a spin opens its closed exchanges and closes the open ones. The last row
         # serves the padding, site -1.
-        self.toggles = np.zeros((space.size + 1, -(-len(self.sites) // _WORD)), np.uint64)
+        self.toggles = np.zeros((space.size + 1, -(-len(self.sites) // WORD)), np.uint64)
         for ends in pairs.T:
-            bits = np.uint64(1) << (moves % _WORD).astype(np.uint64)
-            np.bitwise_xor.at(self.toggles, (ends, moves // _WORD), bits)
+            bits = np.uint64(1) << (moves % WORD).astype(np.uint64)
+            np.bitwise_xor.at(self.toggles, (ends, moves // WORD), bits)
 
     def noise(self, key: Array, n_proposals: int) -> Array:
         """Return uniform numbers to pick a move and to accept it."""
@@ -110,32 +109,46 @@ class SpinMoves(Sealed):
     def start(self, x: Array) -> Array:
         """Return the bits of the open moves, [n, words]."""
         is_open = self._is_free | (x[:, self.sites[:, 0]] != x[:, self.sites[:, 1]])
-        padded = jnp.pad(is_open, ((0, 0), (0, -len(self.sites) % _WORD)))
-        bits = padded.reshape(len(x), -1, _WORD).astype(jnp.uint64)
-        return (bits << jnp.arange(_WORD, dtype=jnp.uint64)).sum(axis=2)
+        padded = jnp.pad(is_open, ((0, 0), (0, -len(self.sites) % WORD)))
+        bits = padded.reshape(len(x), -1, WORD).astype(jnp.uint64)
+        return (bits << jnp.arange(WORD, dtype=jnp.uint64)).sum(axis=2)
 
     def propose(self, memo: Array, x: Array, noise: Array) -> tuple[Proposal, Array, Array]:
         """Pick the same move as the compiled kernels do from the same number."""
+        move, n_open = self.picked(memo, noise[:, 0])
+        sites = jnp.asarray(self.sites).at[move].get(mode="clip")[:, : most_flipped(self.sites)]
+        after = self.toggled(memo, sites)
+        correction = n_open / jnp.maximum(count_open(after), 1).astype(float)
+        return Proposal(flipped(x, sites), sites), correction, after
+
+    @staticmethod
+    def picked(memo: Array, lots: Array) -> tuple[Array, Array]:
+        """Return one of each walker's open moves, for a uniform number, and how many are open."""
         counts = population_count(memo).astype(jnp.int32)
         n_open = counts.sum(axis=1)
-        nth = (noise[:, 0] * n_open).astype(jnp.int32)
+        nth = (lots * n_open).astype(jnp.int32)
         passed = jnp.cumsum(counts, axis=1) <= nth[:, None]
         word = passed.sum(axis=1)
         nth -= (counts * passed).sum(axis=1)
         bits = jnp.take_along_axis(memo, word[:, None], axis=1, mode="clip")
-        up_to_bit = np.cumsum(np.uint64(1) << np.arange(_WORD, dtype=np.uint64))
+        up_to_bit = np.cumsum(np.uint64(1) << np.arange(WORD, dtype=np.uint64))
         bit = (population_count(bits & up_to_bit).astype(jnp.int32) <= nth[:, None]).sum(axis=1)
-        sites = jnp.asarray(self.sites).at[_WORD * word + bit].get(mode="clip")
+        return WORD * word + bit, n_open
+
+    def toggled(self, memo: Array, sites: Array) -> Array:
+        """Return the bits of the moves that are open after flips at `sites` [n, k]."""
         toggles = jnp.asarray(self.toggles)
-        after = memo ^ toggles[sites[:, 0]] ^ toggles[sites[:, 1]]
-        correction = n_open / jnp.maximum(population_count(after).sum(axis=1), 1).astype(float)
-        sites = sites[:, : most_flipped(self.sites)]
-        return Proposal(flipped(x, sites), sites), correction, after
+        return functools.reduce(jnp.bitwise_xor, (toggles[each] for each in sites.T), memo)
 
     @property
     def tables(self) -> OpenMoves:
         """What the compiled kernels read."""
         return OpenMoves(self.sites, self.toggles)
+
+
+def count_open(bits: Array) -> Array:
+    """Return the number of each walker's open moves, from their words [n, words]."""
+    return population_count(bits).sum(axis=1)
 
 
 def follows_its_tables(rule: Rule | TunedRule) -> bool:
@@ -154,7 +167,8 @@ def _spin_space(space: Space, rule: str) -> SpinSpace:
     return space
 
 
-def _checked_pairs(pairs: ArrayLike, n_sites: int) -> np.ndarray:
+def checked_pairs(pairs: ArrayLike, n_sites: int) -> np.ndarray:
+    """Return a user's bonds as an array [bonds, 2], or refuse them."""
     pairs = np.asarray(pairs, int).reshape(-1, 2)
     if ((pairs < 0) | (pairs >= n_sites)).any() or (pairs[:, 0] == pairs[:, 1]).any():
         raise InputError(f"Each bond must join two different sites from 0 to {n_sites - 1}.")
@@ -183,8 +197,8 @@ class FlipRule(SpinMoves):
                 "Use the exchange rule."
             )
         singles = np.column_stack([np.arange(space.size), np.full(space.size, -1)])
-        free = np.vstack([singles, _checked_pairs(pairs, space.size)])
-        super().__init__(space, free, _checked_pairs(bonds, space.size))
+        free = np.vstack([singles, checked_pairs(pairs, space.size)])
+        super().__init__(space, free, checked_pairs(bonds, space.size))
         self._seal()
 
 
@@ -198,7 +212,7 @@ class ExchangeRule(SpinMoves):
                 "Exchanges keep the magnetisation, but this system has no fixed sector, so the "
                 "chains could not reach all its states. Use the flip rule."
             )
-        super().__init__(space, [], connected(_checked_pairs(bonds, space.size), space.size))
+        super().__init__(space, [], connected(checked_pairs(bonds, space.size), space.size))
         self._seal()
 
 
@@ -206,7 +220,7 @@ class HopRule(SpinMoves):
     """Moves one fermion across a bond."""
 
     def __init__(self, space: FermionSpace, bonds: ArrayLike) -> None:
-        pairs = connected(_checked_pairs(bonds, space.n_orbitals), space.n_orbitals)
+        pairs = connected(checked_pairs(bonds, space.n_orbitals), space.n_orbitals)
         super().__init__(space, [], space.for_each_species(pairs))
 
 

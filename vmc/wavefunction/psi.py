@@ -263,13 +263,13 @@ class Wavefunction(struct.PyTreeNode):
 
     def has_joint_derivatives(self, changes: Changes) -> bool:
         """Return whether `change_ratios_and_derivatives` serves this model and these changes."""
-        if (
-            self.ansatz.listed
-            or self.ansatz.mode == "complex"
-            or most_flipped(changes.sites) != PAIR
-        ):
-            return False
-        return bool(self.ask_updates(lambda updates: isinstance(updates, HasJointDerivatives)))
+
+        def serve(updates: Updates) -> bool:
+            most = updates.most_flips if isinstance(updates, HasJointDerivatives) else 0
+            return PAIR <= most_flipped(changes.sites) <= most
+
+        is_possible = not self.ansatz.listed and self.ansatz.mode != "complex"
+        return is_possible and bool(self.ask_updates(serve))
 
     def change_ratios_and_derivatives(
         self, x: Array, changes: Changes, wanted: Array

@@ -19,7 +19,8 @@ def kernels_in_use(plan: Plan) -> str:
         return "tabulated"
     if plan.psi.ansatz.kernels == "numba" and plan.psi.ansatz.paths.numba_electrons:
         return "numba"
-    has_flips = plan.config.sampler.get("rule", "flip") in ("flip", "exchange", "hop", "terms")
+    rule = plan.config.sampler.get("rule", "flip")
+    has_flips = rule in ("flip", "exchange", "hop", "swap", "terms")
     return plan.psi.kernels_for_flips if has_flips else "general"
 
 

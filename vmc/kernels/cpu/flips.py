@@ -33,13 +33,15 @@ class Kernels(NamedTuple):
 
 
 @jitable
-def _row(x: ndarray, walker: int, site: int) -> int:
+def row_of(x: ndarray, walker: int, site: int) -> int:
+    """Return the row for a flip of a walker's spin, or of none."""
     return 2 * x.shape[1] if site < 0 else 2 * site + (x[walker, site] > 0)
 
 
 @jitable
-def _nth_open_move(open_moves: ndarray, walker: int, n: int) -> int:
-    word = 0
+def nth_open_move(open_moves: ndarray, walker: int, first_word: int, n: int) -> int:
+    """Return the place of a walker's nth set bit, counted from a word on."""
+    word = np.int64(first_word)
     while n >= count_bits(open_moves[walker, word]):
         n -= count_bits(open_moves[walker, word])
         word += 1
@@ -55,7 +57,8 @@ def _squared(number: complex) -> float:
 
 
 @jitable
-def _odds(proposed: Amplitude, current: Amplitude, power: float) -> float:
+def odds_of(proposed: Amplitude, current: Amplitude, power: float) -> float:
+    """Return |proposed / current|^power."""
     odds = _squared(proposed[0]) / _squared(current[0])
     odds *= power_of_two(2 * (proposed[1] - current[1]))
     if power != 2:
@@ -83,15 +86,15 @@ def sweep(
         for word in range(toggles.shape[1]):
             n_open += count_bits(open_moves[walker, word])
         for proposal in range(uniforms.shape[1] if n_open else 0):
-            move = _nth_open_move(open_moves, walker, int(uniforms[walker, proposal, 0] * n_open))
+            move = nth_open_move(open_moves, walker, 0, int(uniforms[walker, proposal, 0] * n_open))
             i, j = sites[move, 0], sites[move, 1]
-            a, b = _row(x, walker, i), _row(x, walker, j)
+            a, b = row_of(x, walker, i), row_of(x, walker, j)
             n_open_after = 0
             for word in range(toggles.shape[1]):
                 after = open_moves[walker, word] ^ toggles[i, word] ^ toggles[j, word]
                 n_open_after += count_bits(after)
             proposed = amplitude(tables, cache, walker, a, b)
-            odds = _odds(proposed, current, powers[walker])
+            odds = odds_of(proposed, current, powers[walker])
             if uniforms[walker, proposal, 1] * n_open_after < odds * n_open:
                 accept(tables, cache, walker, a, b)
                 current = proposed
@@ -125,8 +128,8 @@ def ratios(
                 if wanted[walker, flip]:
                     own = min(walker, len(sites) - 1)
                     a, b = (
-                        _row(x, walker, sites[own, flip, 0]),
-                        _row(x, walker, sites[own, flip, 1]),
+                        row_of(x, walker, sites[own, flip, 0]),
+                        row_of(x, walker, sites[own, flip, 1]),
                     )
                     mantissa, exponent = amplitude(tables, cache, walker, a, b)
                     scale = power_of_two(exponent - exponents[k])
@@ -147,7 +150,7 @@ def _fill_rows(x: ndarray, walker: int, moves: Arrays, move: int, rows: ndarray)
                 place += x[walker, spin] > 0
         if not 0 <= place < tops[site]:
             return 0
-        rows[count] = _row(x, walker, site * width + place)
+        rows[count] = row_of(x, walker, site * width + place)
         count += 1
     return count
 
@@ -192,7 +195,7 @@ def kernels(
                 last = (count - 1) // 2 * 2
                 travel(tables, cache, walker, rows, last, 0)
                 proposed = amplitude(tables, cache, walker, rows[last], rows[last + 1])
-                if threshold < _odds(proposed, current, powers[walker]):
+                if threshold < odds_of(proposed, current, powers[walker]):
                     accept(tables, cache, walker, rows[last], rows[last + 1])
                     current = proposed
                     for row in rows[:count]:
@@ -215,7 +218,7 @@ def kernels(
                     continue
                 last = 0
                 for k, site in enumerate(sites[min(walker, len(sites) - 1), flip]):
-                    rows[k], last = _row(x, walker, site), k // 2 * 2 if site >= 0 else last
+                    rows[k], last = row_of(x, walker, site), k // 2 * 2 if site >= 0 else last
                 travel(tables, cache, walker, rows, last, 0)
                 found = amplitude(tables, cache, walker, rows[last], rows[last + 1])
                 result[walker, flip] = found[0] * inverse * power_of_two(found[1] - exponent)

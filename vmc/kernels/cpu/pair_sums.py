@@ -22,6 +22,7 @@ from numpy import ndarray
 from vmc.kernels.cpu import side_by_side
 from vmc.kernels.cpu.ffi import jitable, shared
 from vmc.kernels.cpu.flips import Arrays
+from vmc.kernels.cpu.pairs import cross_terms, seen_by
 from vmc.kernels.cpu.side_by_side import STRIP, at, put
 from vmc.kernels.cpu.simd import (
     LANES,
@@ -93,28 +94,44 @@ def _add_ratios(
     room: Arrays,
 ) -> None:
     """Add the terms after each wanted move."""
-    factors, image_rows, _, _, (size, is_pfaffian) = steps
+    factors, image_rows, entering, _, (size, is_pfaffian) = steps
     counts, order, flip_rows, rows, columns, of_sites, of_units = moves
     (matrices, unit_steps, chosen), work, _, _, (lanes, block, units, _) = room
     for lane in range(LANES):
         for j in range(units.shape[1]):
             units[0, j, lane] = of_units[walker, chosen[lane], j]
     for move in order[walker, : counts[walker]]:
-        a, b = flip_rows[walker, move, 0], flip_rows[walker, move, 1]
+        # If no move has a second hop, the list ends after the first.
+        a, b, c, d = (
+            flip_rows[walker, move, 0],
+            flip_rows[walker, move, 1],
+            flip_rows[walker, move, -2],
+            flip_rows[walker, move, -1],
+        )
+        has_two_hops = c != a and c != len(factors) - 1
         for lane in range(LANES):
             k = np.uintp(chosen[lane])
             seen_a, seen_b = np.uint32(image_rows[k, a]), np.uint32(image_rows[k, b])
             fields = of_sites[walker, k]
-            lanes[lane] = fields[seen_a >> 1] * fields[seen_b >> 1] * factors[seen_a, seen_b]
-        for i in range(len(block)):
-            for j in range(i + 1 if is_pfaffian else 0, len(block)):
+            lanes[lane] = fields[seen_a >> 1] * fields[seen_b >> 1]
+            if has_two_hops:
+                seen = seen_by(image_rows, k, (a, b, c, d))
+                lanes[lane] *= fields[seen[2] >> 1] * fields[seen[3] >> 1]
+                lanes[lane] *= cross_terms(factors, seen)
+            else:
+                lanes[lane] *= factors[seen_a, seen_b]
+        rank = entering.shape[1] * (1 + has_two_hops)
+        for i in range(rank):
+            for j in range(i + 1 if is_pfaffian else 0, rank):
                 row, column = rows[walker, move, i], columns[walker, move, j]
                 put(block, i, j, _entry(matrices, place, size, work, row, column))
         product = weights
         for j in range(units.shape[1]):
-            change = at(unit_steps, a, j) * at(unit_steps, b, j) + broadcast(-1.0)
-            product = product * (at(units, 0, j) * change + broadcast(1.0))
-        product = product * block_value(at, block, len(block), is_pfaffian > 0)
+            step = at(unit_steps, a, j) * at(unit_steps, b, j)
+            if has_two_hops:
+                step = step * (at(unit_steps, c, j) * at(unit_steps, d, j))
+            product = product * (at(units, 0, j) * (step + broadcast(-1.0)) + broadcast(1.0))
+        product = product * block_value(at, block, rank, is_pfaffian > 0)
         sums[move] += sum_of_lanes(product * load_plain(lanes, 0))
 
 

@@ -38,6 +38,11 @@ struct Sweep {
   long long* accepted;
 };
 
+// The spins that a move flips.
+struct Sites {
+  int i = -1, j = -1, k = -1, l = -1;
+};
+
 // This walker's spins. Lane l keeps the sites l, l + 32, and so on.
 class Spins {
   Spin* spins;
@@ -57,11 +62,18 @@ class Spins {
   __device__ void flip(int site) {
     if (site >= 0 && site % LANES == lane()) spins[site] = -spins[site];
   }
+
+  __device__ void flip(Sites sites) { flip(sites.i), flip(sites.j), flip(sites.k), flip(sites.l); }
 };
 
 // Counts of open moves: in the lanes before this one, in this one, and in all.
 struct Tally {
   int before, here, total;
+};
+
+// The words of the moves among which one is picked: by default, all.
+struct Words {
+  int first = 0, end = 0x7fffffff;
 };
 
 // The moves that are open to this walker. Each lane keeps a run of the words.
@@ -70,13 +82,17 @@ class OpenMoves {
   Bits* words;
   int n_words, n_keepers, first, end;
 
-  __device__ Bits after_flips(int word, int i, int j) const {
-    const Index row_i = i < 0 ? N_SITES : i, row_j = j < 0 ? N_SITES : j;
-    return words[word] ^ toggles[row_i * n_words + word] ^ toggles[row_j * n_words + word];
+  __device__ Bits toggled(int word, Index site) const {
+    return site < 0 ? 0 : toggles[site * n_words + word];
   }
 
-  __device__ int nth_here(int n) const {
-    int word = first;
+  __device__ Bits after_flips(int word, Sites sites) const {
+    const Bits of_first_two = toggled(word, sites.i) ^ toggled(word, sites.j);
+    return words[word] ^ of_first_two ^ toggled(word, sites.k) ^ toggled(word, sites.l);
+  }
+
+  __device__ int nth_here(int n, Words among) const {
+    int word = max(first, among.first);
     while (n >= __popcll(words[word])) n -= __popcll(words[word++]);
     Bits bits = words[word];
     int position = 0;
@@ -99,10 +115,12 @@ class OpenMoves {
     }
   }
 
-  // Counts the moves that would be open after flips at the sites i and j.
-  __device__ Tally tally(int i, int j) const {
+  // Counts the moves that would be open after some flips.
+  __device__ Tally tally(Sites sites, Words among = {}) const {
     int here = 0;
-    for (int word = first; word < end; word++) here += __popcll(after_flips(word, i, j));
+    for (int word = max(first, among.first); word < min(end, among.end); word++) {
+      here += __popcll(after_flips(word, sites));
+    }
     int so_far = here;
     for (int distance = 1; distance < n_keepers; distance *= 2) {
       const int earlier = from_lane(so_far, max(lane() - distance, 0));
@@ -111,13 +129,15 @@ class OpenMoves {
     return {so_far - here, here, from_lane(so_far, n_keepers - 1)};
   }
 
-  __device__ int nth(int n, Tally open) const {
+  // Returns the open move that a uniform number picks.
+  __device__ int nth(double lot, Tally open, Words among = {}) const {
+    const int n = min(int(lot * open.total), open.total - 1);
     const bool is_here = open.before <= n && n < open.before + open.here;
-    return from_lane(is_here ? nth_here(n - open.before) : 0, first_lane_with(is_here));
+    return from_lane(is_here ? nth_here(n - open.before, among) : 0, first_lane_with(is_here));
   }
 
-  __device__ void flip(int i, int j) {
-    for (int word = first; word < end; word++) words[word] = after_flips(word, i, j);
+  __device__ void flip(Sites sites) {
+    for (int word = first; word < end; word++) words[word] = after_flips(word, sites);
   }
 };
 
@@ -125,6 +145,11 @@ class OpenMoves {
 __device__ inline double odds_or_one(Amplitude proposed, Amplitude current, double power) {
   const double found = odds(proposed, current, power);
   return isnan(found) ? 1 : found;
+}
+
+// Lanes may round differently, so one decides for all.
+__device__ inline bool is_accepted(double lot, double odds, Tally open, Tally open_after) {
+  return from_lane(int(lot < odds * (double(open.total) / max(open_after.total, 1))), 0);
 }
 
 // The arguments of a call for ratios, for this walker.
@@ -152,25 +177,22 @@ __device__ __forceinline__ void run_sweep(Model& model, const Sweep& sweep) {
   const double* noise = sweep.noise + walker() * n_proposals * 2;
   Spins spins(sweep.old_spins, sweep.spins);
   OpenMoves moves(sweep);
-  Tally open = moves.tally(-1, -1);
+  Tally open = moves.tally({});
   Amplitude current = model.amplitude(NO_FLIP, NO_FLIP);
   long long accepted = sweep.old_accepted[walker()];
 
   for (Index proposal = 0; proposal < n_proposals && open.total > 0; proposal++) {
-    const int move = moves.nth(min(int(noise[2 * proposal] * open.total), open.total - 1), open);
-    const int i = sweep.sites[2 * move], j = sweep.sites[2 * move + 1];
-    const int a = spins.row(i), b = spins.row(j);
-    const Tally open_after = moves.tally(i, j);
+    const int move = moves.nth(noise[2 * proposal], open);
+    const Sites sites = {sweep.sites[2 * move], sweep.sites[2 * move + 1]};
+    const int a = spins.row(sites.i), b = spins.row(sites.j);
+    const Tally open_after = moves.tally(sites);
     const Amplitude proposed = model.amplitude(a, b);
-    double probability = odds_or_one(proposed, current, power);
-    probability *= double(open.total) / max(open_after.total, 1);
-    // Lanes may round differently, so one decides for all.
-    if (from_lane(int(noise[2 * proposal + 1] < probability), 0)) {
+    const double odds = odds_or_one(proposed, current, power);
+    if (is_accepted(noise[2 * proposal + 1], odds, open, open_after)) {
       model.accept(a, b);
       current = proposed;
-      spins.flip(i);
-      spins.flip(j);
-      moves.flip(i, j);
+      spins.flip(sites);
+      moves.flip(sites);
       open = open_after;
       accepted++;
     }

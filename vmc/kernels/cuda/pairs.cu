@@ -3,7 +3,6 @@
 // Each of its warps runs the chain on a copy of its own. They get the same amplitudes, so they take
 // the same moves. A barrier stands between each write of the cache and another thread's read.
 #include "pairs.cuh"
-#include "steps.cuh"
 
 constexpr int MOST_THREADS = 1024, N_VARIABLES = N_ROWS + N_COLUMNS;
 
@@ -22,19 +21,20 @@ __device__ inline Number sum_over_block(Number part) {
 }
 
 // Replaces the last column of [P | b] by P^-1 b, by Gauss-Jordan.
-__device__ inline void solve(Number (&system)[RANK][RANK + 1]) {
-  UNROLLED for (int a = 0; a < RANK; a++) {
-    UNROLLED for (int b = a + 1; b < RANK; b++) {
+template <int R>
+__device__ inline void solve(Number (&system)[R][R + 1]) {
+  UNROLLED for (int a = 0; a < R; a++) {
+    UNROLLED for (int b = a + 1; b < R; b++) {
       const bool is_larger = larger_part(system[b][a]) > larger_part(system[a][a]);
-      UNROLLED for (int j = a; j <= RANK; j++) {
+      UNROLLED for (int j = a; j <= R; j++) {
         const Number upper = system[a][j], lower = system[b][j];
         system[a][j] = is_larger ? lower : upper, system[b][j] = is_larger ? upper : lower;
       }
     }
     const Number scale = inverse(system[a][a]);
-    UNROLLED for (int j = a + 1; j <= RANK; j++) {
+    UNROLLED for (int j = a + 1; j <= R; j++) {
       system[a][j] = scale * system[a][j];
-      UNROLLED for (int b = 0; b < RANK; b++) {
+      UNROLLED for (int b = 0; b < R; b++) {
         if (b != a) system[b][j] = system[b][j] + -1.0 * (system[b][a] * system[a][j]);
       }
     }
@@ -43,27 +43,28 @@ __device__ inline void solve(Number (&system)[RANK][RANK + 1]) {
 
 // The rows and the columns of a move.
 struct Block {
-  int rows[RANK], columns[RANK];
+  int rows[MOST_RANK], columns[MOST_RANK];
 };
 
-// The exchange step for one column of a tableau. `taken` holds the block's old columns, [rows, RANK].
+// The exchange step for one column of a tableau. `taken` holds the block's old columns, [rows, R].
+template <int R>
 __device__ inline void exchange(Number* __restrict__ table, const Number* __restrict__ taken,
                                 const Block& block, int column) {
   bool is_in_the_block = false;
-  UNROLLED for (int a = 0; a < RANK; a++) is_in_the_block |= column == block.columns[a];
-  Number system[RANK][RANK + 1];
-  UNROLLED for (int a = 0; a < RANK; a++) {
-    UNROLLED for (int b = 0; b < RANK; b++) system[a][b] = taken[block.rows[a] * RANK + b];
-    system[a][RANK] = is_in_the_block ? number(column == block.columns[a])
+  UNROLLED for (int a = 0; a < R; a++) is_in_the_block |= column == block.columns[a];
+  Number system[R][R + 1];
+  UNROLLED for (int a = 0; a < R; a++) {
+    UNROLLED for (int b = 0; b < R; b++) system[a][b] = taken[block.rows[a] * R + b];
+    system[a][R] = is_in_the_block ? number(column == block.columns[a])
                                       : -1.0 * table[block.rows[a] * N_COLUMNS + column];
   }
-  solve(system);
+  solve<R>(system);
   _Pragma("unroll 8") for (int row = 0; row < N_ROWS; row++) {
     Number total = is_in_the_block ? number(0) : table[row * N_COLUMNS + column];
-    UNROLLED for (int a = 0; a < RANK; a++) total = total + taken[row * RANK + a] * system[a][RANK];
+    UNROLLED for (int a = 0; a < R; a++) total = total + taken[row * R + a] * system[a][R];
     table[row * N_COLUMNS + column] = total;
   }
-  UNROLLED for (int a = 0; a < RANK; a++) table[block.rows[a] * N_COLUMNS + column] = system[a][RANK];
+  UNROLLED for (int a = 0; a < R; a++) table[block.rows[a] * N_COLUMNS + column] = system[a][R];
 }
 
 // One walker's cache, after the arrays of `PairSteps`.
@@ -75,60 +76,68 @@ struct Terms {
   int* slots;
   Number* taken;
 
-  __device__ Factor factor(Index term) const { return {steps, image_rows + term * N_FLIP_ROWS}; }
-  __device__ int& slot(const int* variables, int a, int b, int i) const {
-    return slots[max(variables[a * RANK + i], variables[b * RANK + i])];
+  __device__ Factor factor(Index term, FlipRows flips) const {
+    return {steps, image_rows + term * N_FLIP_ROWS, flips};
   }
 
-  __device__ Block block_of(int a, int b) const {
-    Block block;
-    UNROLLED for (int i = 0; i < RANK; i++) {
-      block.rows[i] = slot(entering, a, b, i), block.columns[i] = slot(leaving, a, b, i);
+  // Returns the slot of a block's row or column i. Those of a second hop come last.
+  __device__ int& slot(const int* variables, FlipRows flips, int i) const {
+    const int a = i < RANK ? flips.a : flips.c, b = i < RANK ? flips.b : flips.d;
+    return slots[max(variables[a * RANK + i % RANK], variables[b * RANK + i % RANK])];
+  }
+
+  __device__ Block block_of(FlipRows flips) const {
+    Block block = {};
+    UNROLLED for (int i = 0; i < MOST_RANK; i++) {
+      if (flips.a == NO_FLIP || (i >= RANK && !has_two_hops(flips))) continue;
+      block.rows[i] = slot(entering, flips, i), block.columns[i] = slot(leaving, flips, i);
     }
     return block;
   }
 
   // Returns a term's share of psi after a move, up to a sign that all terms have in common.
-  __device__ Number share_after(Index term, const Block& block, int a, int b) const {
+  __device__ Number share_after(Index term, const Block& block, FlipRows flips) const {
     const Number *table = tables + term * N_ENTRIES, *own = fields + term * N_FIELDS;
     auto at = [&](int i, int j) { return table[block.rows[i] * N_COLUMNS + block.columns[j]]; };
-    const Factor of_term = factor(term);
-    const Number of_flips = own[of_term.seen[a]] * own[of_term.seen[b]];
-    return shares[term] * block_value(at) * of_term.ratio(of_flips, own + FIRST_UNIT, a, b);
+    const Number ratio = factor(term, flips).ratio([&](int row) { return own[row]; }, own + FIRST_UNIT);
+    return shares[term] * block_value(flips, at) * ratio;
   }
 
-  __device__ Amplitude amplitude(int a, int b) const {
+  __device__ Amplitude amplitude(FlipRows flips) const {
     Number part = number(0);
-    const Block block = a == NO_FLIP ? Block{} : block_of(a, b);
+    const Block block = block_of(flips);
     for (Index term = threadIdx.x; term < count; term += blockDim.x) {
-      part = part + (a == NO_FLIP ? shares[term] : share_after(term, block, a, b));
+      part = part + (flips.a == NO_FLIP ? shares[term] : share_after(term, block, flips));
     }
     return {sum_over_block(part), 0};
   }
 
-  __device__ void accept(int a, int b) const {
-    const Block block = block_of(a, b);
+  __device__ void accept(FlipRows flips) const {
+    has_two_hops(flips) ? accept_block<MOST_RANK>(flips) : accept_block<RANK>(flips);
+  }
+
+  template <int R>
+  __device__ void accept_block(FlipRows flips) const {
+    const Block block = block_of(flips);
     for (Index term = threadIdx.x; term < count; term += blockDim.x) {
-      shares[term] = share_after(term, block, a, b);
+      shares[term] = share_after(term, block, flips);
     }
     for (Index row = threadIdx.x; row < count * N_ROWS; row += blockDim.x) {
-      UNROLLED for (int i = 0; i < RANK; i++) {
-        taken[row * RANK + i] = tables[row * N_COLUMNS + block.columns[i]];
-      }
+      UNROLLED for (int i = 0; i < R; i++) taken[row * R + i] = tables[row * N_COLUMNS + block.columns[i]];
     }
     __syncthreads();
     for (Index column = threadIdx.x; column < count * N_COLUMNS; column += blockDim.x) {
       const Index term = column / N_COLUMNS;
-      exchange(tables + term * N_ENTRIES, taken + term * N_ROWS * RANK, block, column % N_COLUMNS);
+      exchange<R>(tables + term * N_ENTRIES, taken + term * N_ROWS * R, block, column % N_COLUMNS);
     }
     for (Index field = threadIdx.x; field < count * N_FIELDS; field += blockDim.x) {
       const int j = field % N_FIELDS;
-      const Number old = fields[field], moved = old * factor(field / N_FIELDS).step(j, a, b);
+      const Number old = fields[field], moved = old * factor(field / N_FIELDS, flips).step(j);
       fields[field] = j < FIRST_UNIT ? moved : moved * inverse(1.0 + (moved + -1.0 * old));
     }
-    UNROLLED for (int i = 0; i < RANK; i++) {
+    UNROLLED for (int i = 0; i < R; i++) {
       if (threadIdx.x != i) continue;
-      slot(entering, a, b, i) = block.columns[i], slot(leaving, a, b, i) = block.rows[i];
+      slot(entering, flips, i) = block.columns[i], slot(leaving, flips, i) = block.rows[i];
     }
     __syncthreads();
   }
@@ -145,15 +154,21 @@ __device__ T* own_copy(const T* __restrict__ from, T* __restrict__ to, Index len
 extern "C" __global__ void __launch_bounds__(MOST_THREADS) pairs_sweep(
     const int* n_terms, const Number* steps, const int* image_rows, const int* entering,
     const int* leaving, const Number* old_tables, const Number* old_shares,
-    const Number* old_fields, const int* old_slots, SWEEP_PARAMETERS, Number* tables,
-    Number* shares, Number* fields, int* slots, Number* taken) {
+    const Number* old_fields, const int* old_slots, const int* counts, const int* hops,
+    const Bits* toggles, const int* partners, const int* kinds, const double* powers,
+    const double* noise, const Spin* old_spins, const Bits* old_open_hops,
+    const long long* old_n_taken, const long long* old_accepted, Spin* spins, Bits* open_hops,
+    long long* n_taken, long long* accepted, Number* tables, Number* shares, Number* fields,
+    int* slots, Number* taken) {
   const Index count = *n_terms;
   Terms model = {count, steps, image_rows, entering, leaving,
                  own_copy(old_tables, tables, count * N_ENTRIES),
                  own_copy(old_shares, shares, count),
                  own_copy(old_fields, fields, count * N_FIELDS),
                  own_copy(old_slots, slots, N_VARIABLES),
-                 taken + walker() * count * N_ROWS * RANK};
+                 taken + walker() * count * N_ROWS * MOST_RANK};
   __syncthreads();
-  run_sweep(model, SWEEP_ARGUMENTS);
+  const Sweep sweep = {counts, hops, toggles, powers, noise, old_spins, old_open_hops, old_accepted,
+                       spins, open_hops, accepted};
+  run_sweep(model, sweep, Swaps{partners, kinds, old_n_taken, n_taken});
 }

@@ -34,7 +34,8 @@ class PairSize(ModelSize):
     """Its rows and columns."""
     n_occupied: int
     rank: int
-    """The size of a move's block."""
+    """The size of the block of one hop, or of one exchange of spins."""
+    most_hops: int
     is_pfaffian: bool
     total_spin: float | None
     n_fermions: tuple[int, ...]
@@ -50,13 +51,13 @@ class PairSize(ModelSize):
         return min(math.ceil(self.n_images * self.tableau[1] / LANES), _MOST_WARPS_IN_A_BLOCK)
 
     def scratch(self, n_walkers: int) -> list[jax.ShapeDtypeStruct]:
-        shape = n_walkers, self.n_images, self.tableau[0], self.rank
+        shape = n_walkers, self.n_images, self.tableau[0], self.rank * self.most_hops
         return [jax.ShapeDtypeStruct(shape, self.dtype)]
 
     @property
     def _constants(self) -> dict[str, int]:
-        names = "N_UNITS", "N_ROWS", "N_COLUMNS", "RANK", "IS_PFAFFIAN"
-        values = self.n_units, *self.tableau, self.rank, self.is_pfaffian
+        names = "N_UNITS", "N_ROWS", "N_COLUMNS", "RANK", "MOST_HOPS", "IS_PFAFFIAN"
+        values = self.n_units, *self.tableau, self.rank, self.most_hops, self.is_pfaffian
         return dict(zip(names, values, strict=True))
 
     def _steps(self, n_moves: int, n_accepted: float) -> dict[str, Any]:

@@ -130,8 +130,9 @@ struct Tableau {
 
 #define FOR_THIS_THREAD(k, count) for (int k = threadIdx.x; k < (count); k += N_THREADS)
 
-// `counts` has the terms, the slices, the flips, a walker's slopes or 0, and 1 to write the tables.
-// The arrays are those of `PairTerms`, `PairSteps`, `Places`, `WantedMoves` and `Sums`.
+// `counts` has the terms, the slices, the flips, a walker's slopes or 0, 1 to write the tables, and
+// the hops of the longest move. The arrays are those of `PairTerms`, `PairSteps`, `Places`,
+// `WantedMoves` and `Sums`.
 extern "C" __global__ void __launch_bounds__(N_THREADS) tableaus_sums(
     const int* counts, const Number* matrices, const Number* transposes, const int* layers,
     const int* row_maps, const int* column_maps, const Number* steps, const int* image_rows,
@@ -141,6 +142,7 @@ extern "C" __global__ void __launch_bounds__(N_THREADS) tableaus_sums(
     Number* slopes, Number* tables, Number* scratch) {
   const int n_terms = counts[0], n_slices = counts[1], n_flips = counts[2], n_slopes = counts[3];
   const bool writes_tables = counts[4];
+  const int n_hops = counts[5];
   const Index block = blockIdx.x, own_walker = block / n_slices, first_flip = own_walker * n_flips;
   const int n_moves = n_wanted[own_walker];
   ratios += block * n_flips, slopes += block * n_slopes;
@@ -172,18 +174,20 @@ extern "C" __global__ void __launch_bounds__(N_THREADS) tableaus_sums(
     if (n_slopes) tableau.add_slopes(slopes + layer, weight);
     if (n_moves || writes_tables) tableau.extend();
 
-    const Factor factor = {steps, image_rows + term * N_FLIP_ROWS};
     FOR_THIS_THREAD(k, n_moves) {
       const int flip = order[first_flip + k];
-      const Index move = first_flip + flip;
-      const Number of_pairs = block_value([&](int i, int j) {
-        return tableau.entry(block_rows[move * RANK + i], block_columns[move * RANK + j]);
+      const Index first_hop = (first_flip + flip) * n_hops;
+      const int* listed = flip_rows + 2 * first_hop;
+      FlipRows flips = {listed[0], listed[1], NO_FLIP, NO_FLIP};
+      if (n_hops > 1) flips.c = listed[2], flips.d = listed[3];
+      const Number of_pairs = block_value(flips, [&](int i, int j) {
+        return tableau.entry(block_rows[first_hop * RANK + i], block_columns[first_hop * RANK + j]);
       });
-      const int a = flip_rows[2 * move], b = flip_rows[2 * move + 1];
       const Number* sites = of_sites + index * N_SITES;
       const Number* hidden = of_units + index * whole_vectors(N_UNITS);
-      const Number of_flips = sites[factor.seen[a] / 2] * sites[factor.seen[b] / 2];
-      ratios[flip] = ratios[flip] + weight * of_pairs * factor.ratio(of_flips, hidden, a, b);
+      const Factor factor(steps, image_rows + term * N_FLIP_ROWS, flips);
+      const Number of_factor = factor.ratio([&](int row) { return sites[row / 2]; }, hidden);
+      ratios[flip] = ratios[flip] + weight * of_pairs * of_factor;
     }
     FOR_THIS_THREAD(k, writes_tables ? N_ENTRIES : 0) {
       tables[index * N_ENTRIES + k] = tableau.entry(k / N_COLUMNS, k % N_COLUMNS);

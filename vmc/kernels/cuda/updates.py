@@ -10,7 +10,7 @@ from jax import Array
 
 from vmc.kernels.cuda import launch
 from vmc.kernels.cuda.sizes import ModelSize
-from vmc.kernels.flips import PAIR, Steps, in_pairs
+from vmc.kernels.flips import PAIR, OpenMoves, Steps, Swaps, in_pairs
 from vmc.kernels.updates import Moves, Walkers
 
 Cache = tuple[Array, ...]
@@ -41,22 +41,33 @@ class CudaUpdates(NamedTuple):
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
-        tables, before = moves.rule.tables, chains._replace(x=chains.x.astype(jnp.int8))._asdict()
-        if has_steps := isinstance(tables, Steps):
-            sizes = [*tables.sites.shape, chains.x.shape[1] // len(tables.tops)]
-            del before["memo"]
+        return self.swept(cache, chains, moves.rule.tables, moves.powers, noise)
+
+    def swept(
+        self,
+        cache: Cache,
+        chains: Walkers,
+        moves: OpenMoves | Steps | Swaps,
+        powers: Array,
+        noise: Array,
+    ) -> tuple[Cache, Walkers]:
+        """Return `sweep` for the tables of a rule."""
+        own = chains._replace(x=chains.x.astype(jnp.int8))
+        if isinstance(moves, Steps):
+            sizes = [*moves.sites.shape, chains.x.shape[1] // len(moves.tops)]
+            own = own._replace(memo=None)
         else:
-            sizes = [tables.toggles.shape[1]]
+            sizes = [words.shape[1] for words in jax.tree.leaves(chains.memo)]
+        before, structure = jax.tree.flatten(own)
         counts = np.array([noise.shape[1], *sizes], np.int32)
-        arguments = *cache, counts, *tables, moves.powers.astype(float), noise, *before.values()
+        arguments = *cache, counts, *moves, powers.astype(float), noise, *before
         work = self.size.work(len(noise), noise.shape[1], 0)
         # Each warp of a block ends with its own copy of the chain.
-        copies = (each.repeat(work.n_warps, axis=0) for each in before.values())
-        found = self._launch("sweep", has_steps, work, arguments, (*copies, *cache))
-        after = chains._replace(
-            **{name: found[k][:: work.n_warps] for k, name in enumerate(before)}
-        )
-        return found[len(before) :], after._replace(x=after.x.astype(chains.x.dtype))
+        copies = (each.repeat(work.n_warps, axis=0) for each in before)
+        found = self._launch("sweep", own.memo is None, work, arguments, (*copies, *cache))
+        x, memo, accepted = structure.unflatten(a[:: work.n_warps] for a in found[: len(before)])
+        after = Walkers(x.astype(chains.x.dtype), chains.memo if memo is None else memo, accepted)
+        return found[len(before) :], after
 
     def _launch(
         self,

@@ -9,8 +9,9 @@ from vmc.kernels.cpu import LANES
 from vmc.kernels.cuda import launch
 from vmc.kernels.cuda.pairs import PairSize
 from vmc.kernels.cuda.updates import CudaUpdates
+from vmc.kernels.flips import PAIR, Swaps
 from vmc.kernels.padding import round_up
-from vmc.kernels.updates import Moves, Updates, Walkers
+from vmc.kernels.updates import Updates, Walkers
 from vmc.models.pairs.pairing import Pairing
 from vmc.models.pairs.sums import CompiledPairUpdates, Sums, WantedMoves
 from vmc.models.pairs.updates import Cache, PairUpdates, Places
@@ -32,7 +33,7 @@ class NumbaPairUpdates(CompiledPairUpdates):
         def vectors(*shape: int) -> Shape:
             return Shape((*shape, LANES), form.dtype)
 
-        rank, n_units = form.steps.entering.shape[1], len(form.factor.bias)
+        rank, n_units = moves.rows.shape[2], len(form.factor.bias)
         values = vectors(), Shape((LANES,), float), Shape((LANES,), float)
         matrices, unit_steps = vectors(n_rows, n_columns), vectors(len(form.steps.factors), n_units)
         permuted = matrices, unit_steps, Shape((LANES,), int)
@@ -45,13 +46,13 @@ class NumbaPairUpdates(CompiledPairUpdates):
         return ffi.call(pair_sums.pair_sums, arguments, results=(shapes, room))[0]
 
     def _sweep(
-        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
+        self, cache: Cache, chains: Walkers, tables: Swaps, powers: Array, noise: Array
     ) -> tuple[Cache, Walkers]:
         from vmc.kernels.cpu import ffi, pairs
 
-        block = jnp.zeros((2, self.form.steps.entering.shape[1]), int)
+        block = jnp.zeros((2, 4), int)
         room = cache.shares[0], block, jnp.zeros_like(cache.tables[0, 0, :, :4]), jnp.zeros(4, int)
-        listed = *map(jnp.asarray, moves.rule.tables), moves.powers, noise
+        listed = *map(jnp.asarray, tables), powers, noise
         kept, chains = ffi.call(
             pairs.pair_sweep, (self.form.steps, listed), updated=((*cache, *room), chains)
         )
@@ -68,6 +69,7 @@ def size_of(pairing: Pairing, n_units: int, is_complex: bool, n_terms: int = 1) 
         tableau=pairing.shape,
         n_occupied=pairing.size,
         rank=pairing.toggles[0].shape[1],
+        most_hops=pairing.most_hops,
         is_pfaffian=pairing.is_pfaffian,
         total_spin=pairing.total_spin,
         n_fermions=pairing.fermions.counts,
@@ -89,7 +91,8 @@ class CudaPairUpdates(CompiledPairUpdates):
         n_slices, n_slopes = size.n_slices(n), matrices.size * has_slopes
         tables = (n, n_terms, *size.tableau) if has_tables else (1,)
         shapes = self._shapes(places, moves, n_slices, has_slopes, tables)
-        counts = np.array([n_terms, n_slices, n_moves, n_slopes, has_tables], np.int32)
+        n_hops = moves.flip_rows.shape[2] // PAIR
+        counts = np.array([n_terms, n_slices, n_moves, n_slopes, has_tables, n_hops], np.int32)
         of_terms = matrices, matrices.mT, *maps, steps.factors.T, steps.image_rows
         arguments = jax.tree.leaves((counts, of_terms, places, moves))
         *found, _ = launch.launch(
@@ -103,11 +106,11 @@ class CudaPairUpdates(CompiledPairUpdates):
         return Sums(*found)
 
     def _sweep(
-        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
+        self, cache: Cache, chains: Walkers, tables: Swaps, powers: Array, noise: Array
     ) -> tuple[Cache, Walkers]:
         size, steps = self.size, self.form.steps
-        tables = np.array([size.n_images], np.int32), steps.factors.T, *steps[1:4]
-        kept, chains = CudaUpdates(size, tables, self.start).sweep(cache, chains, moves, noise)
+        own = np.array([size.n_images], np.int32), steps.factors.T, *steps[1:4]
+        kept, chains = CudaUpdates(size, own, self.start).swept(cache, chains, tables, powers, noise)
         return Cache(*kept), chains
 
 

@@ -97,6 +97,11 @@ class Pairing:
         return self.form == "general" or self.total_spin is not None
 
     @property
+    def most_hops(self) -> int:
+        """The hops of fermions, or the exchanges of spins, that a kernel takes in one move."""
+        return 1 if self.is_of_spins else 2
+
+    @property
     def n_unpaired(self) -> int:
         """The number of further modes."""
         counts = self.fermions.counts

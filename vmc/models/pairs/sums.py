@@ -1,7 +1,8 @@
 """All that a pair product's updates need, from the two kernels that a back end has.
 
 One is a sweep. The other is a pass that builds the tableaus of a walker one after the other, and
-sums over them. Both take hops and exchanges. Longer changes are left to the JAX form.
+sums over them. Both take an exchange of spins, or up to two hops of fermions. Longer changes are
+left to the JAX form.
 """
 
 import abc
@@ -14,10 +15,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import logsumexp
 
-from vmc.kernels.flips import PAIR, OpenMoves, in_pairs
+from vmc.kernels.flips import PAIR, OpenMoves, Swaps
 from vmc.kernels.updates import JaxUpdates, Moves, Walkers
 from vmc.models.determinants import signed_log
-from vmc.models.pairs.updates import Cache, PairUpdates, Places, trues_first
+from vmc.models.pairs.updates import Cache, PairUpdates, Places, paired, trues_first
 from vmc.parallel import devices
 from vmc.parallel.communicator import PyTree
 from vmc.wavefunction.psi import Params
@@ -92,9 +93,14 @@ class CompiledPairUpdates(abc.ABC):
 
     @abc.abstractmethod
     def _sweep(
-        self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
+        self, cache: Cache, chains: Walkers, tables: Swaps, powers: Array, noise: Array
     ) -> tuple[Cache, Walkers]:
-        """Run the sweep, after which the shares no longer sum to 1."""
+        """Run the sweep, whose noise holds the kinds. The shares then no longer sum to 1."""
+
+    @property
+    def most_flips(self) -> int:
+        """The flips of the longest change that the kernels take."""
+        return PAIR * self.form.pairing.most_hops
 
     @property
     def most_walkers(self) -> int:
@@ -109,19 +115,27 @@ class CompiledPairUpdates(abc.ABC):
     def sweep(
         self, cache: Cache, chains: Walkers, moves: Moves, noise: Array
     ) -> tuple[Cache, Walkers]:
-        if not isinstance(moves.rule.tables, OpenMoves):
+        rule, powers = moves
+        if isinstance(rule.tables, Swaps):
+            noise = noise.at[..., 1].set(rule.kinds(noise))
+            cache, chains = self._sweep(cache, chains, rule.tables, powers, noise)
+        elif isinstance(rule.tables, OpenMoves):
+            tables, noise = Swaps.of_one_kind(rule.tables), jnp.insert(noise, 1, 0, axis=2)
+            chains = chains._replace(memo=(chains.memo, jnp.zeros((len(noise), 1), int)))
+            cache, chains = self._sweep(cache, chains, tables, powers, noise)
+            chains = chains._replace(memo=chains.memo[0])
+        else:
             return self._in_jax.sweep(cache, chains, moves, noise)
-        cache, chains = self._sweep(cache, chains, moves, noise)
         return cache._replace(shares=cache.shares / cache.shares.sum(1, keepdims=True)), chains
 
     def ratios(self, cache: Cache, x: Array, flips: Array, wanted: Array) -> Array:
-        if (flips := in_pairs(flips)).shape[2] > PAIR:
+        if flips.shape[2] > self.most_flips:
             return self._in_jax.ratios(cache, x, flips, wanted).astype(complex)
         return self._ratios_and_sums(x, flips, wanted, has_slopes=False)[0]
 
     def ratios_and_derivatives(self, x: Array, flips: Array, wanted: Array) -> tuple[Array, PyTree]:
-        """Return `ratios` for pairs of flips, and `derivatives`, from the same tableaus."""
-        ratios, sums = self._ratios_and_sums(x, in_pairs(flips), wanted, has_slopes=True)
+        """Return `ratios` for up to `most_flips`, and `derivatives`, from the same tableaus."""
+        ratios, sums = self._ratios_and_sums(x, flips, wanted, has_slopes=True)
         return ratios, self._by_parameters(x, sums)
 
     def derivatives(self, x: Array) -> PyTree:
@@ -164,7 +178,8 @@ class CompiledPairUpdates(abc.ABC):
         self, x: Array, flips: Array, wanted: Array, has_slopes: bool
     ) -> tuple[Array, Sums]:
         form, (places, _) = self.form, self.form.places(x)
-        move = form.move(form.slots(places), x, jnp.broadcast_to(flips, (*wanted.shape, PAIR)))
+        flips = paired(x, jnp.broadcast_to(flips, (*wanted.shape, flips.shape[2])))
+        move = form.move(form.slots(places), x, flips)
         wanted &= move.sign != 0
         lists = wanted.sum(axis=1), trues_first(wanted), move.flip_rows, move.rows, move.columns
         fields = form.factor.present_fields(form.group.images(x))

@@ -76,7 +76,7 @@ class Cache(NamedTuple):
 
 
 class Move(NamedTuple):
-    """Two flips, as the tableaus see them."""
+    """One or more hops or exchanges, as the tableaus see them."""
 
     flip_rows: Array
     entering: Array
@@ -196,26 +196,35 @@ class PairUpdates(FastUpdates):
         )
 
     def move(self, slots: Array, x: Array, sites: Array) -> Move:
-        """Return the moves that flip `sites` [n, m, 2] of the walkers x."""
+        """Return the moves that flip `sites` [n, m, k] of the walkers x, in `paired` order."""
         pairing, shape = self.pairing, sites.shape
         flip_rows = table_rows(x, sites.reshape(len(x), -1)).reshape(shape)
-        entering, leaving = (jnp.asarray(t)[flip_rows].max(axis=2) for t in pairing.toggles)
-        species = sites // pairing.n_sites
-        is_inside = (flip_rows.sum(axis=2) % 2 == 1) & (species[..., 0] == species[..., 1])
-        sign = (is_inside & (sites >= 0).all(axis=2)).astype(int)
+        hops, of_hops = (each.reshape(len(x), -1, PAIR) for each in (sites, flip_rows))
+        entering, leaving = (
+            jnp.asarray(table)[of_hops].max(axis=2).reshape(*shape[:2], -1)
+            for table in pairing.toggles
+        )
+        species = hops // pairing.n_sites
+        is_inside = (of_hops.sum(axis=2) % 2 == 1) & (species[..., 0] == species[..., 1])
+        signs = (is_inside & (hops >= 0).all(axis=2)).astype(int)
         if not pairing.is_of_spins:
-            sign *= hop_signs(1 * (x > 0), jnp.maximum(sites, 0))
+            signs *= hop_signs(1 * (x > 0), jnp.maximum(hops, 0))
             # The step gives the columns' ratios with a minus.
-            sign *= 1 if pairing.is_pfaffian else 1 - 2 * species[..., 0]
+            signs *= 1 if pairing.is_pfaffian else 1 - 2 * species[..., 0]
+        sign = signs.reshape(*shape[:2], -1)[..., 0]
+        if shape[2] > PAIR:
+            # Each end of the first hop that lies within the second has changed what that passes.
+            first, second = sites[..., :PAIR, None], sites[..., None, PAIR:]
+            n_passed = (first < second).sum(axis=(2, 3))
+            of_the_second = signs[:, 1::2] * (1 - 2 * (n_passed % 2))
+            sign *= jnp.where((second < 0).all(axis=(2, 3)), 1, of_the_second)
         rows, columns = (jax.vmap(jnp.take)(slots, jnp.maximum(v, 0)) for v in (entering, leaving))
         return Move(flip_rows, entering, leaving, rows, columns, sign)
 
     def propose(self, cache: Cache, x: Array, proposal: Proposal) -> tuple[Array, Cache]:
         """Take a change pair by pair, each of a spin that rises and one that falls."""
         assert proposal.sites is not None
-        sites = in_pairs(proposal.sites)
-        if sites.shape[1] > PAIR:
-            sites = _paired(x, sites)
+        sites = paired(x, proposal.sites[:, None])[:, 0]
         ratio = jnp.ones(len(x), self.dtype)
         for pair in jnp.split(sites, sites.shape[1] // PAIR, axis=1):
             move = jax.tree.map(lambda a: a[:, 0], self.move(cache.slots, x, pair[:, None]))
@@ -240,11 +249,12 @@ class PairUpdates(FastUpdates):
         return jax.tree.map(lambda new, old: jnp.where(is_real, new, old), after, (1, cache))
 
 
-def _paired(x: Array, sites: Array) -> Array:
-    """Order flips [n, k] as pairs of a rising and a falling spin, with the padding last."""
-    is_up, last = jnp.take_along_axis(x, sites, axis=1, mode="clip") > 0, x.shape[1]
-    rising, falling = (
-        jnp.sort(jnp.where((sites >= 0) & chosen, sites, last)) for chosen in (~is_up, is_up)
-    )
-    pairs = jnp.stack([rising, falling], axis=2)[:, : sites.shape[1] // PAIR].reshape(sites.shape)
-    return jnp.where(pairs == last, -1, pairs)
+def paired(x: Array, sites: Array) -> Array:
+    """Order flips [n, m, k] as pairs of a rising and a falling spin, with the padding last."""
+    if (sites := in_pairs(sites)).shape[2] == PAIR:
+        return sites
+    is_up = table_rows(x, sites.reshape(len(x), -1)).reshape(sites.shape) % 2
+    is_alike = (is_up[..., None] == is_up[..., None, :]) & (sites[..., None, :] >= 0)
+    places = 2 * (is_alike & (sites[..., None, :] < sites[..., None])).sum(axis=3) + is_up
+    is_there = places[..., None, :] == np.arange(sites.shape[2])[:, None]
+    return jnp.where(is_there, sites[..., None, :], -1).max(axis=3)

@@ -9,15 +9,16 @@ from jax import Array
 
 from vmc.kernels.cuda.pairs import PairSize
 from vmc.kernels.cuda.sizes import JastrowSize, ModelSize, RBMSize
-from vmc.kernels.flips import Changes
+from vmc.kernels.flips import PAIR, Changes
 from vmc.models.jastrow import Jastrow
 from vmc.models.pairs.compiled import size_of
 from vmc.models.pairs.model import PairCorrelations, PairProduct, PairStart
 from vmc.models.pairs.pairing import Form, Pairing, Sublattice
 from vmc.models.projection import Projected, Projector
 from vmc.models.rbm import RBM
-from vmc.samplers.rules import ExchangeRule, FlipRule, HopRule, SpinMoves
+from vmc.samplers.rules import ExchangeRule, FlipRule, SpinMoves
 from vmc.samplers.steps import StepMoves
+from vmc.samplers.swaps import SwapRule
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.groups import Group
 from vmc.spaces.spins import SpinSpace
@@ -29,13 +30,15 @@ _LARGE_BIAS = 60.0
 # One program serves any number. With so many, a pass has several slices of several terms.
 _IMAGES_OF_PAIRS = 7
 
+CompiledRule = SpinMoves | StepMoves | SwapRule
+
 
 class Case(NamedTuple):
     """What both back ends are given."""
 
     model: nn.Module
     space: SpinSpace | FermionSpace
-    moves: list[tuple[SpinMoves | StepMoves, np.ndarray]]
+    moves: list[tuple[CompiledRule, np.ndarray]]
     """Rules, each with some flips whose ratios are compared."""
 
 
@@ -92,8 +95,7 @@ def pair_size(
 
 def _of_pairs(size: PairSize, scale: float, rng: np.random.Generator) -> Case:
     counts, spin = size.n_fermions, size.total_spin
-    # An exchange of spins moves two electrons, and a Pfaffian's block has each twice.
-    is_of_spins = size.rank == 2 * (1 + size.is_pfaffian)
+    is_of_spins = size.most_hops == 1
     n_sites = size.n_sites // (1 if is_of_spins else len(counts))
     space: SpinSpace | FermionSpace = FermionSpace(n_sites, counts)
     if is_of_spins:
@@ -109,9 +111,14 @@ def _of_pairs(size: PairSize, scale: float, rng: np.random.Generator) -> Case:
     orders = np.hstack([orders + first for first in range(0, space.size, n_sites)])
     images, n_fermions = Group(orders, np.ones(n_images, np.int8)), getattr(space, "n_fermions", 0)
     projector = Projector(images, _phases(size, n_images, rng), None, space.levels, n_fermions)
-    bonds = _bonds(n_sites, rng)
-    rule = ExchangeRule(space, bonds) if isinstance(space, SpinSpace) else HopRule(space, bonds)
-    return Case(Projected(model, projector), space, [_with_flips(rule, rng)])
+    projected, bonds = Projected(model, projector), _bonds(n_sites, rng)
+    if isinstance(space, SpinSpace):
+        return Case(projected, space, [_with_flips(ExchangeRule(space, bonds), rng)])
+    flips = np.array([rng.permutation(max(space.size, 4))[:4] for _ in range(N_FLIPS)])
+    flips[::2, PAIR:] = -1
+    flips = np.where(flips < space.size, flips, -1)[None]
+    # With few bonds, some sites are further neighbours.
+    return Case(projected, space, [(SwapRule(space, bonds[:n_sites]), flips)])
 
 
 def parameters_to_try(size: ModelSize, params: Params) -> list[Params]:

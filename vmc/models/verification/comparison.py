@@ -24,10 +24,15 @@ from vmc.kernels.updates import Moves, Updates, Walkers
 from vmc.models.fused import FusedUpdates
 from vmc.models.pairs.compiled import CudaPairUpdates
 from vmc.models.verification import networks
-from vmc.models.verification.cases import N_FLIPS, N_WALKERS, case_of, parameters_to_try
+from vmc.models.verification.cases import (
+    N_FLIPS,
+    N_WALKERS,
+    CompiledRule,
+    case_of,
+    parameters_to_try,
+)
 from vmc.parallel.devices import FULL_PRECISION
-from vmc.samplers.rules import SpinMoves
-from vmc.samplers.steps import StepMoves
+from vmc.samplers.rules import Conditions, TunedRule
 from vmc.spaces.base import probe_states
 from vmc.wavefunction.autodiff.capture import irregular_like
 from vmc.wavefunction.autodiff.jacobian import kernels_rows
@@ -64,12 +69,16 @@ def largest_error(size: ModelSize) -> float:
     model, space, cases = case_of(size, rng := np.random.default_rng(0))
     walkers = probe_states(space, N_WALKERS)
     x, powers = space.levels.unary(walkers), jnp.resize(jnp.array([2.0, 1.3]), (N_WALKERS,))
-    noise = jnp.asarray(rng.random((2, N_WALKERS, _N_PROPOSALS, 2)))
+    keys = jax.random.split(jax.random.key(0), (2, N_WALKERS))
     wanted = jnp.asarray(rng.random((N_WALKERS, N_FLIPS)) < 0.8)
 
     def exercise(
-        psi: Wavefunction, rule: SpinMoves | StepMoves, flips: np.ndarray, updates: Updates
+        psi: Wavefunction, rule: CompiledRule, flips: np.ndarray, updates: Updates
     ) -> Exercise:
+        noise = jax.vmap(jax.vmap(lambda key: rule.noise(key, _N_PROPOSALS)))(keys)
+        if isinstance(rule, TunedRule):
+            tuning = jnp.tile(jnp.array(rule.initial_tuning), (N_WALKERS, 1))
+            rule = rule.under(Conditions(psi.log_model, powers, tuning))
         first, moves = jnp.asarray(x), Moves(rule, powers)
         start = updates.start(first), Walkers(first, rule.start(first), jnp.zeros(len(x), int))
         (_, chains), _ = jax.lax.scan(
@@ -95,7 +104,7 @@ def largest_error(size: ModelSize) -> float:
     for case, params in itertools.product(range(len(cases)), parameters_to_try(size, psi.params)):
         both = [run(each.replace(params=params), case) for each in (psi, reference)]
         found, expected = jax.device_get(both)
-        if not all(map(np.array_equal, found.chains, expected.chains)):
+        if not jax.tree.all(jax.tree.map(np.array_equal, found.chains, expected.chains)):
             return np.inf
         pairs = zip(found[1:], expected[1:], strict=True)
         errors += [np.max(np.abs(own - other) / (np.abs(other) + 1e-3)) for own, other in pairs]
