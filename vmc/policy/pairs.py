@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from vmc.config.schema import Model, Optimizer, Sampler
+from vmc.kernels.flips import PAIR, most_flipped
 from vmc.kinds.models.pairs.kind import PairProductKind
 from vmc.kinds.models.pairs.pairings import has_pairs, pairing_of, plain_pairing, sample_work
 from vmc.kinds.models.pairs.sublattices import cells_that_hold_the_order
 from vmc.models.pairs.pairing import Pairing
+from vmc.operators.terms import Terms
 from vmc.parallel import devices
 from vmc.parallel.costs import seconds
 from vmc.policy.base import ModelDefaults, Setting, is_worth_a_search, ramp, with_implied_symmetry
@@ -84,12 +86,19 @@ def _may_choose_a_sublattice(given: Model, pairing: Pairing, n_translations: int
     return is_open and n_translations > 1 and pairing.is_of_spins and not pairing.n_unpaired
 
 
+def _kernels_take_its_terms(system: System) -> bool:
+    terms, most = system.hamiltonian, PAIR * plain_pairing(Model(), system).most_hops
+    return isinstance(terms, Terms) and most_flipped(terms.rows.changes.sites) <= most
+
+
 def is_the_best_model(setting: Setting[System]) -> bool:
     """Return whether a pair product is the default: for one state with signs on a large lattice."""
     system = setting.system
     is_hard = system.space.n_states > STATES_WORTH_SHARING and not system.is_positive
-    is_plain = system.n_levels == 1 and not (system.has_long_changes or ferromagnets_energy(system))
+    is_plain = system.n_levels == 1 and not ferromagnets_energy(system)
     if not (is_hard and is_plain and has_pairs(system) and isinstance(system.graph, Lattice)):
+        return False
+    if system.has_long_changes and not _kernels_take_its_terms(system):
         return False
     # Another run's parameters bring their own kind, unless they are NetKet's.
     is_new = not setting.is_warm and is_worth_a_search(setting.run)

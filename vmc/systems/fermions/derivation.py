@@ -67,6 +67,7 @@ def fermion_system(
         and Invariance(terms, gauge).under_permutation(np.roll(np.arange(space.size), size)),
         has_slow_spins=len(space.counts) > 1,
         orbitals=orbitals,
+        quadratic=parts,
         multiplets=functools.cache(
             lambda: lattice_multiplets(space, parts, orbitals()[0]) if is_hubbard else []
         ),

@@ -40,6 +40,24 @@ def _hartree(hopping: np.ndarray, coupling: np.ndarray) -> mean_field.Fock:
     return fock
 
 
+def screened_fock(parts: Quadratic) -> mean_field.Fock:
+    """Return the field that the starts are solved in."""
+    return _hartree(parts.hopping, _SCREENING * parts.coupling)
+
+
+def _width(parts: Quadratic) -> float:
+    band = np.ptp(np.linalg.eigvalsh(parts.hopping), axis=1).max()
+    return band or _SCREENING * np.abs(parts.coupling).max() or 1.0
+
+
+def neel_fields(parts: Quadratic) -> np.ndarray:
+    """Return a staggered field that seeds Neel order, [species, sites]."""
+    hopping = parts.hopping[0]
+    pairs = np.argwhere(np.triu(hopping, 1))
+    signs, _ = best_sign_rule(len(hopping), Bonds(pairs, np.abs(hopping[*pairs.T])))
+    return _width(parts) / 4 * signs * np.array([[1], [-1]])[: len(parts.hopping)]
+
+
 def lattice_multiplets(
     space: FermionSpace, parts: Quadratic, first_start: np.ndarray
 ) -> list[Polarised]:
@@ -61,9 +79,8 @@ def lattice_multiplets(
 def lattice_orbitals(space: FermionSpace, parts: Quadratic) -> np.ndarray:
     """Return the starts: the free orbitals for a closed shell, and rivals of other symmetry."""
     size, n_species = space.n_orbitals, len(space.counts)
-    hopping, coupling = parts.hopping, _SCREENING * parts.coupling
+    hopping, width = parts.hopping, _width(parts)
     levels = np.linalg.eigvalsh(hopping)
-    width = np.ptp(levels, axis=1).max() or np.abs(coupling).max() or 1.0
     # Random fields lift a degeneracy alike on every rank.
     noise = 0.1 * width * np.random.default_rng(0).normal(size=(3, n_species, size))
 
@@ -80,12 +97,9 @@ def lattice_orbitals(space: FermionSpace, parts: Quadratic) -> np.ndarray:
         starts = [mean_field.lowest_orbitals(shifted(field), space.counts) for field in fields]
         return np.array([np.hstack(start) for start in starts])[:, None]
 
-    # A staggered field seeds Neel order.
-    pairs = np.argwhere(np.triu(hopping[0], 1))
-    stagger = width / 4 * best_sign_rule(size, Bonds(pairs, np.abs(hopping[0][*pairs.T])))[0]
-    fields = [noise[0] / 100 + stagger * np.array([[1], [-1]])[:n_species], *noise]
+    fields = [noise[0] / 100 + neel_fields(parts), *noise]
     starts = [mean_field.lowest_orbitals(shifted(field), space.counts) for field in fields]
-    best, second, *_ = mean_field.hartree_fock(hopping, _hartree(hopping, coupling), starts)
+    best, second, *_ = mean_field.hartree_fock(hopping, screened_fock(parts), starts)
     if space.counts[1:] == space.counts[:1]:
         # A sum with the spins exchanged restores the symmetry that the mean field broke.
         second = np.roll(best, space.counts[0], axis=1)

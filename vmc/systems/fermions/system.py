@@ -12,6 +12,7 @@ from vmc.parallel.world import World
 from vmc.spaces.fermions import FermionSpace
 from vmc.systems.base import System
 from vmc.systems.fermions.polarisation import Polarised
+from vmc.systems.fermions.starts import Quadratic
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +26,8 @@ class FermionSystem(System):
     """Computes the starts that mean fields suggest, [starts, determinants, sites, fermions]."""
     multiplets: Callable[[], list[Polarised]]
     """Computes the states of higher spin that mean fields put lower, with their true energies."""
+    quadratic: Quadratic | None = None
+    """On a graph: its hops, and the interaction of its densities."""
 
     def shared(self, ranks: World) -> Self:
         """Let rank 0 solve the mean fields."""

@@ -1,4 +1,4 @@
-"""What the hops or the exchanges of a Hamiltonian say about its pairs."""
+"""What the exchanges of spins say about its pairs."""
 
 import itertools
 
@@ -12,11 +12,11 @@ from vmc.systems.sign_rule import best_sign_rule
 
 
 def exchange_matrix(system: System, n_sites: int) -> np.ndarray:
-    """Return the real parts of the first species' elements, in units of the largest."""
+    """Return the real parts of the exchanges' elements, in units of the largest."""
     matrix = np.zeros((n_sites, n_sites), complex)
     listed = transitions(system.hamiltonian) if isinstance(system.hamiltonian, Terms) else []
     for each in itertools.chain(*listed):
-        if each.steps == (1, -1) and max(each.sites) < n_sites:
+        if each.steps == (1, -1):
             matrix[each.sites] = each.strength * each.phase
     return (matrix + matrix.conj().T).real / (np.abs(matrix).max() or 1)
 

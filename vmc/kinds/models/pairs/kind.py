@@ -45,7 +45,7 @@ class PairProductKind(ModelKind[System]):
     antiperiodic: bool
     """Whether a mean field of spins changes its sign across the first boundary."""
     start: Annotated[str, AnyCase] = "auto"
-    """`d_wave`, `s_wave`, `orbitals_1` and so on, or `random`. `auto` tries all."""
+    """`d_wave`, `s_wave`, `neel`, `stripes_8`, `orbitals_1` and so on, or `random`; `auto`: all."""
     jastrow: bool
     """Whether it has a Jastrow factor, which for electrons includes Gutzwiller's."""
     units: Annotated[Whole, Field(le=2**16)]

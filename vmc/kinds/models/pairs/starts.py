@@ -11,6 +11,8 @@ from vmc.kinds.models.pairs.exchanges import antiferromagnetic_signs, exchange_m
 from vmc.models.pairs.model import PairStart
 from vmc.models.pairs.pairing import Pairing
 from vmc.systems.base import System
+from vmc.systems.fermions.starts import Quadratic
+from vmc.systems.fermions.stripes import Stripes, likely_stripes
 from vmc.systems.fermions.system import FermionSystem
 from vmc.systems.lattices import Lattice
 
@@ -19,8 +21,24 @@ RANDOM = "random"
 _NOISE = 0.03
 # The gap of a mean field of pairs, in units of its hopping.
 _GAP_OF_SPINS, _GAP_OF_FERMIONS = 0.5, 0.15
-# Keeps the pairs finite at a node of the gap.
-_SOFTENING = 0.05
+# At a node of the gap, a pair below the Fermi level would be infinite, and of no definite sign.
+_SOFTENING, _GAP_AT_A_NODE = 0.1, 1e-4
+
+
+def _d_wave(angles: np.ndarray) -> np.ndarray:
+    return np.cos(2 * angles)
+
+
+def _bcs_pairs(fields: np.ndarray, gap: np.ndarray, count: int) -> np.ndarray:
+    """Return f for each spin's field [2, sites, sites], with about `count` electrons of each."""
+    size, levels = len(gap), np.linalg.eigvalsh(fields)
+    fermi_levels = levels[:, max(count - 1, 0) : count + 1].mean(axis=1)
+    down, up = fields - fermi_levels[:, None, None] * np.eye(size)
+    gap = gap + _GAP_AT_A_NODE * np.abs(gap).max() * np.eye(size)
+    _, modes = np.linalg.eigh(np.block([[down, gap], [gap.conj().T, -up.T]]))
+    particles, holes = np.split(modes[:, :size], 2)
+    left, weights, right = np.linalg.svd(holes)
+    return particles @ (right.conj().T / np.hypot(weights, _SOFTENING)) @ left.conj().T
 
 
 class PairStarts:
@@ -60,8 +78,12 @@ class PairStarts:
         found: dict[str, Callable[[], np.ndarray]] = {}
         counts, lattice = self.pairing.fermions.counts, self._system.graph
         if counts[1:] == counts[:1] and self._system.exchange_bonds.size:
-            if isinstance(lattice, Lattice) and lattice.positions.shape[1] > 1:
-                found["d_wave"] = partial(self._paired, lambda angle: np.cos(2 * angle))
+            has_angles = isinstance(lattice, Lattice) and lattice.positions.shape[1] > 1
+            if has_angles:
+                found["d_wave"] = partial(self._paired, _d_wave)
+            if has_angles and self._parts is not None:
+                for each in likely_stripes(self.pairing.fermions, self._parts, lattice):
+                    found[each.name] = partial(self._paired, _d_wave, each)
             found["s_wave"] = partial(self._paired, None)
         if isinstance(self._system, FermionSystem):
             distinct = {each.tobytes(): each for each in self._system.orbitals()[:, 0]}
@@ -69,11 +91,16 @@ class PairStarts:
                 found[f"orbitals_{number}"] = partial(self._of_orbitals, orbitals)
         return found
 
+    @property
+    def _parts(self) -> Quadratic | None:
+        return self._system.quadratic if isinstance(self._system, FermionSystem) else None
+
     @cached_property
     def _hopping(self) -> np.ndarray:
-        """The sites' hopping matrix. For spins, minus the strength of the strongest exchanges."""
-        matrix = self._elements
-        return -1.0 * (np.abs(matrix) > 0.99) if self.pairing.is_of_spins else matrix
+        """The first species' hops between sites. For spins, -1 on the strongest exchanges."""
+        if self._parts is None:
+            return -1.0 * (np.abs(self._elements) > 0.99)
+        return self._parts.hopping[0] * (1 - np.eye(self.pairing.n_sites))
 
     @cached_property
     def _elements(self) -> np.ndarray:
@@ -94,11 +121,15 @@ class PairStarts:
         )
         return pairing.tying.nearest(pairing.tying.signs * spreads[np.ix_(rows, columns)])
 
-    def _paired(self, shape_of_the_gap: Callable[[np.ndarray], np.ndarray] | None) -> np.ndarray:
+    def _paired(
+        self,
+        shape_of_the_gap: Callable[[np.ndarray], np.ndarray] | None,
+        stripes: Stripes | None = None,
+    ) -> np.ndarray:
         """Return the pairs of a BCS state, whose gap is on the bonds by their angle, or on site."""
         hopping, pairing, lattice = self._hopping.copy(), self.pairing, self._system.graph
-        size, bonds = len(hopping), np.argwhere(hopping)
-        gap = np.eye(size)
+        size, bonds, unit = len(hopping), np.argwhere(hopping), np.abs(hopping).max() or 1
+        gap = unit * np.eye(size)
         if isinstance(lattice, Lattice) and len(bonds):
             ways = lattice.paths(bonds).displacements
             jumps = ways - np.diff(lattice.positions[bonds], axis=1)[:, 0]
@@ -107,12 +138,13 @@ class PairStarts:
             if shape_of_the_gap is not None:
                 gap = np.zeros_like(hopping)
                 gap[*bonds.T] = hopping[*bonds.T] * shape_of_the_gap(np.arctan2(*ways.T[1::-1]))
-        levels, count = np.linalg.eigvalsh(hopping), pairing.fermions.counts[0]
-        energies = hopping - levels[max(count - 1, 0) : count + 1].mean() * np.eye(size)
         gap = (gap + gap.T) / 2 * (_GAP_OF_SPINS if pairing.is_of_spins else _GAP_OF_FERMIONS)
-        _, modes = np.linalg.eigh(np.block([[energies, gap], [gap, -energies]]))
-        particles, holes = np.split(modes[:, :size], 2)
-        f = particles @ np.linalg.solve(holes.T @ holes + _SOFTENING**2 * np.eye(size), holes.T)
+        fields = np.array([hopping, hopping])
+        if (parts := self._parts) is not None:
+            fields = stripes.fock(pairing.fermions, parts) if stripes else parts.hopping
+        f = _bcs_pairs(fields, gap, pairing.fermions.counts[0])
+        if (gauge := self._system.gauge) is not None and not pairing.is_of_spins:
+            f = f / np.outer(gauge[:size], gauge[:size])
         if pairing.is_of_spins and pairing.form != "singlet":
             f *= antiferromagnetic_signs(self._elements)[:, None]
         return self._in_its_form(f)
