@@ -15,6 +15,7 @@ from vmc.measure.density_matrix import DensityMatrix
 from vmc.measure.entanglement import Renyi2
 from vmc.measure.forces import Forces
 from vmc.measure.observables import Waves
+from vmc.measure.order import Momenta, Order
 from vmc.measure.passes import Estimator
 from vmc.operators.sites import Sites
 from vmc.operators.terms import Terms
@@ -143,6 +144,18 @@ def _pairing(request: Request) -> Estimator:
     return correlations.pairing(sites, bonds, np.where(paths.turns % 1, -1, 1), d_wave)
 
 
+def _has_electrons_on_a_lattice(system: System) -> bool:
+    has_spins = isinstance(system, FermionSystem) and len(system.space.counts) > 1
+    return has_spins and isinstance(system.graph, Lattice) and system.n_sites > 1
+
+
+def _order(request: Request) -> Estimator:
+    lattice = request.system.graph
+    bonds = lattice.paths(lattice.shells(1)[0].pairs).displacements
+    distinct = np.unique(bonds.round(6), axis=0, return_index=True)[1]
+    return Order(Momenta(lattice.momenta, lattice.positions, bonds[distinct]))
+
+
 def _renyi2(request: Request) -> Estimator:
     region, n_sites = request.table.region or [], request.system.physical_space.size
     for site in region:
@@ -203,6 +216,7 @@ ONE_BODY = ObservableKind(
     _on_sites("boson", "fermion", "electron"), lambda r: correlations.one_body(r.sites)
 )
 PAIRING = ObservableKind(_on_sites("electron"), _pairing)
+ORDER = ObservableKind(_has_electrons_on_a_lattice, _order)
 # Exchanging a region of fermions would need signs that the estimator lacks.
 RENYI2 = ObservableKind(lambda s: _is_discrete(s) and n_fermions_in(s.space) is None, _renyi2)
 V_SCORE = ObservableKind(_is_discrete, lambda r: v_score(r.system))

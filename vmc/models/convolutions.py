@@ -93,6 +93,8 @@ class ResidualUpdates(FastUpdates):
     head: Callable[[FusedConvolutions, NetworkInputs], Array]
     """Returns log psi."""
     images: Images
+    bytes_of_a_head: int = 0
+    """What the head holds for one configuration, outside the kernel."""
 
     @property
     def layers(self) -> list[tuple[Array, Array]]:
@@ -117,4 +119,5 @@ class ResidualUpdates(FastUpdates):
         """Return the whole network in one kernel, if that can run it."""
         if not can_fuse(self.size, self.layers[0][0].dtype):
             return None
-        return fused_updates(self.size, functools.partial(self.head, self.network()), self.images)
+        log_network = functools.partial(self.head, self.network())
+        return fused_updates(self.size, log_network, self.images, self.bytes_of_a_head)

@@ -16,7 +16,7 @@ from vmc.parallel import devices
 from vmc.spaces.groups import Group
 from vmc.wavefunction.fast_paths import Images
 
-# Enough to fill a card many times over. Each takes a few kilobytes at most, outside the kernel.
+# Enough to fill a card many times over.
 _CONFIGURATIONS_IN_A_LAUNCH = 2**17
 
 
@@ -69,9 +69,13 @@ class FusedUpdates(JaxUpdates):
 
 
 def fused_updates(
-    size: NetworkSize, log_network: Callable[[NetworkInputs], Array], images: Images
+    size: NetworkSize,
+    log_network: Callable[[NetworkInputs], Array],
+    images: Images,
+    n_bytes: int = 0,
 ) -> FusedUpdates:
-    """Return the updates of a sum of a network's images."""
+    """Return the updates of a sum of images, each of which holds `n_bytes` beside the kernel."""
     group = images.group or Group.trivial(size.n_cells * size.n_inputs)
     form = NetworkForm(log_network, group, jnp.asarray(images.weights), images.slopes)
-    return FusedUpdates(form, max(_CONFIGURATIONS_IN_A_LAUNCH // len(group), 1), size=size)
+    most = min(_CONFIGURATIONS_IN_A_LAUNCH, devices.planned().activation_bytes // max(n_bytes, 1))
+    return FusedUpdates(form, max(most // len(group), 1), size=size)

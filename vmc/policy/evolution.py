@@ -83,7 +83,9 @@ def with_sampler(given: Sampler, model: Model, system: System) -> Sampler:
             "sampler: an evolution takes plain chains. Remove n_replicas, reuse_ess and "
             "image_sweeps."
         )
-    given = given.filled(image_sweeps=0 if model.kind == "pair_product" else None)
+    given = given.filled(
+        image_sweeps=0 if model.kind in ("pair_product", "pair_backflow") else None
+    )
     # The chains must not miss what a step has changed, so each batch lets them settle.
     return given.filled(n_samples=n_samples, power=2.0, n_discard=2)
 

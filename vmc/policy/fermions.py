@@ -4,11 +4,13 @@ import numpy as np
 
 from vmc.config.schema import Model, Sampler
 from vmc.kinds.models.fermions import BackflowKind, DenseBackflowKind, SlaterJastrowKind
+from vmc.policy import pair_backflow
 from vmc.policy.base import ModelDefaults, Physics, Setting, with_implied_symmetry
 from vmc.policy.pairs import STATES_WORTH_SHARING, is_the_best_model
 from vmc.samplers.metropolis import default_sweep_size, flattened_power
 from vmc.spaces.fermions import MOST_ORBITALS_FOR_AN_INDEX, FermionSpace
 from vmc.systems.base import System
+from vmc.systems.fermions.stripes import likely_stripes
 from vmc.systems.fermions.system import FermionSystem, OrbitalSystem
 from vmc.systems.lattices import Lattice
 
@@ -25,7 +27,9 @@ def models(setting: Setting[FermionSystem]) -> list[str]:
     is_affordable = space.n_orbitals * space.n_fermions <= _MOST_DENSE_OUTPUTS
     shares = isinstance(setting.system.graph, Lattice) and space.n_states > STATES_WORTH_SHARING
     network = "dense_backflow" if is_affordable and not shares else "backflow"
-    return ["pair_product", network] if is_the_best_model(setting) else [network]
+    if not is_the_best_model(setting):
+        return [network]
+    return [*["pair_backflow"] * pair_backflow.is_affordable(setting), "pair_product", network]
 
 
 def moves(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
@@ -55,6 +59,15 @@ def excitations(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
     sweep_size = default_sweep_size(int(np.clip(system.n_connected // 16, 8, 128)))
     n_samples = setting.device.n_samples(1024)
     return given.filled(rule="excitation", sweep_size=sweep_size, power=0.8, n_samples=n_samples)
+
+
+def _observables(system: FermionSystem) -> list[str]:
+    """Where a large doped lattice has rival orders, the result names the one that it has."""
+    parts, lattice = system.quadratic, system.graph
+    is_large = (
+        system.space.n_states > STATES_WORTH_SHARING and len(getattr(lattice, "size", ())) > 1
+    )
+    return ["order"] if is_large and parts and likely_stripes(system.space, parts, lattice) else []
 
 
 def listed_space(system: System, n_amplitudes: float) -> FermionSpace | None:
@@ -110,7 +123,11 @@ def _sampler_of_a_dense_network(given: Sampler, setting: Setting[FermionSystem])
 # A backflow network takes longer to train than an RBM.
 IN_ORBITALS = Physics(models, excitations, observables=lambda system: ["spin_squared"], patience=3)
 ON_A_LATTICE = Physics(
-    models, moves, symmetry=lambda given, kind, setting: with_implied_symmetry(given), patience=3
+    models,
+    moves,
+    symmetry=lambda given, kind, setting: with_implied_symmetry(given),
+    observables=_observables,
+    patience=3,
 )
 MODELS: dict[type, ModelDefaults] = {
     SlaterJastrowKind: ModelDefaults(sampler=_hops_alone, symmetry=_without_a_spin_flip),

@@ -12,7 +12,7 @@ from vmc.kinds.models.pairs.sublattices import cells_that_hold_the_order
 from vmc.models.pairs.pairing import Pairing
 from vmc.operators.terms import Terms
 from vmc.parallel import devices
-from vmc.parallel.costs import seconds
+from vmc.parallel.costs import Work, seconds
 from vmc.policy.base import ModelDefaults, Setting, is_worth_a_search, ramp, with_implied_symmetry
 from vmc.spaces.fermions import FermionSpace
 from vmc.systems.base import System
@@ -34,10 +34,14 @@ _STEPS_OF_A_CARD = 1500
 _STEPS_THAT_STAGES_SPARE = 60
 
 
+def affordable(work: Work, setting: Setting[System]) -> float:
+    """Return how often one core's budget holds some work, or one card's."""
+    return 60 * (setting.run.max_minutes or _USUAL_MINUTES) / seconds(work, devices.planned())
+
+
 def _affordable_terms(pairing: Pairing, setting: Setting[System]) -> float:
     """Return the steps times samples times images that one core's budget holds, or one card's."""
-    budget = 60 * (setting.run.max_minutes or _USUAL_MINUTES)
-    return budget / seconds(sample_work(pairing), devices.planned())
+    return affordable(sample_work(pairing), setting)
 
 
 def most_images(pairing: Pairing, setting: Setting[System], n_steps: int) -> float:
@@ -116,7 +120,7 @@ def _symmetry(given: Model, setting: Setting[System]) -> Model:
     return given.filled(sublattice=[], antiperiodic=pairing.is_of_spins)
 
 
-def _model(given: Model, setting: Setting[System]) -> Model:
+def model(given: Model, setting: Setting[System]) -> Model:
     """The pairs give the signs, so only complex terms or characters need complex numbers."""
     system, sector = setting.system, setting.sector
     pairing = pairing_of(given, system)
@@ -133,11 +137,16 @@ def _model(given: Model, setting: Setting[System]) -> Model:
     )
 
 
+def on_one_image(given: Sampler, setting: Setting[System], n_sweeps: int) -> Sampler:
+    """Let the chains of a projected state sweep on one image, where they can."""
+    is_projected = setting.sector is not None and len(setting.sector.group) > 1
+    is_plain = setting.system.n_levels == 1 and given.get("n_replicas", 1) == 1
+    return given.filled(image_sweeps=n_sweeps) if is_projected and is_plain else given
+
+
 def sampler(given: Sampler, setting: Setting[System]) -> Sampler:
     """Each batch builds each chain's tableaus anew, so the chains are few and long."""
-    is_projected = setting.sector is not None and len(setting.sector.group) > 1
-    if is_projected and setting.system.n_levels == 1 and given.get("n_replicas", 1) == 1:
-        given = given.filled(image_sweeps=_IMAGE_SWEEPS)
+    given = on_one_image(given, setting, _IMAGE_SWEEPS)
     n_samples = given.get("n_samples", _n_samples(setting))
     n_chains = min(n_samples, setting.device.most_chains // 8)
     return given.filled(n_samples=n_samples, n_chains=n_chains, n_burn_in=16, power=2.0)
@@ -174,5 +183,5 @@ def _staged_share(setting: Setting[System]) -> float | None:
 
 
 MODELS: dict[type, ModelDefaults] = {
-    PairProductKind: ModelDefaults(_model, sampler, optimizer, _symmetry)
+    PairProductKind: ModelDefaults(model, sampler, optimizer, _symmetry)
 }

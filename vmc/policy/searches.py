@@ -218,5 +218,5 @@ def trials_for(kind: AnyModel, setting: Setting[System]) -> Trials:
     if not isinstance(kind, PairProductKind):
         return Trials(one_state)
     # Real pairs serve all momenta of real terms, since k and -k have the same levels.
-    kind = kind.updated(dtype="real") if setting.system.is_real else kind
+    kind = kind.product.updated(dtype="real") if setting.system.is_real else kind.product
     return _PairTrials(one_state, kind, dataclasses.replace(setting, system=one_state))

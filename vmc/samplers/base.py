@@ -22,7 +22,7 @@ class SamplerState(struct.PyTreeNode):
     diagonal: "SamplerState | None" = None
     """For a density matrix: the chains on its diagonal."""
     tuning: Array | None = None
-    """The widths or shares of a rule's moves. They follow from all chains, so the rows are equal."""
+    """The widths or shares of a rule's moves. They follow from all chains, so all rows agree."""
     replicas: PyTree = None
     """For replica exchange: the hotter walkers, and their ladder."""
     kept: PyTree = None

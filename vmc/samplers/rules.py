@@ -57,7 +57,7 @@ class Conditions(NamedTuple):
 
 
 class TunedRule(abc.ABC):
-    """A `Rule` whose kinds of move each have a width or a share, which adapts to their acceptance."""
+    """A `Rule` with a width or a share for each kind of move, which adapts to its acceptance."""
 
     space: Any
     n_flips: int | None = None

@@ -33,6 +33,8 @@ _CHOSEN_FOR_A_SECTOR = (
     *_LABELS,
     *(f"model.{key}" for key in ("alpha", "bias", "dtype", "init_scale", "start")),
 )
+# The second contains the first, so it keeps all the keys of that one.
+_GROWN_MODEL = ("pair_product", "pair_backflow")
 _DEPENDANTS = {
     "model.kind": ("model.",),
     "model.factory": ("model.",),
@@ -98,9 +100,13 @@ def find_origin(given: Config, ranks: World, fresh: bool) -> Origin:
     stored, asked = _settings(source.checkpoint.config), _settings(source.checkpoint.given)
     inherited = _within(stored, "model.")
     changes = _changes(_within(wanted, "model."), source)
+    is_same_table = _within(asked, "system.") == _within(wanted, "system.")
+    if not is_same_table:
+        inherited.pop("model.start", None)  # Another system has other starts.
+    if (inherited.get("model.kind"), changes.get("model.kind")) == _GROWN_MODEL:
+        inherited["model.kind"] = changes.pop("model.kind")
     own = {key: value for key, value in wanted.items() if key not in inherited}
     merged = _merged(inherited, changes, wanted) | own
-    is_same_table = _within(asked, "system.") == _within(wanted, "system.")
     opened = _with_open_sector(merged, asked | wanted)
     # The parameters were trained only in the charge that a search found for this system.
     merged |= {key: stored[key] for key in _SEARCHED_CHARGES if is_same_table and key in stored}

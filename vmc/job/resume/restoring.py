@@ -135,7 +135,7 @@ class Restorer:
 
     def first_state(self) -> TrainState:
         """Return the state to go on from. All ranks must call it."""
-        plan, source, psi = self.plan, self.origin.source, self._lowest(self.check(), "Routes")
+        plan, source, psi = self.plan, self.origin.source, self._lowest(self.check(), "Starts")
         if source is None:
             return self._new_state()
         if source.checkpoint.is_from_a_script:

@@ -23,7 +23,7 @@ _MOST_WARPS_OF_A_GROUP, _LARGEST_GROUP = 4, 16
 
 
 class ConvolutionSize(tensor_cores.NetworkSize):
-    """The model `cnn` sums its features into log psi, and `resnet` their exponentials into psi."""
+    """A `cnn` sums its features into log psi, a `resnet` their exponentials, a `trunk` nothing."""
 
     source = "convolutions"
 

@@ -43,7 +43,8 @@ def _translations(problem: Problem[SpinSystem], stride: list[int] | int) -> Grou
     return strides if sectors.admits(problem.sector, problem.system, strides) else None
 
 
-def _on_a_card(size: NetworkSize, precision: str) -> Work:
+def work_on_a_card(size: NetworkSize, precision: str) -> Work:
+    """Return the work of one amplitude, in the fused kernel if that can run it."""
     is_fused = size.fits and precision != "double"
     return Work(fused_flops=size.flops) if is_fused else Work(library_flops=size.flops)
 
@@ -52,7 +53,7 @@ def cnn_work(lattice: Lattice, width: int, depth: int, precision: str) -> Work:
     """Return the work of one ratio. A CPU's kernels compute only the cells near a flip again."""
     if devices.planned().is_gpu:
         size = ConvolutionSize("cnn", True, lattice.grid.size, 1, width, depth)
-        return _on_a_card(size, precision)
+        return work_on_a_card(size, precision)
     reaches = range(2, 2 * depth + 2)
     cells = sum(math.prod(min(2 * reach + 1, n) for n in lattice.size) for reach in reaches)
     n_products = cells * 3 ** len(lattice.size) * width**2
@@ -145,4 +146,4 @@ class ViTKind(NetworkKind):
             return Work(dense_flops=flops)
         patches = lattice_of(problem).grid.of_patches(self.patch).size
         size = TransformerSize("vit", True, patches, 1, self.width, self.depth, self.heads)
-        return _on_a_card(size, precision)
+        return work_on_a_card(size, precision)

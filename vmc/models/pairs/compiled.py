@@ -110,7 +110,9 @@ class CudaPairUpdates(CompiledPairUpdates):
     ) -> tuple[Cache, Walkers]:
         size, steps = self.size, self.form.steps
         own = np.array([size.n_images], np.int32), steps.factors.T, *steps[1:4]
-        kept, chains = CudaUpdates(size, own, self.start).swept(cache, chains, tables, powers, noise)
+        kept, chains = CudaUpdates(size, own, self.start).swept(
+            cache, chains, tables, powers, noise
+        )
         return Cache(*kept), chains
 
 

@@ -92,9 +92,9 @@ class PairProduct(nn.Module):
     """Of the RBM's weights."""
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        """Return log psi for configurations [n, sites], and -inf outside the sector."""
-        shape, pairing, dtype = self.correlations, self.correlations.pairing, self.param_dtype
+    def __call__(self, x: Array, backflow: Array | None = None) -> Array:
+        """Return `log_psi` with the module's own parameters."""
+        shape, dtype = self.correlations, self.param_dtype
         params = {"pairs": self.param("pairs", self.start.drawn, dtype)}
         if shape.has_jastrow:
             sizes = (shape.tying.n_parameters,)
@@ -104,9 +104,18 @@ class PairProduct(nn.Module):
             params["filters"] = self.param("filters", init, (n_inputs, shape.n_filters), dtype)
             if shape.has_bias:
                 params["bias"] = self.param("bias", init, (shape.n_filters,), dtype)
-        layers, factor = self.parts(params)
+        return self.log_psi(params, x, backflow)
+
+    @nn.nowrap
+    def log_psi(self, params: Params, x: Array, backflow: Array | None) -> Array:
+        """Return log psi for configurations [n, sites], and -inf outside the sector.
+
+        Any `backflow` [n, size, size] is added to the occupied pairs.
+        """
+        pairing, (layers, factor) = self.correlations.pairing, self.parts(params)
         spins = pairing.space.levels.unary(x)
-        logs = pairing.log_values(pairing.blocks(layers, spins))
+        blocks = pairing.blocks(layers, spins)
+        logs = pairing.log_values(blocks if backflow is None else blocks + backflow[:, None])
         total = log_weighted_sum(logs, jnp.asarray(pairing.rotations[1], complex))
         if not jnp.iscomplexobj(layers):
             # The phase is 0 or pi, and has no derivative but rounding.

@@ -188,9 +188,14 @@ class Pairing:
         flat = blocks.reshape(math.prod(blocks.shape[:-2]), 1, *blocks.shape[-2:])
         return log_determinant_sum([flat]).reshape(blocks.shape[:-2])
 
+    def picked(self, spins: Array) -> tuple[Array, Array]:
+        """Return the occupied rows and columns in rising order, [n, size] each."""
+        rows, columns = (positions(each, self.size) for each in self.occupations(spins))
+        return rows, columns
+
     def blocks(self, layers: Array, spins: Array) -> Array:
         """Return what each configuration picks of each layer, [n, layers, size, size]."""
-        rows, columns = (positions(each, self.size) for each in self.occupations(spins))
+        rows, columns = self.picked(spins)
         return layers.at[:, rows[:, :, None], columns[:, None]].get(mode="clip").swapaxes(0, 1)
 
     def image_maps(self, group: Group) -> tuple[np.ndarray, ...]:

@@ -11,7 +11,7 @@ from vmc.kernels.cuda.transformer import TransformerSize
 from vmc.kernels.flips import flipped
 from vmc.models.cnn import CNN
 from vmc.models.fused import FusedUpdates
-from vmc.models.resnet import ResNet
+from vmc.models.resnet import ResNet, Trunk
 from vmc.models.vit import ViT
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.grid import Grid
@@ -26,12 +26,14 @@ TOLERANCES: dict[Precision, float] = {"mixed": 2e-4, "half": 3e-2}
 _N_WALKERS, _N_IMAGES, _N_FLIPS = 13, 3, 3
 
 
-def network_of(size: NetworkSize) -> CNN | ResNet | ViT:
+def network_of(size: NetworkSize) -> CNN | Trunk | ViT:
     """Return a network that has this size, with an open axis and a bias of its own in each cell."""
     grid = Grid(size.shape, (False, *[True] * (len(size.shape) - 1)))
     if isinstance(size, TransformerSize):
         sizes = (1,) * len(size.shape), size.n_channels, size.depth, size.n_heads
         return ViT(grid, *sizes, size.is_complex, is_invariant=False)
+    if size.model == "trunk":
+        return Trunk(grid, size.n_channels, size.depth)
     kind = CNN if size.model == "cnn" else ResNet
     return kind(grid, size.n_channels, size.depth, size.is_complex, is_invariant=False)
 
@@ -68,7 +70,7 @@ def largest_errors(size: NetworkSize) -> dict[Precision, float]:
     def both(params: Params) -> PyTree:
         images = group.images(flipped(jnp.asarray(x), jnp.asarray(flips))).reshape(-1, n_spins)
         found = {precision: by_kernel(params, precision) for precision in TOLERANCES}
-        return model.apply({"params": params}, images), found
+        return model.apply({"params": params}, images).ravel(), found
 
     expected, found = jax.device_get(both(params))
     # A phase counts only up to whole turns.

@@ -1,1 +1,1 @@
-"""The kind `pair_product`, with its starts and its sublattices."""
+"""The kinds `pair_product` and `pair_backflow`, with their starts and their sublattices."""

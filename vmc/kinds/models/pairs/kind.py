@@ -72,6 +72,11 @@ class PairProductKind(ModelKind[System]):
 
         return has_a_part
 
+    @property
+    def product(self) -> "PairProductKind":
+        """The pair product that a search trains."""
+        return self
+
     def starts(self, system: System) -> PairStarts:
         """Return the starts that suit the system."""
         pairing = pairing_of(Model().updated(**dict(self)), system)

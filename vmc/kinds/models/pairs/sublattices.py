@@ -20,7 +20,7 @@ _NEARLY_DEGENERATE = 0.02
 
 def sublattice_of(lattice: object, lengths: list[int], is_antiperiodic: bool) -> Sublattice:
     """Return the translations by multiples of so many cells along each axis."""
-    if not isinstance(lattice, Lattice) or not _fits(lattice, lengths):
+    if not isinstance(lattice, Lattice) or not fits(lattice, lengths):
         raise InputError(
             "model.sublattice needs a lattice, and one divisor of each of its lengths."
         )
@@ -33,7 +33,8 @@ def sublattice_of(lattice: object, lengths: list[int], is_antiperiodic: bool) ->
     return Sublattice(symmetry.group.permutations[is_kept], gauges)
 
 
-def _fits(lattice: Lattice, lengths: list[int]) -> bool:
+def fits(lattice: Lattice, lengths: list[int]) -> bool:
+    """Return whether a cell of these lengths tiles the lattice."""
     return len(lengths) == len(lattice.size) and not (lattice.torus.matrix % lengths).any()
 
 
@@ -64,7 +65,7 @@ def cells_that_hold_the_order(system: System, lattice: Lattice) -> list[list[int
         [d for d in range(min(2, length), length + 1) if length % d == 0] if wraps else [length]
         for length, wraps in zip(lattice.size, lattice.periodic, strict=True)
     ]
-    fitting = (list(each) for each in itertools.product(*axes) if _fits(lattice, list(each)))
+    fitting = (list(each) for each in itertools.product(*axes) if fits(lattice, list(each)))
     cells = sorted(filter(holds_it, fitting), key=lambda each: (math.prod(each), -max(each)))
     # Of degenerate orders, a larger cell must not lose one that the smallest holds.
     return [cell for cell in cells if not np.mod(cell, cells[0]).any()]
