@@ -119,8 +119,15 @@ RECORDS = {
         on_lattice("heisenberg", "triangular", [6, 6]), 15, -80.40, -80.6937689612426
     ),
     "j1j2_10x10": Record(_j1j2(10, 0.5), 45, -198.6, -199.078),
-    "hubbard_4x4": Record(_hubbard(8, 5), 10, -17.506, -17.51036669487866),
-    "hubbard_half_filled": Record(_hubbard(4, 8), 10, -13.61, -13.62185),
+    "hubbard_4x4": Record(_hubbard(8, 5), 10, -17.508, -17.51036669487866),
+    "hubbard_half_filled": Record(_hubbard(4, 8), 10, -13.615, -13.62185),
+    "hubbard_doped": Record(_hubbard(8, 7), 15, -11.81, -11.8688),
+    "tj_doped": Record(
+        on_lattice("tj", "square", [4, 4], t=[1, 0.2], j=0.4, n_up=7, n_down=7),
+        10,
+        -11.15,
+        -11.171056,
+    ),
     "tv_6x6": Record(
         on_lattice("tv", "square", [6, 6], v=1, n_fermions=13), 10, -22.076, -22.07737235783086
     ),

@@ -47,6 +47,8 @@ MODELS = {
     "electrons": (HUBBARD, PAIRS | {"symmetry": "none"}),
     "twisted electrons": (TWISTED, PAIRS | {"symmetry": "none"}),
     "real twisted electrons": (TWISTED, PAIRS | {"symmetry": "none"} | REAL),
+    "pair backflow": (HUBBARD, PAIRS | SMALL | {"kind": "pair_backflow", "symmetry": "none"}),
+    "twisted backflow": (TWISTED, PAIRS | SMALL | {"kind": "pair_backflow", "symmetry": "none"}),
     "ferminet": (LITHIUM, {"kind": "ferminet"} | SMALL),
     "psiformer": (LITHIUM, {"kind": "psiformer"} | SMALL),
 }

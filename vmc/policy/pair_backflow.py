@@ -91,7 +91,8 @@ def _symmetry(given: Model, setting: Setting[System]) -> Model:
 
 
 def _model(given: Model, setting: Setting[System]) -> Model:
-    return pairs.model(given, setting).filled(**_network(given, setting)._asdict())
+    """The network does what many hidden units would."""
+    return pairs.model(given, setting, units_alone=16).filled(**_network(given, setting)._asdict())
 
 
 def _sampler(given: Sampler, setting: Setting[System]) -> Sampler:

@@ -15,12 +15,13 @@ from vmc.parallel import devices
 from vmc.parallel.costs import Work, seconds
 from vmc.policy.base import ModelDefaults, Setting, is_worth_a_search, ramp, with_implied_symmetry
 from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import System
 from vmc.systems.lattices import Lattice
 from vmc.systems.space_group import n_symmetries, n_translations
 from vmc.systems.spins.system import ferromagnets_energy
 
-_USUAL_SAMPLES = 512
+_USUAL_SAMPLES, _UNITS = 512, 16
 # Beside the images of a sample, these cost next to nothing, and leave the samples independent.
 _IMAGE_SWEEPS = 4
 # A run of a thousand steps sees about so many. A network can learn fewer one by one, and exactly.
@@ -109,6 +110,23 @@ def is_the_best_model(setting: Setting[System]) -> bool:
     return is_new and with_affordable_symmetry(Model(), setting) is not None
 
 
+def _with_general_pairs(given: Model, setting: Setting[System]) -> Model:
+    """Let electrons' equal spins pair too, where that costs none of the symmetry.
+
+    Their order may then lie across the axis of S^z, whose projection restores more of SU(2).
+    """
+    if (
+        given.has("pairing")
+        or given.has("total_spin")
+        or isinstance(setting.system.space, SpinSpace)
+    ):
+        return given
+    general = given.updated(pairing="general")
+    usual, found = (with_affordable_symmetry(each, setting) for each in (given, general))
+    is_free = usual and found and usual.symmetry == found.symmetry != "none"
+    return general if is_free else given
+
+
 def _symmetry(given: Model, setting: Setting[System]) -> Model:
     """A pair product owes most of its accuracy to the projection, so even a named one has it."""
     system, given = setting.system, with_implied_symmetry(given)
@@ -116,18 +134,21 @@ def _symmetry(given: Model, setting: Setting[System]) -> Model:
     if pairing.form == "singlet" or pairing.total_spin is not None:
         given = given.filled(spin_flip=0)  # It has that symmetry already.
     if given.symmetry or (system.n_levels == 1 and setting.can_find_its_sector):
+        given = _with_general_pairs(given, setting)
         given = with_affordable_symmetry(given, setting) or given
     return given.filled(sublattice=[], antiperiodic=pairing.is_of_spins)
 
 
-def model(given: Model, setting: Setting[System]) -> Model:
+def model(given: Model, setting: Setting[System], units_alone: int = 8 * _UNITS) -> Model:
     """The pairs give the signs, so only complex terms or characters need complex numbers."""
     system, sector = setting.system, setting.sector
     pairing = pairing_of(given, system)
     is_real = system.is_real and (sector is None or np.isrealobj(sector.characters))
     # Spins have no charges, and a factor of the spins would spoil their total.
     has_factors = not (pairing.is_of_spins and pairing.total_spin is not None)
-    n_units = setting.device.units * (16 if pairing.is_of_spins else 128)
+    # The images of a projection each have units of their own.
+    is_alone = not pairing.is_of_spins and (sector is None or len(sector.group) <= 2)
+    n_units = setting.device.units * (units_alone if is_alone else _UNITS)
     return given.filled(
         pairing=pairing.form,
         dtype="real" if is_real else "complex",

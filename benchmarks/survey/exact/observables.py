@@ -102,6 +102,13 @@ def _structure_factor(state: State, reported: Reported) -> Expectations:
     return _transformed(state, "structure_factor", reported, 4 * state.on_pairs("S(i).S(j)"))
 
 
+@observable("order", _on("electron"), _has_positions)
+def _order(state: State, reported: Reported) -> Expectations:
+    wave = np.exp(1j * state.geometry.positions @ reported["order"]["q"]) / state.sites.count
+    moment = np.einsum("i,j,ijab->ab", wave, wave.conj(), 4 * state.on_pairs("Sz(i) Sz(j)"))
+    return {"order": over_level(moment)}
+
+
 @observable("spin_squared", _on("electron"))
 def _spin_squared(state: State, _: Reported) -> Expectations:
     return {"spin_squared": over_level(state.on_pairs("S(i).S(j)").sum(axis=(0, 1)), grows=True)}

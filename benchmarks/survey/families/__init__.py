@@ -6,8 +6,8 @@ from benchmarks.survey.draws import Draw, Setting
 from benchmarks.survey.families import electrons, evolutions, spins, tasks, terms
 
 _SHARES: dict[Callable[[Setting], Draw], int] = {
-    spins.heisenberg: 4,
-    spins.frustrated: 4,
+    spins.heisenberg: 3,
+    spins.frustrated: 3,
     spins.ising: 3,
     spins.xxz: 3,
     spins.xyz: 2,
@@ -18,6 +18,7 @@ _SHARES: dict[Callable[[Setting], Draw], int] = {
     electrons.hubbard: 2,
     electrons.tv: 2,
     electrons.tj: 1,
+    electrons.doped: 2,
     electrons.fcidump: 1,
     electrons.molecule: 2,
     terms.spin_one: 1,

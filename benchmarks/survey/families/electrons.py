@@ -12,7 +12,7 @@ from benchmarks.survey.exact.basis import Basis
 from benchmarks.survey.exact.molecules import Molecule
 from benchmarks.survey.exact.sites import Sites
 from benchmarks.survey.exact.states import Model
-from benchmarks.survey.graphs import any_graph, by_order, chain
+from benchmarks.survey.graphs import Graph, any_graph, by_order, chain, torus
 from benchmarks.survey.short_forms import HOPS, hubbard_model
 
 _MOST_FERMION_STATES = 70_000
@@ -52,16 +52,39 @@ def tv(setting: Setting) -> Draw:
     return Draw({"system": system}, Model.of(basis, products, graph.geometry).lowest())
 
 
-def tj(setting: Setting) -> Draw:
-    """A t-J model with up to three holes."""
-    graph, t, j = any_graph(setting, 9), setting.signed(0.3), setting.coupling(0.1, 1.5)
-    products = graph.on_bonds([t], *HOPS)
+def _tj_model(graph: Graph, t: list[float], j: float, count: int) -> Draw:
+    products = graph.on_bonds(t, *HOPS)
     products += graph.on_bonds([j], (1, "S(i).S(j)"), (-1 / 4, "n(i) n(j)"))
-    count = graph.n_sites - int(setting.rng.integers(4))
     n_up, n_down = count - count // 2, count // 2
     system = {"kind": "tj", "lattice": graph.table, "t": t, "j": j, "n_up": n_up, "n_down": n_down}
     basis = Basis(Sites("electron", graph.n_sites), [{n_up}, {n_down}], double_occupancy=False)
-    return Draw({"system": system}, Model.of(basis, products, graph.geometry).lowest(), ["pairing"])
+    return Draw({"system": system}, Model.of(basis, products, graph.geometry).lowest())
+
+
+def tj(setting: Setting) -> Draw:
+    """A t-J model with up to three holes."""
+    graph, t, j = any_graph(setting, 9), setting.signed(0.3), setting.coupling(0.1, 1.5)
+    found = _tj_model(graph, [t], j, graph.n_sites - int(setting.rng.integers(4)))
+    return found._replace(observables=["pairing"])
+
+
+def doped(setting: Setting) -> Draw:
+    """A doped square cluster at strong coupling."""
+    is_hubbard = setting.one_of(True, False)
+    shapes = [(3, 3), (3, 4), (3, 4)] if is_hubbard else [(3, 4), (3, 4), (4, 4)]
+    shape = setting.one_of(*[s for s in shapes if math.prod(s) <= setting.most_sites] or [(3, 3)])
+    graph, t = torus("square", *shape), [setting.unit, setting.coupling(-0.3, 0.3)]
+    t = t[: setting.one_of(1, 2)]
+    # More holes would give the largest cluster too many states to diagonalise.
+    count = graph.n_sites - int(setting.rng.integers(1, 3 if graph.n_sites > 12 else 5))
+    if is_hubbard:
+        u, counts = setting.coupling(4, 12), {"n_up": count - count // 2, "n_down": count // 2}
+        system = {"kind": "hubbard", "lattice": graph.table, "t": t, "u": u} | counts
+        found = Draw({"system": system}, hubbard_model(graph, t, u, *counts.values()).lowest())
+    else:
+        found = _tj_model(graph, t, setting.coupling(0.2, 0.8), count)
+    model = setting.one_of({}, {}, {}, {"kind": "pair_backflow"})
+    return found._replace(tables=found.tables | {"model": model}, observables=["order"])
 
 
 def fcidump(setting: Setting) -> Draw:

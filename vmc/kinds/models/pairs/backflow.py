@@ -55,7 +55,7 @@ def geometry_of(pairing: Pairing, lattice: Lattice) -> PairGeometry:
     if lattice.is_twisted and len(pairing.sublattice.permutations) == 1:
         twist = np.array(lattice.twist) - np.round(lattice.twist or 0)
         shares = lattice.torus.shares(lattice.cell.in_cells(lattice.positions))
-        phases = np.exp(2j * np.pi * shares @ np.round(2 * twist))
+        phases = np.exp(-2j * np.pi * shares @ np.round(2 * twist))
     return PairGeometry(pairing, lattice.grid, distances.reshape(len(phases), -1) / unit, phases)
 
 

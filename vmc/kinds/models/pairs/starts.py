@@ -144,7 +144,7 @@ class PairStarts:
             fields = stripes.fock(pairing.fermions, parts) if stripes else parts.hopping
         f = _bcs_pairs(fields, gap, pairing.fermions.counts[0])
         if (gauge := self._system.gauge) is not None and not pairing.is_of_spins:
-            f = f / np.outer(gauge[:size], gauge[:size])
+            f = f * np.outer(gauge[:size], gauge[:size])
         if pairing.is_of_spins and pairing.form != "singlet":
             f *= antiferromagnetic_signs(self._elements)[:, None]
         return self._in_its_form(f)
@@ -153,7 +153,7 @@ class PairStarts:
         """Return pairs that give the determinant of orbitals [sites, fermions]."""
         pairing, gauge = self.pairing, self._system.gauge
         if gauge is not None:
-            orbitals = orbitals / gauge[: pairing.n_sites, None]
+            orbitals = orbitals * gauge[: pairing.n_sites, None]
         counts = pairing.fermions.counts
         if len(counts) == 1:
             first, second = orbitals[:, : counts[0] // 2 * 2 : 2], orbitals[:, 1::2]
