@@ -85,6 +85,8 @@ class Winner(NamedTuple, Generic[Label]):
     """Over all jobs, without compiling."""
     runner_up: "Winner[Label] | None" = None
     """A trial that ended level with this one."""
+    doubted: tuple[str, ...] = ()
+    """All that could be the `rival`, the likeliest first."""
 
 
 @dataclass
@@ -153,12 +155,13 @@ class Tournament(Phase[_Standing], Generic[Label]):
         self.name, self._effort, self._journal = name, effort, journal
         now = carry_out(self, journal)
         doubtful = (label for label, doubt in now.doubts.items() if doubt > 1)
-        rival = max(doubtful, key=now.doubts.__getitem__, default=None)
+        doubted = tuple(sorted(doubtful, key=lambda label: -now.doubts[label]))
+        rival = next(iter(doubted), None)
         first, *second = (
             Winner(self._labels[each.number], each, self._states[each.number], rival, now.seconds)
             for each in now.kept
         )
-        return first._replace(runner_up=next(iter(second), None))
+        return first._replace(runner_up=next(iter(second), None), doubted=doubted)
 
     def init(self) -> _Standing:
         return self._standing

@@ -16,6 +16,7 @@ from vmc.systems.steady_states.system import SEVERAL_STEADY_STATES, OpenSystem
 # Of a local excitation. A determinant that is lower by less proves nothing beyond rounding.
 _NEGLIGIBLE_SHARE = 1e-3
 _LARGEST_CONTAMINATION = 0.02
+_HAVE_A_FULL_DETERMINANT = "backflow", "dense_backflow"
 
 
 @functools.singledispatch
@@ -52,10 +53,14 @@ def _of_fermions(system: FermionSystem, config: Config, findings: Findings) -> I
     lowest = min(m.energy.mean.real - 3 * m.energy.error for m in findings.members)
     ceiling = lowest - _NEGLIGIBLE_SHARE * system.energy_scale
     if lower := next((each for each in system.multiplets() if each.energy < ceiling), None):
+        # Any other kind would ignore that key.
+        kind = (
+            "" if config.model.kind in _HAVE_A_FULL_DETERMINANT else 'model.kind = "backflow" and '
+        )
         yield (
             f"This is not the ground state: a determinant with a total spin of {lower.spin:g} has "
-            f"the energy {lower.energy:.6g}. Start anew with model.full_determinant = true, or "
-            f"with {2 * lower.spin:g} more up than down electrons."
+            f"the energy {lower.energy:.6g}. Start anew with {kind}model.full_determinant = true, "
+            f"or with {2 * lower.spin:g} more up than down electrons."
         )
 
 

@@ -64,9 +64,7 @@ def excitations(given: Sampler, setting: Setting[FermionSystem]) -> Sampler:
 def _observables(system: FermionSystem) -> list[str]:
     """Where a large doped lattice has rival orders, the result names the one that it has."""
     parts, lattice = system.quadratic, system.graph
-    is_large = (
-        system.space.n_states > STATES_WORTH_SHARING and len(getattr(lattice, "size", ())) > 1
-    )
+    is_large = system.space.n_states > STATES_WORTH_SHARING
     return ["order"] if is_large and parts and likely_stripes(system.space, parts, lattice) else []
 
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import jax
-
 from vmc.errors import InputError
 from vmc.parallel import devices
 from vmc.samplers.base import Sampler
@@ -83,7 +81,6 @@ def _derivatives_per_sample(system: System) -> int:
 
 def _needs(system: System, model: Outline, sampler: Sampler, work: Workload, n_ranks: int) -> Needs:
     rank_samples, chunk_size = math.ceil(work.n_samples / n_ranks), work.chunk_size
-    parameter_bytes = sum(a.size * a.dtype.itemsize for a in jax.tree.leaves(model.variables))
     # With each chunk of walkers come its matrix elements, or its random numbers.
     walker_bytes = 100 * system.n_connected + 48 * getattr(sampler, "sweep_size", 0)
     n_differentiated = math.ceil(work.n_samples * _derivatives_per_sample(system) / n_ranks)
@@ -94,7 +91,7 @@ def _needs(system: System, model: Outline, sampler: Sampler, work: Workload, n_r
     is_gpu = devices.planned().is_gpu
     return {
         _FEWER_RANKS: _WORKSPACE_BYTES if is_gpu else _RUNTIME_BYTES + compiling_bytes,
-        _SMALLER_MODEL: 12 * parameter_bytes * system.n_levels,
+        _SMALLER_MODEL: 12 * model.footprint.parameter_bytes * system.n_levels,
         _FEWER_SAMPLES: 3 * system.space.size * rank_samples + 100 * work.n_samples,
         _SMALLER_CHUNKS: 2 * chunk_bytes,
         "Lower run.chunk_size or sampler.sweep_size": min(chunk_size, rank_samples) * walker_bytes,

@@ -14,29 +14,30 @@ from vmc.systems.space_group import n_symmetries, n_translations
 
 
 class Network(NamedTuple):
-    """The keys that size it."""
+    """A size to choose from."""
 
     width: int
     depth: int
-    features: int
+    n_steps: int
+    """A budget must hold so many without a projection."""
 
 
+# With less than this, a projected pair product is expected to be the better model.
+_LEAST_NETWORK = Network(32, 4, 1000)
 _NETWORKS = [
-    Network(8, 1, 8),
-    Network(16, 1, 8),
-    Network(16, 2, 16),
-    Network(32, 4, 16),
-    Network(32, 8, 32),
-    Network(64, 8, 32),
-    Network(64, 16, 32),
+    Network(8, 1, 0),
+    Network(16, 1, 1000),
+    Network(16, 2, 1000),
+    _LEAST_NETWORK,
+    Network(32, 8, 3000),
+    Network(64, 8, 4000),
+    Network(64, 16, 5000),
 ]
-# With less than this network and so many of its steps, a projected pair product is the better.
-_LEAST_NETWORK, _LEAST_STEPS = _NETWORKS[3], 1000
 # Up to here, a projected pair product is within about 1e-3 of the exact energy.
 _MOST_SITES_FOR_A_PRODUCT = 24
-# A budget must hold so many steps without a projection, and so many with all images.
-_STEPS_TO_CONVERGE, _PROJECTED_STEPS = 4000, 200
-_USUAL_SAMPLES, _SHARE_OF_THE_STAGES = 512, 0.6
+# A budget must hold so many steps with all images.
+_PROJECTED_STEPS = 200
+_USUAL_SAMPLES, _SHARE_OF_THE_STAGES, _UNITS = 512, 0.6, 16
 
 
 def _sweep_size(system: System) -> int:
@@ -44,32 +45,36 @@ def _sweep_size(system: System) -> int:
     return default_sweep_size(2 * sum(plain_pairing(Model(), system).fermions.counts))
 
 
-def _steps(given: Model, network: Network, setting: Setting[System]) -> float:
+def _with_sizes(given: Model, network: Network) -> Model:
+    given = given.filled(width=network.width, depth=network.depth)
+    return given.filled(features=max(given.get("width", 0) // 2, 8))
+
+
+def _steps(sized: Model, setting: Setting[System]) -> float:
     """Return the steps without a projection that one core's budget holds, or one card's."""
     system, lattice = setting.system, setting.system.graph
     assert isinstance(lattice, Lattice)
-    work = amplitude_work(plain_pairing(given, system), lattice, *network, setting.run.precision)
-    n_amplitudes = system.n_connected + _sweep_size(system)
-    return pairs.affordable(
-        work.times(setting.device.n_samples(_USUAL_SAMPLES) * n_amplitudes), setting
-    )
+    width, depth, features = (sized.get(key, 0) for key in ("width", "depth", "features"))
+    pairing, precision = plain_pairing(sized, system), setting.run.precision
+    work = amplitude_work(pairing, lattice, width, depth, features, precision)
+    n_samples = setting.device.n_samples(_USUAL_SAMPLES)
+    n_amplitudes = n_samples * (system.n_connected + _sweep_size(system))
+    return pairs.affordable(work.times(n_amplitudes), setting)
 
 
-def _network(given: Model, setting: Setting[System]) -> Network:
-    """Return the largest that has the time to converge, with any sizes that the user has set."""
-    own = {key: given.get(key, 0) for key in Network._fields if given.has(key)}
-    choices = [each._replace(**own) for each in _NETWORKS]
-    fitting = [each for each in choices if _steps(given, each, setting) >= _STEPS_TO_CONVERGE]
-    if fitting and fitting[-1] > _LEAST_NETWORK._replace(**own):
-        return fitting[-1]
-    least = _LEAST_NETWORK._replace(**own)
-    return least if _steps(given, least, setting) >= _LEAST_STEPS else [choices[0], *fitting][-1]
+def _affords(given: Model, network: Network, setting: Setting[System]) -> bool:
+    return _steps(_with_sizes(given, network), setting) >= network.n_steps
+
+
+def _with_network(given: Model, setting: Setting[System]) -> Model:
+    """Fill in the largest that has the time to converge."""
+    return _with_sizes(given, max(each for each in _NETWORKS if _affords(given, each, setting)))
 
 
 def is_affordable(setting: Setting[System]) -> bool:
     """Return whether it should end below a pair product, within this budget."""
     is_large = setting.system.n_sites > _MOST_SITES_FOR_A_PRODUCT
-    return is_large and _steps(Model(), _LEAST_NETWORK, setting) >= _LEAST_STEPS
+    return is_large and _affords(Model(), _LEAST_NETWORK, setting)
 
 
 def _symmetry(given: Model, setting: Setting[System]) -> Model:
@@ -78,7 +83,7 @@ def _symmetry(given: Model, setting: Setting[System]) -> Model:
     given = given.filled(sublattice=[], antiperiodic=False)
     if system.n_levels > 1 or not (given.symmetry or setting.can_find_its_sector):
         return given
-    most = _steps(given, _network(given, setting), setting) / _PROJECTED_STEPS
+    most = _steps(_with_network(given, setting), setting) / _PROJECTED_STEPS
     most *= len(pairing_of(given, system).sublattice.permutations)
     if system.has_spin_flip and given.spin_flip != 0:
         most /= 2
@@ -92,7 +97,7 @@ def _symmetry(given: Model, setting: Setting[System]) -> Model:
 
 def _model(given: Model, setting: Setting[System]) -> Model:
     """The network does what many hidden units would."""
-    return pairs.model(given, setting, units_alone=16).filled(**_network(given, setting)._asdict())
+    return _with_network(pairs.model(given, setting, units_alone=_UNITS), setting)
 
 
 def _sampler(given: Sampler, setting: Setting[System]) -> Sampler:
@@ -111,8 +116,10 @@ def _optimizer(given: Optimizer, setting: Setting[System]) -> Optimizer:
     return given.filled(
         kind="march",
         learning_rate=ramp("cosine", rate, rate / 3),
-        diag_shift=ramp("exponential", 1e-2, 1e-3),
-        averaged_share=0.05,
+        momentum=0.9,
+        max_step=0.3,
+        diag_shift=1e-3,
+        averaged_share=0.1,
     )
 
 

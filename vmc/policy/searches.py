@@ -11,7 +11,7 @@ from flax import linen as nn
 from jax import Array
 
 from vmc.algorithms.driver import Budget
-from vmc.algorithms.tournament import Effort
+from vmc.algorithms.tournament import Effort, Winner
 from vmc.config.measure_table import Measure
 from vmc.config.run_table import RunTable
 from vmc.config.schema import Config, Model, Optimizer, Sampler
@@ -19,7 +19,7 @@ from vmc.kinds.models import projecting
 from vmc.kinds.models.base import AnyModel, BuiltModel, wrapped
 from vmc.kinds.models.fermions import DenseBackflowKind
 from vmc.kinds.models.pairs.kind import PairProductKind, without_signs
-from vmc.kinds.models.pairs.starts import PairStarts
+from vmc.kinds.models.pairs.starts import RANDOM, PairStarts
 from vmc.kinds.models.shallow import rbm_density
 from vmc.kinds.optimizers import OptimizerKind
 from vmc.kinds.samplers import SamplerKind
@@ -75,9 +75,10 @@ def effort_for_mean_fields(run: RunTable, n_starts: int) -> Effort:
     return Effort(run.steps or math.inf, seconds).times(share)
 
 
-def effort_for_pairs(run: RunTable) -> Effort:
+def effort_for_pairs(run: RunTable, trials: "Trials") -> Effort:
     """Return what a search among a pair product's starts may spend."""
-    return Effort(run.steps or math.inf, _SHARE_FOR_PAIRS * 60 * (run.max_minutes or math.inf))
+    effort = Effort(run.steps or math.inf, _SHARE_FOR_PAIRS * 60 * (run.max_minutes or math.inf))
+    return effort.times(trials.factor_for_starts)
 
 
 def can_start_far(kind: AnyModel, system: System) -> bool:
@@ -127,6 +128,24 @@ class Trials:
     def starts(self) -> Sequence[str]:
         """The values of `model.start`, if it has any. They are tried before the sectors."""
         return []
+
+    @property
+    def stripes(self) -> Sequence[str]:
+        """The starts whose period no later training would change."""
+        return []
+
+    @property
+    def factor_for_starts(self) -> float:
+        """On the effort for the starts. Stripes lie so close that they take longer to resolve."""
+        return 2.0 if self.stripes else 1.0
+
+    def rival_start(self, found: Winner[str]) -> str | None:
+        """Return the key of a start with other stripes, or none, that may be as low."""
+        level = [found.runner_up.label] if found.runner_up else []
+        for label in (*level, *found.doubted):
+            if label != RANDOM and {label, found.label} & {*self.stripes}:
+                return f'model.start = "{label}"'
+        return None
 
     def projector(self, sector: Sector) -> Projector:
         """Return the projector of a trial. Those of one search differ in their weights alone."""
@@ -191,6 +210,10 @@ class _PairTrials(Trials):
     @property
     def starts(self) -> Sequence[str]:
         return self._starts.names if self.kind.start == "auto" else [self.kind.start]
+
+    @property
+    def stripes(self) -> Sequence[str]:
+        return [name for name, each in self._starts.ordered.items() if each.n_walls]
 
     def projector(self, sector: Sector) -> Projector:
         has_only_signs = self.kind.dtype == "real" and self.system.is_real

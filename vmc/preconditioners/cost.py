@@ -28,8 +28,8 @@ from vmc.wavefunction.psi import Wavefunction
 # a backward derivative, which run well below the speed of a matrix product.
 _PRODUCTS_FOR_CG, _MODEL_CALLS_IN_A_PRODUCT = 300, 10
 _COPIES_FOR_EIGENVECTORS = 5
-# For an entry of a narrow X: itself, O in float32, and the Gram matrix's pieces or the messages.
-_BYTES_OF_A_NARROW_ENTRY = 12
+# For an entry of a narrow X: itself, O in float32 and the Gram matrix's pieces; and its messages.
+_BYTES_OF_A_NARROW_ENTRY, _BYTES_OF_ITS_MESSAGES = 9, 3
 
 
 class Sizes(NamedTuple):
@@ -177,7 +177,8 @@ def memory(method: Method, sizes: Sizes, n_ranks: int) -> int:
     if method.solver == "pinv":
         matrix += _COPIES_FOR_EIGENVECTORS * tiling.padded**2
     if method.is_narrow:
-        return round(item * matrix + _BYTES_OF_A_NARROW_ENTRY * n * p / n_ranks)
+        entry_bytes = _BYTES_OF_A_NARROW_ENTRY + _BYTES_OF_ITS_MESSAGES * (n_ranks > 1)
+        return round(item * matrix + entry_bytes * n * p / n_ranks)
     if method.form != "sample_space":
         return round(item * (3 * n * p / n_ranks + (0 if method.is_iterative else matrix)))
     block = min(n * sizes.plain_columns * item // n_ranks, devices.planned().block_bytes)

@@ -10,6 +10,7 @@ from jax.extend.core import Jaxpr, Var, jaxprs_in_params, subjaxprs
 from vmc.parallel import devices
 
 _SMALLEST_CHUNK, _LARGEST_CHUNK_ON_A_CPU, _LARGEST_CHUNK_ON_A_GPU = 2**4, 2**16, 2**20
+_ROWS_FOR_A_GRADIENT = 4
 
 
 class Footprint(NamedTuple):
@@ -25,6 +26,7 @@ class Footprint(NamedTuple):
     """The same while the model is differentiated."""
     n_operations: int = 0
     """In the model's traced program. Compiling takes memory in proportion."""
+    parameter_bytes: float = 0
 
     @property
     def default_chunk_size(self) -> int:
@@ -34,7 +36,9 @@ class Footprint(NamedTuple):
     @property
     def most_gradients(self) -> int | None:
         """How many configurations a GPU can differentiate at once. A CPU has no such limit."""
-        return _fitting(self.gradient_bytes) if devices.planned().is_gpu else None
+        # A model with very many parameters fills a card with few, and its solve needs the room.
+        n_bytes = max(self.gradient_bytes, _ROWS_FOR_A_GRADIENT * self.parameter_bytes)
+        return _fitting(n_bytes) if devices.planned().is_gpu else None
 
     def bytes_of_a_chunk(self, chunk_size: int, n_differentiated: int) -> float:
         """Return the bytes of the largest call, in a step that takes so many derivatives."""

@@ -100,7 +100,8 @@ def outline(model: nn.Module, space: Space, precision: Precision = "double") -> 
         share = 1.0 if precision == "double" else 0.5
         alive = share * (peak_bytes(many, N_PROBES) / N_PROBES)
         peaks = max(alive, _bytes_of_fast_updates(model, variables)), share * n_bytes
-    footprint = Footprint(flops, *peaks, count_operations(many))
+    parameter_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(variables))
+    footprint = Footprint(flops, *peaks, count_operations(many), parameter_bytes)
     return Outline(variables, jnp.iscomplexobj(output), footprint)
 
 

@@ -35,19 +35,23 @@ def _in_lowest_sector(plan: Plan, question: WhichSector) -> Plan:
     _announce(n_candidates, plan)
     contest = _contest(searches.trials_for(plan.kinds.model, plan.setting), plan)
     effort, params, seconds = searches.effort_for_sectors(plan.budget), None, 0.0
-    if contest.trials.starts:
+    other_start = None
+    if (trials := contest.trials).starts:
         # A state that has broken the symmetry as it likes has a good part in each low sector.
-        start = contest.among_starts(effort := effort.times(searches.SHARE_OF_EACH_WITH_STARTS))
+        effort = effort.times(searches.SHARE_OF_EACH_WITH_STARTS)
+        start = contest.among_starts(effort.times(trials.factor_for_starts))
+        other_start = trials.rival_start(start)
         given = given.updated(model=given.model.updated(start=start.label))
         params, seconds = start.state.psi.params, start.seconds
         if is_optional and contest.is_late():
             plain = given.updated(model=given.model.updated(symmetry="none", spin_flip=0))
             plan = in_sector(plain, None, setting, plan.context)
             plan.notes.append("Symmetry: none, as run.max_minutes left no time to find the sector.")
-            return dataclasses.replace(plan, winner=start)
+            return dataclasses.replace(plan, winner=start, rival=other_start)
     found = SectorSearch(choices, contest).run(effort, params)
     plan = dataclasses.replace(in_sector(given, found.label, setting, plan.context), winner=found)
-    return _after(plan, found._replace(seconds=seconds + found.seconds), n_candidates)
+    found = found._replace(seconds=seconds + found.seconds, rival=other_start or found.rival)
+    return _after(plan, found, n_candidates)
 
 
 def _at_lowest_charge(plan: Plan, question: WhichCharge) -> Plan:

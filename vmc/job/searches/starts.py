@@ -83,7 +83,9 @@ def _from_the_best_pairs(kind: PairProductKind, start: Start) -> Start:
         return start
     chains = start.algorithm.chains
     contest = Contest(trials, chains.seed, start.psi.ansatz.kernels, chains.comm, start.journal)
-    found = contest.among_starts(searches.effort_for_pairs(run))
+    found = contest.among_starts(searches.effort_for_pairs(run, trials))
+    if rival := trials.rival_start(found):
+        start.journal.say(f"Warning: the search could not rule out {rival}. Run that too.")
     return start._replace(psi=kind.after_search(start.psi, found.state.psi.params))
 
 

@@ -17,7 +17,7 @@ FlipRows = tuple[int, int, int, int]
 
 
 @jitable
-def _toggled(toggles: ndarray, sites: FlipRows, word: int) -> int:
+def _toggled(toggles: ndarray, sites: tuple, word: int) -> int:
     i, j, k, m = sites
     return toggles[i, word] ^ toggles[j, word] ^ toggles[k, word] ^ toggles[m, word]
 
@@ -45,9 +45,10 @@ def sweep(
             if n_open == 0:
                 continue
             hop = nth_open_move(open_hops, walker, first, int(noise[walker, proposal, 0] * n_open))
-            i, j, k, m = np.int64(hops[hop, 0]), np.int64(hops[hop, 1]), -1, -1
+            i, j = hops[hop, 0], hops[hop, 1]
+            k = m = np.int32(-1)
             if kinds[kind, 2] and x[walker, partners[hop, 0]] != x[walker, partners[hop, 1]]:
-                k, m = np.int64(partners[hop, 0]), np.int64(partners[hop, 1])
+                k, m = partners[hop, 0], partners[hop, 1]
             sites, n_open_after = (i, j, k, m), 0
             for word in range(first, end):
                 n_open_after += count_bits(open_hops[walker, word] ^ _toggled(toggles, sites, word))

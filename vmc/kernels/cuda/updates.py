@@ -65,7 +65,8 @@ class CudaUpdates(NamedTuple):
         # Each warp of a block ends with its own copy of the chain.
         copies = (each.repeat(work.n_warps, axis=0) for each in before)
         found = self._launch("sweep", own.memo is None, work, arguments, (*copies, *cache))
-        x, memo, accepted = structure.unflatten(a[:: work.n_warps] for a in found[: len(before)])
+        firsts = [each[:: work.n_warps] for each in found[: len(before)]]
+        x, memo, accepted = jax.tree.unflatten(structure, firsts)
         after = Walkers(x.astype(chains.x.dtype), chains.memo if memo is None else memo, accepted)
         return found[len(before) :], after
 

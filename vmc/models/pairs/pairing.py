@@ -177,7 +177,9 @@ class Pairing:
 
     def log_order(self, spins: Array) -> Array:
         """Return log of the sign that orders the electrons of spins by site, not by species."""
-        is_up = (spins > 0) & self.is_of_spins
+        if not self.is_of_spins:
+            return jnp.zeros(len(spins), complex)
+        is_up = spins > 0
         n_swaps = (jnp.cumsum(is_up, axis=1, dtype=jnp.int32) * ~is_up).sum(axis=1)
         return 1j * np.pi * (n_swaps % 2)
 

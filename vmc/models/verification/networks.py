@@ -70,9 +70,10 @@ def largest_errors(size: NetworkSize) -> dict[Precision, float]:
     def both(params: Params) -> PyTree:
         images = group.images(flipped(jnp.asarray(x), jnp.asarray(flips))).reshape(-1, n_spins)
         found = {precision: by_kernel(params, precision) for precision in TOLERANCES}
-        return model.apply({"params": params}, images).ravel(), found
+        return model.apply({"params": params}, images), found
 
     expected, found = jax.device_get(both(params))
+    expected = expected.ravel()
     # A phase counts only up to whole turns.
     spread = np.std(np.log(np.exp(expected - expected.real.mean())))
     differences = {name: np.expm1(logs - expected) for name, logs in found.items()}

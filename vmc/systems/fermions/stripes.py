@@ -43,6 +43,8 @@ def likely_stripes(space: FermionSpace, parts: Quadratic, lattice: Graph | None)
     n_holes = abs(size - space.n_fermions)
     if not (repels and 0 < n_holes <= size / 3 and isinstance(lattice, Lattice)):
         return []
+    if len(lattice.size) == 1:
+        return []
     axis = int(np.argmax(lattice.size))
     length = lattice.size[axis]
     holes_on_one_wall = n_holes * length / size

@@ -100,5 +100,5 @@ def _correspondence(earlier: Lattice, lattice: Lattice) -> _Correspondence:
     # Half way around the earlier lattice, one pair stood for several.
     keys = pairs[:, 0] * earlier.n_sites + np.maximum(second, 0)
     shares = is_alike / np.maximum(np.bincount(keys, is_alike)[keys], 1)
-    tables = (each.reshape(size, size) for each in (first, second, shares))
-    return _Correspondence(*tables, earlier.n_sites)
+    first, second, shares = (each.reshape(size, size) for each in (first, second, shares))
+    return _Correspondence(first, second, shares, earlier.n_sites)

@@ -56,6 +56,16 @@ class PairStarts:
         """The values of `model.start`, the likeliest first."""
         return [*self._mean_fields, RANDOM]
 
+    @cached_property
+    def ordered(self) -> dict[str, Stripes]:
+        """Neel order and stripes, by their names. Training keeps the period of each."""
+        counts, lattice = self.pairing.fermions.counts, self._system.graph
+        if self._parts is None or counts[1:] != counts[:1]:
+            return {}
+        return {
+            each.name: each for each in likely_stripes(self.pairing.fermions, self._parts, lattice)
+        }
+
     def named(self, name: str) -> PairStart:
         """Return a start, whose largest pairs are about 1."""
         tying = self.pairing.tying
@@ -78,12 +88,10 @@ class PairStarts:
         found: dict[str, Callable[[], np.ndarray]] = {}
         counts, lattice = self.pairing.fermions.counts, self._system.graph
         if counts[1:] == counts[:1] and self._system.exchange_bonds.size:
-            has_angles = isinstance(lattice, Lattice) and lattice.positions.shape[1] > 1
-            if has_angles:
+            if isinstance(lattice, Lattice) and lattice.positions.shape[1] > 1:
                 found["d_wave"] = partial(self._paired, _d_wave)
-            if has_angles and self._parts is not None:
-                for each in likely_stripes(self.pairing.fermions, self._parts, lattice):
-                    found[each.name] = partial(self._paired, _d_wave, each)
+            for name, stripes in self.ordered.items():
+                found[name] = partial(self._paired, _d_wave, stripes)
             found["s_wave"] = partial(self._paired, None)
         if isinstance(self._system, FermionSystem):
             distinct = {each.tobytes(): each for each in self._system.orbitals()[:, 0]}
