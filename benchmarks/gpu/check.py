@@ -51,6 +51,7 @@ SIZES = [
     ConvolutionSize("resnet", True, (3, 5), 2, 18, 2),
     TransformerSize("vit", True, (5, 5), 4, 24, 2, 4),
     ConvolutionSize("cnn", False, (2, 3, 3), 17, 70, 1),
+    ConvolutionSize("trunk", False, (8, 8), 2, 64, 2),
     # With more shared memory than a kernel gets without asking.
     ConvolutionSize("resnet", True, (16, 16), 1, 64, 2),
 ]

@@ -184,6 +184,16 @@ def _pairs_case(size: int) -> Case:
     return _network_case(size, [1, 0.5], size**2 + 1, **model)
 
 
+def _pair_backflow_case() -> Case:
+    sizes = {"width": 64, "depth": 16, "symmetry": "none", "spin_flip": 0, "start": "stripes_4"}
+    config = {
+        "system": on_lattice("hubbard", "square", [8, 8], u=8, n_up=28, n_down=28),
+        "model": {"kind": "pair_backflow"} | sizes,
+        "sampler": {"n_samples": 4096, "n_chains": 4096, "n_burn_in": 2},
+    }
+    return Case("8x8 Hubbard, pair_backflow", config, None, {"default kernels": []}, 6)
+
+
 def _nitrogen_case() -> Case:
     atoms = [["N", 0, 0, 0], ["N", 0, 0, 2.068]]
     config = {
@@ -222,5 +232,6 @@ GPU_CASES = {
     "vit-gpu": _network_case(10, [1, 0.5], 100, kind="vit", width=72, depth=4, heads=12),
     "pairs-6-gpu": _pairs_case(6),
     "pairs-10-gpu": _pairs_case(10),
+    "pair-backflow-gpu": _pair_backflow_case(),
     "nitrogen-gpu": _nitrogen_case(),
 }

@@ -161,6 +161,11 @@ RUNS = {
         "sampler": FEW,
         "optimizer": {"staged_share": 0.5, "averaged_share": 0.5},
     },
+    "pair_backflow_swaps": {
+        "system": {"kind": "tj", "lattice": RING, "j": 0.5, "n_up": 1, "n_down": 1},
+        "model": {"kind": "pair_backflow", "units": 2, "symmetry": "none", "spin_flip": 1} | SMALL,
+        "sampler": FEW,
+    },
     "resnet_march": {
         "system": {"kind": "heisenberg", "lattice": {"kind": "square", "size": [4, 2]}},
         "model": {"kind": "resnet"} | SMALL,

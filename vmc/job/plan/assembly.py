@@ -286,7 +286,7 @@ def _notes_on_keys(given: Config, config: Config) -> list[str]:
     if given.run.precision == "half" != config.run.precision:
         notes.append(
             "run.precision is 'mixed', since 'half' is for a single sampled ground state of a cnn, "
-            "a resnet or a vit."
+            "a resnet, a vit or pair_backflow."
         )
     if (n_samples := config.sampler.get("n_samples", 0)) > given.sampler.get("n_samples", math.inf):
         notes.append(f"sampler.n_samples is rounded up to {n_samples}, to fill the chains.")
