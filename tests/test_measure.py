@@ -164,6 +164,14 @@ def test_an_unresolved_entropy_is_withheld(tmp_path):
     assert any(stored["reason"] in warning for warning in result.warnings)
 
 
+FIELD = [{"op": "z", "on": "sites"}]
+
+
+def test_an_operator_may_have_the_name_of_an_observable_that_is_not_measured(tmp_path):
+    plan = entry.prepare(config(tmp_path, "ising", measure={"operators": {"order": FIELD}}))
+    assert [each.names for each in plan.measurements.estimators] == [("order",)]
+
+
 @pytest.mark.parametrize(
     ("measure", "message"),
     [
@@ -175,6 +183,8 @@ def test_an_unresolved_entropy_is_withheld(tmp_path):
         ({"target_error": {"correlations": 0.1}}, "'correlations' is not measured"),
         ({"operators": {"far": "o.py:far"}}, "measure.operators.far: .*from 0 to 5"),
         ({"operators": {"few": "o.py:few"}}, "on the system's 6 sites"),
+        ({"operators": {"energy": FIELD}}, "energy: that name belongs to a built-in result"),
+        ({"operators": {"v_score": FIELD}, "observables": "v_score"}, "belongs to a built-in"),
     ],
 )
 def test_what_cannot_be_measured_is_refused_before_training(

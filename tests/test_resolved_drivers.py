@@ -22,6 +22,9 @@ NAMES = sorted(
     {p.stem for p in (ROOT / "drivers").glob("*.toml")} - {"fine_tune", "evaluate_unseen"}
 )
 
+# On a CPU, that one needs more memory than a usual host has.
+CASES = {"h100": NAMES, "cpu": [name for name in NAMES if name != "hubbard_16x4"]}
+
 
 def copy_drivers(place):
     folder = shutil.copytree(ROOT / "drivers", place / "drivers")
@@ -51,8 +54,7 @@ def drivers(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", CARDS)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(("name", "device"), [(n, d) for d in CASES for n in CASES[d]])
 def test_a_driver_resolves_as_it_is_pinned(name, device, drivers):
     assert resolved(drivers / f"{name}.toml", CARDS[device]) == pinned(name, device)
 
@@ -61,5 +63,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as place:
         folder = copy_drivers(Path(place))
         for device in sys.argv[1:] or CARDS:
-            sections = ([f"[{n}]", *resolved(folder / f"{n}.toml", CARDS[device])] for n in NAMES)
+            card, names = CARDS[device], CASES[device]
+            sections = ([f"[{n}]", *resolved(folder / f"{n}.toml", card)] for n in names)
             (PINS / f"{device}.txt").write_text("\n\n".join(map("\n".join, sections)) + "\n")

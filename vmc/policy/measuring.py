@@ -19,7 +19,7 @@ _MOST_CONNECTED_TO_CHECK, _LOCAL_ENERGIES_IN_A_CHECK = 100, 2**14
 
 def with_observables(given: Measure, system: System) -> Measure:
     """Fill in what is measured."""
-    usual = physics_of(system).observables(system)
+    usual = [n for n in physics_of(system).observables(system) if n not in (given.operators or ())]
     implied = {"renyi2": given.region, "fidelity": given.fidelity_with}
     names = [*(usual if given.observables is None else given.observables)]
     names += [name for name, key in implied.items() if key is not None]

@@ -51,7 +51,7 @@ def quantities(result: Mapping[str, Json]) -> Iterator[tuple[str, str]]:
         yield f"Fit, {split}", ", ".join(f"{k} {v:.6g}" for k, v in scores.items())
     yield from spread_lines(result.get("spread", {}))
     for name, entry in result.get("observables", {}).items():
-        if name == "order":
+        if "name" in entry:
             period = f" of period {entry['period']:g}" if "period" in entry else ""
             yield name, f"{entry['name']}{period}, with a squared moment of {number(**entry)}"
         elif not isinstance(entry["mean"], list):

@@ -32,21 +32,12 @@ from vmc.wavefunction.amplitudes import spin_state
 from vmc.wavefunction.psi import Wavefunction
 
 _OF_SPINS = "magnetization", "correlations", "structure_factor"
-_RESERVED = {
-    *kinds.OBSERVABLES.names,
-    "energy",
-    "gaps",
-    "natural_occupations",
-    "overlaps",
-    "double_occupancy",
-    "pairing_s",
-    "pairing_d",
-    "kinetic_energy",
-    "potential_energy",
-    "exchange_energy",
-    "field_energy",
-    "casimir_energy",
-} | {f"magnetization_{a}" for a in "xyz"}
+# Tables and reports know these results by their names. Any other name is free unless the run
+# measures it too, so that a new built-in observable refuses no stored config.
+_RESERVED = (
+    *("energy", "gaps", "overlaps", "correlations", "structure_factor"),
+    *("dipole", "forces", "natural_occupations", "spin_squared", "fidelity", "lanczos"),
+)
 
 
 def build(
@@ -96,6 +87,11 @@ def sized(measurements: Measurements, table: Measure) -> Measurements:
     inner, sampler = measurements.in_basis or (None, None)
     parts = [measurements, *filter(None, [inner])]
     names = [{name for each in part.estimators for name in each.names} for part in parts]
+    listed = [*_RESERVED, *(n for part in parts for each in part.estimators for n in each.names)]
+    if taken := next((name for name in table.operators or () if listed.count(name) > 1), None):
+        raise InputError(
+            f"measure.operators.{taken}: that name belongs to a built-in result. Choose another."
+        )
     targets, known = table.target_error or {}, {"energy"}.union(*names)
     if unknown := min(targets.keys() - known, default=None):
         cure = suggest(unknown, known)
@@ -127,8 +123,6 @@ def _split_between(
 
 def _expectation(name: str, source: str | list[TermTable], setting: Setting[System]) -> Estimator:
     key, system, space = f"measure.operators.{name}", setting.system, setting.system.physical_space
-    if name in _RESERVED:
-        raise InputError(f"{key}: that name belongs to a built-in result. Choose another.")
     operator: UsersOperator = None
     if not isinstance(source, str):
         if (sites := system.sites) is None:
