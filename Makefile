@@ -90,6 +90,7 @@ accuracy: $(READY)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.hard_inputs)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.sample_blocks)
 	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.float32)
+	$(if $(ARGS),,$(RUN) python -m benchmarks.accuracy.projector)
 
 survey: $(READY)
 	$(RUN) python -m benchmarks.survey $(ARGS)

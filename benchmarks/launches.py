@@ -38,6 +38,7 @@ def compile_step(plan: Any) -> dict[str, Phase]:
     from vmc.algorithms.evolution import Evolution
     from vmc.algorithms.fitting import Fitting
     from vmc.algorithms.schedules import Progress
+    from vmc.job.plan.follow_ups import follow_ups_of
     from vmc.samplers.chains import Chains, Stream
     from vmc.wavefunction.initialization import with_more_states
 
@@ -77,7 +78,21 @@ def compile_step(plan: Any) -> dict[str, Phase]:
         loop.controls(Progress(0, 0)),
         loop.chains.comm,
     )
+    if "projector" in follow_ups_of(plan.config):
+        calls["projector"] = _call_of_a_projector(plan, state.psi, batch, loop.chains.comm)
     return _compiled(calls)
+
+
+def _call_of_a_projector(plan: Any, psi: Any, batch: Any, comm: Any) -> tuple[Any, ...]:
+    """Return one generation. The stopwatch counts a single round of its jumps."""
+    import jax
+
+    from vmc.algorithms.projector.population import Population
+    from vmc.job.plan.projecting import propagator_for
+
+    population = Population(propagator_for(plan), plan.config.projector.n_walkers_of(plan))
+    walkers = jax.eval_shape(population.drawn, psi, batch, key := jax.random.key(0), comm)
+    return population.advanced, psi, walkers, key, 0, 0.1, 0.0, comm
 
 
 def _calls_of_an_evolution(loop: Any, state: Any, sampling: tuple[Any, ...]) -> dict[str, Any]:

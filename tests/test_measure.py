@@ -164,7 +164,7 @@ def test_an_unresolved_entropy_is_withheld(tmp_path):
     assert any(stored["reason"] in warning for warning in result.warnings)
 
 
-FIELD = [{"op": "z", "on": "sites"}]
+FIELD = [{"op": "Z(i)", "on": "sites"}]
 
 
 def test_an_operator_may_have_the_name_of_an_observable_that_is_not_measured(tmp_path):

@@ -197,10 +197,11 @@ def test_a_trained_ring_starts_a_longer_one_near_its_energy(tmp_path):
     ],
 )
 def test_a_run_reaches_the_exact_energy(table, tmp_path):
-    system, run = system_for(table), {"steps": 300}
+    system, run = system_for(table), {"steps": 200}
     exact = np.linalg.eigvalsh(dense(system.hamiltonian, system.space))[0]
-    model = {"kind": "pair_backflow", "symmetry": "translation"}
-    result = vmc.solve({"system": table, "model": model, "run": run, "output": tmp_path})
+    model = {"kind": "pair_backflow", "symmetry": "translation", "width": 8, "depth": 1}
+    tables = {"system": table, "model": model, "sampler": {"n_samples": 128}, "run": run}
+    result = vmc.solve(tables | {"output": tmp_path})
     assert result.energy.mean == pytest.approx(exact, rel=1e-3)
     assert metrics_of(tmp_path)["n_images"][0] == 1
 

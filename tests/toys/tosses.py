@@ -8,15 +8,15 @@ import numpy as np
 
 from vmc.algorithms.follow_up import FollowUp, FollowUpState
 from vmc.config.fields import Count
-from vmc.kinds.follow_ups import FollowUpKind
+from vmc.job.plan.follow_ups import FollowUpKind
 from vmc.phase import Report
 
 
 class Tosses(FollowUp):
     def __init__(self, name, subject, n_tosses):
-        super().__init__(name, subject)
+        super().__init__(name, subject, subject.chains.sampler.n_chains)
         self.n_tosses = n_tosses
-        self.shard = self.chains.comm.shard(self.chains.sampler.n_chains)
+        self.shard = self.chains.comm.shard(self.n_rows)
 
     def init(self):
         return FollowUpState({"widest": np.zeros(())}, {"places": np.zeros(self.shard.size)})
@@ -48,5 +48,5 @@ class TossesKind(FollowUpKind):
 
     n_tosses: Count = 20
 
-    def build(self, name, system, subject):
-        return Tosses(name, subject, self.n_tosses)
+    def build(self, name, trained):
+        return Tosses(name, trained.subject, self.n_tosses)

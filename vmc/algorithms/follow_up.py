@@ -5,10 +5,11 @@ import zlib
 from typing import NamedTuple
 
 import jax
+import numpy as np
 from jax import Array
 
 from vmc.io.text import Json
-from vmc.io.trees import filled_from, named_arrays
+from vmc.io.trees import named_arrays
 from vmc.measure.final import Subject
 from vmc.parallel.communicator import PyTree
 from vmc.phase import Page, Phase, Report
@@ -19,9 +20,9 @@ class FollowUpState(NamedTuple):
     """All that a step of such a phase reads and writes."""
 
     replicated: PyTree
-    """The same on all ranks."""
+    """The same on all ranks. Its arrays may grow from step to step."""
     sharded: PyTree
-    """Each leaf has one row for each of this rank's chains, padding included."""
+    """Each leaf has this rank's `Shard` of the phase's rows, padding included."""
     step: int = 0
 
 
@@ -30,18 +31,19 @@ class FollowUp(Phase[FollowUpState]):
 
     Args:
         name: That of its table in a config, and of its section in the result.
+        n_rows: Those of its sharded arrays, over all ranks.
     """
 
-    def __init__(self, name: str, subject: Subject) -> None:
-        self.name, self.subject, self.chains = name, subject, subject.chains
+    def __init__(self, name: str, subject: Subject, n_rows: int) -> None:
+        self.name, self.subject, self.chains, self.n_rows = name, subject, subject.chains, n_rows
 
     @abc.abstractmethod
     def advance(self, state: FollowUpState, key: Array) -> tuple[FollowUpState, Report]:
-        """Take one step. All its random numbers must follow from the key and a chain's index."""
+        """Take one step. All its random numbers must follow from the key and a row's index."""
 
     @abc.abstractmethod
     def result(self, state: FollowUpState) -> Json:
-        """Return its section of result.json, the same on all ranks."""
+        """Return its section of result.json, the same on all ranks. It may have `warnings`."""
 
     def step(self, state: FollowUpState, seconds_left: float) -> tuple[FollowUpState, Report]:
         key = random_key(self.chains.seed, Stream.FOLLOW_UPS, zlib.crc32(self.name.encode()))
@@ -50,11 +52,18 @@ class FollowUp(Phase[FollowUpState]):
 
     def page(self, state: FollowUpState) -> Page:
         # A file's reader leaves what lies under "chains" on rank 0, until it is dealt out.
-        parts = {"replicated": state.replicated, "chains": all_rows([state.sharded], self.chains)}
-        return Page(state.step, named_arrays(parts))
+        rows = all_rows([state.sharded], self.chains, self.n_rows)
+        return Page(state.step, named_arrays({"replicated": state.replicated, "chains": rows}))
 
     def restored(self, page: Page) -> FollowUpState:
-        like, names = self.init(), sorted(name for name in page.arrays if name.startswith("chains"))
-        rows = {name: own_rows(page.arrays[name], self.chains) for name in names}
-        replicated = filled_from(page.arrays, like.replicated, "replicated")
-        return FollowUpState(replicated, filled_from(rows, like.sharded, "chains/0"), page.notes)
+        def leaf(name: str, like: PyTree) -> PyTree:
+            stored = page.arrays[name]
+            if name.startswith("chains"):
+                stored = own_rows(stored, self.chains, self.n_rows)
+            return stored.item() if np.isscalar(like) else stored.copy()
+
+        first = self.init()
+        parts = {"replicated": first.replicated, "chains": [first.sharded]}
+        leaves, structure = jax.tree.flatten(parts)
+        found = jax.tree.unflatten(structure, map(leaf, named_arrays(parts), leaves))
+        return FollowUpState(found["replicated"], found["chains"][0], page.notes)

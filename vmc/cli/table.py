@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from vmc.cli.runs import StoredRun
 
 _LABELS, _VERDICT = ("member", "state", "time"), ("status", "converged", "warnings")
+_IS_EXACT = "projector_exact"
 _FORMULA = re.compile(r"\s*[=+@-]")
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e[+-]?\d+)?")
 
@@ -67,13 +68,14 @@ def _table(runs: list["StoredRun"]) -> tuple[list[str], list[_Row]]:
     states = [(k, *each) for k, run in enumerate(runs) for each in _states(run)]
     names = _columns_of(
         dict.fromkeys(name for *_, found in states for name in _numbers(found)),
-        taken={"run", *settings, *_LABELS, "energy", "energy_error", *_VERDICT},
+        taken={"run", *settings, *_LABELS, "energy", "energy_error", _IS_EXACT, *_VERDICT},
     )
     rows = []
     for k, labels, found in states:
         run, converged, warnings = runs[k], runs[k].verdict.converged, runs[k].verdict.warnings
         cells = {"run": run.name, **{key: as_text(each[k]) for key, each in settings.items()}}
         cells |= labels | {"status": run.status, "converged": as_text(converged)}
+        cells[_IS_EXACT] = as_text(found.get("projector", {}).get("exact"))
         cells["warnings"] = " | ".join(warnings)
         estimates = {"energy": found["energy"]} if found else {}
         estimates |= {names[name]: entry for name, entry in _numbers(found).items()}
@@ -82,6 +84,7 @@ def _table(runs: list["StoredRun"]) -> tuple[list[str], list[_Row]]:
         rows.append(_Row(cells, estimates))
     labelled = [key for key in _LABELS if any(row.cells.get(key) is not None for row in rows)]
     measured = [name + end for name in ("energy", *names.values()) for end in ("", "_error")]
+    measured += [_IS_EXACT] * any(row.cells[_IS_EXACT] for row in rows)
     return ["run", *settings, *labelled, *measured, *_VERDICT], rows
 
 
@@ -97,8 +100,11 @@ def _states(run: "StoredRun") -> Iterator[tuple[dict[str, Json], dict[str, Json]
 
 
 def _numbers(found: dict[str, Json]) -> dict[str, Json]:
-    """Return the observables that are one number."""
-    entries = found.get("observables", {}).items()
+    """Return the observables that are one number, and then a projector's results."""
+    entries = [*found.get("observables", {}).items()]
+    if projector := found.get("projector"):
+        entries.append(("projector_energy", projector["energy"]))
+        entries += [(f"{e['estimate']}_{name}", e) for name, e in projector["observables"].items()]
     return {name: entry for name, entry in entries if not isinstance(entry["mean"], list)}
 
 

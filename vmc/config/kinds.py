@@ -100,5 +100,5 @@ ALGORITHMS = Registry(
 )
 """A config picks one by a table of its name. Without any, it minimises the system's own loss."""
 
-FOLLOW_UPS = Registry()
+FOLLOW_UPS = Registry("projector vmc.job.plan.projecting:ProjectorKind")
 """Phases after training. A config asks for each by a table of its name."""

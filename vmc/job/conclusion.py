@@ -12,9 +12,9 @@ from vmc.io.text import Json
 from vmc.job.judgement import judge
 from vmc.job.output.result import Member, Result
 from vmc.job.plan.assembly import Plan
+from vmc.job.plan.follow_ups import Trained, follow_ups_of
 from vmc.job.plan.summary import kernels_in_use
 from vmc.job.sections import sections, with_systematic_errors
-from vmc.kinds.follow_ups import follow_ups_of
 from vmc.kinds.systems.building import system_kind
 from vmc.measure.final import Findings, Measurements
 from vmc.measure.lanczos import ResidualMoments
@@ -24,6 +24,7 @@ from vmc.policy.measuring import is_usually_checked
 from vmc.wavefunction.psi import Params
 
 ONLY_THE_ENERGY = "Only the energy is measured so far. Run the same command again to go on."
+ONLY_THE_TRAINED_STATE = "Only the trained state is measured so far. Run the same command to go on."
 _FIRST_LOOK, _BATCHES_OF_A_FIRST_LOOK = "A first look", 16
 
 
@@ -77,15 +78,10 @@ class Conclusion:
 
     def so_far(self, look: Findings) -> Result:
         """Return the result that stands until the observables are measured."""
-        result = self._result(look)
-        convergence = result.convergence and result.convergence | {"converged": False}
-        warnings = [ONLY_THE_ENERGY, *result.warnings]
-        return dataclasses.replace(
-            result, status="unfinished", warnings=warnings, convergence=convergence
-        )
+        return unfinished(self._result(look), ONLY_THE_ENERGY)
 
     def whole(self, findings: Findings, observed: Mapping[str, Json]) -> Result:
-        """Return the result, with the sections of its algorithm, its physics and its follow-ups."""
+        """Return the result, with the sections of its algorithm and its physics."""
         plan = self.plan
 
         def measure(state: TrainState, title: str) -> Findings:
@@ -98,11 +94,24 @@ class Conclusion:
         further |= plan.context.comm.world.from_root(
             lambda: sections(plan.system, plan.config, findings)
         )
-        for name, table in follow_ups_of(plan.config).items():
-            phase = table.build(name, plan.system, plan.algorithm.subject(self.state))
-            further[name] = phase.result(carry_out(phase, self.journal))
         warnings = result.warnings + further.pop("warnings", [])
         return dataclasses.replace(result, warnings=warnings).with_sections(**further)
+
+    def followed_up(self, result: Result) -> Result:
+        """Carry out the phases after training, and add their sections and their warnings."""
+        plan = self.plan
+        subject = plan.algorithm.subject(self.state)
+        trained = Trained(plan, subject, result.energy, result.seconds or 0.0)
+        for name, table in follow_ups_of(plan.config).items():
+            phase = table.build(name, trained)
+            section = phase.result(carry_out(phase, self.journal))
+            result = result.with_warnings(section.pop("warnings", []))
+            result = result.with_sections(**{name: section})
+        return dataclasses.replace(result, seconds=self._seconds())
+
+    def _seconds(self) -> float:
+        seconds = self.plan.timetable.preparation + self.state.seconds
+        return round(seconds + self.journal.seconds_spent(), 1)
 
     def _result(self, findings: Findings) -> Result:
         plan, state = self.plan, self.state
@@ -113,7 +122,6 @@ class Conclusion:
         reported = with_systematic_errors(plan.system, findings, plan.measurements)
         members = [m for each in range(n_systems) for m in _states_of(each, n_systems, reported)]
         first, is_one = reported.members[members[0].member], len(members) == 1
-        seconds = plan.timetable.preparation + state.seconds + self.journal.seconds_spent()
         return Result(
             status="finished" if self.stopped_by or plan.budget.is_spent(state) else "unfinished",
             steps=state.step,
@@ -130,7 +138,7 @@ class Conclusion:
             size=plan.system.n_sites,
             seed=plan.config.seed,
             version=__version__,
-            seconds=round(seconds, 1),
+            seconds=self._seconds(),
             n_samples=first.n_samples,
             is_exact_sum=plan.algorithm.chains.sampler.is_exact,
             variance_error=first.variance_error,
@@ -140,6 +148,12 @@ class Conclusion:
             stopped_by=self.stopped_by,
             **judge(plan, state, findings)._asdict(),
         )
+
+
+def unfinished(result: Result, reason: str) -> Result:
+    """Return a result that stands only until more is known."""
+    marked = dataclasses.replace(result, status="unfinished", warnings=[]).with_warnings([reason])
+    return marked.with_warnings(result.warnings)
 
 
 def rehearsed(plan: Plan, state: TrainState, has_time: Callable[[], bool]) -> Rehearsal:

@@ -15,7 +15,7 @@ from vmc.io import files
 from vmc.io.checkpoint import Checkpoint
 from vmc.io.factories import call_factory
 from vmc.job.clock import RunClock
-from vmc.job.conclusion import ONLY_THE_ENERGY, Conclusion
+from vmc.job.conclusion import ONLY_THE_ENERGY, ONLY_THE_TRAINED_STATE, Conclusion, unfinished
 from vmc.job.judgement import judge
 from vmc.job.output import checkpointer
 from vmc.job.output.announcement import announcement
@@ -25,6 +25,7 @@ from vmc.job.output.session import Session
 from vmc.job.output.supervision import Supervisor
 from vmc.job.plan import stopping
 from vmc.job.plan.assembly import Plan
+from vmc.job.plan.follow_ups import follow_ups_of
 from vmc.job.plan.safeguards import safeguards
 from vmc.job.plan.summary import summary
 from vmc.job.resume.origin import placeless
@@ -116,9 +117,14 @@ class Execution:
                 break
             state = state.replace(seconds=state.seconds + end.journal.seconds_spent())
         result = end.whole(end.measured(look), self._observed)
+        self._clock.say_any_overrun()
+        if follow_ups_of(self._plan.config):
+            self._supervisor.say(f"The trained state has the energy {result.energy}.")
+            so_far = unfinished(result, ONLY_THE_TRAINED_STATE)
+            self._ranks.from_root(lambda: self._replace_result(so_far))
+            result = end.followed_up(result)
         self._ranks.from_root(lambda: self._replace_result(result))
         end.journal.close()
-        self._clock.say_any_overrun()
         return state, result
 
     def _conclusion(self, state: TrainState) -> Conclusion:
@@ -261,9 +267,9 @@ class Execution:
         self._set_result_aside()
 
     def _set_result_aside(self) -> None:
-        """A result that has only a first look's energy is not worth keeping."""
-        path = self._folder / files.RESULT
-        if path.exists() and ONLY_THE_ENERGY.encode() in path.read_bytes():
+        """A result that only stood in for the next is not worth keeping."""
+        path, marks = self._folder / files.RESULT, (ONLY_THE_ENERGY, ONLY_THE_TRAINED_STATE)
+        if path.exists() and any(mark.encode() in path.read_bytes() for mark in marks):
             with files.writing(path):
                 path.unlink()
         files.set_aside(path)

@@ -71,12 +71,17 @@ class Changes(NamedTuple):
         rises = jnp.where(self.steps == 0, of_flips, np.sign(self.steps).astype(np.int8))
         return jnp.where(self.sites < 0, 0, rises)
 
-    def applied(self, x: Array, levels: Levels) -> Array:
-        """Return each walker after each change, [n, changes, sites]. No level leaves its range."""
+    def applied(self, x: Array, levels: Levels, chosen: Array | None = None) -> Array:
+        """Return each walker after each change, [n, changes, sites]. No level leaves its range.
+
+        Args:
+            chosen: The changes of each walker, [n, changes], if it is not to take all.
+        """
         shifts = np.zeros((2, len(self.sites), x.shape[1] + 1), np.int8)
         rows, is_flip = np.indices(self.sites.shape)[0], self.steps == 0
         np.add.at(shifts, (1 * is_flip, rows, self.sites), np.sign(self.steps) + is_flip)
-        (rises, is_flipped), before = shifts[..., :-1], levels.of(x)[:, None]
+        taken = shifts if chosen is None else jnp.asarray(shifts)[:, chosen]
+        (rises, is_flipped), before = taken[..., :-1], levels.of(x)[:, None]
         after = jnp.clip((before ^ is_flipped) + rises, 0, levels.tops.astype(np.int8))
         return levels.values(after).astype(x.dtype)
 

@@ -30,6 +30,13 @@ class Bundle(struct.PyTreeNode):
     results: Any = fixed()
     """`Results`"""
 
+    @property
+    def diagonal_names(self) -> tuple[str, ...]:
+        """All names if all operators are diagonal, or else those that have one operator each."""
+        flags = self.rows.are_diagonal
+        flags = flags if len(flags) == len(self.names) else [all(flags)] * len(self.names)
+        return tuple(itertools.compress(self.names, flags))
+
     def channels(self, psi: Wavefunction, rows: passes.SampleRows) -> Array:
         return self.rows.local_values_of_each(psi, rows.x).real
 

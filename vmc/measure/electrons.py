@@ -26,6 +26,11 @@ class EnergyParts(struct.PyTreeNode):
     n_channels = 2
     results = one_for_each_name
 
+    @property
+    def diagonal_names(self) -> tuple[str, ...]:
+        """The potential energy, unless a pseudopotential moves electrons."""
+        return () if self.hamiltonian.pseudopotentials else ("potential_energy",)
+
     def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         potential = self.hamiltonian.potential(psi, rows.x)
         kinetic = rows.energies - potential - self.hamiltonian.penalty(psi, rows.x)
@@ -36,7 +41,7 @@ class Dipole(struct.PyTreeNode):
     """The dipole moment in atomic units, about the centre of the nuclear charge."""
 
     space: MoleculeSpace = fixed()
-    names = ("dipole",)
+    names = diagonal_names = ("dipole",)
     n_channels = 3
 
     def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
@@ -92,6 +97,8 @@ class Occupations(struct.PyTreeNode):
     @property
     def names(self) -> tuple[str, ...]:
         return ("density", "double_occupancy")[: len(self.space.counts)]
+
+    diagonal_names = names
 
     @property
     def n_channels(self) -> int:

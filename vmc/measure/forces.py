@@ -17,7 +17,7 @@ from jax import Array
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.observables import fixed
-from vmc.measure.passes import SampleRows
+from vmc.measure.passes import OfTheStateItself, SampleRows
 from vmc.operators.coulomb import Coulomb
 from vmc.wavefunction.psi import Wavefunction
 
@@ -32,7 +32,7 @@ def _shares(electron: Array, nuclei: Array) -> Array:
     return weights / weights.sum()
 
 
-class Forces(struct.PyTreeNode):
+class Forces(struct.PyTreeNode, OfTheStateItself):
     """In hartree for each bohr, [atoms, 3]."""
 
     hamiltonian: Coulomb = fixed()

@@ -14,8 +14,9 @@ from jax import Array
 
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
-from vmc.measure.passes import SampleRows
+from vmc.measure.passes import OfTheStateItself, SampleRows
 from vmc.operators.base import Operator
+from vmc.operators.terms import Terms
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -35,6 +36,7 @@ class Magnetization(struct.PyTreeNode):
 
     n_sites: int = fixed()
     names = ("magnetization_x", "magnetization_y", "magnetization_z")
+    diagonal_names = ("magnetization_z",)
     n_channels = 3
     results = one_for_each_name
 
@@ -97,7 +99,7 @@ class Correlations(struct.PyTreeNode):
         return upper + upper.T
 
 
-class VScore(struct.PyTreeNode):
+class VScore(struct.PyTreeNode, OfTheStateItself):
     """N Var(E) / (E - E_infinity)^2, as in Wu et al., Science 386, 296 (2024)."""
 
     n_particles: int = fixed()
@@ -124,6 +126,12 @@ class Expectation(struct.PyTreeNode):
     operator: Operator = fixed()
     is_hermitian: bool = fixed()
     n_channels = 2
+
+    @property
+    def diagonal_names(self) -> tuple[str, ...]:
+        """Its name, if the operator is known to be diagonal."""
+        is_diagonal = isinstance(self.operator, Terms) and all(self.operator.rows.are_diagonal)
+        return self.names if is_diagonal else ()
 
     def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         values = self.operator.local_values(psi, rows.x)

@@ -49,7 +49,7 @@ class Order(struct.PyTreeNode):
     """|sum_j exp(i q . r_j) a_j|^2 / N at each q, for the spins along z and for the charges."""
 
     momenta: Momenta = fixed()
-    names = ("order",)
+    names = diagonal_names = ("order",)
 
     @property
     def n_channels(self) -> int:

@@ -38,12 +38,19 @@ class SampleRows(NamedTuple):
     """About 1, or 0 where a sample has no partner. The row's own weight is applied for it."""
 
 
-class OfPairs:
+class OfTheStateItself:
+    """Marks an estimator that is no operator's local value, so that a projector leaves it out."""
+
+
+class OfPairs(OfTheStateItself):
     """Marks an estimator that needs `partners`."""
 
 
 class Estimator(Protocol):
-    """Real channels whose means give some results. It is a pytree, and an argument of jit."""
+    """Real channels whose means give some results. It is a pytree, and an argument of jit.
+
+    It may have `diagonal_names`: the results that depend on the configurations alone.
+    """
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -58,6 +65,12 @@ class Estimator(Protocol):
 
     def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return an entry of result.json for each name."""
+
+
+def rows_at_once(estimator: Estimator, psi: Wavefunction) -> int:
+    """Return the most samples for one call of `channels`."""
+    n_entries = devices.planned().table_bytes // 16
+    return max(1, min(psi.ansatz.chunk_size, n_entries // estimator.n_channels))
 
 
 def _partners(walkers: Array, chains: Array, comm: Communicator) -> Array:
@@ -110,8 +123,7 @@ def _sum_by_group(
             terms = jnp.where(weights[:, None] > 0, terms, 0)
             return jax.ops.segment_sum(terms, chunk[1], n_groups)
 
-        n_entries = devices.planned().table_bytes // 16
-        chunk_size = max(1, min(psi.ansatz.chunk_size, n_entries // estimator.n_channels))
+        chunk_size = rows_at_once(estimator, psi)
         if thinning is None:
             return sum_chunks(add, (rows, groups), weights, chunk_size)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from vmc.operators.local_terms import LocalTerms
 from vmc.wavefunction.psi import Wavefunction
 
 
@@ -24,9 +25,17 @@ class Connections(NamedTuple):
         """Return (A psi)(x) / psi(x)."""
         if not self.elements.size:
             return jnp.zeros(len(self.x), self.elements.dtype)
+        return self.local_terms(psi).total
+
+    def local_terms(self, psi: Wavefunction) -> LocalTerms:
+        """Return the parts of `local_values`."""
         is_diagonal = (self.others == self.x[:, None]).all(axis=2)
         ratios = psi.ratios(self.x, self.others, (self.elements != 0) & ~is_diagonal)
-        return (self.elements * jnp.where(is_diagonal, 1, ratios)).sum(axis=1)
+        return LocalTerms(
+            (self.elements * is_diagonal).sum(axis=1),
+            self.elements * ratios,
+            lambda chosen: self.others[jnp.arange(len(chosen)), chosen],
+        )
 
 
 class ConnectedOperator:

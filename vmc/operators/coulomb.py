@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from vmc.kernels.chunks import map_chunks
+from vmc.operators.local_terms import LocalTerms
 from vmc.operators.pseudopotentials import Pseudopotentials
 from vmc.spaces.molecule import MoleculeSpace, distances
 from vmc.wavefunction.autodiff.laplacian import Laplacian, gradient_and_laplacian
@@ -39,9 +40,24 @@ class Coulomb:
         self, psi: Wavefunction, x: Array, anchors: Array | None = None
     ) -> tuple[Array, Array]:
         """Return the gradient of log psi, and the local energy. `anchors` are for `potential`."""
-        gradient, laplacian = self._gradient_and_laplacian(psi, x)
-        kinetic = -(laplacian + (gradient**2).sum(axis=1)) / 2
+        gradient, kinetic = self._gradient_and_kinetic_energy(psi, x)
         return gradient, kinetic + self.potential(psi, x, anchors) + self.penalty(psi, x)
+
+    def gradient_and_terms(
+        self, psi: Wavefunction, x: Array, keys: Array
+    ) -> tuple[Array, LocalTerms]:
+        """Return `gradient_and_energy` for one chunk, with a pseudopotential's terms apart."""
+        gradient, kinetic = self._gradient_and_kinetic_energy(psi, x)
+        local = kinetic + self._coulomb_energy(x) + self.penalty(psi, x)
+        if self.pseudopotentials is None:
+            return gradient, LocalTerms(local, jnp.zeros((len(x), 0)), lambda chosen: x)
+        terms = self.pseudopotentials.local_terms(psi, x, keys)
+        return gradient, terms._replace(diagonal=terms.diagonal + local)
+
+    def chunk_size(self, psi: Wavefunction) -> int:
+        """Return the most walkers for `gradient_and_terms`."""
+        sizes = psi.ansatz, self.pseudopotentials or psi.ansatz
+        return min(each.chunk_size for each in sizes)
 
     def potential(self, psi: Wavefunction, x: Array, anchors: Array | None = None) -> Array:
         """Return the potential energy, that of the nuclei among themselves included.
@@ -49,15 +65,17 @@ class Coulomb:
         Args:
             anchors: Walkers nearby, whose random quadratures to use in place of these walkers'.
         """
+        if self.pseudopotentials is None:
+            return self._coulomb_energy(x)
+        anchors = x if anchors is None else anchors
+        return self._coulomb_energy(x) + self.pseudopotentials.local_values(psi, x, anchors)
+
+    def _coulomb_energy(self, x: Array) -> Array:
         charges = np.append(np.full(self.space.n_fermions, -1.0), self.space.valences)
         first, second = np.triu_indices(len(charges), 1)
         points = x.reshape(len(x), -1, 3)
         r = distances(points[:, first] - points[:, second])
-        coulomb = (charges[first] * charges[second] / r).sum(axis=1)
-        if self.pseudopotentials is None:
-            return coulomb
-        anchors = x if anchors is None else anchors
-        return coulomb + self.pseudopotentials.local_values(psi, x, anchors)
+        return (charges[first] * charges[second] / r).sum(axis=1)
 
     def penalty(self, psi: Wavefunction, x: Array) -> Array | float:
         """By antisymmetry, one electron of the rarer spin can stand for all of them."""
@@ -69,6 +87,10 @@ class Coulomb:
         ratios = psi.ratios(x, exchanged, jnp.ones(exchanged.shape[:2], bool)).sum(axis=1)
         excess = min(space.counts) * (1 - ratios)
         return self.spin_penalty * (excess.real if psi.ansatz.mode == "real" else excess)
+
+    def _gradient_and_kinetic_energy(self, psi: Wavefunction, x: Array) -> tuple[Array, Array]:
+        gradient, laplacian = self._gradient_and_laplacian(psi, x)
+        return gradient, -(laplacian + (gradient**2).sum(axis=1)) / 2
 
     def _gradient_and_laplacian(self, psi: Wavefunction, x: Array) -> tuple[Array, Array]:
         if self.laplacian is None and (kernel := psi.electron_kernel) is not None:

@@ -12,12 +12,14 @@ import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.polynomial import legendre
 
 from vmc.kernels.chunks import map_chunks
+from vmc.operators.local_terms import LocalTerms
 from vmc.spaces.molecule import MoleculeSpace, distances, scrambled
 from vmc.wavefunction.psi import Wavefunction
 
@@ -30,6 +32,8 @@ _ICOSAHEDRON = np.array(
 # adds a variance of less than the square of this, and spares most of them.
 _WEAK = 0.02
 _MOST_COORDINATES_AT_ONCE = 2**21
+# For each electron: three that turn its points, and one that decides on weak spheres.
+_N_LOTS = 4
 
 
 class Channel(NamedTuple):
@@ -79,15 +83,28 @@ class Pseudopotentials:
         has_only_s = all(len(core.by_momentum) == 1 for _, core in self._atoms)
         return _OCTAHEDRON if has_only_s else _ICOSAHEDRON
 
+    @property
+    def chunk_size(self) -> int:
+        """The most walkers for `local_terms`."""
+        n_others = self.space.n_fermions * len(self._atoms) * len(self.points)
+        return max(_MOST_COORDINATES_AT_ONCE // (n_others * self.space.size), 1)
+
     def local_values(self, psi: Wavefunction, x: Array, anchors: Array) -> Array:
         """Return V psi / psi at walkers x, with the random numbers and chances of `anchors`."""
-        n_others = self.space.n_fermions * len(self._atoms) * len(self.points)
-        size = max(_MOST_COORDINATES_AT_ONCE // (n_others * self.space.size), 1)
-        return map_chunks(lambda rows: self._of_chunk(psi, *rows), (x, anchors), size)
 
-    def _of_chunk(self, psi: Wavefunction, x: Array, anchors: Array) -> Array:
+        def of_chunk(rows: tuple[Array, Array]) -> Array:
+            lots = scrambled(self.space.split(rows[1])[0], _N_LOTS)
+            return self._terms(psi, *rows, lots).total
+
+        return map_chunks(of_chunk, (x, anchors), self.chunk_size)
+
+    def local_terms(self, psi: Wavefunction, x: Array, keys: Array) -> LocalTerms:
+        """Return the parts of `local_values`, with each walker's random numbers from its key."""
+        lots = jax.vmap(lambda key: jax.random.uniform(key, (self.space.n_fermions, _N_LOTS)))(keys)
+        return self._terms(psi, x, x, lots)
+
+    def _terms(self, psi: Wavefunction, x: Array, anchors: Array, lots: Array) -> LocalTerms:
         (electrons, nuclei), (still, still_nuclei) = map(self.space.split, (x, anchors))
-        lots = scrambled(still, 4)
         directions = self.points @ _rotations(lots)
         total, positions, weights = jnp.zeros(len(x)), [], []
         for atom, core in self._atoms:
@@ -106,7 +123,8 @@ class Pseudopotentials:
         others = self.space.with_one_moved(x, jnp.concatenate(positions, axis=2))
         joined = jnp.concatenate(weights, axis=2).reshape(len(x), -1)
         ratios = psi.ratios(x, others, joined != 0)
-        return total + (joined * (ratios.real if psi.ansatz.mode == "real" else ratios)).sum(axis=1)
+        terms = joined * (ratios.real if psi.ansatz.mode == "real" else ratios)
+        return LocalTerms(total, terms, lambda chosen: others[jnp.arange(len(x)), chosen])
 
 
 def _legendre(degree: int, x: Array) -> Array:

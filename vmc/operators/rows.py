@@ -22,9 +22,10 @@ from vmc.kernels.segments import segment_sums
 from vmc.operators import letters
 from vmc.operators.connected import Connections
 from vmc.operators.letters import ROUNDING, Letter
+from vmc.operators.local_terms import LocalTerms
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.sites import FERMION, Levels
-from vmc.wavefunction.psi import Wavefunction
+from vmc.wavefunction.psi import ChangeRatios, Wavefunction
 
 String = tuple[tuple[int, Letter], ...]
 """Sites in rising order, each with a letter other than the identity."""
@@ -102,6 +103,12 @@ class Rows:
         floors = ROUNDING * np.bincount(tables.string_elements, np.abs(weights), len(elements))
         return cls(n_sites, levels, tables, weights if weights.imag.any() else weights.real, floors)
 
+    @property
+    def are_diagonal(self) -> list[bool]:
+        """Whether each operator leaves all configurations as they are."""
+        operators, changes = self._tables.elements.T
+        return (np.bincount(operators, changes) == 0).tolist()
+
     def tree_flatten(self) -> tuple[PyTree, PyTree]:
         """Return the weights, and what is fixed."""
         return (self._weights, self._floors), (self.n_sites, self.levels, self._hashable_tables)
@@ -136,12 +143,17 @@ class Rows:
 
     def local_values(self, psi: Wavefunction, x: Array) -> Array:
         """Return (A psi)(x) / psi(x) for one operator, [n]."""
+        ratios = functools.partial(self._ratios, psi)
+        return self._in_chunks(lambda x: self.local_terms(x, ratios).total, x)
 
-        def of_chunk(x: Array) -> Array:
-            diagonal, elements = jnp.split(self.elements(x), [1], axis=1)
-            return diagonal[:, 0] + (elements * self._ratios(psi, x, elements != 0)).sum(axis=1)
-
-        return self._in_chunks(of_chunk, x)
+    def local_terms(self, x: Array, ratios: ChangeRatios) -> LocalTerms:
+        """Return the parts of `local_values`, with the ratios of psi for `changes`."""
+        diagonal, elements = jnp.split(self.elements(x), [1], axis=1)
+        return LocalTerms(
+            diagonal[:, 0],
+            elements * ratios(x, elements != 0),
+            lambda chosen: self.changes.applied(x, self.levels, chosen[:, None])[:, 0],
+        )
 
     def local_values_and_derivatives(self, psi: Wavefunction, x: Array) -> tuple[Array, PyTree]:
         """Return `local_values`, and a kernel's derivatives, if psi `has_joint_derivatives`."""

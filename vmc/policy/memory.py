@@ -103,7 +103,8 @@ def needs_on_host(needs: Needs) -> Needs:
     """Return what the host must hold. Beside a GPU, that is what checkpoints and results copy."""
     if not devices.planned().is_gpu:
         return needs
-    copied = {cure: needs[cure] for cure in (_SMALLER_MODEL, _FEWER_SAMPLES, _FEWER_OBSERVABLES)}
+    cures = _SMALLER_MODEL, _FEWER_SAMPLES, _FEWER_OBSERVABLES
+    copied = {cure: n_bytes for cure, n_bytes in needs.items() if cure in cures}
     return copied | {_FEWER_RANKS: _RUNTIME_BYTES_WITH_A_GPU}
 
 

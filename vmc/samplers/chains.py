@@ -37,6 +37,8 @@ class Stream(enum.IntEnum):
     TRANSFER = 11
     DRIFT = 12
     FOLLOW_UPS = 13
+    PROJECTOR = 14
+    """Its first walkers."""
     LATER_PASSES = 1000
 
 
@@ -136,20 +138,24 @@ class Chains:
 _joined = jax.jit(functools.partial(Communicator.concatenate, axis=1))
 
 
-def all_rows(shard: Tree, chains: Chains) -> Tree:
-    """Join the ranks' shards of the chains on rank 0, without padding. The others get no rows."""
+def all_rows(shard: Tree, chains: Chains, n_rows: int | None = None) -> Tree:
+    """Join the ranks' shards on rank 0, without padding. The others get no rows.
+
+    Args:
+        n_rows: Those of all ranks, if there is not one for each chain.
+    """
 
     def joined(leaf: np.ndarray) -> np.ndarray:
         rows = np.frombuffer(chains.comm.world.collect(leaf.tobytes()), leaf.dtype)
-        return rows.reshape(-1, *leaf.shape[1:])[: chains.sampler.n_chains]
+        return rows.reshape(-1, *leaf.shape[1:])[: n_rows or chains.sampler.n_chains]
 
     return jax.tree.map(joined, jax.device_get(shard))
 
 
-def own_rows(stored: np.ndarray, chains: Chains) -> np.ndarray:
+def own_rows(stored: np.ndarray, chains: Chains, n_rows: int | None = None) -> np.ndarray:
     """Invert `all_rows`, for one array. Its rows repeat if there are too few."""
-    n_chains, comm = chains.sampler.n_chains, chains.comm
-    return host_arrays.scattered(comm.world, stored[:n_chains], comm.shard(n_chains).size)
+    n_rows, comm = n_rows or chains.sampler.n_chains, chains.comm
+    return host_arrays.scattered(comm.world, stored[:n_rows], comm.shard(n_rows).size)
 
 
 def own_chains(arrays: Arrays, chains: Chains) -> tuple[SamplerState, bool]:

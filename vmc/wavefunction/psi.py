@@ -38,6 +38,8 @@ from vmc.wavefunction.precision import Precision, in_precision
 Params = PyTree
 T = TypeVar("T")
 Mode = Literal["real", "complex", "holomorphic"]
+ChangeRatios = Callable[[Array, Array], Array]
+"""From walkers, and which of some changes are wanted, to psi(x') / psi(x)."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -251,14 +253,18 @@ class Wavefunction(struct.PyTreeNode):
 
         x' is the walker x [n, sites] after a change, which must keep it within its levels.
         """
-        x = jnp.asarray(x)
-        spins, flips, wanted = self._as_flips(x, changes, wanted)
+        return self.with_change_ratios(changes, lambda ratios: ratios(jnp.asarray(x), wanted))
 
-        def compute(updates: Updates) -> Array:
-            return updates.ratios(updates.start(spins), spins, flips, wanted)
+    def with_change_ratios(self, changes: Changes, use: Callable[[ChangeRatios], T]) -> T:
+        """Call `use` with `change_ratios` for these changes. All its calls share their tables."""
 
-        return self.with_updates(compute, most_flipped(changes.sites)) * self._sign_ratios(
-            x, changes
+        def ratios(updates: Updates, x: Array, wanted: Array) -> Array:
+            spins, flips, wanted = self._as_flips(x, changes, wanted)
+            found = updates.ratios(updates.start(spins), spins, flips, wanted)
+            return found * self._sign_ratios(x, changes)
+
+        return self.with_updates(
+            lambda updates: use(functools.partial(ratios, updates)), most_flipped(changes.sites)
         )
 
     def has_joint_derivatives(self, changes: Changes) -> bool:

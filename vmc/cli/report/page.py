@@ -9,6 +9,7 @@ from vmc.cli.report import figures, limits, study
 from vmc.cli.report.axes import Plot, colour
 from vmc.cli.report.evolution import evolution_plots
 from vmc.cli.report.extrapolation import Extrapolation
+from vmc.cli.report.projector import projector_plots
 from vmc.cli.runs import StoredRun, as_text, differing_settings, points_of
 from vmc.job.output.announcement import number, quantities
 from vmc.stats import format_with_error
@@ -150,7 +151,7 @@ def _details(index: int, run: StoredRun) -> Iterator[str]:
     if rows := [map(_text, row) for row in quantities(shown)]:
         yield _table(("Result", "Value"), rows)
     if "scan" not in run.config:
-        yield _plots(figures.observable_plots(run))
+        yield _plots([*projector_plots(run.result), *figures.observable_plots(run)])
     has_spins = run.config.get("system", {}).get("kind") in ("heisenberg", "ising", "couplings")
     has_pairs = {"correlations", "structure_factor"} & {*run.observables}
     if has_spins and run.result and not (has_pairs or "evolution" in run.result):

@@ -50,7 +50,27 @@ def quantities(result: Mapping[str, Json]) -> Iterator[tuple[str, str]]:
     for split, scores in result.get("fit", {}).items():
         yield f"Fit, {split}", ", ".join(f"{k} {v:.6g}" for k, v in scores.items())
     yield from spread_lines(result.get("spread", {}))
-    for name, entry in result.get("observables", {}).items():
+    yield from _observables(result.get("observables", {}))
+    if projector := result.get("projector"):
+        yield from _projected(projector)
+
+
+def _projected(section: Mapping[str, Json]) -> Iterator[tuple[str, str]]:
+    """Yield the lines of a projector. Each says what kind of estimate it is."""
+    kind = "without a sign problem" if section["exact"] else "within the trained state's nodes"
+    populations = section["populations"]
+    if len(populations) > 1:
+        kind += ", extrapolated to the time step 0"
+    elif populations[0]["acceptance"] < 1:
+        kind += f", with the error of a time step of {populations[0]['time_step']:g}"
+    yield "Projector energy", f"{number(**section['energy'])}, {kind}"
+    for name, entry in section["observables"].items():
+        for label, text in _observables({name: entry}):
+            yield f"Projector {label} ({entry['estimate']})", text
+
+
+def _observables(entries: Mapping[str, Json]) -> Iterator[tuple[str, str]]:
+    for name, entry in entries.items():
         if "name" in entry:
             period = f" of period {entry['period']:g}" if "period" in entry else ""
             yield name, f"{entry['name']}{period}, with a squared moment of {number(**entry)}"

@@ -122,6 +122,12 @@ class Result:
         kept = {name: each for name, each in (self.sections | sections).items() if each is not None}
         return dataclasses.replace(self, sections=kept)
 
+    def with_warnings(self, more: list[str]) -> "Result":
+        """Return the result with further warnings. With any, it no longer counts as converged."""
+        belied = self.convergence and self.convergence | {"converged": False}
+        convergence = belied if more else self.convergence
+        return dataclasses.replace(self, warnings=self.warnings + more, convergence=convergence)
+
     @property
     def verdict(self) -> Verdict:
         """Whether the run has converged, and its warnings."""

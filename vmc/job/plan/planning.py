@@ -9,8 +9,8 @@ from vmc.errors import InputError
 from vmc.job.plan.algorithms import algorithm_kind
 from vmc.job.plan.assembly import Plan, assemble
 from vmc.job.plan.context import Context
+from vmc.job.plan.follow_ups import follow_ups_of
 from vmc.job.plan.questions import WhichCharge, WhichSector
-from vmc.kinds.follow_ups import follow_ups_of
 from vmc.kinds.sectors import mixture_of_images, sector_choices
 from vmc.kinds.systems.building import system_kind
 from vmc.policy.base import Setting, is_worth_a_search, with_implied_symmetry
@@ -26,6 +26,9 @@ def make_plan(given: Config, context: Context) -> Plan:
     """
     ranks, inputs = context.comm.world, context.inputs
     given, system = algorithm_kind(given).posed(given, context)
+    with ranks.agreeing():
+        for table in follow_ups_of(given).values():
+            table.check(given, system, context.n_ranks)
     if system.open_charge and _leaves_the_charge_to_a_search(given):
         with ranks.agreeing():
             named = _named_sectors(given, system, context)
@@ -37,8 +40,6 @@ def make_plan(given: Config, context: Context) -> Plan:
     may_be_excited = given.model.irrep is not None
     setting = Setting(system, None, inputs.sources, given.run, may_be_excited=may_be_excited)
     with ranks.agreeing():
-        for table in follow_ups_of(given).values():
-            table.check(system)
         model = model_choice(given.model, setting)
         derived = mixture_of_images(model, system)
         choices = None if derived else sector_choices(model, system, inputs.sources)

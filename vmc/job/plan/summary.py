@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from vmc import __version__
 from vmc.job.plan.assembly import Plan
+from vmc.job.plan.follow_ups import follow_ups_of
 from vmc.job.plan.sharing import counts_for
 from vmc.parallel import devices
 from vmc.parallel.communicator import Communicator
@@ -41,6 +42,7 @@ def summary(plan: Plan) -> list[str]:
         *_memory(plan),
         *_sharing(plan),
         *plan.notes_on_parts,
+        *(line for table in follow_ups_of(plan.config).values() for line in table.describe(plan)),
         *plan.notes,
     ]
 

@@ -14,8 +14,8 @@ from vmc.io.checkpoint import Found, read_newest, steps_in
 from vmc.io.mpack import read_mpack
 from vmc.io.parameters import read_parameters
 from vmc.io.text import Json
+from vmc.job.plan.follow_ups import follow_ups_of
 from vmc.job.resume.migrations import migrated
-from vmc.kinds.follow_ups import follow_ups_of
 from vmc.parallel.world import World
 
 Settings = dict[str, Json]
