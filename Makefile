@@ -70,6 +70,7 @@ bench: $(READY)
 	$(RUN) python -m benchmarks.speed.first_answer
 	$(RUN) python -m benchmarks.speed.correlations
 	$(RUN) python -m benchmarks.scaling.two_ranks
+	$(RUN) python -m benchmarks.scaling.projector
 	$(RUN) python -m benchmarks.speed.set_up
 	$(RUN) python -m benchmarks.speed.optimizers
 	$(RUN) python -m benchmarks.speed.tenfold

@@ -7,11 +7,11 @@ import signal
 import jax
 import numpy as np
 import pytest
-from benchmarks.survey.exact.molecules import Molecule
 from built import dense, ring_of, system_for
 from commands import printed
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.linalg import eigvalsh_tridiagonal
 from scipy.signal import lfilter
 
 import vmc
@@ -21,6 +21,8 @@ from tiers import cases, slow
 from vmc.algorithms.projector.population import comb
 from vmc.algorithms.projector.series import Series, estimate, to_no_time_step
 from vmc.job import entry
+from vmc.operators.pseudopotentials import Channel, Core
+from vmc.systems.molecules import pyscf_input
 
 RING = ring_of(8, "heisenberg")
 FRUSTRATED = ring_of(8, "heisenberg", j=[1, 0.45])
@@ -128,7 +130,7 @@ WITHOUT_SIGNS = {
     # The guide's phases are noise, and must not hold the walkers.
     "complex": (RING, {"kind": "rbm", "alpha": 1, "dtype": "complex", "init_scale": 0.1}, []),
     "bosons": (ring_of(5, "bose_hubbard", u=3, n_max=3, n_particles=5), {}, ["density"]),
-    "fermions": (ring_of(9, "tv", v=1.5, n_fermions=3), {"kind": "jastrow"}, ["density"]),
+    "fermions": (ring_of(9, "tv", v=6, n_fermions=3), {"kind": "jastrow"}, ["density"]),
     "ising": (ring_of(8, "ising", h=1.0), {"kind": "jastrow"}, []),
 }
 
@@ -142,7 +144,9 @@ def test_without_a_sign_problem_a_poor_guide_gives_the_exact_state(name, tmp_pat
     result, system = vmc.solve(tables), system_for(table)
     exact = np.linalg.eigvalsh(dense(system.hamiltonian, system.space))[0]
     assert result.projector["exact"]
-    assert_within_errors(result.projector["energy"], exact, (result.energy.mean - exact) / 5)
+    assert_within_errors(result.projector["energy"], exact, 0.01)
+    # A Slater-Jastrow state starts close to the exact one.
+    assert name == "fermions" or result.energy.mean > exact + 0.1
     for name in observables:
         density = result.projector["observables"][name]
         filling = table.get("n_particles", table.get("n_fermions")) / system.n_sites
@@ -189,12 +193,33 @@ def test_diffusion_from_a_poor_guide_gives_the_exact_energy(name, tmp_path):
         assert_within_errors(section["observables"]["potential_energy"], 2 * exact, 0.1)
 
 
+LOPSIDED = """
+import flax.linen as nn, jax.numpy as jnp
+class Lopsided(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        r = jnp.linalg.norm(x[:, :3], axis=1)
+        return self.param("norm", nn.initializers.zeros, (), float) - 1.4 * r + x[:, 2] / (1 + r)
+def guide(): return Lopsided()
+"""
+
+
 @pytest.mark.slow
-def test_t_moves_give_the_exact_energy_under_a_pseudopotential(tmp_path):
-    result = vmc.solve(config(tmp_path, PSEUDO_ATOM, TINY_NETWORK, 30, target_error=1e-3))
-    exact = Molecule(PSEUDO_ATOM["atoms"], has_ecp=True).energy
-    assert result.energy.mean > exact + 0.005
-    assert_within_errors(result.projector["energy"], exact, 1e-3)
+def test_t_moves_make_an_attractive_pseudopotential_exact(tmp_path, monkeypatch):
+    """All its terms are negative. Left in the local energy, they would give -1.21, not -1.14."""
+    core = Core(2, Channel(), (Channel(((-1.2, 0, 0.5),)),))
+    monkeypatch.setattr(pyscf_input, "ccecp_core", lambda charge: core)
+    (tmp_path / "guide.py").write_text(LOPSIDED)
+    system = PSEUDO_ATOM | {"atoms": [["Li", 0, 0, 0]]}
+    model = {"kind": "python", "factory": f"{tmp_path}/guide.py:guide"}
+    tables = config(tmp_path / "run", system, model, 1, target_error=4e-3)
+    result = vmc.solve(tables | {"optimizer": {"kind": "sgd"}})
+    r = (step := 2e-3) * np.arange(1, 10_000)
+    diagonal = 1 / step**2 - 1 / r - 1.2 * np.exp(-(r**2) / 2)
+    (exact,) = eigvalsh_tridiagonal(diagonal, 0 * r[1:] - 0.5 / step**2, "i", (0, 0))
+    assert result.energy.mean > exact + 0.1
+    assert result.projector["exact"]
+    assert_within_errors(result.projector["energy"], exact, 4e-3)
 
 
 def series_of(folder):

@@ -41,17 +41,22 @@ sys.exit(status)
 """
 
 
-def run(config: dict[str, Any], ranks: int) -> tuple[dict[str, np.ndarray], float]:
-    """Run a config as a user would. Return its metrics, and the largest peak of a rank in GiB."""
+def pinned_command(config: Path, ranks: int) -> list[str]:
+    """Return the command that runs a config with each rank on one core."""
     cores = sorted(os.sched_getaffinity(0))
     if len(cores) < min(ranks, 2):
         sys.exit("This benchmark needs 2 cores.")
     launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
+    return [*launcher, sys.executable, "-c", _PINNED_RUN.format(cores=cores), str(config)]
+
+
+def run(config: dict[str, Any], ranks: int) -> tuple[dict[str, np.ndarray], float]:
+    """Run a config as a user would. Return its metrics, and the largest peak of a rank in GiB."""
     # Not the temporary folder, which may be in memory.
     with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
         path = Path(folder, "config.toml")
         path.write_text(tomli_w.dumps(config | {"output": "out", "measure": {"n_samples": 1}}))
-        command = [*launcher, sys.executable, "-c", _PINNED_RUN.format(cores=cores), str(path)]
+        command, cores = pinned_command(path, ranks), os.sched_getaffinity(0)
         # Ranks that share a core, to show their memory alone, must not spin while they wait.
         yields = {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1"} if ranks > len(cores) else {}
         text = subprocess.check_output(command, env=os.environ | ONE_THREAD | yields, text=True)

@@ -17,13 +17,15 @@ _GENERATIONS_ON_A_LATTICE, _MOST_GENERATIONS = 8, 1024
 _MOST_BLOCKS_IN_A_TIME_STEP = 16
 # The logarithms of the weights should scatter by less than this between two resamplings.
 _SPREAD_OF_WEIGHTS = 0.5
-# About 99% of the moves of a few valence electrons are accepted at this time step.
+# The electrons of hydrogen and helium then accept over 98% of their moves.
 _VALENCE_TIME_STEP = 0.02
 _FACTORS_OF_TIME_STEPS = 1, 2, 4
 # So many blocks outlast the transient, and give a reliable error bar.
 _BLOCKS = 256
 _LOCAL_ENERGIES_IN_A_SAMPLE = 2
-_FEWEST_WALKERS, _MOST_WALKERS_ON_A_CORE = 64, 2048
+_WALKERS_ON_A_CORE = 64, 2048
+FEWEST_WALKERS_OF_A_RANK = 16
+"""With fewer, a rank mostly waits for the others."""
 
 
 def _usual_block(system: System) -> float:
@@ -46,8 +48,8 @@ def time_steps(
     if not isinstance(system, Molecule):
         usual = _usual_block(system) / _GENERATIONS_ON_A_LATTICE
         return (_halved(usual, usual * math.sqrt(variance) / _SPREAD_OF_WEIGHTS),)
-    # A step must be short beside a core of the radius 1 / Z. A move of more electrons fails sooner.
-    excess = max(system.space.cusps.max() / 2, 1) ** 2 * (system.space.n_fermions / 16) ** (1 / 3)
+    # A step must be short beside the innermost shell. A move of more electrons fails sooner.
+    excess = max(system.energy_scale / 2, 1) ** 2 * (system.space.n_fermions / 16) ** (1 / 3)
     return tuple(k * _halved(_VALENCE_TIME_STEP, excess) for k in _FACTORS_OF_TIME_STEPS)
 
 
@@ -62,8 +64,8 @@ def block_time(system: System, steps: Sequence[float]) -> float:
     return max(steps) * max(round(wanted / max(steps)), 1)
 
 
-def n_walkers(setting: Setting[System], sampler: Sampler, n_samples: float) -> int:
-    """Return a power of 2, or one for each chain of training, as those fill the user's ranks.
+def n_walkers(setting: Setting[System], given: Sampler, n_samples: float) -> int:
+    """Return a power of 2, or one for each chain that is given, as those fill the user's ranks.
 
     Args:
         n_samples: Those that one rank could draw and train on in the projector's time.
@@ -74,8 +76,8 @@ def n_walkers(setting: Setting[System], sampler: Sampler, n_samples: float) -> i
     if isinstance(system, Molecule):
         in_a_block = sum(_usual_block(system) / each for each in time_steps(None, system))
     afforded = _LOCAL_ENERGIES_IN_A_SAMPLE * n_samples / (_BLOCKS * in_a_block)
-    count = np.clip(afforded, _FEWEST_WALKERS, setting.device.samples * _MOST_WALKERS_ON_A_CORE)
-    return max(2 ** int(math.log2(count)), sampler.get("n_chains", 0))
+    count = np.clip(afforded, *setting.device.samples * np.array(_WALKERS_ON_A_CORE))
+    return max(2 ** int(math.log2(count)), given.get("n_chains", 0))
 
 
 def n_bytes(system: System, count: int, given: Sequence[float] | None, n_ranks: int) -> float:

@@ -50,7 +50,12 @@ class ProjectorKind(FollowUpKind):
         method = "diffusion" if isinstance(plan.system, Molecule) else "Green's-function"
         minutes = self.max_minutes or plan.config.run.max_minutes
         time = f"{minutes:g} more minutes" if minutes else "as long as the run has taken"
-        return [f"Projector: {method} Monte Carlo, {self.n_walkers_of(plan):,} walkers, for {time}"]
+        count = self.n_walkers_of(plan)
+        lines = [f"Projector: {method} Monte Carlo, {count:,} walkers, for {time}"]
+        filling = projector.FEWEST_WALKERS_OF_A_RANK * plan.context.n_ranks
+        if count < filling and not self.n_walkers:
+            lines.append(f"Warning: to keep all ranks busy, set projector.n_walkers = {filling}.")
+        return lines
 
     def build(self, name: str, trained: Trained) -> Projector:
         plan, subject, energy, seconds = trained
@@ -74,7 +79,7 @@ class ProjectorKind(FollowUpKind):
         minutes = self.max_minutes or run.max_minutes
         seconds = 60 * minutes if minutes else (run.steps or 1) * step_seconds
         n_samples = seconds / plan.sharing.sample_seconds * plan.algorithm.chains.sampler.n_samples
-        return self.n_walkers or projector.n_walkers(plan.setting, plan.config.sampler, n_samples)
+        return self.n_walkers or projector.n_walkers(plan.setting, plan.given.sampler, n_samples)
 
 
 def propagator_for(plan: Plan) -> Propagator:
