@@ -25,6 +25,7 @@ nav:
       - measuring.md
       - excited-and-open.md
       - real-time.md
+      - projector.md
       - models.md
       - symmetry.md
       - optimizers.md

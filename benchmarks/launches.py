@@ -150,7 +150,8 @@ def describe(plan: Any) -> dict[str, Any]:
     seconds = _SUMS_ON_THE_HOST * stopwatch.message_seconds(2 * math.log2(plan.context.n_ranks), 0)
     for name, (program, n_bytes) in phases.items():
         calls = ", ".join(sorted(program.custom_calls)) or "none"
-        seconds += (predicted := stopwatch.seconds(program, share))
+        predicted = stopwatch.seconds(program, share)
+        seconds += predicted * (name in PHASES)
         if n_warps := stopwatch.fewest_warps(program):
             calls += f"; our kernels have at least {n_warps:,} warps"
         print(
@@ -158,7 +159,7 @@ def describe(plan: Any) -> dict[str, Any]:
             f"{1e3 * predicted:,.1f} ms predicted; calls {calls}"
         )
     figures: dict[str, Any] = dict.fromkeys(PHASES, 0)
-    figures |= {name: phase.program.launches() for name, phase in phases.items()}
+    figures |= {name: phase.program.launches() for name, phase in phases.items() if name in PHASES}
     figures["device_bytes"] = max(phase.n_bytes for phase in phases.values())
     return figures | {"kernels": kernels_in_use(plan), "seconds": round(seconds, 6)}
 

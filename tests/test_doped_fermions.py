@@ -127,6 +127,14 @@ def test_the_stripes_that_are_tried_follow_from_the_holes(table, names):
     assert [name for name in starts.names if name.startswith(("stripes", "neel"))] == names
 
 
+@pytest.mark.slow
+def test_stripes_that_a_short_search_leaves_open_are_named_in_the_result(tmp_path):
+    model = {"kind": "pair_product", "symmetry": "none"}
+    tables = {"system": hubbard([8, 2], 7), "model": model, "run": {"steps": 200}}
+    result = vmc.solve(tables | {"sampler": {"n_samples": 64}, "output": tmp_path})
+    assert any("could not rule out model.start = " in line for line in result.warnings)
+
+
 def order_of(system, x):
     estimator = ORDER.estimator(Request(system, None, None))
     rows = SampleRows(jnp.asarray(x), None, None, None)

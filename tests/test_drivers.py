@@ -14,6 +14,7 @@ BRIEF += ["measure.n_samples=8"]
 SHORTER = {
     "j1j2_10x10_gpu": ["model.width=12", "model.depth=1"],
     "hubbard_16x4": ["model.width=4", "model.depth=1"],
+    "heisenberg_projector": ["projector.n_walkers=2", "projector.max_minutes=0.001"],
     "ising_scan": ["scan.values=[1.5, 1.2]"],
     "ising_study": ['scan.grid={"system.lattice.size"=[[8]], "system.h"=[0.4]}'],
     "ising_quench_8x8": ["evolve.time=0.002", "evolve.trusted_bound=2"],
@@ -26,7 +27,14 @@ SHORTER = {
 # The last two start from the first one's run.
 FAMILY = ("pretrain", "evaluate_unseen", "fine_tune")
 ALONE = sorted({path.stem for path in (ROOT / "drivers").glob("*.toml")} - {*FAMILY})
-LARGE = {"hubbard_16x4", "hubbard_6x6_twisted", "ising_study", "ising_ramp", "water_forces"}
+LARGE = {
+    "heisenberg_projector",
+    "hubbard_16x4",
+    "hubbard_6x6_twisted",
+    "ising_study",
+    "ising_ramp",
+    "water_forces",
+}
 
 
 @pytest.fixture

@@ -85,6 +85,16 @@ def test_a_drivers_step_compiles(name, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "system",
+    [FRUSTRATED, {"kind": "molecule", "atoms": [["C", 0, 0, 0]], "unit": "bohr", "ecp": "ccecp"}],
+)
+def test_a_projectors_time_step_compiles(system, tmp_path):
+    tables = {"system": system, "run": {"max_minutes": 10}, "projector": {}}
+    assert "projector: " in compiled_step(write_config(tmp_path / "c.toml", tables))["text"]
+
+
+@pytest.mark.slow
 def test_the_steps_of_a_family_compile(tmp_path):
     folder = shutil.copytree(ROOT / "drivers", tmp_path / "drivers")
     for seed, name in enumerate(("family", "unseen")):

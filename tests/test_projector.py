@@ -161,6 +161,8 @@ def test_a_named_momentum_is_kept_although_a_lower_state_has_no_signs(tmp_path):
     system = system_for(RING)
     triplet = np.linalg.eigvalsh(dense(system.hamiltonian, system.space))[1]
     assert result.projector["energy"]["mean"] == pytest.approx(triplet, abs=0.05)
+    # No term has the wrong sign here, but the state's zeros hold the walkers.
+    assert not result.projector["exact"]
 
 
 @pytest.mark.slow

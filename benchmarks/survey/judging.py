@@ -14,6 +14,7 @@ from benchmarks.survey.exact.states import State
 
 ERRORS_ALLOWED = 4
 _UNTIL_ROUNDING = 1e-9
+_NOT_PROJECTED = "v_score", "renyi2", "forces", "lanczos", "fidelity"
 
 
 class Number(NamedTuple):
@@ -49,7 +50,27 @@ def numbers(draw: Draw, result: Mapping[str, Any]) -> list[Number]:
             expectations["overlaps"] = exactly(np.eye(len(draw.states)))
         for path, each in expectations.items():
             found += _compared(place + path, _entry(reported, path), each)
+    if "projector" in draw.tables:
+        found += _projected(draw, result["projector"], result["energy"])
     return found
+
+
+def _projected(draw: Draw, section: Mapping[str, Any], trained: Reported) -> Iterator[Number]:
+    """An exact energy has no tolerance. Any other lies between that and the trained state's."""
+    (state,), measure = draw.states, draw.tables["measure"]
+    highest = trained["mean"] + ERRORS_ALLOWED * trained["error"]
+    ends = np.asarray(state.energy), np.asarray(state.energy if section["exact"] else highest)
+    share = expected.ENERGY_SHARE if isinstance(state, Molecule) else _UNTIL_ROUNDING
+    yield from _compared(
+        "projector: energy", section["energy"], Expected(*ends, share * state.span)
+    )
+    reported = section["observables"]
+    for name in measure.get("operators", ()):
+        reported[name] = {"imaginary": {"mean": 0.0, "error": 0.0}} | reported[name]
+    names = [name for name in measure["observables"] if name not in _NOT_PROJECTED]
+    for path, each in _of_state(state, reported, measure | {"observables": names}).items():
+        if path != "energy":
+            yield from _compared(f"projector: {path}", _entry(reported, path), each)
 
 
 def energy_errors(draw: Draw, result: Mapping[str, Any]) -> list[float]:

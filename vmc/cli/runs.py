@@ -19,7 +19,7 @@ from vmc.job.output.lock import is_held
 from vmc.job.output.result import FORMAT, Verdict
 
 _PLACES = ("output", "run.init_from", "format")
-_TABLES_THAT_MAY_CHANGE = ("run", "sampler", "optimizer", "stop", "measure", "evolve")
+_TABLES_THAT_MAY_CHANGE = ("run", "sampler", "optimizer", "stop", "measure", "evolve", "projector")
 _LAST_BYTES_OF_A_LOG = 2000
 
 

@@ -238,5 +238,5 @@ class Config(_WithAlgorithm):
 
     def for_loading(self) -> Self:
         """Return the config without any such table that its stored state can do without."""
-        idle = (name for name, table in self.algorithms.items() if not table.is_needed_to_load)
-        return self.updated(**dict.fromkeys(idle))
+        needed = {name for name, table in self.algorithms.items() if table.is_needed_to_load}
+        return self.updated(**dict.fromkeys((self.model_extra or {}).keys() - needed))

@@ -33,7 +33,8 @@ class Connections(NamedTuple):
         ratios = psi.ratios(self.x, self.others, (self.elements != 0) & ~is_diagonal)
         return LocalTerms(
             (self.elements * is_diagonal).sum(axis=1),
-            self.elements * ratios,
+            self.elements * ~is_diagonal,
+            ratios,
             lambda chosen: self.others[jnp.arange(len(chosen)), chosen],
         )
 

@@ -50,7 +50,7 @@ class Coulomb:
         gradient, kinetic = self._gradient_and_kinetic_energy(psi, x)
         local = kinetic + self._coulomb_energy(x) + self.penalty(psi, x)
         if self.pseudopotentials is None:
-            return gradient, LocalTerms(local, jnp.zeros((len(x), 0)), lambda chosen: x)
+            return gradient, LocalTerms(local, none := jnp.zeros((len(x), 0)), none, lambda c: x)
         terms = self.pseudopotentials.local_terms(psi, x, keys)
         return gradient, terms._replace(diagonal=terms.diagonal + local)
 

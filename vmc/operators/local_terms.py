@@ -11,12 +11,14 @@ class LocalTerms(NamedTuple):
 
     diagonal: Array
     """All that leaves x as it is, [n]."""
-    others: Array
-    """<x|A|x'> psi(x') / psi(x), [n, m], with zeros as padding."""
+    elements: Array
+    """<x|A|x'> for the others, [n, m], with zeros as padding."""
+    ratios: Array
+    """psi(x') / psi(x), [n, m]."""
     target: Callable[[Array], Array]
-    """From one column of `others` for each walker to its x', [n, sites]."""
+    """From one of the m columns for each walker to its x', [n, sites]."""
 
     @property
     def total(self) -> Array:
         """The local value."""
-        return self.diagonal + self.others.sum(axis=1)
+        return self.diagonal + (self.elements * self.ratios).sum(axis=1)

@@ -123,8 +123,8 @@ class Pseudopotentials:
         others = self.space.with_one_moved(x, jnp.concatenate(positions, axis=2))
         joined = jnp.concatenate(weights, axis=2).reshape(len(x), -1)
         ratios = psi.ratios(x, others, joined != 0)
-        terms = joined * (ratios.real if psi.ansatz.mode == "real" else ratios)
-        return LocalTerms(total, terms, lambda chosen: others[jnp.arange(len(x)), chosen])
+        ratios = ratios.real if psi.ansatz.mode == "real" else ratios
+        return LocalTerms(total, joined, ratios, lambda chosen: others[jnp.arange(len(x)), chosen])
 
 
 def _legendre(degree: int, x: Array) -> Array:

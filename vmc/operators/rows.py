@@ -151,7 +151,8 @@ class Rows:
         diagonal, elements = jnp.split(self.elements(x), [1], axis=1)
         return LocalTerms(
             diagonal[:, 0],
-            elements * ratios(x, elements != 0),
+            elements,
+            ratios(x, elements != 0),
             lambda chosen: self.changes.applied(x, self.levels, chosen[:, None])[:, 0],
         )
 

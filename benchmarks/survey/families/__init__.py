@@ -34,6 +34,7 @@ _SHARES: dict[Callable[[Setting], Draw], int] = {
     tasks.steady: 1,
     tasks.blocks: 1,
     tasks.pairs: 1,
+    tasks.projected: 2,
     evolutions.quench: 3,
     evolutions.ordered_quench: 1,
     evolutions.hubbard_quench: 1,

@@ -7,7 +7,7 @@ from benchmarks.survey.draws import Draw, Setting
 from benchmarks.survey.exact.basis import Basis
 from benchmarks.survey.exact.labels import momentum, spin_flip
 from benchmarks.survey.exact.sites import Sites
-from benchmarks.survey.families import electrons, spins
+from benchmarks.survey.families import electrons, spins, terms
 from benchmarks.survey.graphs import any_graph, by_order, chain, torus
 from benchmarks.survey.short_forms import heisenberg_model, ising_ground_state, ising_model
 
@@ -120,3 +120,10 @@ def pairs(setting: Setting) -> Draw:
     """Spins or fermions as a pair product, which large systems with signs take by default."""
     found = setting.one_of(spins.heisenberg, electrons.hubbard, electrons.tv)(setting)
     return found._replace(tables=found.tables | {"model": {"kind": "pair_product"}})
+
+
+def projected(setting: Setting) -> Draw:
+    """A ground state with a projector after it, with or without a sign problem."""
+    families = spins.heisenberg, spins.frustrated, spins.xxz, terms.bosons, terms.flux
+    found = setting.one_of(*families, electrons.hubbard, electrons.molecule)(setting)
+    return found._replace(tables=found.tables | {"projector": {}})

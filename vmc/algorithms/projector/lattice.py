@@ -67,7 +67,9 @@ class LatticePropagator:
         )
 
     def _signed(self, terms: LocalTerms) -> LocalTerms:
-        return terms._replace(others=-jnp.abs(terms.others)) if self.has_known_signs else terms
+        if not self.has_known_signs:
+            return terms
+        return terms._replace(elements=-jnp.abs(terms.elements), ratios=jnp.abs(terms.ratios))
 
     def _chunk_size(self, psi: Wavefunction, x: Array) -> int:
         device, (n, n_sites) = devices.planned(), x.shape

@@ -16,7 +16,7 @@ from vmc.operators.local_terms import LocalTerms
 from vmc.parallel.communicator import PyTree, Tree
 from vmc.wavefunction.psi import Wavefunction
 
-# Of the rate of all jumps. What is left of a term that is smaller is rounding.
+# A smaller ratio of amplitudes, or share of the rates, is what rounding leaves of 0.
 _ROUNDING = 1e-10
 
 
@@ -39,15 +39,17 @@ class Walkers(NamedTuple):
     @classmethod
     def at(cls, x: Array, terms: LocalTerms, keys: Array) -> "Walkers":
         """Return walkers from the terms of their local energies."""
-        energy, n_terms = terms.total.real.astype(float), terms.others.shape[1]
-        if not n_terms:
+        energy, h = terms.total.real.astype(float), terms.elements * terms.ratios
+        if not h.size:
             return cls(x, energy, jnp.zeros(len(x)), x, jnp.zeros(len(x)))
-        rates = jnp.maximum(-terms.others.real, 0).astype(float)
+        rates = jnp.maximum(-h.real, 0).astype(float)
         ends = jnp.cumsum(rates, axis=1)
         rate, lots = ends[:, -1], jax.vmap(jax.random.uniform)(keys)
-        chosen = jnp.minimum((ends <= (lots * rate)[:, None]).sum(axis=1), n_terms - 1)
-        held_back = (jnp.abs(terms.others) - rates).sum(axis=1)
-        return cls(x, energy, rate, terms.target(chosen), 1.0 * (held_back > _ROUNDING * rate))
+        chosen = jnp.minimum((ends <= (lots * rate)[:, None]).sum(axis=1), h.shape[1] - 1)
+        has_wrong_signs = (jnp.abs(h) - rates).sum(axis=1) > _ROUNDING * rate
+        # A zero of psi holds the walkers back too.
+        has_zeros = ((terms.elements != 0) & (jnp.abs(terms.ratios) < _ROUNDING)).any(axis=1)
+        return cls(x, energy, rate, terms.target(chosen), 1.0 * (has_wrong_signs | has_zeros))
 
 
 class Moved(NamedTuple):

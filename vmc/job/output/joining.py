@@ -19,7 +19,7 @@ from vmc.measure.spread import spreads
 
 _KEYS_OF_A_PART = (
     *("steps", "energy", "members", "observables", "warnings", "size", "seconds"),
-    *("cost", "fit", "evolution", "stopped_by", "convergence"),
+    *("cost", "fit", "evolution", "projector", "stopped_by", "convergence"),
 )
 
 

@@ -158,14 +158,17 @@ class Restorer:
 
     def _new_state(self) -> TrainState:
         plan = self.plan
-        parts = plan.algorithm, plan.kinds.model, plan.setting, plan.context.journal, plan.psi
-        return plan.kinds.algorithm.first_state(Start(*parts))
+        parts = plan.algorithm, plan.kinds.model, plan.setting, plan.context.journal
+        return plan.kinds.algorithm.first_state(Start(*parts, self._doubt, plan.psi))
+
+    def _doubt(self, rival: str | None) -> None:
+        self.plan = dataclasses.replace(self.plan, rival=rival or self.plan.rival)
 
     def _or_a_new_start(self, stored: TrainState) -> TrainState:
         winner = challenge.challenged(self.plan, stored, self._new_state)
         if winner.label == challenge.STORED:
             self.notes.append("A new start was tried beside them, and ended no lower.")
-            self.plan = dataclasses.replace(self.plan, rival=winner.rival or self.plan.rival)
+            self._doubt(winner.rival)
             return stored
         self.notes.append("A new start ended lower than those, so the run goes on from that.")
         return self.plan.algorithm.init(winner.state.psi, winner.state.chains)

@@ -1,6 +1,7 @@
 """How a new run improves on random parameters: by a search among starts, or by pre-training."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -43,6 +44,8 @@ class Start(NamedTuple):
     model: AnyModel
     setting: Setting[Any]
     journal: Journal
+    doubt: Callable[[str], None]
+    """Tells the verdict of another start that a search could not rule out."""
     psi: Wavefunction
     walkers: SamplerState | None = None
     """If they are burnt in already."""
@@ -85,7 +88,7 @@ def _from_the_best_pairs(kind: PairProductKind, start: Start) -> Start:
     contest = Contest(trials, chains.seed, start.psi.ansatz.kernels, chains.comm, start.journal)
     found = contest.among_starts(searches.effort_for_pairs(run, trials))
     if rival := trials.rival_start(found):
-        start.journal.say(f"Warning: the search could not rule out {rival}. Run that too.")
+        start.doubt(rival)
     return start._replace(psi=kind.after_search(start.psi, found.state.psi.params))
 
 
