@@ -69,6 +69,7 @@ class DiffusionPropagator:
         new = self.start(psi, space.join(there, nuclei), folded(keys, 1))
         back = (here - there - _drift(new, time_step)) / jnp.sqrt(time_step)
         assert new.log_psi is not None
+        assert old.log_psi is not None
         log_ratio = new.log_psi - old.log_psi
         odds = jnp.exp(2 * log_ratio.real + (noise**2 - back**2).sum(axis=(1, 2)) / 2)
         # A complex guide has no nodes to cross, and holds the walkers by its phase.

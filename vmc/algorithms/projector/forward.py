@@ -45,7 +45,7 @@ class Ancestors(NamedTuple):
         x = np.zeros((*ring, walkers.x.shape[1]), walkers.x.dtype)
         return cls(x, np.zeros(ring), np.zeros((*ring, len(DELAYS)), np.int32))
 
-    def count(self, block: int, lineages: np.ndarray, shard: Shard) -> None:
+    def count_descendants(self, block: int, lineages: np.ndarray, shard: Shard) -> None:
         """Note the descendants of those for which this block ends a delay.
 
         Args:

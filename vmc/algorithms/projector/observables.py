@@ -40,9 +40,9 @@ def forward_walked(
         duration: The imaginary time of a block.
     """
     weights, squares, channels = sums[..., 0], sums[..., 1], sums[..., 2:]
-    n_delays = np.count_nonzero(weights.all(axis=(0, 1)))
+    n_delays = int(weights.all(axis=(0, 1)).sum())
     shares = weights.sum(axis=(0, 1))[:n_delays] / squares.sum(axis=(0, 1))[:n_delays]
-    shortest = max(np.count_nonzero(shares >= _HARMLESS_SHARE) - 1, 1)
+    shortest = max(int(np.sum(shares >= _HARMLESS_SHARE)) - 1, 1)
     ends, found = np.cumsum([each.n_channels for each in estimators]), []
     for estimator, own in zip(estimators, np.split(channels, ends[:-1], axis=3), strict=True):
         by_delay = [_extrapolated(own[:, :, k], weights[:, :, k], factors) for k in range(n_delays)]

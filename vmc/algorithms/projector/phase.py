@@ -149,7 +149,7 @@ class Projector(FollowUp):
             if own.ancestors:
                 parents = functools.reduce(np.take, generations.parents)
                 shared.lineages[k] = shared.lineages[k][:, parents]
-                own.ancestors[k].count(block, shared.lineages[k], self._shard)
+                own.ancestors[k].count_descendants(block, shared.lineages[k], self._shard)
         shared = shared._replace(series=series)
         if self._n_unread(shared) > N_WAITING:
             shared = self._with_oldest_read(shared, own)
@@ -167,7 +167,7 @@ class Projector(FollowUp):
                 self._guide, walkers, key, index, time_step, reference, self._comm
             )
             found.append(generation)
-        return walkers, Generation(*map(np.stack, zip(*jax.device_get(found), strict=True)))
+        return walkers, jax.tree.map(lambda *rows: np.stack(rows), *jax.device_get(found))
 
     def _n_unread(self, shared: _Shared) -> int:
         return shared.n_blocks - shared.n_read if self._estimators else 0

@@ -109,7 +109,8 @@ def _statistics(values: np.ndarray, weights: np.ndarray) -> Stats:
     """Long stretches of the series stand for chains, so that their scatter shows a slow mode."""
     n_stretches = _STRETCHES if len(values) >= _STRETCHES * _SHORTEST_STRETCH else 1
     first = len(values) % n_stretches
-    return chain_statistics(*(each[first:].reshape(n_stretches, -1) for each in (values, weights)))
+    values, weights = (each[first:].reshape(n_stretches, -1) for each in (values, weights))
+    return chain_statistics(values, weights)
 
 
 def to_no_time_step(time_steps: Sequence[float]) -> np.ndarray:
