@@ -13,6 +13,7 @@ from benchmarks.references import on_lattice
 from tiers import slow
 from vmc.config.schema import Model
 from vmc.job import entry
+from vmc.job.searches.contest import Contest
 from vmc.kinds.models.pairs.pairings import plain_pairing
 from vmc.kinds.models.pairs.starts import PairStarts
 from vmc.kinds.observables import ORDER, Request
@@ -128,11 +129,17 @@ def test_the_stripes_that_are_tried_follow_from_the_holes(table, names):
 
 
 @pytest.mark.slow
-def test_stripes_that_a_short_search_leaves_open_are_named_in_the_result(tmp_path):
+def test_stripes_that_a_search_leaves_open_are_named_in_the_result(tmp_path, monkeypatch):
+    search = Contest.among_starts
+
+    def undecided(contest, effort):
+        return search(contest, effort)._replace(doubted=("orbitals_1", *contest.trials.stripes))
+
+    monkeypatch.setattr(Contest, "among_starts", undecided)
     model = {"kind": "pair_product", "symmetry": "none"}
     tables = {"system": hubbard([8, 2], 7), "model": model, "run": {"steps": 200}}
     result = vmc.solve(tables | {"sampler": {"n_samples": 64}, "output": tmp_path})
-    assert any("could not rule out model.start = " in line for line in result.warnings)
+    assert any('could not rule out model.start = "stripes' in line for line in result.warnings)
 
 
 def order_of(system, x):

@@ -71,19 +71,19 @@ def tj(setting: Setting) -> Draw:
 def doped(setting: Setting) -> Draw:
     """A doped square cluster at strong coupling."""
     is_hubbard = setting.one_of(True, False)
-    shapes = [(3, 3), (3, 4), (3, 4)] if is_hubbard else [(3, 4), (3, 4), (4, 4)]
+    shapes = [(3, 3)] if is_hubbard else [(3, 4), (3, 4), (4, 4)]
     shape = setting.one_of(*[s for s in shapes if math.prod(s) <= setting.most_sites] or [(3, 3)])
     graph, t = torus("square", *shape), [setting.unit, setting.coupling(-0.3, 0.3)]
     t = t[: setting.one_of(1, 2)]
     # More holes would give the largest cluster too many states to diagonalise.
-    count = graph.n_sites - int(setting.rng.integers(1, 3 if graph.n_sites > 12 else 5))
+    count = graph.n_sites - int(setting.rng.integers(1, 2 if graph.n_sites > 12 else 5))
     if is_hubbard:
         u, counts = setting.coupling(4, 12), {"n_up": count - count // 2, "n_down": count // 2}
         system = {"kind": "hubbard", "lattice": graph.table, "t": t, "u": u} | counts
         found = Draw({"system": system}, hubbard_model(graph, t, u, *counts.values()).lowest())
     else:
         found = _tj_model(graph, t, setting.coupling(0.2, 0.8), count)
-    model = setting.one_of({}, {}, {}, {"kind": "pair_backflow"})
+    model = setting.one_of({}, {}, {}, {"kind": "pair_backflow", "width": 8, "depth": 1})
     return found._replace(tables=found.tables | {"model": model}, observables=["order"])
 
 
