@@ -255,7 +255,7 @@ def test_three_ranks_and_a_kill_give_the_series_of_one(system, model, measure, t
         process.send_signal(signal.SIGKILL)
         finish(process)
     assert result_of(parts)["status"] == "unfinished"
-    assert "Going on from" in succeed("-m", "vmc.run", path).stdout
+    assert "Going on from" in succeed("-m", "vmc.run", path, ranks=2).stdout
     np.testing.assert_allclose(series_of(parts), series_of(tmp_path / "whole"), atol=1e-7)
     assert [each.name for each in parts.glob("result*")] == ["result.json"]
 
@@ -270,6 +270,16 @@ def test_a_stored_run_takes_a_projector_later_and_keeps_its_result_if_that_colla
     assert (later.steps, later.status) == (1, "finished")
     assert result_of(tmp_path)["projector"]["energy"]["error"] is None
     assert "too short" in projectors_warnings(later)[0]
+
+
+def test_a_stored_config_gets_the_walkers_of_the_given_one(tmp_path):
+    tables = {"system": HELIUM, "run": {"max_minutes": 1}, "projector": {}}
+    tables["output"] = tmp_path / "run"
+    (tmp_path / "stored.toml").write_text(text := entry.check(tables))
+    many = entry.check(tables | {"sampler": {"n_samples": 640, "n_chains": 640}})
+    assert "Carlo, 64 walkers" in text
+    assert "Carlo, 64 walkers" in entry.check(tmp_path / "stored.toml", [f"output={tmp_path}/o"])
+    assert "Carlo, 640 walkers" in many
 
 
 SU2 = {"kind": "couplings", "n_sites": 2, "exchange": [[0, 1, 1.0]], "walkers": "su2"}

@@ -64,8 +64,8 @@ def block_time(system: System, steps: Sequence[float]) -> float:
     return max(steps) * max(round(wanted / max(steps)), 1)
 
 
-def n_walkers(setting: Setting[System], given: Sampler, n_samples: float) -> int:
-    """Return a power of 2, or one for each chain that is given, as those fill the user's ranks.
+def n_walkers(setting: Setting[System], sampler: Sampler, n_samples: float) -> int:
+    """Return a power of 2, or one for each chain, where those are more than one rank takes.
 
     Args:
         n_samples: Those that one rank could draw and train on in the projector's time.
@@ -77,7 +77,9 @@ def n_walkers(setting: Setting[System], given: Sampler, n_samples: float) -> int
         in_a_block = sum(_usual_block(system) / each for each in time_steps(None, system))
     afforded = _LOCAL_ENERGIES_IN_A_SAMPLE * n_samples / (_BLOCKS * in_a_block)
     count = np.clip(afforded, *setting.device.samples * np.array(_WALKERS_ON_A_CORE))
-    return max(2 ** int(math.log2(count)), given.get("n_chains", 0))
+    n_chains, device = sampler.get("n_chains", 0), setting.device
+    is_for_many_ranks = n_chains > min(device.most_chains, device.block_samples)
+    return max(2 ** int(math.log2(count)), n_chains * is_for_many_ranks)
 
 
 def n_bytes(system: System, count: int, given: Sequence[float] | None, n_ranks: int) -> float:

@@ -22,7 +22,7 @@ from vmc.measure.accumulators import Segments
 from vmc.measure.final import Subject
 from vmc.measure.passes import Estimator
 from vmc.parallel.compile_time import working_seconds
-from vmc.phase import Report
+from vmc.phase import Page, Report
 from vmc.samplers.chains import Stream, random_key
 from vmc.stats import Stats, format_with_error
 from vmc.wavefunction.psi import Wavefunction
@@ -77,16 +77,26 @@ class Projector(FollowUp):
         variational: Stats,
     ) -> None:
         super().__init__(name, subject, schedule.n_walkers)
-        self._population = Population(propagator, schedule.n_walkers)
-        self._schedule, self._estimators, self._variational = schedule, estimators, variational
-        self._comm, self._shard = self.chains.comm, self.chains.comm.shard(schedule.n_walkers)
-        self._clock = time.monotonic()
+        self._propagator, self._estimators, self._variational = propagator, estimators, variational
+        self._comm, self._clock = self.chains.comm, time.monotonic()
         self._reading_seconds: float | None = None
+        self._guide = jax.jit(Wavefunction.tabulated)(subject.psi, subject.walkers.walkers)
+        self._keep_to(schedule)
 
-    @functools.cached_property
-    def _guide(self) -> Wavefunction:
-        psi, x = self.subject.psi, self.subject.walkers.walkers
-        return jax.jit(Wavefunction.tabulated)(psi, x) if psi.ansatz.listed else psi
+    def _keep_to(self, schedule: Schedule) -> None:
+        self._schedule, self.n_rows = schedule, schedule.n_walkers
+        self._population = Population(self._propagator, self.n_rows)
+        self._shard = self._comm.shard(self.n_rows)
+
+    def page(self, state: FollowUpState) -> Page:
+        notes, arrays = super().page(state)
+        return Page([notes, [*self._schedule]], arrays)
+
+    def restored(self, page: Page) -> FollowUpState:
+        """The first job's schedule stands. A later one has another time behind it, or device."""
+        notes, schedule = page.notes
+        self._keep_to(Schedule(*schedule))
+        return super().restored(page._replace(notes=notes))
 
     def init(self) -> FollowUpState:
         psi, chains, state, *_ = self.subject
@@ -125,7 +135,7 @@ class Projector(FollowUp):
 
     def result(self, state: FollowUpState) -> Json:
         shared, findings = state.replicated, Findings(self._schedule, state.replicated.series)
-        is_exact = self._population.propagator.may_be_exact and not findings.has_met_a_wrong_sign
+        is_exact = self._propagator.may_be_exact and not findings.has_met_a_wrong_sign
         walked = findings.observables(self._estimators, shared.sums, shared.span)
         warnings = [*verdict.warnings(findings, walked, self._variational)]
         return findings.section() | {

@@ -20,7 +20,7 @@ class Schedule(NamedTuple):
 
     n_walkers: int
     """In each population, over all ranks."""
-    time_steps: tuple[float, ...]
+    time_steps: Sequence[float]
     """One for each population, rising. Several are extrapolated to 0."""
     block_time: float
     """The imaginary time of a block. Observables are taken once in each."""

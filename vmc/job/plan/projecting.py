@@ -79,7 +79,7 @@ class ProjectorKind(FollowUpKind):
         minutes = self.max_minutes or run.max_minutes
         seconds = 60 * minutes if minutes else (run.steps or 1) * step_seconds
         n_samples = seconds / plan.sharing.sample_seconds * plan.algorithm.chains.sampler.n_samples
-        return self.n_walkers or projector.n_walkers(plan.setting, plan.given.sampler, n_samples)
+        return self.n_walkers or projector.n_walkers(plan.setting, plan.config.sampler, n_samples)
 
 
 def propagator_for(plan: Plan) -> Propagator:
