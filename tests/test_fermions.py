@@ -178,7 +178,7 @@ def test_a_file_that_is_cut_anywhere_is_refused(radical, share):
         ({"system": HUBBARD | {"n_up": 6}}, "n_up = 6 is impossible on 5 sites"),
         ({"model": {"kind": "rbm"}}, "rbm is for other systems"),
         ({"model": {"spin_flip": 1}}, "spin_flip"),
-        ({"sampler": {"rule": "flip"}}, "flip is for other systems. Use hop"),
+        ({"sampler": {"rule": "flip"}}, "flip is for other systems. Use swap or hop"),
         ({"measure": {"observables": "renyi2"}}, "renyi2 is for other systems"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -48,7 +49,9 @@ def test_too_few_minutes_give_a_warning_one_step_and_a_short_measurement(tmp_pat
 
 def test_a_size_that_the_user_sets_goes_beyond_the_minutes(tmp_path, monkeypatch, capsys):
     tables = {"run": {"max_minutes": 1e-4}, "measure": CONFIG["measure"] | {"n_samples": 2560}}
-    assert vmc.solve(CONFIG | tables | {"output": tmp_path}).n_samples == 2560
+    # Less than a second is not worth a line, and a run this small may take less.
+    result = vmc.solve(CONFIG | tables | {"output": tmp_path}, launched=time.monotonic() - 2)
+    assert result.n_samples == 2560
     assert "s beyond run.max_minutes" in capsys.readouterr().out
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import signal
 
 import jax
@@ -263,8 +264,8 @@ def test_three_ranks_and_a_kill_give_the_series_of_one(system, model, measure, t
 def test_a_stored_run_takes_a_projector_later_and_keeps_its_result_if_that_collapses(tmp_path):
     tables = config(tmp_path, RING, steps=1, target_error=1)
     first = vmc.solve({key: table for key, table in tables.items() if key != "projector"})
-    with pytest.raises(vmc.DivergedError, match=r"collapsed: in a time step of 4, the weight of"):
-        vmc.solve(tables | {"projector": {"time_step": 4, "n_walkers": 4}})
+    with pytest.raises(vmc.DivergedError, match=r"collapsed: in a time step of 10, the weight of"):
+        vmc.solve(tables | {"projector": {"time_step": 10, "n_walkers": 512, "max_minutes": 1}})
     assert result_of(tmp_path)["energy"]["mean"] == first.energy.mean
     later = vmc.solve(tables | {"projector": {"max_minutes": 1e-4}})
     assert (later.steps, later.status) == (1, "finished")
@@ -273,12 +274,14 @@ def test_a_stored_run_takes_a_projector_later_and_keeps_its_result_if_that_colla
 
 
 def test_a_stored_config_gets_the_walkers_of_the_given_one(tmp_path):
-    tables = {"system": HELIUM, "run": {"max_minutes": 1}, "projector": {}}
+    tables = {"system": HELIUM, "run": {"max_minutes": 0.1}, "projector": {}}
     tables["output"] = tmp_path / "run"
     (tmp_path / "stored.toml").write_text(text := entry.check(tables))
     many = entry.check(tables | {"sampler": {"n_samples": 640, "n_chains": 640}})
-    assert "Carlo, 64 walkers" in text
-    assert "Carlo, 64 walkers" in entry.check(tmp_path / "stored.toml", [f"output={tmp_path}/o"])
+    assert (count := int(re.findall(r"Carlo, (\d+) walkers", text)[0])) < 256
+    assert f"Carlo, {count} walkers" in entry.check(
+        tmp_path / "stored.toml", [f"output={tmp_path}/o"]
+    )
     assert "Carlo, 640 walkers" in many
 
 

@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,23 +29,27 @@ _BRIEF = {
 }
 
 
-def pace(config: dict[str, Any], ranks: int) -> float:
+def pace(config: dict[str, Any], ranks: int, core: int | None = None) -> float:
     """Return the imaginary time of a second, without the time of compiling."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "config.toml")
         path.write_text(tomli_w.dumps(config | _BRIEF | {"output": "out"}))
-        subprocess.check_output(pinned_command(path, ranks), env=os.environ | ONE_THREAD)
+        command = pinned_command(path, ranks, core)
+        subprocess.check_output(command, env=os.environ | ONE_THREAD)
         section = json.loads(Path(folder, "out", "result.json").read_text())["projector"]
     return section["populations"][0]["times"][-1] / section["walking_seconds"]
 
 
 def main() -> None:
     """Print a Markdown table."""
-    print("| System | Imaginary time in a second, on 1 rank | On 2 | Speed-up |")
+    print("| System | Imaginary time in a second | Speed-up on 2 ranks | Of 2 separate runs |")
     print("|---|---:|---:|---:|")
     for name, config in CASES.items():
         one, two = (pace(config, ranks) for ranks in (1, 2))
-        print(f"| {name} | {one:.3g} | {two:.3g} | {two / one:.2f} |", flush=True)
+        # Two cores may share their arithmetic or their caches, which no program can help.
+        with ThreadPoolExecutor() as pool:
+            apart = sum(pool.map(partial(pace, config, 1), sorted(os.sched_getaffinity(0))[:2]))
+        print(f"| {name} | {one:.3g} | {two / one:.2f} | {apart / one:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
