@@ -16,16 +16,19 @@ from benchmarks.references import on_lattice
 from benchmarks.scaling.two_ranks import pinned_command
 
 CASES = {
-    "10x10 Heisenberg, the default model": {"system": on_lattice("heisenberg", "square", [10, 10])},
+    "10x10 Heisenberg": {
+        "system": on_lattice("heisenberg", "square", [10, 10]),
+        "projector": {"n_walkers": 128, "max_minutes": 0.6},
+    },
     "O with ccECP": {
         "system": {"kind": "molecule", "atoms": [["O", 0, 0, 0]], "unit": "bohr", "ecp": "ccecp"},
         "model": {"pretrain_steps": 100},
+        "projector": {"n_walkers": 512, "max_minutes": 0.4},
     },
 }
 _BRIEF = {
     "run": {"steps": 10},
     "measure": {"n_samples": 512, "observables": []},
-    "projector": {"n_walkers": 256, "max_minutes": 0.5},
 }
 
 
@@ -36,8 +39,8 @@ def pace(config: dict[str, Any], ranks: int, core: int | None = None) -> float:
         path.write_text(tomli_w.dumps(config | _BRIEF | {"output": "out"}))
         command = pinned_command(path, ranks, core)
         subprocess.check_output(command, env=os.environ | ONE_THREAD)
-        section = json.loads(Path(folder, "out", "result.json").read_text())["projector"]
-    return section["populations"][0]["times"][-1] / section["walking_seconds"]
+        result = json.loads(Path(folder, "out", "result.json").read_text())
+    return result["projector"]["time_in_a_second"]
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ sys.exit(status)
 
 
 def pinned_command(config: Path, ranks: int, core: int | None = None) -> list[str]:
-    """Return the command that runs a config with each rank on one core, or on that which is named."""
+    """Return the command that runs a config with each rank on one core, or on a named one."""
     cores = sorted(os.sched_getaffinity(0)) if core is None else [core]
     if len(cores) < min(ranks, 2):
         sys.exit("This benchmark needs 2 cores.")

@@ -22,7 +22,8 @@ _VALENCE_TIME_STEP = 0.02
 _FACTORS_OF_TIME_STEPS = 1, 2, 4
 # So many blocks outlast the transient, and give a reliable error bar.
 _BLOCKS = 256
-_LOCAL_ENERGIES_IN_A_SAMPLE = 2
+# Measured, beside the cost model's time for a sample of training.
+_LOCAL_ENERGIES_IN_A_SAMPLE = 4
 _WALKERS_ON_A_CORE = 64, 2048
 FEWEST_WALKERS_OF_A_RANK = 16
 """With fewer, a rank mostly waits for the others."""

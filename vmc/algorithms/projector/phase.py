@@ -44,8 +44,8 @@ class _Shared(NamedTuple):
     n_read: int = 0
     """The blocks whose observables are in the sums."""
     seconds: float = 0.0
-    walking_seconds: float = 0.0
-    """Those of the blocks alone, without compiling."""
+    block_seconds: float = 0.0
+    """The mean over the blocks after the first, in which a rank may wait for another's compiler."""
     is_walking: bool = True
 
     @property
@@ -125,9 +125,8 @@ class Projector(FollowUp):
         shared, own = self._after_a_block(shared, own, key)
         (block_seconds,) = self._comm.world.largest(working_seconds() - started)
         to_read = self._n_unread(shared) * self._seconds_of_a_reading(own)
-        shared = self._timed(
-            shared._replace(walking_seconds=shared.walking_seconds + block_seconds)
-        )
+        change = (block_seconds - shared.block_seconds) / max(shared.n_blocks - 1, 1)
+        shared = self._timed(shared._replace(block_seconds=shared.block_seconds + change))
         n_left = (self._schedule.seconds - shared.seconds - to_read) / block_seconds
         if n_left < 1 or self._has_met_its_target(shared):
             shared = shared._replace(is_walking=False)
@@ -143,7 +142,7 @@ class Projector(FollowUp):
             "converged": not warnings,
             "observables": {k: v for each in walked or () for k, v in each.entries.items()},
             "seconds": round(shared.seconds, 1),
-            "walking_seconds": round(shared.walking_seconds, 2),
+            "time_in_a_second": self._schedule.block_time / shared.block_seconds,
             "warnings": [f"Projector: {line}" for line in warnings],
         }
 
