@@ -173,3 +173,10 @@ def test_neel_order_and_its_absence_are_named():
     assert (
         order_of(system, np.tile(np.append(collinear, ~collinear), (40, 1)))["name"] == "spin_wave"
     )
+
+
+@pytest.mark.slow
+def test_the_default_for_a_small_t_j_cluster_finds_the_sector_of_its_ground_state(tmp_path):
+    table = on_lattice("tj", "square", [3, 4], t=3.9, j=1.01, n_up=4, n_down=4)
+    result = vmc.solve({"system": table, "run": {"steps": 200}, "output": tmp_path})
+    assert result.energy.mean == pytest.approx(-41.7752936, rel=1e-3)

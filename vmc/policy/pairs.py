@@ -26,6 +26,9 @@ _USUAL_SAMPLES, _UNITS = 512, 16
 _IMAGE_SWEEPS = 4
 # A run of a thousand steps sees about so many. A network can learn fewer one by one, and exactly.
 STATES_WORTH_SHARING = 2**18
+# No mean field knows the ban on double occupancy, so a network that starts from one takes on a
+# wrong symmetry. From so many states on, it keeps that, and only a search of the sectors helps.
+_STATES_WORTH_A_SEARCH_WITH_A_BAN = 2**14
 # One core's budget, or one card's, must hold so many steps of the first stage, or of the last.
 _FIRST_STEPS, _LAST_STEPS = 1200, 60
 _USUAL_MINUTES = 10
@@ -99,7 +102,9 @@ def _kernels_take_its_terms(system: System) -> bool:
 def is_the_best_model(setting: Setting[System]) -> bool:
     """Return whether a pair product is the default: for one state with signs on a large lattice."""
     system = setting.system
-    is_hard = system.space.n_states > STATES_WORTH_SHARING and not system.is_positive
+    has_a_ban = isinstance(system.space, FermionSpace) and not system.space.double_occupancy
+    most_states = _STATES_WORTH_A_SEARCH_WITH_A_BAN if has_a_ban else STATES_WORTH_SHARING
+    is_hard = system.space.n_states > most_states and not system.is_positive
     is_plain = system.n_levels == 1 and not ferromagnets_energy(system)
     if not (is_hard and is_plain and has_pairs(system) and isinstance(system.graph, Lattice)):
         return False
