@@ -152,8 +152,8 @@ class Conclusion:
 
 def unfinished(result: Result, reason: str) -> Result:
     """Return a result that stands only until more is known."""
-    marked = dataclasses.replace(result, status="unfinished", warnings=[]).with_warnings([reason])
-    return marked.with_warnings(result.warnings)
+    bare = dataclasses.replace(result, status="unfinished", warnings=[])
+    return bare.with_warnings([reason, *result.warnings])
 
 
 def rehearsed(plan: Plan, state: TrainState, has_time: Callable[[], bool]) -> Rehearsal:

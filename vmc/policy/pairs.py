@@ -26,8 +26,8 @@ _USUAL_SAMPLES, _UNITS = 512, 16
 _IMAGE_SWEEPS = 4
 # A run of a thousand steps sees about so many. A network can learn fewer one by one, and exactly.
 STATES_WORTH_SHARING = 2**18
-# No mean field knows the ban on double occupancy, so a network that starts from one takes on a
-# wrong symmetry. From so many states on, it keeps that, and only a search of the sectors helps.
+# No mean field knows the ban on double occupancy, and from about so many states on, a network that
+# starts from one can stall above the ground state. A search of the sectors finds that.
 _STATES_WORTH_A_SEARCH_WITH_A_BAN = 2**14
 # One core's budget, or one card's, must hold so many steps of the first stage, or of the last.
 _FIRST_STEPS, _LAST_STEPS = 1200, 60

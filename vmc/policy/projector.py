@@ -17,12 +17,12 @@ _GENERATIONS_ON_A_LATTICE, _MOST_GENERATIONS = 8, 1024
 _MOST_BLOCKS_IN_A_TIME_STEP = 16
 # The logarithms of the weights should scatter by less than this between two resamplings.
 _SPREAD_OF_WEIGHTS = 0.5
-# The electrons of hydrogen and helium then accept over 98% of their moves.
+# A chain of ten hydrogen atoms then accepts 98% of its moves.
 _VALENCE_TIME_STEP = 0.02
 _FACTORS_OF_TIME_STEPS = 1, 2, 4
 # So many blocks outlast the transient, and give a reliable error bar.
 _BLOCKS = 256
-# Measured, beside the cost model's time for a sample of training.
+# Roughly so many fit into the cost model's time for a sample of training.
 _LOCAL_ENERGIES_IN_A_SAMPLE = 4
 _WALKERS_ON_A_CORE = 64, 2048
 FEWEST_WALKERS_OF_A_RANK = 16

@@ -48,7 +48,7 @@ class ProjectorKind(FollowUpKind):
 
     def describe(self, plan: Plan) -> list[str]:
         method = "diffusion" if isinstance(plan.system, Molecule) else "Green's-function"
-        minutes = self.max_minutes or plan.config.run.max_minutes
+        minutes = self._minutes(plan)
         time = f"{minutes:g} more minutes" if minutes else "as long as the run has taken"
         count = self.n_walkers_of(plan)
         lines = [f"Projector: {method} Monte Carlo, {count:,} walkers, for {time}"]
@@ -59,7 +59,7 @@ class ProjectorKind(FollowUpKind):
 
     def build(self, name: str, trained: Trained) -> Projector:
         plan, subject, energy, seconds = trained
-        minutes = self.max_minutes or plan.config.run.max_minutes
+        minutes = self._minutes(plan)
         time_steps = projector.time_steps(self.time_step, plan.system, energy.variance)
         schedule = Schedule(
             self.n_walkers_of(plan),
@@ -76,10 +76,13 @@ class ProjectorKind(FollowUpKind):
     def n_walkers_of(self, plan: Plan) -> int:
         """Return the user's number, or what the cost model affords on one rank."""
         run, step_seconds = plan.config.run, plan.sharing.seconds_alone
-        minutes = self.max_minutes or run.max_minutes
+        minutes = self._minutes(plan)
         seconds = 60 * minutes if minutes else (run.steps or 1) * step_seconds
         n_samples = seconds / plan.sharing.sample_seconds * plan.algorithm.chains.sampler.n_samples
         return self.n_walkers or projector.n_walkers(plan.setting, plan.config.sampler, n_samples)
+
+    def _minutes(self, plan: Plan) -> float | None:
+        return self.max_minutes or plan.config.run.max_minutes
 
 
 def propagator_for(plan: Plan) -> Propagator:
