@@ -16,7 +16,7 @@ from oracles import ring
 from vmc.cli.main import main
 from vmc.operators.conversion import as_terms
 from vmc.operators.invariance import Invariance
-from vmc.operators.sites import parsed
+from vmc.operators.products import parsed
 from vmc.spaces.foreign import local_space
 from vmc.spaces.levels import LevelSpace
 

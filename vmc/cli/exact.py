@@ -35,7 +35,7 @@ def execute(options: argparse.Namespace) -> int:
         energies = lowest_energies(system)
         return [
             f"{system.description}: {system.space.n_states:,} states",
-            *system.bonds,
+            *system.understood,
             json.dumps({"energies": energies}),
         ]
 

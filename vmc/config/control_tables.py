@@ -65,6 +65,19 @@ def dotted(tables: Json, prefix: str = "") -> Json:
     return flat
 
 
+def dotted_point(point: Json) -> Json:
+    """The same for one of `scan.points`, in which a dotted key may also set a whole table."""
+    if not isinstance(point, dict):
+        return point
+    flat: dict[str, Json] = {}
+    for key, value in point.items():
+        flat |= {key: value} if "." in key else dotted({key: value})
+    return flat
+
+
+Point = Annotated[dict[str, Json], Field(min_length=1), BeforeValidator(dotted_point)]
+
+
 class Scan(Table):
     """`[scan]`"""
 
@@ -74,6 +87,8 @@ class Scan(Table):
     """That key's value at each point."""
     grid: Annotated[dict[str, Values], Field(min_length=1), BeforeValidator(dotted)] | None = None
     """Instead, the values of several keys. Every combination is a point."""
+    points: Annotated[list[Point], Field(min_length=1, max_length=MOST_POINTS)] | None = None
+    """Settings that go together. Each is combined with all values of the other keys."""
     warm_start: bool | None = None
     """Whether each point starts from the one before. If left out, it does where that is safe."""
     ranks_per_point: Count | None = None
@@ -81,28 +96,48 @@ class Scan(Table):
 
     @property
     def axes(self) -> dict[str, list[Json]]:
-        """The values of each key, however the table spells them."""
-        return self.grid or {str(self.key): self.values or []}
+        """The values of each key that varies on its own, however the table spells them."""
+        return self.grid or ({str(self.key): self.values} if self.values else {})
 
     @property
-    def points(self) -> list[dict[str, Json]]:
-        """Every combination, with the last key fastest."""
-        combinations = itertools.product(*self.axes.values())
-        return [dict(zip(self.axes, values, strict=True)) for values in combinations]
+    def keys(self) -> list[str]:
+        """All that any point sets. The last varies fastest."""
+        return [*dict.fromkeys(key for each in (*(self.points or ()), self.axes) for key in each)]
+
+    @property
+    def has_one_key(self) -> bool:
+        """Whether it is just a `key` with its `values`."""
+        return self.grid is None and self.points is None
+
+    @property
+    def row_length(self) -> int:
+        """So many points in a row differ in the last key alone, or are those of `points`."""
+        return len([*self.axes.values()][-1] if self.axes else self.points or ())
+
+    @property
+    def settings(self) -> list[dict[str, Json]]:
+        """The keys of every point of the scan, with their values."""
+        combinations = itertools.product(self.points or [{}], *self.axes.values())
+        return [own | dict(zip(self.axes, values, strict=True)) for own, *values in combinations]
 
     def sets(self, table: str) -> bool:
         """Return whether any of its keys lies in a table."""
-        return any(key.partition(".")[0] == table for key in self.axes)
+        return any(key.partition(".")[0] == table for key in self.keys)
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
-        if (self.key is None, self.values is None) != (self.grid is not None,) * 2:
-            raise ValueError("needs either a key with its values, or a grid")
-        if math.prod(map(len, self.axes.values())) > MOST_POINTS:
+        has_a_key = self.key is not None
+        if has_a_key != (self.values is not None) or (has_a_key and self.grid) or not self.keys:
+            raise ValueError("needs a key with its values or else a grid, or points, or both")
+        if len(self.points or [{}]) * math.prod(map(len, self.axes.values())) > MOST_POINTS:
             raise ValueError(f"has more points than the limit of {MOST_POINTS:,}")
-        for outer, inner in itertools.permutations(self.axes, 2):
-            if inner.startswith(f"{outer}."):
-                raise ValueError(f"sets {inner} twice, since {outer} holds it too")
-        if self.warm_start and [*self.axes][-1].partition(".")[0] == "model":
+        for point in self.points or [{}]:
+            for outer, inner in itertools.permutations([*point, *self.axes], 2):
+                if f"{inner}.".startswith(f"{outer}."):
+                    where = (
+                        "in points and beside them" if inner == outer else f"as {outer} holds it"
+                    )
+                    raise ValueError(f"sets {inner} twice, {where}")
+        if self.warm_start and self.keys[-1].partition(".")[0] == "model":
             raise ValueError("has warm_start, but parameters fit only their own model. Remove it")
         return self

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Discriminator, Field, Tag, ValidationInfo, field_validator, model_validator
 
 from vmc.config import paths
+from vmc.config.coefficients import names_in, number_in
 from vmc.config.control_tables import AlgorithmTable
 from vmc.config.fields import AnyCase, FilePath, Integer, NonNegative, Positive, Table
 from vmc.io.text import Json
@@ -61,18 +62,22 @@ def ramps(value: Json, key: str) -> Iterator[tuple[str, dict[str, Json]]]:
 def at_time(value: Json, time: float) -> Json:
     """Return a value with a number in place of each ramp, which is flat beyond its ends."""
     if _is_a_ramp(value):
-        return float(np.interp(time, value["times"], value["values"]))
+        values = [number_in(v) if isinstance(v, str) else v for v in value["values"]]
+        found = complex(np.interp(time, value["times"], values))
+        return str(found) if found.imag else found.real
     if isinstance(value, dict):
         return {name: at_time(entry, time) for name, entry in value.items()}
     return [at_time(entry, time) for entry in value] if isinstance(value, list) else value
 
 
 def _fault_of(ramp: dict[str, Json]) -> str | None:
-    def are_numbers(entries: Json) -> bool:
-        is_list = isinstance(entries, list) and len(entries) > 0
-        return is_list and all(type(e) in (int, float) and abs(e) < 1e100 for e in entries)
+    def are_numbers(entries: Json, may_be_text: bool) -> bool:
+        if not (isinstance(entries, list) and entries):
+            return False
+        numbers = (number_in(e) if may_be_text and isinstance(e, str) else e for e in entries)
+        return all(type(e) in (int, float, complex) and abs(e) < 1e100 for e in numbers)
 
-    if ramp.keys() != _RAMP_KEYS or not all(map(are_numbers, ramp.values())):
+    if ramp.keys() != _RAMP_KEYS or not all(are_numbers(ramp[k], k == "values") for k in ramp):
         return "needs `times` and `values` alone, each a list of finite numbers"
     times = ramp["times"]
     if len(times) != len(ramp["values"]) or len(times) > MOST_TIMES:
@@ -131,6 +136,19 @@ class EvolveTable(AlgorithmTable):
     def kinks(self) -> list[float]:
         """The times of all ramps."""
         return sorted({float(t) for _, ramp in ramps(self.system, "") for t in ramp["times"]})
+
+    def system_at(self, time: float, before: dict[str, Json]) -> dict[str, Json]:
+        """Return `[system]` at a time. Its lattice and its parameters change key by key."""
+        changes = at_time(self.system or {}, time)
+        for key in ("lattice", "parameters"):
+            if isinstance(changes.get(key), dict):
+                changes[key] = before.get(key, {}) | changes[key]
+        return {**before, **changes}
+
+    def unused_parameters(self, before: dict[str, Json]) -> list[str]:
+        """Return those that it changes, although no term of the Hamiltonian has them."""
+        changed, used = (self.system or {}).get("parameters"), names_in(self.system_at(0, before))
+        return [name for name in changed if name not in used] if isinstance(changed, dict) else []
 
     @property
     def keys_of_the_space(self) -> list[str]:

@@ -5,7 +5,7 @@ Format 1 is that of the releases up to 0.2. A run's files of that format do not 
 
 import contextlib
 
-from vmc.config.term_table import number_in
+from vmc.config.coefficients import number_in
 from vmc.errors import InputError
 from vmc.io.text import Json
 

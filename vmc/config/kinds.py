@@ -53,6 +53,7 @@ MODELS = Registry(
     "jastrow vmc.kinds.models.fermions:SlaterJastrowKind",
     "backflow vmc.kinds.models.fermions:BackflowKind",
     "dense_backflow vmc.kinds.models.fermions:DenseBackflowKind",
+    "dense_backflow vmc.kinds.models.fermions:SpinOrbitalBackflowKind",
     "pair_product vmc.kinds.models.pairs.kind:PairProductKind",
     "pair_backflow vmc.kinds.models.pairs.backflow:PairBackflowKind",
     "amplitudes vmc.kinds.models.amplitudes:AmplitudesKind",

@@ -24,8 +24,10 @@ def _is_function(names: Sequence[str]) -> bool:
 def map_paths(change: Callable[[Sequence[str], str], str], value: Json, *names: str) -> Json:
     """Return the value of a key, or a whole config, with `change(key, path)` for each path."""
     if names == ("scan",) and isinstance(value, dict) and {"key", "values"} <= value.keys():
-        return value | {"values": map_paths(change, value["values"], *str(value["key"]).split("."))}
-    if names == ("scan", "grid") and isinstance(value, dict):
+        values = map_paths(change, value["values"], *str(value["key"]).split("."))
+        rest = {key: each for key, each in value.items() if key != "values"}
+        return {**value, **map_paths(change, rest, *names), "values": values}
+    if names in (("scan", "grid"), ("scan", "points")) and isinstance(value, dict):
         return {key: map_paths(change, each, *key.split(".")) for key, each in value.items()}
     if isinstance(value, dict):
         return {key: map_paths(change, each, *names, key) for key, each in value.items()}

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from vmc.config import formats, paths
-from vmc.config.control_tables import dotted
+from vmc.config.control_tables import MOST_POINTS, dotted, dotted_point
 from vmc.config.schema import Config
 from vmc.errors import InputError, suggest
 from vmc.io import files
@@ -51,7 +51,12 @@ def read_config(source: Source, overrides: Sequence[str] = ()) -> Config:
     data = formats.upgraded(data, name_of(source))
     for override in overrides:
         _apply(data, override)
-    config = validated(_with_first_point(data, folder), name_of(source), folder)
+    data = _with_first_point(data, folder)
+    try:
+        config = validated(data, name_of(source), folder)
+    except InputError:
+        _blame_a_point(data, name_of(source), folder)
+        raise
     return config.updated(output=config.output or str(Path.cwd() / "runs" / stem))
 
 
@@ -75,7 +80,34 @@ def _with_first_point(data: dict[str, Json], folder: Path) -> dict[str, Json]:
         for key, values in (axes.items() if isinstance(axes, dict) else ())
         if key and isinstance(values, list) and values
     }
+    points = scan.get("points")
+    if points and isinstance(points, list) and all(isinstance(each, dict) for each in points):
+        first = _shared_by([*map(dotted_point, points)]) | first
     return with_values(data | {"scan": scan}, first)
+
+
+def _shared_by(points: list[dict[str, Json]]) -> dict[str, Json]:
+    """Return the first point's keys that all set. Any other would leak into the other points."""
+    return {key: value for key, value in points[0].items() if all(key in each for each in points)}
+
+
+def _blame_a_point(data: dict[str, Json], name: str, folder: Path) -> None:
+    """If a config is whole with some of its `scan.points`, say what the first other one lacks."""
+    points = data["scan"].get("points") if isinstance(data.get("scan"), dict) else None
+    is_whole, faults = False, []
+    for number, point in enumerate(points[:MOST_POINTS] if isinstance(points, list) else ()):
+        try:
+            tables = with_values(data, dotted_point(point) if isinstance(point, dict) else {})
+            validated(tables, f"{name}: scan.points[{number}]", folder)
+            is_whole = True
+        except InputError as error:
+            faults.append(error)
+    if is_whole and faults:
+        raise faults[0] from None
+    if is_whole:
+        raise InputError(
+            f"{name}: scan.points give a required value by different keys. Use the same in all."
+        )
 
 
 def with_values(tables: dict[str, Json], point: Mapping[str, Json]) -> dict[str, Json]:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vmc.config import kinds
+from vmc.config.coefficients import names_in
 from vmc.config.reading import to_toml, validated, with_values
 from vmc.config.schema import Config
+from vmc.errors import InputError, suggest
 from vmc.io import files
 from vmc.io.text import Json
 
@@ -66,14 +68,25 @@ def parts_of(config: Config) -> list[Part]:
         ]
         titles = [f"Stage {k}" for k in range(1, len(tables) + 1)]
     else:
-        points = config.scan.points if config.scan else []
+        points = config.scan.settings if config.scan else []
         tables = [with_values(base, point) for point in points]
+        _require_used_parameters(config.scan.keys if config.scan else [], tables)
         titles = [", ".join(["Scan", *(f"{k} = {v}" for k, v in p.items())]) for p in points]
     parts: list[Part] = []
     for number, (title, settings) in enumerate(zip(titles, tables, strict=True), 1):
         folder = part_folder(config, number)
         parts.append(Part(title, validated(settings | {"output": str(folder)}, title)))
     return parts
+
+
+def _require_used_parameters(keys: list[str], tables: list[dict[str, Json]]) -> None:
+    """A scan of a parameter that nothing uses would give the same point again and again."""
+    prefix = "system.parameters."
+    if names := [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]:
+        used = names_in(tables)
+        if unused := [name for name in names if name not in used]:
+            cure = suggest(unused[0], used) if used else "Name it in a term's c."
+            raise InputError(f"scan: no term uses {prefix}{unused[0]}. {cure}")
 
 
 def chained(parts: list[Part], follows: list[bool]) -> list[Part]:

@@ -12,7 +12,8 @@ from vmc.io.xyz_comment import Comment, read_comment
 
 ELEMENTS = (  # noqa: SIM905
     "H He Li Be B C N O F Ne Na Mg Al Si P S Cl Ar K Ca Sc Ti V Cr Mn Fe Co Ni Cu Zn Ga Ge As Se "
-    "Br Kr"
+    "Br Kr Rb Sr Y Zr Nb Mo Tc Ru Rh Pd Ag Cd In Sn Sb Te I Xe Cs Ba La Ce Pr Nd Pm Sm Eu Gd Tb Dy "
+    "Ho Er Tm Yb Lu Hf Ta W Re Os Ir Pt Au Hg Tl Pb Bi Po At Rn"
 ).split()
 BOHRS_IN = {"bohr": 1.0, "angstrom": 1 / 0.529177210544}
 MAX_GEOMETRIES, MAX_ATOMS = 1024, 64

@@ -21,6 +21,7 @@ from vmc.measure.lanczos import ResidualMoments
 from vmc.measure.pace import Pace, Rehearsal
 from vmc.phase import Journal, carry_out
 from vmc.policy.measuring import is_usually_checked
+from vmc.systems.geometry import geometry
 from vmc.wavefunction.psi import Params
 
 ONLY_THE_ENERGY = "Only the energy is measured so far. Run the same command again to go on."
@@ -122,6 +123,7 @@ class Conclusion:
         reported = with_systematic_errors(plan.system, findings, plan.measurements)
         members = [m for each in range(n_systems) for m in _states_of(each, n_systems, reported)]
         first, is_one = reported.members[members[0].member], len(members) == 1
+        sector = plan.setting.sector
         return Result(
             status="finished" if self.stopped_by or plan.budget.is_spent(state) else "unfinished",
             steps=state.step,
@@ -136,6 +138,8 @@ class Conclusion:
             output=plan.config.folder,
             system=plan.system.description,
             size=plan.system.n_sites,
+            sector=plan.system.charges | (sector.fixed_labels if sector else {}) or None,
+            geometry=geometry(plan.system.graph, plan.system.placed),
             seed=plan.config.seed,
             version=__version__,
             seconds=self._seconds(),

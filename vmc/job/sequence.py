@@ -49,8 +49,7 @@ def checked_parts(given: Config, ranks: World) -> tuple[list[Part], list[bool]]:
         raise InputError("scan.warm_start: each evolution has a start of its own. Remove it.")
     if not scan.sets("system"):
         # Points that went on from one another would compare nothing.
-        length = len([*scan.axes.values()][-1])
-        return parts, [bool(scan.warm_start and k % length) for k in range(len(parts))]
+        return parts, [bool(scan.warm_start and k % scan.row_length) for k in range(len(parts))]
     systems = []
     for part in parts:
         inputs = read_inputs(part.config, ranks)
@@ -59,7 +58,7 @@ def checked_parts(given: Config, ranks: World) -> tuple[list[Part], list[bool]]:
                 systems.append(build_system(part.config, inputs))
         except InputError as error:
             raise InputError(f"{part.title}: {error}") from None
-    is_of_the_system = [*scan.axes][-1].startswith("system")
+    is_of_the_system = bool(scan.axes) and scan.keys[-1].startswith("system")
     is_wanted = scan.warm_start or (scan.warm_start is None and is_of_the_system)
     can_follow = is_wanted and all(each.takes_warm_starts for each in given.algorithms.values())
     if not (can_follow and any(may := may_follow(scan, systems))):
@@ -96,7 +95,7 @@ class Sequence(NamedTuple):
         """Yield the titles and plans of the parts that stand for all which have not begun."""
         places = [k for k, origin in enumerate(self.origins) if begun_too or origin is None]
         if scan := self.given.scan:
-            points = scan.points
+            points = scan.settings
             places = sequences.representatives({k: points[k] for k in places})
         for k in places:
             watchdog.expect_delay()
@@ -128,7 +127,7 @@ class Sequence(NamedTuple):
             if n_ranks % (size := min(scan.ranks_per_point, n_ranks)):
                 raise InputError(f"scan.ranks_per_point must divide the {n_ranks} ranks.")
             return size
-        if not (may_split and scan and scan.grid) or is_timed or scan.sets("run"):
+        if not (may_split and scan and not scan.has_one_key) or is_timed or scan.sets("run"):
             return n_ranks
         least = -(-n_ranks // len(self.rows))
         return next(size for size in range(least, n_ranks + 1) if n_ranks % size == 0)
@@ -258,7 +257,9 @@ def _stored_scan(
 
 def _require_same_system(given: Config, scan: Scan, point: scan_points.Begun, ranks: World) -> None:
     """A scan that shares no value with the stored one must still be that scan."""
-    earlier = Scan(grid={key: [value] for key, value in point.spellings[0].items()})
+    earlier = Scan(
+        points=[{key: value for key, value in point.spellings[0].items() if value != {}}]
+    )
     (part,) = sequences.parts_of(given.updated(scan=earlier))
     find_origin(part.moved_to(sequences.part_folder(given, point.number)).config, ranks, False)
 

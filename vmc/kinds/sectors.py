@@ -138,9 +138,11 @@ def sector_choices(table: Model, system: System, sources: Sources) -> SectorChoi
                 "model.spin_flip: a flip of all spins is not a symmetry of this Hamiltonian within "
                 "its sector. Remove the key."
             )
-    if level != "none" and system.has_loose_fermions:
+    has_signs = system.charges.get("n_fermions") and table.kind in (None, "dense_backflow")
+    if level != "none" and system.has_loose_fermions and not has_signs:
         raise InputError(
-            "model.symmetry: a projection of fermions needs their numbers to be fixed."
+            "model.symmetry: a projection of fermions needs their number to be fixed, and a model "
+            "of determinants."
         )
     if level != "none":
         symmetry = space_group(table, system, sources)

@@ -1,5 +1,6 @@
 """The moves that terms suggest, with those that it takes to connect their space."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,9 +12,10 @@ from vmc.operators.conversion import UsersOperator, as_terms
 from vmc.operators.transitions import Transition, exchanges, transitions
 from vmc.samplers.rules import connected
 from vmc.samplers.steps import StepMoves
-from vmc.spaces.base import LocalSpace, Space, is_local, sums_of_sites
+from vmc.spaces.base import LocalSpace, Space, is_local
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import local_space
+from vmc.spaces.mixed import MixedSpace, weights_of
 
 Move = tuple[tuple[int, int], ...]
 """Sites, each with the levels that it moves by; 0 for a flip either way."""
@@ -42,26 +44,53 @@ class TermsRule(StepMoves, Sealed):
 
 
 def _own(listed: list[Transition], space: LocalSpace) -> Iterator[Move]:
-    sums = sums_of_sites(space)
+    weights = weights_of(space)
+    is_free = ~weights.any(axis=0)
     for sites, steps, *_ in listed:
-        net = np.bincount(sums[[*sites]] + 1, steps, 1)[1:]
-        is_known = all(step or sums[i] < 0 for i, step in zip(sites, steps, strict=True))
-        if is_known and not net.any() and sum(abs(k) or 1 for k in steps) <= MAX_FAST_FLIPS:
+        is_known = all(step or is_free[i] for i, step in zip(sites, steps, strict=True))
+        keeps_charges = is_known and not (weights[:, sites] @ steps).any()
+        if keeps_charges and sum(abs(k) or 1 for k in steps) <= MAX_FAST_FLIPS:
             # A flip is open to every walker, and a signed step to half of them.
-            can_flip = (sums[i] < 0 and space.levels[i].n_levels == 2 for i in sites)
+            can_flip = (is_free[i] and space.levels[i].n_levels == 2 for i in sites)
             yield tuple(
                 (i, 0 if flips else k) for i, k, flips in zip(sites, steps, can_flip, strict=True)
             )
 
 
 def _connecting(listed: list[Transition], space: LocalSpace) -> Iterator[Move]:
-    for site in np.flatnonzero(sums_of_sites(space) < 0).tolist():
+    weights, pairs = weights_of(space), exchanges(listed)
+    for site in np.flatnonzero(~weights.any(axis=0)).tolist():
         yield ((site, int(space.levels[site].n_levels > 2)),)
-    pairs = exchanges(listed)
-    for first, end, _ in space.sums:
-        within = pairs[((pairs >= first) & (pairs < end)).all(axis=1)]
-        for i, j in (first + np.sort(connected(within - first, end - first))).tolist():
+    # The sites that count alike to the charges can pass levels to each other.
+    distinct, owners = np.unique(weights.T, axis=0, return_inverse=True)
+    groups = [np.flatnonzero(owners == k) for k in np.flatnonzero(distinct.any(axis=1))]
+    groups.sort(key=min)
+    partners = _excluding_modes(space)
+    for sites in groups:
+        within = np.searchsorted(sites, pairs[np.isin(pairs, sites).all(axis=1)])
+        for i, j in sites[np.sort(connected(within, len(sites)))].tolist():
             yield (i, 1), (j, -1)
-            if isinstance(space, FermionSpace) and not (space.double_occupancy or first):
+            if i in partners and j in partners:
                 # Electrons that cannot pass each other must still exchange their spins.
-                yield (i, 1), (j, -1), (end + i, -1), (end + j, 1)
+                yield (i, 1), (j, -1), (partners[i], -1), (partners[j], 1)
+    yield from _between(groups, weights)
+
+
+def _excluding_modes(space: LocalSpace) -> dict[int, int]:
+    """Return the up mode of each down mode, where no two electrons may share a site."""
+    if isinstance(space, MixedSpace):
+        return {down: up for each in space.species if each.excludes for down, up in each.modes}
+    if isinstance(space, FermionSpace) and not space.double_occupancy:
+        return {i: i + space.n_orbitals for i in range(space.n_orbitals)}
+    return {}
+
+
+def _between(groups: list[np.ndarray], weights: np.ndarray) -> Iterator[Move]:
+    """Yield steps of a site from each of a few groups, such as an electron's flip with a spin's."""
+    for count in (2, 3):
+        for chosen in itertools.combinations(groups, count):
+            for steps in itertools.product((1,), *[(1, -1)] * (count - 1)):
+                if not (weights[:, [sites[0] for sites in chosen]] @ steps).any():
+                    rows = [np.resize(sites, max(map(len, chosen))).tolist() for sites in chosen]
+                    for sites in zip(*rows, strict=True):
+                        yield tuple(sorted(zip(sites, steps, strict=True)))

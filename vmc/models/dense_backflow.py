@@ -10,6 +10,7 @@ from jax import Array
 from vmc.models.backflow import smooth_ramp
 from vmc.models.determinants import log_determinant_sum
 from vmc.models.slater_jastrow import MeanField
+from vmc.spaces.sites import FERMIONS, Levels
 
 _GAIN = 2.0
 
@@ -26,6 +27,8 @@ class DenseBackflow(nn.Module):
     depth: int = 2
     determinants: int = 2
     init_scale: float = 0.01
+    levels: Levels = FERMIONS
+    """If the fermions lie among other sites, the network sees those too."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -33,7 +36,10 @@ class DenseBackflow(nn.Module):
         start, dense = self.start, functools.partial(nn.Dense, param_dtype=float)
         orbitals = self.param("orbitals", start.perturbed, self.determinants, self.init_scale)
 
-        h = smooth_ramp(dense(self.width, name="input")((2 * x - 1).astype(orbitals.real.dtype)))
+        spins = 2 * x - 1
+        if self.levels != FERMIONS:
+            spins, x = self.levels.unary(x), x[:, self.levels.are_fermions]
+        h = smooth_ramp(dense(self.width, name="input")(spins.astype(orbitals.real.dtype)))
         for layer in range(1, self.depth):
             h += smooth_ramp(dense(self.width, name=f"hidden_{layer}")(h))
         # Scaled so that a step moves the orbitals alike at any width.

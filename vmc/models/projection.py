@@ -82,7 +82,8 @@ class Projector:
         if self.sign_rule is not None:
             logs += self.levels.unary(images) @ self.slopes
         if self.n_fermions:
-            signs = permutation_signs(self.group.permutations, positions(x, self.n_fermions))
+            filled = positions(x * self.levels.are_fermions, self.n_fermions)
+            signs = permutation_signs(self.group.permutations, filled)
             logs += 1j * np.pi * (signs < 0)
         return logs
 

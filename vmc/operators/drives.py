@@ -12,13 +12,15 @@ from flax import struct
 from jax import Array
 from numpy.polynomial import chebyshev
 
+from vmc.errors import InputError
 from vmc.operators.base import Operator
 from vmc.operators.rows import Rows
 from vmc.operators.terms import Terms
 from vmc.wavefunction.psi import Wavefunction
 
-# A coupling enters a Hamiltonian with at most this power, as Rydberg atoms' omega radius^6 does.
-_HIGHEST_DEGREE = 7
+# A coupling enters with at most the power 7, as Rydberg atoms' omega radius^6 does. A phase that
+# turns takes more, by the number of its turns.
+_DEGREES = 1, 7, 15, 31, 63, 127
 _TYPICAL_TIMES = (0.0, 0.0137, 0.317, 1.0)
 
 
@@ -70,10 +72,8 @@ class Interpolated:
 
     def at(self, time: float) -> Rows:
         stretch = min(bisect.bisect(self.kinks, time), len(self._stretches)) - 1
-        (start, end), nodes = self._stretches[stretch], self._nodes[stretch]
-        places = 2 * (np.array([*nodes, min(time, end)]) - start) / (end - start) - 1
-        basis = chebyshev.chebvander(places, len(nodes) - 1)
-        factors = np.linalg.solve(basis[:-1].T, basis[-1])
+        nodes = self._nodes[stretch]
+        factors = _factors(nodes, min(time, nodes[-1]))
         leaves = [jax.tree.leaves(self._rows[node]) for node in nodes]
         weights, floors = (np.array(each) for each in zip(*leaves, strict=True))
         mixed = (factors @ weights).astype(float if self._is_real else complex)
@@ -87,15 +87,30 @@ def _generic(samples: Sequence[Terms]) -> Terms:
     return sum(others, first)
 
 
+def _factors(nodes: Sequence[float], time: float) -> np.ndarray:
+    """Return the weight of each node in the polynomial through them all."""
+    span = nodes[-1] - nodes[0] or 1.0
+    basis = chebyshev.chebvander(
+        2 * (np.array([*nodes, time]) - nodes[0]) / span - 1, len(nodes) - 1
+    )
+    return np.linalg.solve(basis[:-1].T, basis[-1])
+
+
 def _nodes(terms_at: Callable[[float], Terms], start: float, end: float) -> list[float]:
-    """Return the two ends if the terms are linear between them, and else Chebyshev's points."""
-    share = 0.382  # No symmetry of a ramp singles this point out.
-    line = (1 - share) * terms_at(start) + share * terms_at(end)
-    rest = (terms_at(start + share * (end - start)) - line).strings.values()
-    largest = max(map(abs, line.strings.values()), default=0)
-    degree = 1 if all(abs(weight) <= 1e-12 * largest for weight in rest) else _HIGHEST_DEGREE
-    inner = start + (end - start) * (chebyshev.chebpts2(degree + 1)[1:-1] + 1) / 2
-    return [start, *inner.tolist(), end]
+    """Return as few of Chebyshev's points as give the terms between two times."""
+    time = start + 0.382 * (end - start)  # No symmetry of a ramp singles this point out.
+    for degree in _DEGREES:
+        inner = start + (end - start) * (chebyshev.chebpts2(degree + 1)[1:-1] + 1) / 2
+        nodes = [start, *inner.tolist(), end]
+        parts = (a * terms_at(t) for a, t in zip(_factors(nodes, time), nodes, strict=True))
+        rest = (terms_at(time) - terms_at(start).sum_of(parts)).strings.values()
+        largest = max((abs(w) for t in nodes for w in terms_at(t).strings.values()), default=0)
+        if all(abs(weight) <= 1e-11 * largest for weight in rest):
+            return nodes
+    raise InputError(
+        f"evolve.system: a phase turns too often from the time {start:g} to {end:g}. List times "
+        "in between."
+    )
 
 
 class Called:

@@ -199,7 +199,7 @@ class Rows:
         else:
             values = jnp.take_along_axis(jnp.asarray(by_level), levels[sites], 1, mode="clip")
         if is_odd.any():
-            fermions = levels * np.array([[site == FERMION] for site in self.levels.sites])
+            fermions = levels * self.levels.are_fermions[:, None]
             before = jnp.cumsum(fermions, axis=0, dtype=jnp.int8) - fermions
             values *= 1 - 2 * (before[sites] & is_odd[:, None].astype(np.int8))
         return jnp.pad(values, ((0, 1), (0, 0)), constant_values=1)

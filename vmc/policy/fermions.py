@@ -3,7 +3,12 @@
 import numpy as np
 
 from vmc.config.schema import Model, Sampler
-from vmc.kinds.models.fermions import BackflowKind, DenseBackflowKind, SlaterJastrowKind
+from vmc.kinds.models.fermions import (
+    BackflowKind,
+    DenseBackflowKind,
+    SlaterJastrowKind,
+    SpinOrbitalBackflowKind,
+)
 from vmc.policy import pair_backflow
 from vmc.policy.base import ModelDefaults, Physics, Setting, with_implied_symmetry
 from vmc.policy.pairs import STATES_WORTH_SHARING, is_the_best_model
@@ -118,6 +123,14 @@ def _sampler_of_a_dense_network(given: Sampler, setting: Setting[FermionSystem])
     return given.filled(power=flattened_power(setting.system.space.n_orbitals))
 
 
+def _spin_orbital_backflow(given: Model, setting: Setting[System]) -> Model:
+    """Free fermions know nothing of the other sites, so it starts far from them."""
+    width = 64 if setting.sector is None else 32
+    return given.filled(
+        width=width * setting.device.width, determinants=2, init_scale=0.25, dtype="complex"
+    )
+
+
 # A backflow network takes longer to train than an RBM.
 IN_ORBITALS = Physics(models, excitations, observables=lambda system: ["spin_squared"], patience=3)
 ON_A_LATTICE = Physics(
@@ -130,6 +143,10 @@ ON_A_LATTICE = Physics(
 MODELS: dict[type, ModelDefaults] = {
     SlaterJastrowKind: ModelDefaults(sampler=_hops_alone, symmetry=_without_a_spin_flip),
     BackflowKind: ModelDefaults(_backflow, symmetry=_without_a_spin_flip),
+    SpinOrbitalBackflowKind: ModelDefaults(
+        _spin_orbital_backflow,
+        lambda given, setting: given.filled(power=flattened_power(setting.system.space.size)),
+    ),
     # Spins order at far lower energies than charges, so steps must be as long as is stable.
     DenseBackflowKind: ModelDefaults(
         _dense_backflow, _sampler_of_a_dense_network, symmetry=_without_a_spin_flip, pace=1.6

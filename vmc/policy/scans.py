@@ -21,7 +21,7 @@ _STATES_WORTH_FOLLOWING = 2**24
 
 def may_follow(scan: Scan, systems: list[System]) -> list[bool]:
     """Return for each point whether the one before differs in the last key alone, and fits it."""
-    length = len([*scan.axes.values()][-1])
+    length = scan.row_length
     sizes = [(s.space.size, s.n_levels, scan.warm_start and s.unary_levels) for s in systems]
     fits = [bool(k % length) and sizes[k] == sizes[k - 1] for k in range(len(systems))]
     if scan.warm_start and sum(fits) < len(fits) - len(fits) // length:
@@ -29,7 +29,7 @@ def may_follow(scan: Scan, systems: list[System]) -> list[bool]:
             "scan.warm_start: a point starts from the last, so all need as many sites and states, "
             "with the same levels. Remove the key."
         )
-    if scan.warm_start or scan.grid is None:
+    if scan.warm_start or scan.has_one_key:
         return fits
     # Points that stand alone can run side by side.
     return [
@@ -64,7 +64,7 @@ def _is_safe(before: System, system: System, is_projected: bool) -> bool:
     if isinstance(system, Molecule):
         # A new model starts from a guess at the orbitals, which is no safer than the last state.
         return isinstance(before, Molecule) and before.space.counts == system.space.counts
-    if _shapes(before) != _shapes(system):
+    if _shapes(before) != _shapes(system) or system.open_counts:
         return False
     if is_projected:
         return True  # The point finds its own sector, and starts anew if that is another.

@@ -16,8 +16,8 @@ from vmc.config.measure_table import Measure
 from vmc.config.run_table import RunTable
 from vmc.config.schema import Config, Model, Optimizer, Sampler
 from vmc.kinds.models import projecting
-from vmc.kinds.models.base import AnyModel, BuiltModel, wrapped
-from vmc.kinds.models.fermions import DenseBackflowKind
+from vmc.kinds.models.base import AnyModel, BuiltModel, Problem, wrapped
+from vmc.kinds.models.fermions import DenseBackflowKind, SpinOrbitalBackflowKind
 from vmc.kinds.models.pairs.kind import PairProductKind, without_signs
 from vmc.kinds.models.pairs.starts import RANDOM, PairStarts
 from vmc.kinds.models.shallow import rbm_density
@@ -115,6 +115,17 @@ def for_charges(given: Config, system: System, n_steps: int | None) -> Config:
     )
 
 
+def for_fillings(given: Config) -> Config:
+    """Return the config of a trial at one filling: the usual tables, without a projection."""
+    return given.only_minimising().updated(
+        model=Model().updated(symmetry="none", spin_flip=0),
+        sampler=Sampler().updated(n_samples=TRIAL_SAMPLES),
+        optimizer=Optimizer(),
+        measure=Measure(),
+        stop=None,
+    )
+
+
 @dataclass(frozen=True)
 class Trials:
     """A small network with a part in every sector, which a search trains in each."""
@@ -154,11 +165,18 @@ class Trials:
     def built(self, sector: Sector) -> BuiltModel:
         """Return the model, always under a projector."""
         system = self.system
+        if SpinOrbitalBackflowKind.suits(system):
+            kind = SpinOrbitalBackflowKind(
+                width=32, determinants=2, init_scale=0.3, dtype="complex"
+            )
+            return kind.build(Problem(system, sector))  # type: ignore[arg-type]
         return wrapped(_small_network(system), system, self.projector(sector), system.unary_levels)
 
     def mode(self, sector: Sector, shapes: Outline) -> Mode | None:
         """Return how the model is differentiated, if that is known without running it."""
-        return "holomorphic" if isinstance(self.system, SpinSystem) else None
+        system = self.system
+        is_an_rbm = isinstance(system, SpinSystem) and not SpinOrbitalBackflowKind.suits(system)
+        return "holomorphic" if is_an_rbm else None
 
     def params(self, usual: Params, start: str, key: Array) -> Params:
         """Return the parameters of a start."""

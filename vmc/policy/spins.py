@@ -4,6 +4,7 @@ import math
 
 from vmc.config.schema import Model, Optimizer, Sampler
 from vmc.kinds.models.base import ModelKind
+from vmc.kinds.models.fermions import SpinOrbitalBackflowKind
 from vmc.kinds.models.shallow import JastrowKind, RBMKind, SpinModelKind, SymmetricRBMKind
 from vmc.policy.base import ModelDefaults, Physics, Setting, ramp, with_implied_symmetry
 from vmc.policy.pairs import is_the_best_model
@@ -41,6 +42,8 @@ _SMALL_GROUP = 16
 def models(setting: Setting[SpinSystem]) -> list[str]:
     """Return a pair product first under frustration, and then the networks."""
     networks = _networks(setting)
+    if SpinOrbitalBackflowKind.suits(setting.system):
+        return ["dense_backflow", *networks]
     return ["pair_product", *networks] if is_the_best_model(setting) else networks
 
 

@@ -7,12 +7,13 @@ from jax import Array
 
 from vmc.kernels.flips import Changes, Proposal, Steps, flipped
 from vmc.spaces.base import LocalSpace
+from vmc.spaces.mixed import has_only_charges
 
 
 class StepMoves:
     """Picks uniformly among changes, and rejects one that would leave the space.
 
-    The changes must keep the space's sums, and with each must come its reverse.
+    The changes must keep the space's charges, and with each must come its reverse.
     """
 
     def __init__(self, space: LocalSpace, changes: Changes) -> None:
@@ -21,8 +22,8 @@ class StepMoves:
 
     @property
     def tables(self) -> Steps | None:
-        """What the compiled kernels read. They know of no constraint but sums."""
-        return Steps(*self.changes, self._tops) if self.space.has_only_sums else None
+        """What the compiled kernels read. They know of no constraint but charges."""
+        return Steps(*self.changes, self._tops) if has_only_charges(self.space) else None
 
     def noise(self, key: Array, n_proposals: int) -> Array:
         """Return uniform numbers to pick a move and to accept it."""
@@ -42,7 +43,7 @@ class StepMoves:
         is_within = (places >= 0) & (places < jnp.asarray(self._tops)[sites])
         is_allowed = ((sites < 0) | is_within).all(axis=1)
         spins = jnp.where((sites < 0) | ~is_allowed[:, None], -1, levels.width * sites + places)
-        if not self.space.has_only_sums:
+        if not has_only_charges(self.space):
             is_allowed &= self.space.contains(levels.from_unary(flipped(x, spins)))
             spins = jnp.where(is_allowed[:, None], spins, -1)
         return Proposal(flipped(x, spins), spins), is_allowed.astype(float), memo

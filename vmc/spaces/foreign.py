@@ -15,6 +15,7 @@ from vmc.errors import InputError
 from vmc.spaces.base import Space, Sum, is_local, require_listable
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.levels import LevelSpace
+from vmc.spaces.mixed import MixedSpace
 from vmc.spaces.sites import FERMIONS, MAX_LEVELS, SPINS, Levels, Site
 from vmc.spaces.spins import SpinSpace
 
@@ -160,6 +161,8 @@ def netket_hilbert(space: Space) -> DiscreteHilbert:
     """Return a space as NetKet's Hilbert space."""
     if (given := getattr(space, "hilbert", None)) is not None:
         return given
+    if isinstance(space, MixedSpace):
+        raise InputError("Sites of several kinds have no Hilbert space of NetKet here.")
     from netket import hilbert
 
     if isinstance(space, SpinSpace):

@@ -14,9 +14,10 @@ from vmc.spaces import fragments
 from vmc.spaces.base import Continuum
 
 # Angular momenta in each period of the table of elements.
-_PERIODS = ((0,), (0, 1), (0, 1), (0, 2, 1), (0, 2, 1))
+_PERIODS = ((0,), (0, 1), (0, 1), (0, 2, 1), (0, 2, 1), (0, 3, 2, 1))
+_KRYPTON = 36
 # It orders the orbitals of one period, by their angular momentum.
-_SHIELDING = (1.0, 0.9, 0.95)
+_SHIELDING = (1.0, 0.9, 0.95, 0.8)
 _SHARPNESS_OF_A_CORE = 1.5
 _WAVE_NUMBER = 1000.0
 
@@ -34,7 +35,7 @@ class AtomicOrbital(NamedTuple):
     @property
     def shell(self) -> int:
         """The principal quantum number."""
-        return self.period - (self.angular_momentum == 2)
+        return self.period - max(self.angular_momentum - 1, 0)
 
     @property
     def depth(self) -> float:
@@ -44,7 +45,7 @@ class AtomicOrbital(NamedTuple):
 
 def _orbitals_of(atom: int, charge: int) -> list[AtomicOrbital]:
     found, screening, last, inner = [], 0.0, 0, 0
-    for period, momenta in enumerate(_PERIODS, 1):
+    for period, momenta in enumerate(_PERIODS[: 5 + (charge > _KRYPTON)], 1):
         room = sum(4 * momentum + 2 for momentum in momenta)
         held = int(np.clip(charge - inner, 1, room))
         exponent = max(charge - screening + 0.15 * last - 0.35 * (held - 1), 1) / period

@@ -76,6 +76,17 @@ class Levels:
         return int(self.tops.max())
 
     @cached_property
+    def feel_a_twist(self) -> np.ndarray:
+        """Whether each site does. A twist turns spins only where there are no particles."""
+        is_a_particle = np.array([site.kind != "spin" for site in self.sites])
+        return is_a_particle | ~is_a_particle.any()
+
+    @cached_property
+    def are_fermions(self) -> np.ndarray:
+        """Whether each site holds a fermion."""
+        return np.array([site == FERMION for site in self.sites])
+
+    @cached_property
     def _lowest_and_spacing(self) -> np.ndarray:
         return np.array([(s.values[0], s.values[1] - s.values[0]) for s in self.sites], np.int8).T
 

@@ -10,13 +10,14 @@ import numpy as np
 from vmc.io.text import Json
 from vmc.measure.convergence import ErrorModel
 from vmc.operators.conversion import UsersOperator
-from vmc.operators.sites import Sites
+from vmc.operators.sites import AnySites, Sites
 from vmc.operators.terms import Terms
 from vmc.parallel.world import World
-from vmc.spaces.base import Space
+from vmc.spaces.base import Space, is_local
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.foreign import n_fermions_in
 from vmc.spaces.sites import FERMION, Levels
+from vmc.systems.geometry import PlacedTerm
 from vmc.systems.lattices import Graph
 from vmc.systems.spectrum import mean_of_the_spectrum
 from vmc.systems.symmetries import Symmetries
@@ -61,8 +62,12 @@ class System:
     """Whether the ground state has no signs beyond those of `sign_rule`."""
     sign_rule: np.ndarray | None = None
     graph: Graph | None = None
-    bonds: list[str] = field(default_factory=list)
-    """The number and the length of those of each neighbour order in the Hamiltonian, in words."""
+    understood: list[str] = field(default_factory=list)
+    """Lines on the lattice and the bonds that the input has been taken to mean."""
+    placed: list[PlacedTerm] = field(default_factory=list)
+    """The terms with their sites, if the Hamiltonian was given by a list of them."""
+    parameters: dict[str, float | str] = field(default_factory=dict)
+    """The named couplings, which the terms of observables may use too."""
     gauge: np.ndarray | None = None
     """Phases that act like a sign rule, but outside any projection: see `Lattice.gauge`."""
     has_spin_flip: bool = False
@@ -71,6 +76,8 @@ class System:
     """Whether spin excitations lie far below those of the charges, as in a Hubbard model."""
     is_in_hartree: bool = False
     open_charge: OpenCharge | None = None
+    open_counts: tuple[str, ...] = ()
+    """The keys of conserved charges that are left open, and whose sectors share no model."""
     notes: list[str] = field(default_factory=list)
     """What was derived rather than given, for the log."""
     n_levels: int = 1
@@ -127,6 +134,11 @@ class System:
     @property
     def sites(self) -> Sites | None:
         """The sites of the physical space, if they are all alike."""
+        return sites if isinstance(sites := self.any_sites, Sites) else None
+
+    @property
+    def any_sites(self) -> AnySites | None:
+        """The sites of the physical space, if their operators have names."""
         named = self.hamiltonian.sites if isinstance(self.hamiltonian, Terms) else None
         return named or Sites.of(self.physical_space)
 
@@ -135,6 +147,12 @@ class System:
         """Whether it has terms on fermions whose numbers are not fixed, species by species."""
         is_loose = isinstance(self.hamiltonian, Terms) and not isinstance(self.space, FermionSpace)
         return is_loose and FERMION in self.hamiltonian.levels.sites
+
+    @functools.cached_property
+    def charges(self) -> dict[str, float]:
+        """What the space fixes, by the keys of `[system]`, whether given or derived."""
+        sites, space = self.any_sites, self.physical_space
+        return sites.fixed_in(space) if sites and is_local(space) else {}
 
     @property
     def unary_levels(self) -> Levels | None:

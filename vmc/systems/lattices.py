@@ -12,13 +12,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.sparse.linalg import matrix_power
 from scipy.spatial import KDTree
 
 from vmc.errors import InputError
+from vmc.spaces.base import LocalSpace
 from vmc.spaces.grid import Grid
+from vmc.spaces.mixed import MixedSpace
 from vmc.spaces.torus import Torus
 from vmc.systems.unit_cells import PRECISION, UNIT_CELLS, UnitCell
 
@@ -41,6 +44,8 @@ class Paths(NamedTuple):
     """Cartesian, [n, dimensions]."""
     turns: np.ndarray
     """The twists of the boundaries that it crosses, summed. NaN if two shortest ways disagree."""
+    n_ways: np.ndarray
+    """How many ways are as short."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ class Lattice:
         twist: Across each boundary, what is created there takes a phase of so many turns.
         own_cell: The cell, unless `kind` names one.
         may_be_rounded: If so, orders of nearly the same length are refused.
+        repeats_bonds: Whether terms count a bond once for each way round the torus.
+        flux: A further twist, which is spread evenly over the bonds.
     """
 
     kind: str
@@ -60,6 +67,8 @@ class Lattice:
     twist: Sequence[float] | None = None
     own_cell: UnitCell | None = None
     may_be_rounded: bool = False
+    repeats_bonds: bool = False
+    flux: Sequence[float] | None = None
 
     def __str__(self) -> str:
         boundary = ["open", "partly periodic", "periodic"][any(self.periodic) + all(self.periodic)]
@@ -98,8 +107,8 @@ class Lattice:
 
     @property
     def is_twisted(self) -> bool:
-        """Whether any boundary has a phase."""
-        return bool(np.any(np.mod(self.twist or 0, 1)))
+        """Whether any boundary or bond has a phase."""
+        return bool(np.any(np.mod(self.twist or 0, 1)) or np.any(self.flux or 0))
 
     @cached_property
     def positions(self) -> np.ndarray:
@@ -110,7 +119,7 @@ class Lattice:
     @property
     def gauge(self) -> np.ndarray | None:
         """A phase for each site that spreads the twist evenly, so that translations hold again."""
-        if not self.is_twisted:
+        if not np.any(np.mod(self.twist or 0, 1)):
             return None
         least = np.array(self.twist) - np.round(self.twist or 0)
         return np.exp(-2j * np.pi * self.torus.shares(self.cell.in_cells(self.positions)) @ least)
@@ -147,30 +156,36 @@ class Lattice:
             cells = np.rint(cell.in_cells(positions - offset)).astype(int)
             miss = np.linalg.norm(cells @ cell.vectors + offset - positions, axis=1)
             is_inside = (np.array(self.periodic) | ((cells >= 0) & (cells < self.size))).all(axis=1)
-            is_there = is_inside & (miss < 10 * PRECISION * self._shortest_bond)
+            is_there = is_inside & (miss < 10 * PRECISION * self.shortest_bond)
             found[is_there] = len(cell.sites) * self.torus.index(cells[is_there]) + place
         return found
 
     def paths(self, pairs: np.ndarray) -> Paths:
         """Return the shortest way from the first site of each pair to the second."""
-        direct, periods = self.positions[pairs[:, 1]] - self.positions[pairs[:, 0]], self._periods
+        direct, periods = self.positions[pairs[:, 1]] - self.positions[pairs[:, 0]], self.periods
         near = direct - np.rint(direct @ np.linalg.pinv(periods)) @ periods
         # Among equals, the way that crosses no boundary comes first.
         ways = np.stack([direct, *(near + shift for shift in self._images([1] * len(periods)))])
         lengths = np.linalg.norm(ways, axis=2)
-        is_shortest = lengths < lengths.min(axis=0) + PRECISION * self._shortest_bond
+        is_shortest = lengths < lengths.min(axis=0) + PRECISION * self.shortest_bond
         best = is_shortest.argmax(axis=0), np.arange(len(pairs))
-        if not self.is_twisted:
-            return Paths(ways[best], np.zeros(len(pairs)))
-        turns = np.rint(self.torus.shares(self.cell.in_cells(ways - direct))) @ np.array(self.twist)
+        turns, n_ways = self.turns(ways, direct), is_shortest[1:].sum(axis=0)
         agree = ~is_shortest | np.isclose(np.exp(2j * np.pi * (turns - turns[best])), 1)
-        return Paths(ways[best], np.where(agree.all(axis=0), turns[best], np.nan))
+        return Paths(ways[best], np.where(agree.all(axis=0), turns[best], np.nan), n_ways)
+
+    def turns(self, ways: np.ndarray, direct: np.ndarray) -> np.ndarray:
+        """Return the twist along Cartesian ways between sites whose positions differ by `direct`."""
+        if not self.is_twisted:
+            return np.zeros((ways - direct).shape[:-1])
+        along, around = (self.torus.shares(self.cell.in_cells(d)) for d in (ways, ways - direct))
+        zero = np.zeros(len(self.size))
+        return np.rint(around) @ (zero + (self.twist or 0)) + along @ (zero + (self.flux or 0))
 
     def shells(self, n_orders: int) -> list[Bonds]:
         """Return the bonds of the first orders, or of all that there are. No pair occurs twice."""
-        radius, longest = 1.01 * self._shortest_bond, np.linalg.norm(np.ptp(self.positions, axis=0))
+        radius, longest = 1.01 * self.shortest_bond, np.linalg.norm(np.ptp(self.positions, axis=0))
         if all(self.periodic):
-            across = np.linalg.norm(self._periods, axis=1).sum() / 2
+            across = np.linalg.norm(self.periods, axis=1).sum() / 2
             longest = min(longest, across + np.linalg.norm(np.ptp(self.cell.sites, axis=0)))
         while len(shells := self._shells_within(radius)) < n_orders and radius < 1.01 * longest:
             radius *= 1.25
@@ -193,10 +208,10 @@ class Lattice:
 
     def _require_distinct_lengths(self, longest: float) -> None:
         """Refuse an order up to this length that rounding may have parted from the next."""
-        reach = _ROUNDING * self._shortest_bond
+        reach = _ROUNDING * self.shortest_bond
         lengths = map(self._length, self._shells_within(longest + 2 * reach))
         for order, (a, b) in enumerate(itertools.pairwise(lengths), 1):
-            if a <= longest and b - a < reach:
+            if a <= longest and b - a < reach and not self._are_a_step_apart(a, b):
                 raise InputError(
                     f"this cell gives bonds of the lengths {a:.5g} and {b:.5g}, which would be "
                     f"the neighbour orders {order} and {order + 1}. If they are meant to be equal, "
@@ -204,8 +219,13 @@ class Lattice:
                     "system.lattice.distorted = true."
                 )
 
+    def _are_a_step_apart(self, a: ArrayLike, b: ArrayLike) -> np.ndarray:
+        """A step sideways hardly lengthens a long bond, but it adds to its square."""
+        return np.square(b) - np.square(a) > self.shortest_bond**2 / 2
+
     @cached_property
-    def _shortest_bond(self) -> float:
+    def shortest_bond(self) -> float:
+        """The least distance of two sites of the endless lattice."""
         cells = (
             np.array([*itertools.product((-1, 0, 1), repeat=len(self.size))]) @ self.cell.vectors
         )
@@ -213,7 +233,7 @@ class Lattice:
         return float(KDTree(patch).query(patch, [2])[0].min())
 
     @cached_property
-    def _periods(self) -> np.ndarray:
+    def periods(self) -> np.ndarray:
         """Cartesian periods of the axes that wrap, shortened by one another."""
         periods = (self.torus.matrix @ self.cell.vectors)[np.array(self.periodic)]
         while True:
@@ -225,12 +245,14 @@ class Lattice:
 
     def _images(self, reach: Sequence[int]) -> np.ndarray:
         counts = [*itertools.product(*(range(-k, k + 1) for k in reach))]
-        return np.array(counts).reshape(len(counts), -1) @ self._periods
+        return np.array(counts).reshape(len(counts), -1) @ self.periods
 
     def _shells_within(self, radius: float) -> list[Bonds]:
-        inverse, margin = np.linalg.pinv(self._periods), PRECISION * self._shortest_bond
-        positions = self.positions - np.floor(self.positions @ inverse) @ self._periods
-        shifts = self._images([int(k) + 1 for k in radius * np.linalg.norm(inverse, axis=0)])
+        inverse, margin = np.linalg.pinv(self.periods), PRECISION * self.shortest_bond
+        positions = self.positions - np.floor(self.positions @ inverse) @ self.periods
+        # A pair counts by its shortest way, which never goes round more than twice.
+        reach = radius * np.linalg.norm(inverse, axis=0)
+        shifts = self._images([min(int(k) + 1, 2) for k in reach])
         images = KDTree((shifts[:, None] + positions).reshape(-1, positions.shape[1]))
         n_neighbours = images.query_ball_point(
             positions[self.n_sites // 2], radius, return_length=True
@@ -248,7 +270,10 @@ class Lattice:
         distances = found["v"][is_ordered][nearest]
         # A shell ends at a gap. The radius may have cut the last one short.
         distinct = np.unique(distances)
-        ends = distinct[np.diff(distinct, append=radius) > margin]
+        following = np.append(distinct[1:], radius)
+        ends = distinct[
+            (following - distinct > margin) | self._are_a_step_apart(distinct, following)
+        ]
         orders = np.searchsorted(ends, distances)
         shells = (pairs[orders == order] for order in range(len(ends)))
         return [Bonds(shell, np.ones(len(shell))) for shell in shells]
@@ -295,10 +320,13 @@ Graph = Lattice | EdgeGraph
 """Sites, and their neighbours by order."""
 
 
-def gauge_of(graph: Graph | None, n_modes: int) -> np.ndarray | None:
-    """Return a twisted lattice's gauge, repeated for each species."""
-    gauge = graph.gauge if isinstance(graph, Lattice) else None
-    return None if gauge is None else np.resize(gauge, n_modes)
+def gauge_of(graph: Graph | None, space: LocalSpace) -> np.ndarray | None:
+    """Return a twisted lattice's gauge for each mode of a space."""
+    if not isinstance(graph, Lattice) or (gauge := graph.gauge) is None:
+        return None
+    if not isinstance(space, MixedSpace):
+        return np.resize(gauge, space.size)
+    return np.where(space.levels.feel_a_twist, gauge[space.site_of_each_mode], 1)
 
 
 def neighbours(graph: Graph, n_orders: int, key: str) -> list[Bonds]:

@@ -10,7 +10,7 @@ import numpy as np
 from vmc.models.rbm import RBM
 from vmc.operators.terms import Terms
 from vmc.spaces.base import Space, is_local, probe_states
-from vmc.spaces.fermions import FermionSpace, permutation_signs
+from vmc.spaces.fermions import permutation_signs
 from vmc.spaces.groups import Group
 from vmc.systems.base import System
 from vmc.systems.space_group import SpaceGroup
@@ -50,6 +50,16 @@ class Sector(NamedTuple):
     def labels(self) -> dict[str, object]:
         """The keys of `[model]` that select it."""
         return dict(zip(self._fields[:4], self, strict=False))
+
+    @property
+    def fixed_labels(self) -> dict[str, object]:
+        """The quantum numbers that it fixes."""
+        labels = {
+            "momentum": self.momentum,
+            "irrep": self.irrep,
+            "spin_flip": self.spin_flip or None,
+        }
+        return {key: value for key, value in labels.items() if value is not None}
 
 
 def momenta(symmetry: SpaceGroup, is_real: bool) -> list[list[int]]:
@@ -110,11 +120,12 @@ def _phase(value: complex) -> str:
 def is_empty(sector: Sector, system: System) -> bool:
     """Return whether the projector annihilates all of many random configurations."""
     space, group = system.space, sector.group
+    has_fermions = is_local(space) and space.levels.are_fermions.any()
     for x in np.asarray(probe_states(space, 256)):
         is_fixed = (group.images(x) == x).all(axis=1)
         values = sector.characters[is_fixed]
-        if isinstance(space, FermionSpace) and is_fixed.sum() > 1:
-            filled = jax.device_put(np.flatnonzero(x)[None])
+        if has_fermions and is_local(space) and is_fixed.sum() > 1:
+            filled = jax.device_put(np.flatnonzero(x * space.levels.are_fermions)[None])
             values = values * permutation_signs(group.permutations[is_fixed], filled)[0]
         if np.allclose(values, 1):
             return False

@@ -8,11 +8,14 @@ from vmc.operators.terms import Terms
 from vmc.spaces.base import Space, is_local, probe_states, sums_of_sites
 from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.groups import Group
+from vmc.spaces.mixed import MixedSpace
 
 
 def on_modes(permutations: np.ndarray, space: Space) -> np.ndarray:
     """Return permutations of a graph's sites as those of a configuration's entries."""
     n_sites = permutations.shape[-1]
+    if isinstance(space, MixedSpace) and n_sites < space.size:
+        return space.on_modes(permutations)
     return np.hstack([permutations + first for first in range(0, space.size, n_sites)])
 
 
@@ -34,6 +37,9 @@ class Symmetries:
         space, moved = self._space, on_modes(permutation, self._space)
         if self._invariance is None or not is_local(space):
             return False
+        if isinstance(space, MixedSpace):
+            is_alike = space.keeps_the_kinds(permutation) and not flips
+            return is_alike and self._invariance.under_permutation(moved)
         sums = sums_of_sites(space)
         kinds = np.where(sums < 0, [hash(site) for site in space.levels.sites], sums)
         are_like_spins = [site.kind for site in space.levels.sites] == ["spin"]

@@ -30,6 +30,7 @@ from vmc.kernels.updates import (
 from vmc.parallel.communicator import PyTree
 from vmc.spaces.base import Continuum, Space, is_local
 from vmc.spaces.fermions import FermionSpace
+from vmc.spaces.mixed import has_only_charges, weights_of
 from vmc.spaces.sites import SPINS, Levels
 from vmc.wavefunction.fast_paths import PSI_ITSELF, FastPaths, Projection, Variables, fast_paths
 from vmc.wavefunction.layers import Layer
@@ -297,13 +298,12 @@ class Wavefunction(struct.PyTreeNode):
     def _stays_inside(self, x: Array, changes: Changes) -> Array | bool:
         if (space := self.ansatz.confinement) is None or not is_local(space):
             return True
-        if not space.has_only_sums:
+        if not has_only_charges(space):
             others = changes.applied(x, self.levels)
             return space.contains(jax.lax.collapse(others, 0, 2)).reshape(others.shape[:2])
         stays: Array | bool = True
-        for first, end, _ in space.sums:
-            counts = (first <= changes.sites) & (changes.sites < end)
-            stays &= (changes.rises(x, self.levels) * counts).sum(axis=2) == 0
+        for weights in weights_of(space).astype(np.int8):
+            stays &= (changes.rises(x, self.levels) * weights[changes.sites]).sum(axis=2) == 0
         return stays
 
     def ratios(self, x: Array, others: Array, wanted: Array) -> Array:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vmc.config import kinds
 from vmc.config.reading import to_toml
 from vmc.config.schema import Config
 from vmc.config.sequences import Part
@@ -19,7 +20,8 @@ from vmc.measure.spread import spreads
 
 _KEYS_OF_A_PART = (
     *("steps", "energy", "members", "observables", "warnings", "size", "seconds"),
-    *("cost", "fit", "evolution", "projector", "stopped_by", "convergence"),
+    *("cost", "fit", "evolution", "stopped_by", "convergence", "sector"),
+    *kinds.FOLLOW_UPS.names,
 )
 
 
@@ -91,12 +93,12 @@ def joined(given: Config, parts: list[Part], results: list[Result], warnings: li
         f"{p.title}: {line}" for p, r in zip(parts, results, strict=True) for line in r.warnings
     ]
     points = [
-        {"value": point if given.scan.grid else point[str(given.scan.key)]}
+        {"value": point[str(given.scan.key)] if given.scan.has_one_key else point}
         | {"folder": _place(part)}
         | entry
-        for point, part, entry in zip(given.scan.points, parts, entries, strict=True)
+        for point, part, entry in zip(given.scan.settings, parts, entries, strict=True)
     ]
-    is_an_ensemble = [*given.scan.axes] == ["seed"] and len(results) > 1
+    is_an_ensemble = given.scan.keys == ["seed"] and len(results) > 1
     spread = spreads([(r.energy, r.observables) for r in results]) if is_an_ensemble else None
     # A scan has converged only if all its points have.
     worst = next((r for r in results if r.verdict.converged is False), whole)

@@ -87,6 +87,10 @@ class Result:
     """The system, in words."""
     size: int | None = None
     """The number of sites, orbitals or atoms."""
+    sector: dict[str, Json] | None = None
+    """The charges that were fixed, and the labels of the symmetry, by their keys in a config."""
+    geometry: dict[str, Json] | None = None
+    """The lattice: its size, its sites' positions, and the sites of each term."""
     seed: int | None = None
     version: str | None = None
     """The version of vmc which measured it."""

@@ -12,7 +12,7 @@ from vmc.config.schema import Config
 from vmc.job.plan import measuring
 from vmc.job.plan.algorithms import AlgorithmKind, Minimising, algorithm_kind
 from vmc.job.plan.context import Context
-from vmc.job.plan.questions import WhichCharge, WhichSector
+from vmc.job.plan.questions import WhichCharge, WhichFilling, WhichSector
 from vmc.job.plan.sharing import Sharing
 from vmc.kernels.backends import choose_kernels
 from vmc.kinds.models.base import AnyModel
@@ -70,7 +70,7 @@ class Plan:
     """Lines on how the plan came about: its searches, and its start."""
     rival: str | None = None
     """A sector that the search could not rule out."""
-    question: WhichSector | WhichCharge | None = None
+    question: WhichSector | WhichCharge | WhichFilling | None = None
     """What a search must find first. Until then, `config` leaves those keys open."""
     winner: Winner[Any] | None = None
     """The trial that has won that search."""

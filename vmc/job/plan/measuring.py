@@ -125,9 +125,9 @@ def _expectation(name: str, source: str | list[TermTable], setting: Setting[Syst
     key, system, space = f"measure.operators.{name}", setting.system, setting.system.physical_space
     operator: UsersOperator = None
     if not isinstance(source, str):
-        if (sites := system.sites) is None:
-            raise InputError(f"{key}: terms need a system whose sites are all alike.")
-        operator = Placing(sites, system.graph).operator(source, key)
+        if (sites := system.any_sites) is None:
+            raise InputError(f"{key}: terms need a system of spins, bosons or fermions on sites.")
+        operator = Placing(sites, system.graph, system.parameters).operator(source, key)
     try:
         if isinstance(source, str):
             operator = call_factory(source, setting.sources[source], {}, offered(system))

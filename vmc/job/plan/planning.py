@@ -10,11 +10,12 @@ from vmc.job.plan.algorithms import algorithm_kind
 from vmc.job.plan.assembly import Plan, assemble
 from vmc.job.plan.context import Context
 from vmc.job.plan.follow_ups import follow_ups_of
-from vmc.job.plan.questions import WhichCharge, WhichSector
+from vmc.job.plan.questions import WhichCharge, WhichFilling, WhichSector
 from vmc.kinds.sectors import mixture_of_images, sector_choices
 from vmc.kinds.systems.building import system_kind
 from vmc.policy.base import Setting, is_worth_a_search, with_implied_symmetry
 from vmc.policy.choosing import model_choice
+from vmc.spaces.mixed import MixedSpace, some_state
 from vmc.systems.base import OpenCharge, System, at_charge
 from vmc.systems.sectors import Sector, is_empty
 
@@ -26,6 +27,8 @@ def make_plan(given: Config, context: Context) -> Plan:
     """
     ranks, inputs = context.comm.world, context.inputs
     given, system = algorithm_kind(given).posed(given, context)
+    if system.open_counts:
+        return _with_an_open_filling(given, system, context)
     with ranks.agreeing():
         for table in follow_ups_of(given).values():
             table.check(given, system, context.n_ranks)
@@ -104,6 +107,28 @@ def _with_an_open_charge(
         config=plan.config.updated(system=given.system, model=model),
         notes=[*plan.notes, f"Sector: the run will try {len(values)} values of {key}."],
         question=WhichCharge(given, alone, OpenCharge(key, values), named),
+    )
+
+
+def _with_an_open_filling(given: Config, whole: System, context: Context) -> Plan:
+    keys, sites, space = whole.open_counts, whole.any_sites, whole.space
+    if given.algorithms or given.run.init_from or whole.n_levels > 1:
+        raise InputError(
+            f"These terms conserve {' and '.join(keys)}, and only a new run for a single ground "
+            f"state searches for that sector. Set system.{' and system.'.join(keys)}."
+        )
+    assert sites is not None
+    if isinstance(space, MixedSpace):
+        middle = sites.charges_of(some_state(space))
+    else:
+        middle = {key: int(sites.weights(key).sum()) // 2 for key in keys}
+    table = given.system.updated(**{key: middle[key] for key in keys})
+    plan = make_plan(given.updated(system=table), context)
+    return dataclasses.replace(
+        plan,
+        config=plan.config.updated(system=given.system, model=given.model),
+        notes=[*plan.notes, f"Sector: the run will search for {' and '.join(keys)}."],
+        question=WhichFilling(given, whole, middle),
     )
 
 

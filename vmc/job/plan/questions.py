@@ -29,3 +29,13 @@ class WhichCharge(NamedTuple):
     charge: OpenCharge
     named: Sector | None
     """The sector that a momentum or an irrep fixes at each value."""
+
+
+class WhichFilling(NamedTuple):
+    """Conserved numbers of particles are not given."""
+
+    given: Config
+    whole: System
+    """The system of all fillings together."""
+    middle: dict[str, float]
+    """The charges of a typical configuration."""

@@ -33,7 +33,7 @@ def summary(plan: Plan) -> list[str]:
         f"vmc {__version__}, jax {version('jax')}, {n_ranks} {'rank' if n_ranks == 1 else 'ranks'}",
         *_machine(plan.context.comm, n_ranks),
         f"System: {plan.system.description}",
-        *plan.system.bonds,
+        *plan.system.understood,
         f"Model: {model.kind}, {plan.n_parameters:,} parameters, {plan.psi.ansatz.mode} mode, "
         f"{kernels_in_use(plan)} kernels",
         f"Sampler: {plan.kinds.sampler.describe(plan.algorithm.chains.sampler)}",

@@ -36,10 +36,11 @@ def begun_points(given: Config, scan: Scan) -> list[Begun]:
     folder, found = given.folder, []
     if (folder / files.SCAN).exists() and (folder / files.CONFIG).exists():
         stored_scan = tomllib.loads((folder / files.CONFIG).read_text()).get("scan", {})
-        earlier = sorted(stored_scan.get("grid") or filter(None, [stored_scan.get("key")]))
-        if earlier not in ([], sorted(scan.axes)):
-            key = "scan.grid" if scan.grid else "scan.key"
-            now, then = (", ".join(map(repr, keys)) for keys in (scan.axes, earlier))
+        earlier = Scan.model_validate(stored_scan).keys if stored_scan else scan.keys
+        # A further point may bring keys of its own.
+        if not ({*earlier} <= {*scan.keys} if scan.points else {*earlier} == {*scan.keys}):
+            key = "scan.key" if scan.has_one_key else "scan.points" if scan.points else "scan.grid"
+            now, then = (", ".join(map(repr, keys)) for keys in (scan.keys, sorted(earlier)))
             raise refusal(key, f"is {now}, but was {then}", given.output)
     for point in sorted(folder.glob(f"{files.SCAN}/[0-9][0-9][0-9][0-9]*")):
         if point.name.isdigit() and (stored := newest_if_any(point / files.CHECKPOINTS)):
@@ -62,7 +63,7 @@ def _spellings(tables: dict[str, Json], scan: Scan) -> list[dict[str, Json]]:
         return paths.map_paths(lambda _, path: change(path), value, *names)
 
     changes = str, functools.partial(os.path.relpath, start=place), os.path.basename
-    return [{key: spelled(key, change) for key in scan.axes} for change in changes]
+    return [{key: spelled(key, change) for key in scan.keys} for change in changes]
 
 
 def in_their_folders(

@@ -7,9 +7,10 @@ from vmc.algorithms.tournament import Label, Trial, Winner
 from vmc.job.model_check import with_model_checked
 from vmc.job.plan.assembly import Plan
 from vmc.job.plan.planning import in_sector, make_plan
-from vmc.job.plan.questions import WhichCharge, WhichSector
+from vmc.job.plan.questions import WhichCharge, WhichFilling, WhichSector
 from vmc.job.searches.charges import Charge, downhill, lowest_charge
 from vmc.job.searches.contest import Contest, with_weights
+from vmc.job.searches.fillings import lowest_filling
 from vmc.job.searches.sectors import SectorSearch
 from vmc.kinds.models.projecting import projector
 from vmc.policy import searches
@@ -27,7 +28,17 @@ def searched(plan: Plan) -> Plan:
         with_model_checked(plan)  # A user's model must fail before any long work.
     if isinstance(question, WhichSector):
         return _in_lowest_sector(plan, question)
+    if isinstance(question, WhichFilling):
+        return _at_lowest_filling(plan, question)
     return _at_lowest_charge(plan, question)
+
+
+def _at_lowest_filling(plan: Plan, question: WhichFilling) -> Plan:
+    effort = searches.effort_for_sectors(plan.budget)
+    best, rival = lowest_filling(question, effort, plan.context)
+    plan = searched(make_plan(best.within(question.given), plan.context))
+    plan.notes.append(f"Sector: {best}, the lowest filling.")
+    return dataclasses.replace(plan, rival=str(rival) if rival else plan.rival)
 
 
 def _in_lowest_sector(plan: Plan, question: WhichSector) -> Plan:

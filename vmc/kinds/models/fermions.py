@@ -1,5 +1,6 @@
 """The kinds of model for fermions that start from a mean field."""
 
+import dataclasses
 from typing import Annotated, ClassVar
 
 from flax import linen as nn
@@ -8,14 +9,18 @@ from pydantic import Field
 from vmc.config.fields import Count, Depth, Positive, Width
 from vmc.config.schema import Model
 from vmc.errors import InputError
-from vmc.kinds.models.base import ModelKind, Problem
+from vmc.kinds.models import projecting
+from vmc.kinds.models.base import BuiltModel, DType, ModelKind, Problem, wrapped
 from vmc.kinds.models.surroundings import surroundings
 from vmc.models.backflow import Backflow
 from vmc.models.dense_backflow import DenseBackflow
 from vmc.models.slater_jastrow import MeanField, SlaterJastrow
 from vmc.parallel.costs import Work
+from vmc.spaces.fermions import FermionSpace
 from vmc.systems.base import System
+from vmc.systems.fermions.derivation import lowest_orbitals
 from vmc.systems.fermions.system import FermionSystem
+from vmc.systems.spins.system import SpinSystem
 
 
 class MeanFieldKind(ModelKind[FermionSystem]):
@@ -92,4 +97,44 @@ class DenseBackflowKind(BackflowKind):
         return DenseBackflow(self.starts(problem.system)["start 1"], *sizes, self.init_scale)
 
     def work(self, problem: Problem[FermionSystem], flops: float, precision: str) -> Work:
+        return Work(dense_flops=flops)
+
+
+class SpinOrbitalBackflowKind(ModelKind[SpinSystem]):
+    """The same for fermions of which only the total is fixed, also among spins or bosons."""
+
+    width: Width
+    depth: Depth = 2
+    determinants: Annotated[Count, Field(le=1024)]
+    init_scale: Positive
+    dtype: DType
+
+    @classmethod
+    def suits(cls, system: System) -> bool:
+        is_loose = isinstance(system, SpinSystem) and system.has_loose_fermions
+        return is_loose and bool(system.charges.get("n_fermions"))
+
+    def module(self, problem: Problem[SpinSystem]) -> nn.Module:
+        terms, count = problem.system.hamiltonian, int(problem.system.charges["n_fermions"])
+        orbitals = lowest_orbitals(terms, count).astype(
+            complex if self.dtype == "complex" else float
+        )
+        start = MeanField(FermionSpace(len(orbitals), (count,)), orbitals[None])
+        sizes = self.width, self.depth, self.determinants
+        return DenseBackflow(start, *sizes, self.init_scale, terms.levels)
+
+    @classmethod
+    def check(cls, given: Model, system: SpinSystem) -> None:
+        if given.get("dtype", "complex") == "real" and not system.hamiltonian.is_real:
+            raise InputError("model.dtype: these terms are complex. Remove the key.")
+
+    def build(self, problem: Problem[SpinSystem]) -> BuiltModel:
+        """It takes configurations as they are, and its orbitals hold any twist themselves."""
+        system, sector = problem.system, problem.sector
+        if system.gauge is not None:
+            system = dataclasses.replace(system, sign_rule=system.gauge.conj())
+        projector = sector and projecting.projector(sector, system)
+        return wrapped(self.module(problem), system, projector, None)
+
+    def work(self, problem: Problem[SpinSystem], flops: float, precision: str) -> Work:
         return Work(dense_flops=flops)

@@ -4,7 +4,6 @@ import numpy as np
 
 from vmc.models.projection import Projector
 from vmc.spaces.base import levels_of
-from vmc.spaces.fermions import FermionSpace
 from vmc.spaces.groups import Group
 from vmc.spaces.sites import SPINS
 from vmc.systems.base import System
@@ -26,7 +25,7 @@ def projector(sector: Sector, system: System, invariances: Group | None = None) 
     if invariances is not None:
         kept = sector.group.coset_leaders(invariances)
     space, rule = system.space, system.sign_rule if is_inside else None
-    n_fermions = space.n_fermions if isinstance(space, FermionSpace) else 0
+    n_fermions = int(system.charges.get("n_fermions", 0))
     subgroups = tuple(np.flatnonzero(np.isin(kept, each)) for each in _stages(sector))
     levels = levels_of(space) or SPINS
     return Projector(

@@ -7,8 +7,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field
 
+from vmc.config.coefficients import Coupling
 from vmc.config.fields import Count, FilePath, Whole
-from vmc.config.term_table import Coupling, TermTable
+from vmc.config.term_table import TermTable
 from vmc.io.fcidump import Fcidump, read_fcidump
 from vmc.io.text import read_text
 from vmc.kinds.systems.base import Contents, Sources, SystemKind
@@ -20,7 +21,7 @@ from vmc.systems.base import System
 from vmc.systems.fermions.integrals import from_integrals
 from vmc.systems.fermions.system import FermionSystem
 from vmc.systems.lattices import Graph
-from vmc.systems.terms.assembling import space_of, system_of
+from vmc.systems.terms.assembling import system_of
 from vmc.systems.terms.placing import by_order, term
 
 
@@ -41,8 +42,8 @@ class _ElectronKind(LatticeKind):
     n_down: Whole
 
     def _system(self, name: str, sites: Sites, graph: Graph, entries: list[TermTable]) -> System:
-        space = space_of(sites, n_up=self.n_up, n_down=self.n_down)
-        return system_of(name, _hops(graph, self.t, "_down", "_up") + entries, sites, space, graph)
+        sector = {"n_up": self.n_up, "n_down": self.n_down}
+        return system_of(name, _hops(graph, self.t, "_down", "_up") + entries, sites, sector, graph)
 
 
 class HubbardKind(_ElectronKind):
@@ -87,8 +88,7 @@ class SpinlessKind(LatticeKind):
     def on_graph(self, graph: Graph) -> System:
         sites = Sites("fermion", graph.n_sites)
         entries = _hops(graph, self.t, "") + _repulsion(graph, self.v)
-        space = space_of(sites, n_fermions=self.n_fermions)
-        return system_of("t-V model", entries, sites, space, graph)
+        return system_of("t-V model", entries, sites, {"n_fermions": self.n_fermions}, graph)
 
 
 class FcidumpKind(SystemKind):

@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeGuard
 
 import numpy as np
 from pydantic import Field, model_validator
 
+from vmc.config.coefficients import Coupling
 from vmc.config.fields import AnyCase, Count, FilePath, Integer, OneOrMany, Table, by_kind
-from vmc.config.term_table import MAX_ORDERS, Coupling
+from vmc.config.term_table import MAX_ORDERS
 from vmc.errors import InputError
 from vmc.io.edge_list import EdgeList, read_edge_list
 from vmc.kinds.systems.base import Contents, Sources, SystemKind
@@ -44,12 +45,30 @@ class RegularLattice(Table):
     """Whether each axis is, or one value for all."""
     twist: Vector | None = None
     """The phase across each boundary, in turns."""
+    repeated_bonds: bool | None = None
+    """Whether a bond counts once for each way in which it goes round a small torus."""
+
+    _flux: list[float] | None = None
+
+    def differs_only_in_its_twist_from(self, other: object) -> TypeGuard["RegularLattice"]:
+        """Return whether another table has the same sites and bonds, but another twist."""
+        if not isinstance(other, RegularLattice) or other.twist == self.twist:
+            return False
+        return other.model_dump(exclude={"twist"}) == self.model_dump(exclude={"twist"})
+
+    def twisted_as(self, other: "RegularLattice") -> Self:
+        """Return the table with the rest of the way to another's twist as a flux on all bonds."""
+        table, zero = self.model_copy(), np.zeros(len(self.periodic))
+        table._flux = (zero + (other.twist or 0) - (self.twist or 0)).tolist()
+        return table
 
     def unit_cell(self) -> UnitCell:
         return UNIT_CELLS[self.kind]
 
     def lattice(self) -> Lattice:
-        return Lattice(self.kind, self.size or self.supercell or [], self.periodic, self.twist)
+        shape = self.kind, self.size or self.supercell or [], self.periodic, self.twist
+        repeats = bool(self.repeated_bonds) and any(self.periodic)
+        return Lattice(*shape, repeats_bonds=repeats, flux=self._flux)
 
     @model_validator(mode="after")
     def _one_entry_for_each_axis(self) -> Self:

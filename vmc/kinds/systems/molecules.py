@@ -25,7 +25,7 @@ class MoleculeKind(SystemKind):
     observables_unit: ClassVar = "atomic units; spin_squared is S (S + 1)"
 
     atoms: Annotated[list[Json], Field(min_length=1)] | None = None
-    """Entries [element, x, y, z], from H to Kr, or a list of such geometries."""
+    """Entries [element, x, y, z], or a list of such geometries. Beyond Kr, they need `ecp`."""
     unit: Annotated[Literal["bohr", "angstrom"], BeforeValidator(_unit), AnyCase] | None = None
     """The unit of the positions."""
     file: FilePath | None = None

@@ -24,6 +24,7 @@ from vmc.spaces.levels import LevelSpace
 from vmc.spaces.sites import FERMIONS
 from vmc.systems.base import System
 from vmc.systems.fermions.derivation import fermion_system
+from vmc.systems.geometry import recognised
 from vmc.systems.lattices import Bonds, EdgeGraph, Graph
 from vmc.systems.spins import black_box
 from vmc.systems.spins.derivation import spin_system
@@ -104,7 +105,8 @@ class PythonSystemKind(SystemKind):
             graph = _graph(terms, terms.sites.n_sites if terms.sites else space.size)
             system = spin_system(name, terms, space, graph, **options)
         text = repr(sorted(terms.strings.items(), key=lambda item: item[0]))
-        return dataclasses.replace(system, digest=hashlib.sha256(text.encode()).hexdigest())
+        digest = hashlib.sha256(text.encode()).hexdigest()
+        return dataclasses.replace(system, digest=digest, understood=recognised(system.graph))
 
 
 def _in_sector(space: LocalSpace, sector: dict[str, float]) -> LocalSpace:

@@ -4,8 +4,8 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from vmc.config.coefficients import Coupling
 from vmc.config.fields import Count, Positive
-from vmc.config.term_table import Coupling
 from vmc.errors import InputError
 from vmc.kinds.systems.lattices import ByOrder, LatticeKind
 from vmc.kinds.systems.terms import MostBosons, SpinLength
@@ -13,7 +13,7 @@ from vmc.operators.sites import Sites
 from vmc.spaces.sites import MAX_LEVELS
 from vmc.systems.base import System
 from vmc.systems.lattices import Graph, Lattice
-from vmc.systems.terms.assembling import space_of, system_of
+from vmc.systems.terms.assembling import system_of
 from vmc.systems.terms.placing import by_order, term
 
 
@@ -45,7 +45,7 @@ class HeisenbergKind(LatticeKind):
             entries.append(term(2 * j, "Sp(i) Sm(j)", order, hc=True))
             entries.append(term(4 * j * delta, "Sz(i) Sz(j)", order))
         name = "Heisenberg model" + (f" of spin {sites.s:g}" if sites.s > 0.5 else "")
-        parts = entries, sites, space_of(sites, total_sz=self.total_sz), graph
+        parts = entries, sites, {"total_sz": self.total_sz}, graph
         return system_of(name, *parts, one_sector=self.one_sector, use_sign_rule=self.sign_rule)
 
 
@@ -72,7 +72,7 @@ class IsingKind(LatticeKind):
         sites = Sites("spin", graph.n_sites)
         entries = [term(j, "Z(i) Z(j)", order) for order, j in by_order(graph, "j", self.j)]
         entries.append(term(-self.h, "X(i)", "sites"))
-        return system_of("Ising model", entries, sites, space_of(sites), graph, one_sector=False)
+        return system_of("Ising model", entries, sites, {}, graph, one_sector=False)
 
 
 class RydbergKind(LatticeKind):
@@ -99,7 +99,7 @@ class RydbergKind(LatticeKind):
             term(-self.detuning, "n(i)", "sites"),
             term(self.omega * self.radius**6, "n(i) n(j)", "pairs", power=6),
         ]
-        return system_of("Rydberg atoms", entries, sites, space_of(sites), graph, one_sector=False)
+        return system_of("Rydberg atoms", entries, sites, {}, graph, one_sector=False)
 
 
 class BoseHubbardKind(LatticeKind):
@@ -125,5 +125,5 @@ class BoseHubbardKind(LatticeKind):
         orders = by_order(graph, "t", self.t)
         entries = [term(-t, "bdag(i) b(j)", order, hc=True) for order, t in orders]
         entries.append(term(self.u / 2, "bdag(i) bdag(i) b(i) b(i)", "sites"))
-        space = space_of(sites, n_particles=self.n_particles)
-        return system_of("Bose-Hubbard model", entries, sites, space, graph)
+        sector = {"n_particles": self.n_particles}
+        return system_of("Bose-Hubbard model", entries, sites, sector, graph)

@@ -1,17 +1,20 @@
 """The kind of system for any sum of terms."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Discriminator, Field, Tag
 
+from vmc.config.coefficients import Parameters
 from vmc.config.fields import AnyCase, Count, Table, Whole, by_kind
 from vmc.config.term_table import TermList
+from vmc.errors import InputError
 from vmc.kinds.systems.lattices import LatticeKind
+from vmc.operators.mixed_sites import sites_of
 from vmc.operators.sites import Sites
 from vmc.spaces.sites import MAX_LEVELS
 from vmc.systems.base import System
-from vmc.systems.lattices import Graph
-from vmc.systems.terms.assembling import SECTOR_KEYS, space_of, system_of
+from vmc.systems.lattices import Graph, Lattice
+from vmc.systems.terms.assembling import SECTOR_KEYS, system_of
 
 SpinLength = Annotated[float, Field(gt=0, lt=MAX_LEVELS / 2, multiple_of=0.5)]
 MostBosons = Annotated[Count, Field(lt=MAX_LEVELS)]
@@ -48,6 +51,11 @@ class ElectronSite(Table):
 
 
 _SITES = {"spin": SpinSite, "boson": BosonSite, "fermion": FermionSite, "electron": ElectronSite}
+_Site: Any = by_kind(_SITES)
+_OneOrEach: Any = Annotated[
+    Annotated[_Site, Tag("<one>")] | Annotated[list[_Site], Field(min_length=1), Tag("<each>")],
+    Discriminator(lambda value: "<each>" if isinstance(value, list) else "<one>"),
+]
 
 
 class TermsKind(LatticeKind):
@@ -56,8 +64,10 @@ class TermsKind(LatticeKind):
     energy_unit: ClassVar = "that of the terms' coefficients"
     observables_unit: ClassVar = "spins as sigma = 2 S, and numbers of particles"
 
-    site: by_kind(_SITES)  # type: ignore[valid-type]
-    """What each site holds."""
+    site: _OneOrEach
+    """What each site holds, or a list with an entry for each site of the cell."""
+    parameters: Parameters | None = None
+    """Couplings by name, for the coefficients. They can be scanned and ramped."""
     terms: TermList
     """The Hamiltonian's terms."""
     total_sz: float | None = None
@@ -70,10 +80,22 @@ class TermsKind(LatticeKind):
     """The number of down electrons."""
 
     def on_graph(self, graph: Graph) -> System:
-        site: Table = self.site
-        sites = Sites(n_sites=graph.n_sites, **site.model_dump())
-        sector = self.model_dump(include=SECTOR_KEYS)
-        parts = self.terms, sites, space_of(sites, **sector), graph
+        tables: list[Table] = self.site if isinstance(self.site, list) else [self.site]
+        in_a_cell = len(graph.cell.sites) if isinstance(graph, Lattice) else graph.n_sites
+        if len(tables) not in (1, in_a_cell):
+            raise InputError(
+                f"system.site has {len(tables)} entries, but the "
+                f"{'cell' if isinstance(graph, Lattice) else 'graph'} has {in_a_cell} "
+                f"site{'s' * (in_a_cell > 1)}. Give one for each, or one for all."
+            )
+        sites = sites_of([Sites(n_sites=1, **each.model_dump()) for each in tables], graph.n_sites)
         return system_of(
-            f"Terms on {sites.kind}s", *parts, key="system.terms", one_sector=self.one_sector
+            f"Terms on {sites.nouns.replace(' and', 's and')}s",
+            self.terms,
+            sites,
+            self.model_dump(include=SECTOR_KEYS),
+            graph,
+            parameters=self.parameters,
+            key="system.terms",
+            one_sector=self.one_sector,
         )

@@ -43,7 +43,7 @@ def fermion_system(
     )
     scale = (bandwidth + (np.abs(parts.coupling).sum(axis=1) + further).max()) / 3
     fillings = np.array(space.counts)[hops[:, 0] // size] / size
-    gauge = gauge_of(graph, space.size)
+    gauge = gauge_of(graph, space)
     is_hubbard = _is_hubbard(parts) and space.double_occupancy
     is_hubbard = is_hubbard and all(len(string) <= 2 for string in terms.strings)
     if not space.double_occupancy:
@@ -74,9 +74,22 @@ def fermion_system(
     )
 
 
-def _quadratic(terms: Terms, space: FermionSpace) -> Quadratic:
+def lowest_orbitals(terms: Terms, count: int) -> np.ndarray:
+    """Return those of free fermions, [fermionic modes, count]. Other sites are left out."""
+    is_fermion = np.broadcast_to(terms.levels.are_fermions, terms.n_sites)
+    own = terms.like(
+        each for each in terms.strings.items() if all(is_fermion[i] for i, _ in each[0])
+    )
+    one_body = _one_and_two(own)[0][np.ix_(is_fermion, is_fermion)]
+    # A slight mixing of all modes picks the same orbitals from a degenerate shell on every host.
+    noise = np.random.default_rng(0).normal(size=one_body.shape)
+    one_body = one_body + 1e-3 * (np.abs(one_body).max() or 1) * (noise + noise.T)
+    return np.linalg.eigh(one_body.real if terms.is_real else one_body)[1][:, :count]
+
+
+def _one_and_two(terms: Terms) -> tuple[np.ndarray, np.ndarray, float]:
     """Return what one fermion, and the densities of two, feel where all else is empty."""
-    one_body, coupling = np.zeros((space.size,) * 2, complex), np.zeros((space.size,) * 2)
+    one_body, coupling = np.zeros((terms.n_sites,) * 2, complex), np.zeros((terms.n_sites,) * 2)
     constant = 0.0
     for string, weight in terms.strings.items():
         moved = [i for i, (shift, _) in string if shift]
@@ -90,7 +103,11 @@ def _quadratic(terms: Terms, space: FermionSpace) -> Quadratic:
             one_body[signed, signed] -= 2 * weight * (-1) ** len(signed)
             for i, j in itertools.permutations(signed, 2):
                 coupling[i, j] += 4 * weight.real * (-1) ** len(signed)
-    size = space.n_orbitals
+    return one_body, coupling, constant
+
+
+def _quadratic(terms: Terms, space: FermionSpace) -> Quadratic:
+    (one_body, coupling, constant), size = _one_and_two(terms), space.n_orbitals
     hopping = np.array([one_body[k : k + size, k : k + size] for k in range(0, space.size, size)])
     hopping[np.abs(hopping) < 1e-12 * np.abs(coupling).max()] = 0
     return Quadratic(hopping.real if terms.is_real else hopping, coupling, constant)

@@ -41,9 +41,7 @@ def ccecp_core(charge: int) -> Core | None:
     if charge <= _HELIUM:
         return None
     if not (table := load_ecp("ccecp", ELEMENTS[charge - 1])):
-        raise InputError(
-            f"system.ecp: PySCF has no ccECP for {ELEMENTS[charge - 1]}. Remove the key."
-        )
+        raise InputError(f"system.ecp: PySCF has no ccECP for {ELEMENTS[charge - 1]}.")
     # It lists the pairs (exponent, coefficient) of each power of r, from r^-2 on.
     channels = {
         momentum: Channel(tuple((c, k - 2, a) for k, terms in enumerate(powers) for a, c in terms))

@@ -16,10 +16,12 @@ from vmc.systems.base import System
 from vmc.systems.molecules import pyscf_input
 
 MAX_ELECTRONS = 64
-_SUBSHELLS = (2, 2, 6, 2, 6, 2, 10, 6)
+_SUBSHELLS = (2, 2, 6, 2, 6, 2, 10, 6, 2, 10, 6, 2, 14, 10, 6)
 # In hartree. It lifts the next multiplet by twice as much or more, beyond any atom's exchange.
 _SPIN_PENALTY = 0.15
-_ARGON, _CHROMIUM = 18, 24
+_ARGON, _KRYPTON, _LANTHANIDES = 18, 36, range(57, 72)
+# Cr, Nb, Mo and Pd fill their shells out of order.
+_UNUSUAL_SPINS = {24: 6, 41: 5, 42: 6, 46: 0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,7 @@ def _hunds_spin(n_electrons: int, charge: int) -> int:
     left = n_electrons
     for room in _SUBSHELLS:
         if left <= room:
-            return min(left, room - left) + 2 * (n_electrons == _CHROMIUM)
+            return _UNUSUAL_SPINS.get(n_electrons, min(left, room - left))
         left -= room
     return 0
 
@@ -65,6 +67,15 @@ def molecule(
 ) -> Molecule:
     """Return the Coulomb problem."""
     charges, notes = geometries.charges, []
+    if open_shells := [z for z in charges if z in _LANTHANIDES]:
+        raise InputError(
+            f"system: {ELEMENTS[open_shells[0] - 1]} is a lanthanide. The models have no f shell."
+        )
+    if max(charges) > _KRYPTON and not has_cores:
+        raise InputError(
+            f"system: {ELEMENTS[max(charges) - 1]} lies beyond krypton, where the core is "
+            'relativistic. Set system.ecp = "ccecp".'
+        )
     cores = tuple(map(pyscf_input.ccecp_core, charges)) if has_cores else ()
     in_cores = tuple(core.n_electrons if core else 0 for core in cores)
     n = sum(charges) - sum(in_cores) - charge

@@ -16,7 +16,7 @@ from vmc.spaces.base import LocalSpace
 from vmc.systems.base import OpenCharge
 from vmc.systems.lattices import Bonds, Graph, Lattice, gauge_of
 from vmc.systems.sign_rule import best_sign_rule
-from vmc.systems.spins.system import SpinSystem
+from vmc.systems.spins.system import SpinSystem, rms_field
 from vmc.systems.symmetries import Symmetries
 
 
@@ -30,7 +30,7 @@ def spin_system(
     use_sign_rule: bool = True,
 ) -> SpinSystem:
     """Return the system. With `one_sector`, a state of each multiplet is enough."""
-    gauge, changes = gauge_of(graph, space.size), transitions(terms)
+    gauge, changes = gauge_of(graph, space), transitions(terms)
     listed, sites, notes = [each for c in changes for each in c], Sites.of(space), list[str]()
     invariance, bonds = Invariance(terms, gauge), exchanges(listed)
     keeps_total = space.has_only_sums and invariance.conserves(0, space.size)
@@ -84,7 +84,7 @@ def spin_system(
         has_spin_flip=Symmetries(terms, space, gauge)(np.arange(space.size), flips=True),
         open_charge=open_charge,
         has_many_sectors=has_many_sectors,
-        ordering_temperature=_rms_field(terms) if has_many_sectors or not is_regular else 0.0,
+        ordering_temperature=rms_field(terms) if has_many_sectors or not is_regular else 0.0,
         notes=notes,
     )
 
@@ -145,8 +145,3 @@ def _signs(listed: list[Transition], n_sites: int, gauge: np.ndarray | None) -> 
             weights[pair] = weights.get(pair, 0) + each.strength * round(phase.real, 9)
     signs = _signs_for(weights, n_sites + 1)
     return signs[:-1] * signs[-1]
-
-
-def _rms_field(terms: Terms) -> float:
-    """Return the root mean square of the terms at a site, among random configurations."""
-    return math.sqrt(sum(abs(c) ** 2 * len(s) for s, c in terms.strings.items()) / terms.n_sites)

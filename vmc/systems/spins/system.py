@@ -1,8 +1,11 @@
 """A system of spins on basis states, or of any other discrete sites."""
 
 import collections
+import dataclasses
 import functools
+import math
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -31,6 +34,13 @@ class SpinSystem(System):
     """Whether H conserves more than the space fixes, and so cannot reach the lowest by itself."""
     is_coded: bool = True
     """Whether built-in models see the unary spins of sites, rather than their values."""
+
+    def with_many_sectors(self, has_them: bool) -> Self:
+        """Return the system, if need be with a temperature from which to anneal."""
+        if not has_them:
+            return self
+        heat = rms_field(self.hamiltonian)
+        return dataclasses.replace(self, has_many_sectors=True, ordering_temperature=heat)
 
     @property
     def unary_levels(self) -> Levels | None:
@@ -73,3 +83,8 @@ class SpinSystem(System):
 def ferromagnets_energy(system: System) -> float | None:
     """Return the energy of equal amplitudes, if they are an eigenstate that may be the lowest."""
     return system.ferromagnets_energy if isinstance(system, SpinSystem) else None
+
+
+def rms_field(terms: Terms) -> float:
+    """Return the root mean square of the terms at a site, among random configurations."""
+    return math.sqrt(sum(abs(c) ** 2 * len(s) for s, c in terms.strings.items()) / terms.n_sites)

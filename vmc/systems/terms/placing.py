@@ -1,17 +1,20 @@
 """From a list of terms, as a config has them, to an operator on the sites of a graph."""
 
-import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from vmc.config.term_table import TermTable
 from vmc.errors import InputError
 from vmc.operators.invariance import Invariance
-from vmc.operators.sites import INDICES, Factor, Sites, parsed
+from vmc.operators.products import parsed
+from vmc.operators.sites import AnySites
 from vmc.operators.terms import Terms, Weighted, require_few_strings
 from vmc.spaces.base import LocalSpace
-from vmc.systems.lattices import Bonds, Graph, Lattice, neighbours
+from vmc.spaces.mixed import weights_of
+from vmc.systems.geometry import PlacedTerm
+from vmc.systems.lattices import Graph, Lattice, neighbours
+from vmc.systems.terms.locating import Locator
 
 
 def term(
@@ -24,25 +27,23 @@ def term(
 def by_order(graph: Graph, key: str, values: Sequence[float]) -> list[tuple[int, float]]:
     """Return each order of neighbours whose coupling is not zero, with that coupling."""
     found = [(order, value) for order, value in enumerate(values, 1) if value]
-    if found and found[-1][0] > 1:
+    if found and found[-1][0] > 1 and not (isinstance(graph, Lattice) and graph.repeats_bonds):
         neighbours(graph, found[-1][0], f"system.{key}")
     return found
 
 
 class Placing:
-    """Terms on these sites. Without a graph, they can name no neighbours."""
+    """Terms on these sites, whose coefficients may name these parameters."""
 
-    def __init__(self, sites: Sites, graph: Graph | None) -> None:
-        self._sites, self._graph, self._shells = sites, graph, list[Bonds]()
-        self._few = dataclasses.replace(sites, n_sites=len(INDICES))
+    def __init__(
+        self, sites: AnySites, graph: Graph | None, parameters: Mapping[str, float | str]
+    ) -> None:
+        self._sites, self._parameters = sites, parameters
         self._n_strings, self._feels_the_twist = 0, False
-        self._orders = dict[int, str]()
-        self._twisted_lattice = graph if isinstance(graph, Lattice) and graph.is_twisted else None
-
-    @property
-    def bonds(self) -> list[str]:
-        """A line for each neighbour order that the terms so far have used."""
-        return [self._orders[order] for order in sorted(self._orders)]
+        self._is_twisted = isinstance(graph, Lattice) and graph.is_twisted
+        self.locator = Locator(sites.n_sites, graph)
+        self.placed = list[PlacedTerm]()
+        """Each entry so far, with its sites."""
 
     def parts(self, entries: Sequence[TermTable], key: str) -> list[Terms]:
         """Return the operator of each entry."""
@@ -56,11 +57,11 @@ class Placing:
 
     def operator(self, entries: Sequence[TermTable], key: str) -> Terms:
         """Return the sum of the entries."""
-        return self._sum(self.parts(entries, key))
+        return self._sites.zero.sum_of(self.parts(entries, key))
 
     def hamiltonian(self, entries: Sequence[TermTable], space: LocalSpace, key: str) -> Terms:
         """Return the sum of the entries, if that is Hermitian and keeps the space's sector."""
-        total = self._sum(parts := self.parts(entries, key))
+        total = self._sites.zero.sum_of(parts := self.parts(entries, key))
 
         def require(holds: Callable[[Terms], bool], fault: str) -> None:
             if not holds(total):
@@ -79,7 +80,7 @@ class Placing:
         require(
             lambda a: keeps_sums(a, space), f"breaks the sector that {keys} fixes. Remove the key."
         )
-        if self._twisted_lattice and not self._feels_the_twist:
+        if self._is_twisted and not self._feels_the_twist:
             raise InputError(
                 "system.lattice.twist would change nothing: no term carries a particle, or S^z, "
                 "across that boundary. Remove it."
@@ -88,82 +89,34 @@ class Placing:
 
     def strings(self, entry: TermTable) -> Iterator[Weighted]:
         """Yield the strings of one entry."""
-        factors = parsed(entry.op)
-        used = sorted({index for factor in factors for index in factor.indices})
-        factors = [Factor(name, tuple(map(used.index, indices))) for name, indices in factors]
-        rows, weights = self._rows(entry, len(used))
+        factors, sites = parsed(entry.op), self._sites
+        coefficient = entry.coefficient(self._parameters)
+        n_indices = 1 + max(index for factor in factors for index in factor.indices)
+        rows, weights, all_turns = self.locator.places(entry, n_indices)
+        self.placed.append(PlacedTerm(entry.op + " + h.c." * entry.hc, coefficient, rows))
         patterns: dict[object, Terms] = {}
-        all_turns = self._turns(rows)
         for row, weight, turns in zip(rows.tolist(), weights.tolist(), all_turns, strict=True):
-            # Rows differ only in which of their sites coincide, and in the boundaries between them.
-            if (key := (pattern := tuple(map(row.index, row)), turns.tobytes())) not in patterns:
-                local = self._twisted(self._few.product(factors, pattern), pattern, turns)
-                local = entry.coefficient * local
+            # Rows differ only in which of their sites coincide, in their kinds, and in their twist.
+            pattern = tuple(map(row.index, row))
+            if (key := (pattern, *map(sites.one, row), turns.round(14).tobytes())) not in patterns:
+                local = sites.at(row).product(factors, pattern)
+                local = coefficient * self._twisted(local, row, turns)
                 patterns[key] = local + local.H if entry.hc else local
                 if len(patterns) == 1:
                     self._n_strings += len(rows) * len(patterns[key].strings)
                     require_few_strings(self._n_strings)
-            places = self._sites.modes(row + [0] * (len(INDICES) - len(row)))
-            yield from ((string, weight * each) for string, each in patterns[key].moved(places))
+            moved = patterns[key].moved(sites.modes(row))
+            yield from ((string, weight * each) for string, each in moved)
 
-    def _sum(self, parts: list[Terms]) -> Terms:
-        return self._sites.zero.like(each for part in parts for each in part.strings.items())
-
-    def _rows(self, entry: TermTable, n_indices: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sites of each product, [products, indices], and the factor on it."""
-        on, n_sites = entry.on, self._sites.n_sites
-        if entry.power is not None and not (on == "pairs" and isinstance(self._graph, Lattice)):
-            raise InputError("'power' needs on = \"pairs\", and a lattice with distances.")
-        widths = {*map(len, on)} if isinstance(on, list) else {1 if on == "sites" else 2}
-        if widths != {n_indices}:
-            raise InputError(
-                f"it has {n_indices} indices, but 'on' gives {min(widths - {n_indices})}."
-            )
-        if isinstance(on, list):
-            if wrong := [index for row in on for index in row if not 0 <= index < n_sites]:
-                raise InputError(f"there is no site {wrong[0]}. They go from 0 to {n_sites - 1}.")
-            return np.array(on), np.ones(len(on))
-        if on == "sites":
-            return np.arange(n_sites)[:, None], np.ones(n_sites)
-        return self._neighbours(on) if isinstance(on, int) else self._all_pairs(entry.power or 0)
-
-    def _all_pairs(self, power: float) -> tuple[np.ndarray, np.ndarray]:
-        require_few_strings(self._sites.n_sites * (self._sites.n_sites - 1) // 2)
-        pairs = np.column_stack(np.triu_indices(self._sites.n_sites, 1))
-        if not isinstance(lattice := self._graph, Lattice):
-            return pairs, np.ones(len(pairs))
-        distances = np.linalg.norm(lattice.paths(pairs).displacements, axis=1).round(12)
-        return _turned(pairs, lattice.runs_backward(pairs)), 1 / distances**power
-
-    def _neighbours(self, order: int) -> tuple[np.ndarray, np.ndarray]:
-        if (graph := self._graph) is None:
-            raise InputError(
-                "this system has no lattice, and so no neighbours. List the sites in 'on'."
-            )
-        if len(self._shells) < order:
-            self._shells = neighbours(graph, order, "'on'")
-        pairs, weights = self._shells[order - 1]
-        if order not in self._orders:
-            length = graph.length_of(order)
-            self._orders[order] = f"Bonds of order {order}: {len(pairs):,} of length {length:.4g}"
-        return _turned(pairs, graph.runs_backward(pairs, order)), weights
-
-    def _turns(self, rows: np.ndarray) -> np.ndarray:
-        """Return the twist on the way from the first site of each row to each."""
-        if self._twisted_lattice is None:
-            return np.zeros(rows.shape)
-        pairs = np.column_stack([rows[:, 0].repeat(rows.shape[1]), rows.ravel()])
-        return self._twisted_lattice.paths(pairs).turns.reshape(rows.shape)
-
-    def _twisted(self, local: Terms, pattern: tuple[int, ...], turns: np.ndarray) -> Terms:
+    def _twisted(self, local: Terms, row: list[int], turns: np.ndarray) -> Terms:
         """Give what annihilates on a site the phase of its turns."""
-        levels = np.arange(local.levels.width + 1)
-        for site, share in dict(zip(pattern, turns, strict=True)).items():
-            if share == 0:
+        few, is_felt = self._sites.at(row), self._sites.levels.feel_a_twist
+        for place, (site, share) in enumerate(zip(row, turns, strict=True)):
+            if share == 0 or site in row[:place] or not is_felt[site % len(is_felt)]:
                 continue
+            levels, turned = np.arange(local.levels[place].n_levels), local
             phases = np.diag(np.exp(2j * np.pi * np.nan_to_num(share, nan=0.1) * levels))
-            turned = local
-            for mode in self._few.modes([site]):
+            for mode in few.modes([place]):
                 unitary = Terms.on_site(local.n_sites, local.levels, mode, phases)
                 turned = unitary.H @ turned @ unitary
             if (turned - local).strings:
@@ -176,14 +129,9 @@ class Placing:
         return local
 
 
-def _turned(pairs: np.ndarray, is_backward: np.ndarray) -> np.ndarray:
-    return np.where(is_backward[:, None], pairs[:, ::-1], pairs)
-
-
 def keeps_sums(terms: Terms, space: LocalSpace) -> bool:
     """Return whether an operator conserves the charges that a space fixes."""
-    conserves = Invariance(terms).conserves
-    return all(conserves(first, end) for first, end, _ in space.sums)
+    return all(map(Invariance(terms).conserves_weighted, weights_of(space)))
 
 
 def _named(key: str, number: int, entry: TermTable) -> str:

@@ -223,7 +223,7 @@ def _with_the_moves_of(quench: Quench, system: System) -> System:
     return dataclasses.replace(
         system,
         exchange_bonds=bonds,
-        bonds=[*dict.fromkeys(line for each in systems for line in each.bonds)],
+        understood=[*dict.fromkeys([*system.understood, *quench.systems[0].understood])],
         n_connected=max(each.n_connected for each in systems),
         open_charge=None,
         notes=[],

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmc.config.evolve_table import EvolveTable, at_time
+from vmc.config.evolve_table import EvolveTable
 from vmc.config.reading import validated
 from vmc.config.schema import Config, Model
 from vmc.errors import InputError
 from vmc.kinds.sectors import sector_choices
 from vmc.kinds.systems.base import Sources
 from vmc.kinds.systems.building import build_system, read_inputs, system_kind
+from vmc.kinds.systems.lattices import RegularLattice
 from vmc.operators.drives import Constant, Drive, Interpolated
 from vmc.operators.terms import Terms
 from vmc.parallel.world import World
@@ -87,14 +88,24 @@ def quench_of(table: EvolveTable, given: Config, first: System, ranks: World) ->
 
     def config_at(time: float) -> Config:
         try:
-            later = validated({"system": before | at_time(table.system or {}, time)}, "evolve")
+            later = validated({"system": table.system_at(time, before)}, "evolve")
         except InputError as error:
             raise InputError(str(error).replace("evolve: ", "evolve.", 1)) from None
-        return given.updated(system=system_kind(later).in_all_sectors())
+        kind = system_kind(later).in_all_sectors()
+        now, then = (getattr(each, "lattice", None) for each in (kind, given.system))
+        if isinstance(then, RegularLattice) and then.differs_only_in_its_twist_from(now):
+            # A twist that grows is an electric field, which acts alike on all bonds.
+            kind = kind.updated(lattice=then.twisted_as(now))
+        return given.updated(system=kind)
 
+    if unused := table.unused_parameters(before):
+        raise InputError(f"evolve.system.parameters.{unused[0]}: no term uses that parameter.")
     for key in table.keys_of_the_space:
         is_same_kind = key != "kind" or str((table.system or {})[key]).lower() == before["kind"]
-        if not is_same_kind or getattr(config_at(0).system, key) != getattr(given.system, key):
+        if not is_same_kind or any(
+            config_at(time).system.model_dump(exclude_none=True).get(key) != before.get(key)
+            for time in (0, *table.kinks)
+        ):
             raise InputError(
                 f"evolve.system.{key}: the sites and the sector cannot change in time. Set it in "
                 "[system] alone."
