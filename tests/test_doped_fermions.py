@@ -143,7 +143,7 @@ def test_stripes_that_a_search_leaves_open_are_named_in_the_result(tmp_path, mon
 
 
 def order_of(system, x):
-    estimator = ORDER.estimator(Request(system, None, None))
+    estimator = ORDER.estimator(Request("order", system, None, None))
     rows = SampleRows(jnp.asarray(x), None, None, None)
     channels = np.asarray(estimator.channels(None, rows)).reshape(20, len(x) // 20, -1)
     blocks = Blocks(channels.mean(axis=1), np.ones(20), len(x), is_exact=False)

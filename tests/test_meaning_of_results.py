@@ -21,10 +21,8 @@ H4 = {"kind": "fcidump", "file": ROOT / "drivers" / "h4.fcidump"}
 
 def structure_factor(lattice, pairs):
     """Return S at the lattice's momenta, from <sigma_i . sigma_j> for i < j."""
-    waves = Waves("structure_factor", lattice.positions, lattice.momenta)
-    estimator = Correlations(lattice.n_sites, None, waves)
-    blocks = Blocks(np.array([pairs]), np.ones(1), 1, is_exact=True)
-    return np.array(estimator.results(blocks)["structure_factor"]["mean"])
+    waves = Waves(lattice.positions, lattice.momenta, np.ones(lattice.n_sites))
+    return waves.transform(Correlations(lattice.n_sites).matrix(np.array(pairs)))
 
 
 def test_the_neel_peak_of_a_honeycomb_lattice_is_listed():

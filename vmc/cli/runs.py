@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vmc.config import paths
+from vmc.config import kinds, paths
 from vmc.config.control_tables import dotted
 from vmc.errors import InputError
 from vmc.io import files
@@ -19,7 +19,10 @@ from vmc.job.output.lock import is_held
 from vmc.job.output.result import FORMAT, Verdict
 
 _PLACES = ("output", "run.init_from", "format")
-_TABLES_THAT_MAY_CHANGE = ("run", "sampler", "optimizer", "stop", "measure", "evolve", "projector")
+_TABLES_THAT_MAY_CHANGE = (
+    *("run", "sampler", "optimizer", "stop", "measure", "evolve"),
+    *kinds.FOLLOW_UPS.names,
+)
 _LAST_BYTES_OF_A_LOG = 2000
 
 
@@ -150,7 +153,8 @@ def _lacks_a_setting(point: StoredRun, scan: StoredRun) -> bool:
 def scanned_keys(run: StoredRun) -> list[str]:
     """Return the keys of a scan, and none for any other run."""
     scan = run.config.get("scan", {})
-    return [*scan.get("grid", filter(None, [scan.get("key")]))]
+    tables = *scan.get("points", ()), scan.get("grid", filter(None, [scan.get("key")]))
+    return [*dict.fromkeys(key for each in tables for key in each)]
 
 
 def differing_settings(runs: list[StoredRun]) -> dict[str, list[Json]]:

@@ -10,19 +10,18 @@ from vmc.config import kinds
 from vmc.config.measure_table import Measure
 from vmc.config.schema import Sampler
 from vmc.errors import InputError
-from vmc.measure import correlations, electrons, observables, quaternions
+from vmc.kinds import correlations
+from vmc.measure import electrons, observables, quaternions
 from vmc.measure.density_matrix import DensityMatrix
 from vmc.measure.entanglement import Renyi2
 from vmc.measure.forces import Forces
 from vmc.measure.observables import Waves
 from vmc.measure.order import Momenta, Order
 from vmc.measure.passes import Estimator
-from vmc.operators.sites import Sites
 from vmc.operators.terms import Terms
 from vmc.spaces.base import Continuum, is_local, probe_states
 from vmc.spaces.foreign import n_fermions_in
 from vmc.spaces.levels import LevelSpace
-from vmc.spaces.sites import SPINS
 from vmc.systems.base import System
 from vmc.systems.fermions.system import FermionSystem
 from vmc.systems.lattices import Lattice
@@ -30,21 +29,15 @@ from vmc.systems.molecules.pyscf_input import orthonormal_basis
 from vmc.systems.molecules.system import Molecule
 from vmc.systems.spins.quaternions import QuaternionSystem
 
-MAX_SITES_FOR_PAIRS = 2048
-
 
 class Request(NamedTuple):
     """What an estimator is built for."""
 
+    name: str
     system: Any
     """A system of a class that the observable's kind suits."""
     table: Measure
     sampler: Sampler
-
-    @property
-    def sites(self) -> Sites:
-        """The sites of a system whose sites are all alike."""
-        return self.system.sites
 
 
 class ObservableKind(NamedTuple):
@@ -60,22 +53,20 @@ def kind_for(name: str, system: System) -> ObservableKind | None:
     return next((kind for kind in kinds.OBSERVABLES.tables(name) if kind.suits(system)), None)
 
 
-def _on_sites(*names: str) -> Callable[[System], bool]:
-    """Return the test for a wave function on sites of these kinds."""
+def _on_sites(*operators: str) -> Callable[[System], bool]:
+    """Return the test for a wave function on sites of which some have one of these operators."""
 
     def suits(system: System) -> bool:
-        sites = system.sites if is_local(system.space) and not system.is_density_matrix else None
-        return sites is not None and (sites.kind in names or ("half" in names and _is_half(sites)))
+        sites = (
+            system.any_sites if is_local(system.space) and not system.is_density_matrix else None
+        )
+        return sites is not None and any(map(sites.having, operators))
 
     return suits
 
 
-def _is_half(sites: Sites) -> bool:
-    return sites.levels == SPINS
-
-
 def _has_spins(system: System) -> bool:
-    return system.is_density_matrix or _on_sites("spin", "electron")(system)
+    return system.is_density_matrix or _on_sites("Sz")(system)
 
 
 def _is_discrete(system: System) -> bool:
@@ -86,62 +77,17 @@ def _is_a(physics: type[System]) -> Callable[[System], bool]:
     return lambda system: isinstance(system, physics)
 
 
-def _magnetization(request: Request) -> Estimator:
-    if _is_half(sites := request.sites):
-        return observables.Magnetization(sites.n_sites)
-    return correlations.magnetization(sites)
+def _sharing_a_pass(
+    suits: Callable[[System], bool], family: correlations.Family, *names: str
+) -> ObservableKind:
+    """Return one kind for several names. Its estimator has all of them that are asked for."""
 
+    def estimator(request: Request) -> Estimator | None:
+        system, asked = request.system, request.table.observables or ()
+        own = [name for name in asked if name in names and kind_for(name, system) is kind]
+        return family(own, system.any_sites, system.graph) if request.name == own[0] else None
 
-def _spin_correlations(sites: Sites, name: str | None, waves: Waves | None) -> Estimator:
-    if _is_half(sites):
-        return observables.Correlations(sites.n_sites, name, waves)
-    return correlations.spin_correlations(sites, name, waves)
-
-
-def _of_pairs(
-    matrix: str,
-    transform: str,
-    suits: Callable[[System], bool],
-    build: Callable[[Sites, str | None, Waves | None], Estimator],
-) -> tuple[ObservableKind, ObservableKind]:
-    """Return the kinds of a matrix over pairs of sites and of its structure factor: one pass."""
-
-    def estimator(request: Request) -> Estimator:
-        names, sites, graph = request.table.observables or (), request.sites, request.system.graph
-        if sites.n_sites > MAX_SITES_FOR_PAIRS:
-            raise InputError(
-                f"measure.observables: all pairs are limited to {MAX_SITES_FOR_PAIRS:,} sites."
-            )
-        if transform in names and not isinstance(graph, Lattice):
-            raise InputError(
-                f"measure.observables: {transform} needs a regular lattice. Use {matrix}."
-            )
-        waves = Waves(transform, graph.positions, graph.momenta) if transform in names else None
-        return build(sites, matrix if matrix in names else None, waves)
-
-    def unless_shared(request: Request) -> Estimator | None:
-        return None if matrix in (request.table.observables or ()) else estimator(request)
-
-    return ObservableKind(suits, estimator), ObservableKind(suits, unless_shared)
-
-
-def _pairing(request: Request) -> Estimator:
-    """The d wave is cos 2 phi, for a bond at the angle phi to the x axis."""
-    sites, graph = request.sites, request.system.graph
-    if graph is None:
-        raise InputError("measure.observables: pairing needs a lattice, or a list of edges.")
-    bonds = graph.shells(1)[0].pairs
-    if not isinstance(graph, Lattice):
-        return correlations.pairing(sites, bonds, np.ones(len(bonds)), None)
-    paths = graph.paths(bonds)
-    if not np.isin(paths.turns % 1, (0, 0.5)).all():
-        raise InputError(
-            "measure.observables: pairing needs a twist of 0 or 0.5, as no pair is at rest under "
-            "another."
-        )
-    squares = np.pad(paths.displacements**2, ((0, 0), (0, 1)))
-    d_wave = (squares[:, 0] - squares[:, 1]) / squares.sum(axis=1)
-    return correlations.pairing(sites, bonds, np.where(paths.turns % 1, -1, 1), d_wave)
+    return (kind := ObservableKind(suits, estimator))
 
 
 def _has_electrons_on_a_lattice(system: System) -> bool:
@@ -153,11 +99,22 @@ def _order(request: Request) -> Estimator:
     lattice = request.system.graph
     bonds = lattice.paths(lattice.shells(1)[0].pairs).displacements
     distinct = np.unique(bonds.round(6), axis=0, return_index=True)[1]
-    return Order(Momenta(lattice.momenta, lattice.positions, bonds[distinct]))
+    waves = Waves(lattice.positions, lattice.momenta, np.ones(lattice.n_sites, bool))
+    return Order(Momenta(waves, bonds[distinct]))
+
+
+def sites_of_a_region(system: System) -> int:
+    """Return how many sites a region can be chosen from."""
+    return system.any_sites.n_sites if system.any_sites else system.physical_space.size
+
+
+def _has_entanglement(system: System) -> bool:
+    """The signs of fermions are known only on sites that have names."""
+    return _is_discrete(system) and (bool(system.any_sites) or n_fermions_in(system.space) is None)
 
 
 def _renyi2(request: Request) -> Estimator:
-    region, n_sites = request.table.region or [], request.system.physical_space.size
+    region, n_sites = request.table.region or [], sites_of_a_region(request.system)
     for site in region:
         if not 0 <= site < n_sites:
             raise InputError(
@@ -169,7 +126,10 @@ def _renyi2(request: Request) -> Estimator:
         raise InputError(
             "measure.observables: renyi2 needs a metropolis sampler with 2 chains or more."
         )
-    return Renyi2(tuple(region))
+    if (sites := request.system.any_sites) is None:
+        return Renyi2(tuple(region), tuple(region), ())
+    fermions = np.flatnonzero(np.broadcast_to(sites.levels.are_fermions, sites.zero.n_sites))
+    return Renyi2(tuple(region), tuple(sites.modes(region)), tuple(fermions.tolist()))
 
 
 def v_score(system: System) -> observables.VScore:
@@ -198,27 +158,29 @@ def _mean_energy(system: System) -> float:
     return float(total / len(states))
 
 
-_has_densities = _on_sites("half", "boson", "fermion", "electron")
-
-MAGNETIZATION = ObservableKind(_has_spins, _magnetization)
-CORRELATIONS, STRUCTURE_FACTOR = _of_pairs(
-    "correlations", "structure_factor", _has_spins, _spin_correlations
+MAGNETIZATION = _sharing_a_pass(_has_spins, correlations.magnetization, "magnetization")
+OF_SPINS = _sharing_a_pass(
+    _has_spins,
+    correlations.of_spins,
+    *("correlations", "structure_factor", "structure_factor_zz", "structure_factor_xy"),
+    *("binder", "correlation_ratio", "spin_squared"),
 )
+OF_DIMERS = _sharing_a_pass(_on_sites("Sz"), correlations.of_dimers, "dimer_correlations")
 OCCUPATIONS = ObservableKind(_is_a(FermionSystem), lambda r: electrons.Occupations(r.system.space))
-DENSITY = ObservableKind(_has_densities, lambda r: correlations.density(r.sites))
-DENSITY_CORRELATIONS, DENSITY_STRUCTURE_FACTOR = _of_pairs(
-    "density_correlations",
-    "density_structure_factor",
-    _has_densities,
-    correlations.density_correlations,
+DENSITY = _sharing_a_pass(_on_sites("n"), correlations.density, "density")
+OF_DENSITIES = _sharing_a_pass(
+    _on_sites("n"),
+    correlations.of_densities,
+    *("density_correlations", "connected_density_correlations", "density_structure_factor"),
 )
-ONE_BODY = ObservableKind(
-    _on_sites("boson", "fermion", "electron"), lambda r: correlations.one_body(r.sites)
+OF_HOPS = _sharing_a_pass(
+    _on_sites("b", "c", "c_up"), correlations.of_hops, "one_body", "momentum_distribution"
 )
-PAIRING = ObservableKind(_on_sites("electron"), _pairing)
+OF_SINGLETS = _sharing_a_pass(
+    _on_sites("c_up"), correlations.of_singlets, "pairing", "pairing_by_distance"
+)
 ORDER = ObservableKind(_has_electrons_on_a_lattice, _order)
-# Exchanging a region of fermions would need signs that the estimator lacks.
-RENYI2 = ObservableKind(lambda s: _is_discrete(s) and n_fermions_in(s.space) is None, _renyi2)
+RENYI2 = ObservableKind(_has_entanglement, _renyi2)
 V_SCORE = ObservableKind(_is_discrete, lambda r: v_score(r.system))
 LANCZOS = ObservableKind(_is_discrete, lambda r: None)
 FIDELITY = ObservableKind(

@@ -1,176 +1,156 @@
-"""Many sums of terms in one pass: correlations of spins and densities, hopping and pairing."""
+"""Many sums of terms in one pass: correlations of spins and densities, hopping and pairing.
+
+A site that lacks an operator, as a spin lacks a number of electrons, adds 0.
+"""
 
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from flax import struct
 from jax import Array
 
-from vmc.io.text import Json
 from vmc.measure import passes
-from vmc.measure.accumulators import Blocks
-from vmc.measure.observables import Waves, fixed
+from vmc.measure.observables import fixed
 from vmc.operators.rows import Rows, String
-from vmc.operators.sites import Sites
+from vmc.operators.sites import AnySites
 from vmc.operators.terms import Terms, require_few_strings
 from vmc.wavefunction.psi import Wavefunction
 
-Results = Callable[[Blocks], dict[str, Json]]
+Strings = dict[String, complex]
+_HOPS = ("bdag", "b"), ("cdag", "c"), ("cdag_up", "c_up"), ("cdag_down", "c_down")
 
 
 class Bundle(struct.PyTreeNode):
-    """Hermitian operators that share their ratios of amplitudes, and what their means give."""
+    """Hermitian operators that share their ratios of amplitudes."""
 
     rows: Rows
     n_channels: int = fixed()
-    names: tuple[str, ...] = fixed()
-    results: Any = fixed()
-    """`Results`"""
-
-    @property
-    def diagonal_names(self) -> tuple[str, ...]:
-        """All names if all operators are diagonal, or else those that have one operator each."""
-        flags = self.rows.are_diagonal
-        flags = flags if len(flags) == len(self.names) else [all(flags)] * len(self.names)
-        return tuple(itertools.compress(self.names, flags))
 
     def channels(self, psi: Wavefunction, rows: passes.SampleRows) -> Array:
         return self.rows.local_values_of_each(psi, rows.x).real
 
 
-def _bundle(
-    sites: Sites, operators: Iterable[dict[String, complex]], names: Sequence[str], results: Results
-) -> Bundle:
+def _bundle(sites: AnySites, operators: Iterable[Strings]) -> Bundle:
     listed = [*operators]
-    rows = Rows.of(sites.zero.n_sites, sites.levels, listed)
-    return Bundle(rows, len(listed), tuple(names), results)
+    return Bundle(Rows.of(sites.zero.n_sites, sites.levels, listed), len(listed))
 
 
 def _on_rows(
-    sites: Sites, product: Callable[..., Terms], rows: Sequence[Sequence[int]]
-) -> Iterable[dict[String, complex]]:
+    sites: AnySites, product: Callable[..., Terms], rows: Sequence[Sequence[int]]
+) -> Iterable[Strings]:
     """Yield `product(few, *row)` for each row of sites. It is worked out once for each pattern."""
-    few = Sites(sites.kind, len(rows[0]), s=sites.s, n_max=sites.n_max)
     patterns: dict[object, Terms] = {}
-    require_few_strings(len(rows) * len(product(few, *range(few.n_sites)).strings))
     for row in rows:
-        if (pattern := tuple(map(row.index, row))) not in patterns:
-            patterns[pattern] = product(few, *pattern)
-        yield dict(patterns[pattern].moved(sites.modes(row)))
+        pattern = tuple(map(row.index, row))
+        if (key := (pattern, *map(sites.one, row))) not in patterns:
+            patterns[key] = product(sites.at(row), *pattern)
+            require_few_strings(len(rows) * len(patterns[key].strings) * (len({*row}) == len(row)))
+        yield dict(patterns[key].moved(sites.modes(row)))
+
+
+def _operator(few: AnySites, name: str, *indices: int) -> Terms:
+    having = few.having("Sz" if name == "SS" else name)
+    return few.operator(name, *indices) if {*indices} <= {*having} else few.zero
 
 
 def _upper(size: int) -> list[tuple[int, int]]:
     return [*itertools.combinations_with_replacement(range(size), 2)]
 
 
-def _matrix(upper: np.ndarray, sign: int = 1) -> np.ndarray:
+def matrix(upper: np.ndarray, sign: int = 1) -> np.ndarray:
     """Return the symmetric or antisymmetric matrix with an upper triangle."""
-    matrix = np.zeros((size := math.isqrt(2 * len(upper)), size))
-    matrix[np.triu_indices(size)] = upper
-    return matrix + sign * np.triu(matrix, 1).T
+    found = np.zeros((size := math.isqrt(2 * len(upper)), size))
+    found[np.triu_indices(size)] = upper
+    return found + sign * np.triu(found, 1).T
 
 
-def magnetization(sites: Sites) -> Bundle:
-    """Return the mean over the sites of 2 S."""
-    names, every = [f"magnetization_{axis}" for axis in "xyz"], range(sites.n_sites)
-    totals = (
-        sites.zero.like(s for i in every for s in sites.operator(f"S{a}", i).strings.items())
-        for a in "xyz"
-    )
-
-    def results(blocks: Blocks) -> dict[str, Json]:
-        found = blocks.estimates(lambda means: 2 * means / sites.n_sites)
-        return dict(zip(names, found, strict=True))
-
-    return _bundle(sites, (total.strings for total in totals), names, results)
+def hermitian_matrix(means: np.ndarray) -> np.ndarray:
+    """Return the matrix with the real parts of an upper triangle, and then the imaginary ones."""
+    real, imaginary = np.split(means, 2)
+    return matrix(real) + 1j * matrix(imaginary, -1)
 
 
-def density(sites: Sites) -> Bundle:
+def magnetization(sites: AnySites) -> Bundle:
+    """Return the mean of sigma = 2 S over the sites that have a spin, along x, y and z."""
+    every = sites.having("Sz")
+    totals = (sites.zero.sum_of(sites.operator(f"S{a}", i) for i in every) for a in "xyz")
+    return _bundle(sites, ((2 / len(every) * total).strings for total in totals))
+
+
+def with_densities(sites: AnySites) -> np.ndarray:
+    """Return whether each site has one. Among particles, a spin's projector on up is none."""
+    kinds = [sites.one(i).kind for i in range(sites.n_sites)]
+    is_a_particle = np.not_equal(kinds, "spin")
+    return is_a_particle if is_a_particle.any() else np.isin(range(len(kinds)), sites.having("n"))
+
+
+def density(sites: AnySites) -> Bundle:
     """Return <n_i>."""
-    numbers = (sites.n(i).strings for i in range(sites.n_sites))
-    return _bundle(sites, numbers, ["density"], lambda blocks: {"density": blocks.estimate()})
+    has_one = with_densities(sites)
+    return _bundle(sites, (sites.n(i).strings if has else {} for i, has in enumerate(has_one)))
 
 
-def _pairs(
-    sites: Sites, product: Callable[..., Terms], name: str | None, waves: Waves | None
-) -> Bundle:
-    def results(blocks: Blocks) -> dict[str, Json]:
-        matrix = {name: blocks.estimate(_matrix)} if name else {}
-        return matrix | (waves.results(blocks, _matrix) if waves else {})
-
-    names = [*filter(None, (name, waves.name if waves else None))]
-    return _bundle(sites, _on_rows(sites, product, _upper(sites.n_sites)), names, results)
-
-
-def spin_correlations(sites: Sites, name: str | None, waves: Waves | None) -> Bundle:
-    """Return <sigma_i . sigma_j> with sigma = 2 S under a name, its Fourier transform, or both."""
-    return _pairs(sites, lambda few, i, j: 4 * few.operator("SS", i, j), name, waves)
+def density_correlations(sites: AnySites) -> Bundle:
+    """Return the upper triangle of <n_i n_j>."""
+    has_one, pairs = with_densities(sites), _upper(sites.n_sites)
+    found = _on_rows(
+        sites, lambda few, i, j: _operator(few, "n", i) @ _operator(few, "n", j), pairs
+    )
+    both = (has_one[i] and has_one[j] for i, j in pairs)
+    return _bundle(sites, (each if has else {} for each, has in zip(found, both, strict=True)))
 
 
-def density_correlations(sites: Sites, name: str | None, waves: Waves | None) -> Bundle:
-    """Return <n_i n_j> under a name, its Fourier transform, or both."""
-    return _pairs(sites, lambda few, i, j: few.n(i) @ few.n(j), name, waves)
+def _exchange(few: AnySites, i: int, j: int) -> Terms:
+    return 4 * _operator(few, "SS", i, j)
+
+
+def spin_correlations(sites: AnySites) -> Bundle:
+    """Return the upper triangle of <sigma_i . sigma_j>, with sigma = 2 S."""
+    return _bundle(sites, _on_rows(sites, _exchange, _upper(sites.n_sites)))
+
+
+def _pairs_of(bonds: np.ndarray) -> list[list[int]]:
+    return [[*bonds[a].tolist(), *bonds[b].tolist()] for a, b in _upper(len(bonds))]
+
+
+def dimers(sites: AnySites, bonds: np.ndarray) -> Bundle:
+    """Return B = sigma_i . sigma_j on each bond, and then the upper triangle of Re <B_a B_b>."""
+
+    def product(few: AnySites, *row: int) -> Terms:
+        return ((both := _exchange(few, *row[:2]) @ _exchange(few, *row[2:])) + both.H) / 2
+
+    require_few_strings(4 * len(bonds) ** 2)
+    own = _on_rows(sites, _exchange, bonds.tolist())
+    return _bundle(sites, itertools.chain(own, _on_rows(sites, product, _pairs_of(bonds))))
 
 
 def _hermitian_parts(
-    sites: Sites, product: Callable[..., Terms], rows: Sequence[Sequence[int]]
-) -> Iterable[dict[String, complex]]:
+    sites: AnySites, product: Callable[..., Terms], rows: Sequence[Sequence[int]]
+) -> Iterable[Strings]:
     """Yield the real parts of all products, and then the imaginary ones."""
     for factor in (0.5, -0.5j):
         yield from _on_rows(sites, lambda *row, c=factor: (a := c * product(*row)) + a.H, rows)
 
 
-def _complex_matrix(blocks: Blocks) -> dict[str, Json]:
-    imaginary = blocks.estimate(lambda means: _matrix(np.split(means, 2)[1], -1))
-    return blocks.estimate(lambda means: _matrix(np.split(means, 2)[0])) | {"imaginary": imaginary}
+def one_body(sites: AnySites) -> Bundle:
+    """Return <c_i^+ c_j>, summed over the spin, for `hermitian_matrix`."""
+
+    def hop(few: AnySites, i: int, j: int) -> Terms:
+        return few.zero.sum_of(_operator(few, a, i) @ _operator(few, b, j) for a, b in _HOPS)
+
+    return _bundle(sites, _hermitian_parts(sites, hop, _upper(sites.n_sites)))
 
 
-def one_body(sites: Sites) -> Bundle:
-    """Return <c_i^+ c_j>, summed over the spin."""
-    pairs = {"boson": [("bdag", "b")], "fermion": [("cdag", "c")]}.get(sites.kind)
+def pairing(sites: AnySites, bonds: np.ndarray) -> Bundle:
+    """Return <D_a^+ D_b> for singlets D = (c_i,up c_j,down - c_i,down c_j,up) / sqrt 2 on bonds."""
 
-    def hop(few: Sites, i: int, j: int) -> Terms:
-        names = pairs or [("cdag_up", "c_up"), ("cdag_down", "c_down")]
-        return sum((few.operator(a, i) @ few.operator(b, j) for a, b in names), few.zero)
-
-    operators = _hermitian_parts(sites, hop, _upper(sites.n_sites))
-    return _bundle(sites, operators, ["one_body"], lambda b: {"one_body": _complex_matrix(b)})
-
-
-def pairing(
-    sites: Sites, bonds: np.ndarray, signs: np.ndarray, d_wave: np.ndarray | None
-) -> Bundle:
-    """Return <D_a^+ D_b> for singlets D = (c_i,up c_j,down - c_i,down c_j,up) / sqrt 2 on bonds.
-
-    A singlet across an antiperiodic boundary takes the sign -1.
-    The sum over a and b, by the sites, is the s part. The d part has a form factor for each bond.
-    """
-
-    def singlet(few: Sites, i: int, j: int) -> Terms:
+    def singlet(few: AnySites, i: int, j: int) -> Terms:
         return (few.c_up(i) @ few.c_down(j) - few.c_down(i) @ few.c_up(j)) / math.sqrt(2)
 
-    def product(few: Sites, *row: int) -> Terms:
+    def product(few: AnySites, *row: int) -> Terms:
         return singlet(few, *row[:2]).H @ singlet(few, *row[2:])
 
-    forms = {"pairing_s": np.ones(len(bonds))} | ({} if d_wave is None else {"pairing_d": d_wave})
-
-    def results(blocks: Blocks) -> dict[str, Json]:
-        def part(form: np.ndarray) -> dict[str, Json]:
-            return blocks.estimate(
-                lambda m: form @ _matrix(np.split(m, 2)[0]) @ form / sites.n_sites
-            )
-
-        whole = _complex_matrix(blocks) | {"bonds": bonds.tolist()}
-        return {"pairing": whole} | {name: part(form) for name, form in forms.items()}
-
     require_few_strings(16 * len(bonds) ** 2)
-    rows = [[*bonds[a].tolist(), *bonds[b].tolist()] for a, b in _upper(len(bonds))]
-    both_signs = itertools.cycle(signs[a] * signs[b] for a, b in _upper(len(bonds)))
-    signed = (
-        {string: sign * weight for string, weight in part.items()}
-        for part, sign in zip(_hermitian_parts(sites, product, rows), both_signs, strict=False)
-    )
-    return _bundle(sites, signed, ["pairing", *forms], results)
+    return _bundle(sites, _hermitian_parts(sites, product, _pairs_of(bonds)))

@@ -3,8 +3,8 @@
 They act on the first `n_sites` sites, which for a density matrix are those of its row.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -52,31 +52,39 @@ class Magnetization(struct.PyTreeNode):
 class Waves:
     """What turns a matrix of correlations into a structure factor."""
 
-    name: str
     positions: np.ndarray
     momenta: np.ndarray
+    is_counted: np.ndarray
+    """Whether each site has the operator, and so is one of the N."""
 
-    def results(
-        self, blocks: Blocks, matrix: Callable[[np.ndarray], np.ndarray]
-    ) -> dict[str, Json]:
-        """Return (1/N) sum_ij exp(i q . (r_i - r_j)) times the matrix that the means give."""
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """The real and the imaginary part of exp(i q . r) / sqrt N, [2, momenta, sites]."""
         angles = self.momenta @ self.positions.T
-        waves = np.stack([np.cos(angles), np.sin(angles)])
-        n_sites = len(self.positions)
-        found = blocks.estimate(lambda m: (waves @ matrix(m) * waves).sum((0, 2)) / n_sites)
-        return {self.name: found | {"q": self.momenta.tolist()}}
+        return np.stack([np.cos(angles), np.sin(angles)]) / np.sqrt(self.is_counted.sum())
+
+    @property
+    def labels(self) -> dict[str, Json]:
+        """What a result needs beside its values."""
+        return {"q": self.momenta.tolist()}
+
+    def at(self, momenta: np.ndarray) -> "Waves":
+        """Return the waves of other momenta."""
+        return replace(self, momenta=momenta)
+
+    def transform(self, matrix: np.ndarray) -> np.ndarray:
+        """Return (1/N) sum_ij exp(i q . (r_i - r_j)) times a Hermitian matrix."""
+        cosines, sines = parts = self.parts
+        even = (parts @ matrix.real * parts).sum(axis=(0, 2))
+        if np.isrealobj(matrix):
+            return even
+        return even + 2 * (cosines @ matrix.imag * sines).sum(axis=1)
 
 
 class Correlations(struct.PyTreeNode):
-    """<sigma_i . sigma_j> for all pairs of spins one half, its Fourier transform, or both."""
+    """<sigma_i . sigma_j> for all pairs of spins one half."""
 
     n_sites: int = fixed()
-    name: str | None = fixed()
-    waves: Waves | None = fixed()
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(filter(None, (self.name, self.waves.name if self.waves else None)))
 
     @property
     def n_channels(self) -> int:
@@ -89,11 +97,8 @@ class Correlations(struct.PyTreeNode):
         differ = rows.x[:, pairs[:, 0]] != rows.x[:, pairs[:, 1]]
         return jnp.where(differ, 2 * psi.flip_ratios(rows.x, pairs, differ).real - 1, 1)
 
-    def results(self, blocks: Blocks) -> dict[str, Json]:
-        matrix = {self.name: blocks.estimate(self._matrix)} if self.name else {}
-        return matrix | (self.waves.results(blocks, self._matrix) if self.waves else {})
-
-    def _matrix(self, means: np.ndarray) -> np.ndarray:
+    def matrix(self, means: np.ndarray) -> np.ndarray:
+        """Return the whole matrix from the channels' means."""
         upper = 1.5 * np.eye(self.n_sites)
         upper[np.triu_indices(self.n_sites, 1)] = means
         return upper + upper.T

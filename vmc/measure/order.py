@@ -1,7 +1,6 @@
 """Names the order of electrons on a lattice, by the peaks of their spins' and charges' waves."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from jax import Array
 
 from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
-from vmc.measure.observables import fixed
+from vmc.measure.observables import Waves, fixed
 from vmc.measure.passes import SampleRows
 from vmc.wavefunction.psi import Wavefunction
 
@@ -23,16 +22,14 @@ _ERRORS_OF_A_PEAK = 3
 class Momenta:
     """A lattice's momenta. Two are close if they have close phases along its nearest bonds."""
 
-    q: np.ndarray
-    positions: np.ndarray
+    waves: Waves
     bonds: np.ndarray
     """The distinct displacements of the nearest bonds."""
 
-    @cached_property
-    def waves(self) -> np.ndarray:
-        """Cosines and sines, [2, sites, momenta]."""
-        angles = self.positions @ self.q.T
-        return np.stack([np.cos(angles), np.sin(angles)])
+    @property
+    def q(self) -> np.ndarray:
+        """[momenta, dimensions]"""
+        return self.waves.momenta
 
     def turns(self, q: np.ndarray) -> np.ndarray:
         """Return by how much of a turn a wave changes along each bond, from 0 to a half."""
@@ -59,15 +56,15 @@ class Order(struct.PyTreeNode):
     def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
         down, up = jnp.split(rows.x.astype(float), 2, axis=1)
         charges = down + up - (down + up).mean(axis=1, keepdims=True)
-        squares = [((each @ self.momenta.waves) ** 2).sum(axis=0) for each in (up - down, charges)]
-        return jnp.hstack(squares) / up.shape[1]
+        waves = self.momenta.waves.parts.swapaxes(1, 2)
+        return jnp.hstack([((each @ waves) ** 2).sum(axis=0) for each in (up - down, charges)])
 
     def results(self, blocks: Blocks) -> dict[str, Json]:
         """Return the squared moment of the spins' peak, with its momentum and the order's name."""
         momenta, count = self.momenta, len(self.momenta.q)
         spins = blocks.centred()[0][:count]
         peak = int(np.argmax(spins))
-        found = blocks.estimate(lambda means: means[peak] / len(momenta.positions))
+        found = blocks.estimate(lambda means: means[peak] / len(momenta.waves.positions))
         found["q"] = (q := momenta.q[peak]).tolist()
         if not spins[peak] > _LEAST_PEAK * spins.mean():
             return {"order": found | {"name": "uniform"}}

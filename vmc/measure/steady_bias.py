@@ -26,6 +26,11 @@ def sizes_of_observables(n_sites: int) -> dict[str, Json]:
     return {f"magnetization_{axis}": 1.0 for axis in "xyz"} | {
         "correlations": pair * (1 - np.eye(n_sites)),
         "structure_factor": pair * (n_sites - 1),
+        "structure_factor_zz": n_sites - 1,
+        "structure_factor_xy": math.sqrt(2) * (n_sites - 1),
+        "spin_squared": pair * n_sites * (n_sites - 1) / 4,
+        "binder": 1.0,
+        "correlation_ratio": 1.0,
     }
 
 

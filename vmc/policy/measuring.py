@@ -3,7 +3,7 @@
 import math
 
 from vmc.config.measure_table import Measure
-from vmc.kinds.observables import LANCZOS
+from vmc.kinds.observables import LANCZOS, sites_of_a_region
 from vmc.policy.choosing import physics_of
 from vmc.systems.base import System
 
@@ -23,7 +23,7 @@ def with_observables(given: Measure, system: System) -> Measure:
     implied = {"renyi2": given.region, "fidelity": given.fidelity_with}
     names = [*(usual if given.observables is None else given.observables)]
     names += [name for name, key in implied.items() if key is not None]
-    half = list(range(system.physical_space.size // 2)) if "renyi2" in names else None
+    half = list(range(sites_of_a_region(system) // 2)) if "renyi2" in names else None
     return given.updated(observables=[*dict.fromkeys(names)]).filled(region=half)
 
 

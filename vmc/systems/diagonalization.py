@@ -15,6 +15,8 @@ from vmc.errors import InputError
 from vmc.objectives.examples import Examples
 from vmc.spaces.base import MAX_LISTED_STATES, Continuum
 from vmc.systems.base import System
+from vmc.systems.orbits import sector_basis
+from vmc.systems.sectors import Sector
 
 _MOST_STATES_FOR_A_DENSE_SOLVE, _ROWS_IN_A_CHUNK = 512, 1024
 _MOST_ELEMENTS = 300_000_000
@@ -111,22 +113,27 @@ class GroundLevel(NamedTuple):
     """The states that rounding cannot tell from that one, itself too, up to MOST_CLOSE_STATES."""
 
 
-def ground_level(system: System) -> GroundLevel:
-    """Diagonalise, and part the levels of an ordered phase, which may lie within rounding."""
-    matrix = _matrix(system, states := system.space.all_states())
+def _lowest_level(matrix: csr_array) -> np.ndarray:
+    """Part the levels of an ordered phase, which may lie within rounding."""
     energies, vectors = _close_levels(matrix)
     level = vectors[:, energies < energies[0] + _UNRESOLVED * _width(matrix)]
-    vector, degeneracy = level[:, 0], level.shape[1]
-    if 1 < degeneracy < MOST_CLOSE_STATES and (phases := _perron_phases(matrix)) is not None:
+    if 1 < level.shape[1] < MOST_CLOSE_STATES and (phases := _perron_phases(matrix)) is not None:
         # The phases have all the symmetries of the ground state, which its partners lack.
-        vector, degeneracy = level @ (level.conj().T @ phases), 1
-        vector /= np.linalg.norm(vector)
+        vector = level @ (level.conj().T @ phases)
+        return vector[:, None] / np.linalg.norm(vector)
+    return level
+
+
+def ground_level(system: System) -> GroundLevel:
+    """Return one state of the lowest level."""
+    level = _lowest_level(_matrix(system, states := system.space.all_states()))
+    vector, degeneracy = level[:, 0], level.shape[1]
     kept = (sizes := np.abs(vector)) > 1e-9 * np.abs(vector).max()
     return GroundLevel(Examples(states[kept], np.log(vector[kept] + 0j), sizes[kept]), degeneracy)
 
 
-def lowest_energies(system: System) -> list[float]:
-    """Return an energy for each of the system's wanted states, rising."""
+def require_diagonalisable(system: System) -> None:
+    """Refuse a system without a matrix, or with one that is too large."""
     space = system.space
     if isinstance(space, Continuum) or system.is_density_matrix:
         raise InputError(
@@ -137,5 +144,29 @@ def lowest_energies(system: System) -> list[float]:
             f"This system is too large to diagonalise: the limits are {MAX_LISTED_STATES:,} states "
             f"and about {_MOST_ELEMENTS:,} matrix elements."
         )
-    states = itertools.islice(_eigenstates(_matrix(system, space.all_states())), system.n_levels)
-    return sorted(float(energy) for energy, _ in states)
+
+
+class Diagonalization:
+    """A system's matrix, within a symmetry sector if one is given."""
+
+    def __init__(self, system: System, sector: Sector | None = None) -> None:
+        require_diagonalisable(system)
+        self.sector, self._matrix = sector, _matrix(system, states := system.space.all_states())
+        self._basis = None if sector is None else sector_basis(system, sector, states)
+        if self._basis is not None:
+            self._matrix = csr_array(self._basis.conj().T @ self._matrix @ self._basis)
+        self.size: int = self._matrix.shape[0]
+
+    def energies(self, count: int) -> list[float]:
+        """Return the lowest, rising."""
+        return sorted(float(e) for e, _ in itertools.islice(_eigenstates(self._matrix), count))
+
+    def lowest_level(self) -> np.ndarray:
+        """Return the states that rounding cannot tell apart, [configurations, states]."""
+        level = _lowest_level(self._matrix)
+        return level if self._basis is None else self._basis @ level
+
+
+def lowest_energies(system: System) -> list[float]:
+    """Return an energy for each of the system's wanted states, rising."""
+    return Diagonalization(system).energies(system.n_levels)

@@ -149,6 +149,24 @@ class Lattice:
         along = 2 * np.pi * fractions @ np.linalg.pinv(self.cell.vectors).T
         return np.vstack([along + across for across in self.cell.momenta_across])
 
+    @property
+    def _momentum_steps(self) -> np.ndarray:
+        """The Cartesian momentum of one whole wave along each period, [axes, dimensions]."""
+        return 2 * np.pi * np.linalg.pinv(self.torus.matrix @ self.cell.vectors).T
+
+    @property
+    def shortest_momenta(self) -> np.ndarray:
+        """The shortest Cartesian momenta that the lattice resolves, but for 0."""
+        counts = [k for k in itertools.product(range(-3, 4), repeat=len(self.size)) if any(k)]
+        lengths = np.linalg.norm(steps := counts @ self._momentum_steps, axis=1)
+        return steps[lengths < (1 + PRECISION) * lengths.min()]
+
+    @property
+    def momentum_of_the_twist(self) -> np.ndarray:
+        """By how much the twist shifts the momenta of a particle."""
+        twist = np.array(self.twist or np.zeros(len(self.size)))
+        return (twist - np.round(twist)) @ self._momentum_steps
+
     def sites_at(self, positions: np.ndarray) -> np.ndarray:
         """Return the site at each Cartesian position, or -1."""
         cell, found = self.cell, np.full(len(positions), -1)
@@ -174,7 +192,7 @@ class Lattice:
         return Paths(ways[best], np.where(agree.all(axis=0), turns[best], np.nan), n_ways)
 
     def turns(self, ways: np.ndarray, direct: np.ndarray) -> np.ndarray:
-        """Return the twist along Cartesian ways between sites whose positions differ by `direct`."""
+        """Return the twist along Cartesian ways between sites that lie `direct` apart."""
         if not self.is_twisted:
             return np.zeros((ways - direct).shape[:-1])
         along, around = (self.torus.shares(self.cell.in_cells(d)) for d in (ways, ways - direct))

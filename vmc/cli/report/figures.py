@@ -1,4 +1,4 @@
-"""The plots of runs: their steps, and what they have measured."""
+"""The plots of runs: their steps, and their energies."""
 
 from collections.abc import Iterator
 
@@ -110,22 +110,10 @@ def extrapolation_plot(line: Line) -> Plot:
     return as_plot("Extrapolation to zero variance", axes)
 
 
-def observable_plots(run: StoredRun) -> Iterator[Plot]:
-    """Yield one run's energy curve, correlations and structure factor, if it has them."""
+def energy_plots(run: StoredRun) -> Iterator[Plot]:
+    """Yield one run's energy curve, if it has several systems."""
     if systems := run.result.get("systems"):
         yield as_plot("Energy curve", _energy_curve(systems, run.result["members"]))
-    if entry := run.observables.get("correlations"):
-        matrix, axes = np.array(entry["mean"], float), new_axes("Site j", "Site i")
-        np.fill_diagonal(matrix, np.nan)
-        reach = np.nanmax(np.abs(matrix), initial=1e-9)
-        image = axes.imshow(matrix, cmap="RdBu_r", vmin=-reach, vmax=reach, interpolation="none")
-        axes.figure.colorbar(image, label=r"$\langle\sigma_i\cdot\sigma_j\rangle$")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(6, integer=True))
-        yield as_plot("Correlations", axes)
-    if entry := run.observables.get("structure_factor"):
-        q, mean, error = (np.array(entry[key], float) for key in ("q", "mean", "error"))
-        yield as_plot("Structure factor", _structure_factor(q / np.pi, mean, error))
 
 
 def _energy_curve(systems: list[dict[str, Json]], members: list[dict[str, Json]]) -> Axes:
@@ -138,22 +126,4 @@ def _energy_curve(systems: list[dict[str, Json]], members: list[dict[str, Json]]
         )
         x, y, errors = np.array(points, float).T
         axes.errorbar(x, y, errors, fmt="o-", color=colour(state), linewidth=1)
-    return axes
-
-
-def _structure_factor(q: np.ndarray, mean: np.ndarray, error: np.ndarray) -> Axes:
-    if q.shape[1] == 1:
-        axes = new_axes(r"$q/\pi$", "$S(q)$")
-        x, y, errors = (each[np.argsort(q[:, 0])] for each in (q[:, 0], mean, error))
-        axes.errorbar(x, y, errors, fmt="o-", color=colour(0), linewidth=1)
-        return axes
-    axes, label = new_axes(r"$q_x/\pi$", r"$q_y/\pi$"), "$S(q)$"
-    if q.shape[1] == 3:
-        peak = q[np.nanargmax(mean), 2]
-        in_plane, label = np.isclose(q[:, 2], peak), rf"$S(q)$ at $q_z = {peak:.3g}\,\pi$"
-        q, mean = q[in_plane], mean[in_plane]
-    dots = axes.scatter(q[:, 0], q[:, 1], c=mean, s=min(500, 9000 / len(q)), cmap="viridis")
-    axes.set_aspect("equal", adjustable="datalim")
-    axes.margins(0.15)
-    axes.figure.colorbar(dots, label=label)
     return axes

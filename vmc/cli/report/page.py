@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from html import escape
 
 from vmc import __version__
-from vmc.cli.report import figures, limits, study
+from vmc.cli.report import figures, limits, maps, study
 from vmc.cli.report.axes import Plot, colour
 from vmc.cli.report.evolution import evolution_plots
 from vmc.cli.report.extrapolation import Extrapolation
@@ -122,6 +122,7 @@ def _study(run: StoredRun) -> list[str]:
     parts += _section(
         "Its points in time, in the order of the scan", evolution_plots(points_of(run))
     )
+    parts += _section("Its lattices and its maps", study.point_maps(run))
     fits, notes = limits.limits(run)
     if fits:
         rows = (
@@ -151,7 +152,8 @@ def _details(index: int, run: StoredRun) -> Iterator[str]:
     if rows := [map(_text, row) for row in quantities(shown)]:
         yield _table(("Result", "Value"), rows)
     if "scan" not in run.config:
-        yield _plots([*projector_plots(run.result), *figures.observable_plots(run)])
+        plots = *maps.lattice_plots(shown.get("geometry")), *maps.observable_maps(shown)
+        yield _plots([*plots, *figures.energy_plots(run), *projector_plots(shown)])
     has_spins = run.config.get("system", {}).get("kind") in ("heisenberg", "ising", "couplings")
     has_pairs = {"correlations", "structure_factor"} & {*run.observables}
     if has_spins and run.result and not (has_pairs or "evolution" in run.result):

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vmc.cli.gaps import gaps
 from vmc.cli.report.axes import Plot, add_legend, as_plot, colour, new_axes, plain
+from vmc.cli.report.maps import lattice_plots, observable_maps
 from vmc.cli.runs import StoredRun, as_text, points_of, scanned_keys
 from vmc.io.text import Json
 
 _SIZE_KEYS = ("size", "supercell", "n_sites")
+_MOST_MAPS = 12
 
 
 class Point(NamedTuple):
@@ -40,7 +43,20 @@ def finished_points(run: StoredRun) -> list[Point]:
     if not (keys := scanned_keys(run)):
         return []
     finished = (each for each in points_of(run) if each.result and not each.is_cut_short)
-    return [Point({key: value(each.config, key) for key in keys}, each) for each in finished]
+    points = [Point({key: value(each.config, key) for key in keys}, each) for each in finished]
+    linked = dict.fromkeys(key for each in run.config["scan"].get("points", ()) for key in each)
+    # A key that only follows another, as a filling does the size, tells no two curves apart.
+    leader = size_key(points) if points and size_key(points) in linked else next(iter(linked), None)
+    kept = [
+        key for key in keys if key == leader or key not in linked or _varies(points, key, leader)
+    ]
+    return [each._replace(settings={key: each.settings[key] for key in kept}) for each in points]
+
+
+def _varies(points: list[Point], key: str, fixed: str) -> bool:
+    """Return whether a key has several values at some one value of another."""
+    pairs = {(as_text(each.settings[fixed]), as_text(each.settings[key])) for each in points}
+    return len(pairs) > len(dict(pairs))
 
 
 def size_key(points: list[Point]) -> str | None:
@@ -69,7 +85,7 @@ def _quantities(point: Point, by_site: bool) -> Iterator[tuple[str, int, float, 
         means, errors = (np.array(entry[key], float) for key in ("mean", "error"))
         if name == "density_structure_factor":
             name, means = f"Connected {name}", means - _of_an_even_density(point.run, entry)
-        if "q" in entry:
+        if "q" in entry and means.ndim:
             peak = np.nan_to_num(means, nan=-np.inf).argmax()
             yield f"{name} at its peak", 0, means[peak], errors[peak]
         elif name == "gaps" or not means.ndim:
@@ -114,3 +130,29 @@ def study_plots(run: StoredRun) -> Iterator[Plot]:
             axes.set_xticks(range(len(names)), [plain(each[-24:]) for each in names])
         add_legend(axes, len(by_label))
         yield as_plot(f"Scan: {name}", axes)
+    yield from _gap_plots(points)
+
+
+def _gap_plots(points: list[Point]) -> Iterator[Plot]:
+    """Yield each gap between the points' sectors against the inverse size."""
+    found = gaps([point.run for point in points])
+    for name in dict.fromkeys(name for each in found for name in each):
+        rows = [
+            (1 / point.run.result["size"], each[name]["mean"], each[name]["error"])
+            for point, each in zip(points, found, strict=True)
+            if name in each
+        ]
+        axes = new_axes("1 / sites", name)
+        axes.errorbar(*np.array(rows, float).T, fmt="o", color=colour(0), markersize=4)
+        axes.set_xlim(left=0)
+        yield as_plot(f"Scan: {name}", axes)
+
+
+def point_maps(run: StoredRun) -> Iterator[Plot]:
+    """Yield a drawing of each lattice, and the maps of the last points, which are often largest."""
+    points = finished_points(run)
+    by_size = {point.run.result.get("size"): point for point in reversed(points)}
+    for point in reversed([*by_size.values()][:_MOST_MAPS]):
+        yield from lattice_plots(point.run.result.get("geometry"), f": {point.label('')}")
+    for point in points[-_MOST_MAPS:]:
+        yield from observable_maps(point.run.result, f": {point.label('')}")

@@ -9,7 +9,7 @@ from vmc.config.term_table import TermTable
 from vmc.errors import InputError, suggest
 from vmc.io.factories import call_factory
 from vmc.job.plan.context import Context
-from vmc.kinds.observables import Request, kind_for
+from vmc.kinds.observables import MAGNETIZATION, OF_DIMERS, OF_SPINS, Request, kind_for
 from vmc.kinds.systems.base import offered
 from vmc.measure import observables
 from vmc.measure.final import Measurements
@@ -31,7 +31,7 @@ from vmc.systems.terms.placing import Placing
 from vmc.wavefunction.amplitudes import spin_state
 from vmc.wavefunction.psi import Wavefunction
 
-_OF_SPINS = "magnetization", "correlations", "structure_factor"
+_OF_SPINS = {MAGNETIZATION, OF_SPINS, OF_DIMERS}
 # Tables and reports know these results by their names. Any other name is free unless the run
 # measures it too, so that a new built-in observable refuses no stored config.
 _RESERVED = (
@@ -49,13 +49,7 @@ def build(
     basis = system.in_basis() if isinstance(system, QuaternionSystem) else None
     if basis is not None and (table.operators or not all(found.values())):
         return _split_between(table, setting, basis, sampler, context)
-    estimators: list[Estimator] = []
-    for name, kind in found.items():
-        if kind is None:
-            raise _not_for(system, name)
-        estimators += filter(None, [kind.estimator(Request(system, table, sampler))])
-    for name, source in (table.operators or {}).items():
-        estimators.append(_expectation(name, source, setting))
+    estimators = estimators_of(table, setting, sampler)
     reference = _reference(table.fidelity_with, system, context) if "fidelity" in names else None
     return Measurements(
         system.hamiltonian,
@@ -72,8 +66,18 @@ def build(
     )
 
 
+def estimators_of(table: Measure, setting: Setting[System], sampler: Sampler) -> list[Estimator]:
+    """Return those of a table's observables and operators."""
+    estimators, system = list[Estimator](), setting.system
+    for name in table.observables or ():
+        if (kind := kind_for(name, system)) is None:
+            raise _not_for(system, name)
+        estimators += filter(None, [kind.estimator(Request(name, system, table, sampler))])
+    return estimators + [_expectation(*each, setting) for each in (table.operators or {}).items()]
+
+
 def _not_for(system: System, name: str) -> InputError:
-    purpose = "spins" if name in _OF_SPINS else "other systems"
+    purpose = "spins" if {*kinds.OBSERVABLES.tables(name)} & _OF_SPINS else "other systems"
     purpose = "wave functions" if system.is_density_matrix else purpose
     possible = (each for each in kinds.OBSERVABLES.names if kind_for(each, system))
     return InputError(

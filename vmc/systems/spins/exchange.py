@@ -10,6 +10,7 @@ from vmc.operators.pauli import PauliSum, Term
 from vmc.operators.sites import Sites
 from vmc.spaces.spins import SpinSpace
 from vmc.systems.base import OpenCharge
+from vmc.systems.geometry import recognised
 from vmc.systems.lattices import Bonds, Lattice
 from vmc.systems.sign_rule import best_sign_rule
 from vmc.systems.spins.derivation import spin_system
@@ -135,4 +136,5 @@ def _as_a_lattice_model(system: SpinSystem, record: Couplings, one_sector: bool)
     assert isinstance(system.space, SpinSpace)
     derived = spin_system("", system.hamiltonian, system.space, graph, one_sector=one_sector)
     names = "graph", "has_spin_flip", "energy_scale", "ordering_temperature"
-    return dataclasses.replace(system, **{name: getattr(derived, name) for name in names})
+    facts = {name: getattr(derived, name) for name in names}
+    return dataclasses.replace(system, understood=recognised(graph), **facts)
