@@ -17,6 +17,10 @@ SHORTER = {
     "heisenberg_projector": ["projector.n_walkers=2", "projector.max_minutes=0.001"],
     "ising_scan": ["scan.values=[1.5, 1.2]"],
     "ising_study": ['scan.grid={"system.lattice.size"=[[8]], "system.h"=[0.4]}'],
+    "kitaev_heisenberg": ["scan.grid={seed=[0]}", 'scan.points=[{"system.parameters"={J=1, K=1}}]'],
+    "hubbard_gaps": [
+        'scan.points=[{"system.lattice.size"=[4], "system.n_up"=2, "system.n_down"=2}]'
+    ],
     "ising_quench_8x8": ["evolve.time=0.002", "evolve.trusted_bound=2"],
     "ising_ramp": ["evolve.time=0.002"],
     "water_forces": ["model.pretrain_steps=0", "model.width=8", "model.depth=1"],
@@ -32,6 +36,9 @@ LARGE = {
     "hubbard_16x4",
     "hubbard_6x6_twisted",
     "ising_study",
+    "kitaev_heisenberg",
+    "hubbard_gaps",
+    "kondo_chain",
     "ising_ramp",
     "water_forces",
 }

@@ -53,7 +53,12 @@ def test_random_terms_have_the_matrix_of_kronecker_products(name, data):
     site, n_sites, names = SITES[name]
     sites, oracle = sites_of(site, n_sites), Kronecker(site, n_sites)
     lists = [data.draw(products(names, n_sites)) for _ in "ab"]
-    a, b = (sum(c * sites.product(parsed(op), on) for c, op, on in each) for each in lists)
+
+    def product(op, on):
+        used = [site for site, letter in zip(on, "ijkl", strict=True) if f"({letter})" in op]
+        return sites.product(parsed(op), used)
+
+    a, b = (sum(c * product(op, on) for c, op, on in each) for each in lists)
     x, y = (oracle.matrix(each).toarray() for each in lists)
     expected = 2 * x - y.conj().T @ x / 3 + np.eye(len(x))
     found = dense(2 * a - b.H @ a / 3 + 1, LevelSpace(a.n_sites, a.levels))

@@ -32,6 +32,7 @@ def draw(family: str, seed: int, most_sites: int, folder: Path) -> Draw:
 def _measurements(setting: Setting, found: Draw) -> Tables:
     rng, state = setting.rng, found.states[0]
     possible = set.intersection(*(set(observables_of(each)) for each in found.states))
+    possible &= set(found.only or possible)
     drawn = rng.permutation(sorted(possible))[:_OBSERVABLES_IN_A_DRAW].tolist()
     table: Tables = {"observables": sorted({*found.observables, *drawn})}
     if not isinstance(state, State):
@@ -39,7 +40,7 @@ def _measurements(setting: Setting, found: Draw) -> Tables:
     if "renyi2" in drawn:
         size = rng.integers(1, state.sites.count // 2 + 1)
         table["region"] = sorted(rng.choice(state.sites.count, size, False).tolist())
-    if rng.random() < _CHANCE_OF_AN_OPERATOR:
+    if rng.random() < _CHANCE_OF_AN_OPERATOR and not found.only:
         table["operators"] = {"drawn": [_term(setting, state) for _ in range(2)]}
     return table
 

@@ -55,3 +55,5 @@ class Draw(NamedTuple):
     """Those that are taken in any case, because few other families have them."""
     earlier: Tables | None = None
     """A run that must come first."""
+    only: Sequence[str] | None = None
+    """If the exact side has other sites than the run: the observables that agree all the same."""

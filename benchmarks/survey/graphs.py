@@ -30,12 +30,25 @@ class Graph(NamedTuple):
     positions: np.ndarray | None = None
     angles: Sequence[float] = ()
     """Of each nearest bond, to the x axis."""
+    sides: np.ndarray | None = None
+    """The Cartesian edges of the whole lattice."""
 
     @property
     def geometry(self) -> Geometry:
         """What the observables need to know."""
         bonds = [(i, j) for order in self.orders[:1] for i, j, _ in order]
-        return Geometry(bonds, self.positions, self.angles)
+        if self.sides is None:
+            return Geometry(bonds, self.positions, self.angles)
+        counts = np.array([*itertools.product(range(-2, 3), repeat=len(self.sides))])
+        shifts = counts @ self.sides * self.table.get("periodic", True)
+        ways = self.positions[:, None, None] - self.positions[:, None] + shifts
+        momenta = 2 * np.pi * counts[counts.any(axis=1)] @ np.linalg.inv(self.sides).T
+        sizes = np.linalg.norm(momenta, axis=1)
+        distances, steps = (
+            np.linalg.norm(ways, axis=3).min(axis=2),
+            momenta[sizes < 1.001 * min(sizes)],
+        )
+        return Geometry(bonds, self.positions, self.angles, distances, steps)
 
     def on_bonds(self, couplings: Sequence[float], *parts: tuple[complex, str]) -> list[Product]:
         """Return each factor and product on the bonds of the first orders, times their coupling."""
@@ -58,7 +71,8 @@ def chain(n_sites: int, is_periodic: bool) -> Graph:
         for step in (1, 2)
     ]
     table = {"kind": "chain", "size": [n_sites], "periodic": is_periodic}
-    return Graph(table, n_sites, orders, np.arange(n_sites)[:, None], [0.0] * len(orders[0]))
+    places, angles = np.arange(n_sites)[:, None], [0.0] * len(orders[0])
+    return Graph(table, n_sites, orders, places, angles, np.array([[n_sites]]))
 
 
 def torus(kind: str, rows: int, columns: int) -> Graph:
@@ -73,7 +87,9 @@ def torus(kind: str, rows: int, columns: int) -> Graph:
     ]
     angles = [math.atan2(dy, dx) for dx, dy in _STEPS[kind][0] @ _CELLS[kind]] * len(cells)
     table = {"kind": kind, "size": [rows, columns]}
-    return Graph(table, len(cells), orders, cells @ _CELLS[kind], angles)
+    return Graph(
+        table, len(cells), orders, cells @ _CELLS[kind], angles, [[rows], [columns]] * _CELLS[kind]
+    )
 
 
 def random_graph(setting: Setting, n_sites: int, is_frustrated: bool = False) -> Graph:

@@ -13,7 +13,7 @@ from vmc.io.text import Json
 
 _SECTOR_KEYS = "total_sz", "n_up", "n_down", "n_fermions", "n_particles"
 # The factor on E(N + k) for each k.
-_OVER_THE_NUMBER = {
+_OVER_THE_NUMBER: dict[str, dict[int, float]] = {
     "charge_gap": {-1: 1, 0: -2, 1: 1},
     "pair_gap": {-2: 0.5, 0: -1, 2: 0.5},
     "binding_energy": {-2: 1, -1: -2, 0: 1},

@@ -126,7 +126,8 @@ def _place(result: dict[str, Json]) -> dict[str, Json]:
     """Return the lattice and the sector in words."""
     from vmc.cli.momenta import named
 
-    geometry, sector, cells = result.get("geometry"), dict(result.get("sector", {})), {}
+    geometry, sector = result.get("geometry"), dict(result.get("sector", {}))
+    cells = dict[str, Json]()
     if geometry:
         size = geometry["size"]
         shape = (

@@ -59,11 +59,15 @@ def ramps(value: Json, key: str) -> Iterator[tuple[str, dict[str, Json]]]:
             yield from ramps(entry, f"{key}[{number}]")
 
 
+def _read(value: Json) -> Json:
+    """A complex number is written as text."""
+    return number_in(value) if isinstance(value, str) else value
+
+
 def at_time(value: Json, time: float) -> Json:
     """Return a value with a number in place of each ramp, which is flat beyond its ends."""
     if _is_a_ramp(value):
-        values = [number_in(v) if isinstance(v, str) else v for v in value["values"]]
-        found = complex(np.interp(time, value["times"], values))
+        found = complex(np.interp(time, value["times"], [*map(_read, value["values"])]))
         return str(found) if found.imag else found.real
     if isinstance(value, dict):
         return {name: at_time(entry, time) for name, entry in value.items()}
@@ -74,7 +78,7 @@ def _fault_of(ramp: dict[str, Json]) -> str | None:
     def are_numbers(entries: Json, may_be_text: bool) -> bool:
         if not (isinstance(entries, list) and entries):
             return False
-        numbers = (number_in(e) if may_be_text and isinstance(e, str) else e for e in entries)
+        numbers = map(_read, entries) if may_be_text else entries
         return all(type(e) in (int, float, complex) and abs(e) < 1e100 for e in numbers)
 
     if ramp.keys() != _RAMP_KEYS or not all(are_numbers(ramp[k], k == "values") for k in ramp):

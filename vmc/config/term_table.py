@@ -62,6 +62,8 @@ class TermTable(Table):
     """"sites"; a neighbour order, each pair once; "pairs", for all; lists of sites; a cluster."""
     hc: bool = False
     """Whether to add the Hermitian conjugate."""
+    mean: bool | None = None
+    """Whether to divide by the number of its places, as an observable on any size needs."""
     power: Annotated[Positive, Field(le=64)] | None = None
     """With "pairs": the coefficient is c / r^power, at the shortest distance r."""
 

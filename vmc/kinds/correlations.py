@@ -1,6 +1,7 @@
 """The observables on all pairs of sites or of bonds. Those of one family share a pass."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -68,10 +69,8 @@ def of_spins(names: Sequence[str], sites: AnySites, graph: Graph | None) -> Join
     """Return what follows from <sigma_i . sigma_j>, and from the spins' waves along z."""
     joining, wanted = Joining(), {*names}
 
-    def unmeasured(means: np.ndarray) -> np.ndarray:
-        raise AssertionError("No name that was asked for needs this part.")
-
-    matrix = powers = polarisation = unmeasured
+    # A part is measured only if a name needs it.
+    matrix = powers = polarisation = cast(OfMeans, None)
     if wanted != {"structure_factor_zz"}:
         _require_few(sites)
         if sites.levels == SPINS:

@@ -45,7 +45,7 @@ class TermsRule(StepMoves, Sealed):
 
 def _own(listed: list[Transition], space: LocalSpace) -> Iterator[Move]:
     weights = weights_of(space)
-    is_free = ~weights.any(axis=0)
+    is_free = np.asarray(~weights.any(axis=0))
     for sites, steps, *_ in listed:
         is_known = all(step or is_free[i] for i, step in zip(sites, steps, strict=True))
         keeps_charges = is_known and not (weights[:, sites] @ steps).any()

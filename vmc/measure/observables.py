@@ -16,6 +16,7 @@ from vmc.io.text import Json
 from vmc.measure.accumulators import Blocks
 from vmc.measure.passes import OfTheStateItself, SampleRows
 from vmc.operators.base import Operator
+from vmc.operators.rows import Rows
 from vmc.operators.terms import Terms
 from vmc.wavefunction.psi import Wavefunction
 
@@ -130,7 +131,15 @@ class Expectation(struct.PyTreeNode):
     names: tuple[str] = fixed()
     operator: Operator = fixed()
     is_hermitian: bool = fixed()
+    rows: Rows | None = None
+    """Those of terms. As arguments, other coefficients need no compiling."""
     n_channels = 2
+
+    @classmethod
+    def of(cls, name: str, operator: Operator, is_hermitian: bool) -> "Expectation":
+        """Return the estimator of any operator."""
+        rows = operator.rows if isinstance(operator, Terms) else None
+        return cls((name,), operator, is_hermitian, rows)
 
     @property
     def diagonal_names(self) -> tuple[str, ...]:
@@ -139,7 +148,7 @@ class Expectation(struct.PyTreeNode):
         return self.names if is_diagonal else ()
 
     def channels(self, psi: Wavefunction, rows: SampleRows) -> Array:
-        values = self.operator.local_values(psi, rows.x)
+        values = (self.rows or self.operator).local_values(psi, rows.x)
         return jnp.column_stack([values.real, values.imag]).astype(float)
 
     def results(self, blocks: Blocks) -> dict[str, Json]:

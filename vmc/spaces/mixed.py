@@ -194,6 +194,6 @@ def some_state(space: LocalSpace) -> np.ndarray:
         for each, counts in zip(space.species, space.typical_counts or (), strict=True):
             levels[np.array(each.modes)] = np.repeat(each.states, counts, axis=0)
     for first, end, total in space.sums:
-        each, rest = divmod(total, end - first)
-        levels[first:end] = each + (np.arange(end - first) < rest)
+        least, rest = divmod(total, end - first)
+        levels[first:end] = least + (np.arange(end - first) < rest)
     return space.levels.values(levels)

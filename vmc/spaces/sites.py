@@ -127,7 +127,7 @@ class Levels:
         rows = [np.pad(np.log(s.envelope), (0, self.width + 1 - s.n_levels)) for s in self.sites]
         return np.broadcast_to(rows, (n_sites, self.width)).ravel() / 2
 
-    def factors(self, rule: np.ndarray, x: Array) -> Array:
+    def factors(self, rule: np.ndarray, x: Array | np.ndarray) -> Array:
         """Return the product of each site's `rule`, once for each level below its top."""
         levels = self.of(jnp.asarray(x))
         if self.width == 1:

@@ -20,6 +20,7 @@ class Basis:
         sites: Sites,
         totals: Sequence[Collection[int]] | None = None,
         double_occupancy: bool = True,
+        singly_occupied: Sequence[int] = (),
     ) -> None:
         """`totals` lists the allowed sums of the levels: for electrons, up and then down."""
         self.sites, self._width = sites, (sites.n_levels - 1).bit_length()
@@ -34,6 +35,8 @@ class Basis:
         self.codes = _outer_sums([each << bits * k for k, each in enumerate(species)])
         if not double_occupancy:
             self.codes = self.codes[self.codes & (self.codes >> bits) == 0]
+        for site in singly_occupied:
+            self.codes = self.codes[(self.codes >> site ^ self.codes >> site + bits) & 1 == 1]
         self._index_of_code = np.full(2 ** (bits * len(species)), -1, np.int32)
         self._index_of_code[self.codes] = np.arange(len(self))
 
@@ -52,6 +55,19 @@ class Basis:
             for site in range(self.sites.count)
         )
         return self._index_of_code[codes]
+
+    def split(self, vector: np.ndarray, region: Sequence[int]) -> np.ndarray:
+        """Return a state as a matrix between a region and the rest, whose fermions come last."""
+        count = self.sites.count
+        modes = range(count * (2 if self.sites.kind == "electron" else 1))
+        inside = [mode for mode in modes if mode % count in region]
+        mask = sum((2**self._width - 1) << self._width * mode for mode in inside)
+        signs = np.ones(len(self))
+        for mode in inside if self.sites.is_fermionic else ():
+            n_passed = np.bitwise_count(self.codes & ~mask & (2**mode - 1))
+            signs *= (-1.0) ** (n_passed * self._level(self.codes, mode))
+        rows, columns = (np.unique(self.codes & m, return_inverse=True)[1] for m in (mask, ~mask))
+        return csr_array((signs * vector, (rows, columns))).toarray()
 
     def elements(self, products: Iterable[Product], columns: np.ndarray) -> Iterator[Elements]:
         """Yield some columns of each string of steps. What leaves the sector is dropped.

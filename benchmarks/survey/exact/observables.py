@@ -102,6 +102,57 @@ def _structure_factor(state: State, reported: Reported) -> Expectations:
     return _transformed(state, "structure_factor", reported, 4 * state.on_pairs("S(i).S(j)"))
 
 
+@observable("structure_factor_zz", _has_spins, _has_positions)
+def _along_z(state: State, reported: Reported) -> Expectations:
+    return _transformed(state, "structure_factor_zz", reported, 4 * state.on_pairs("Sz(i) Sz(j)"))
+
+
+@observable("structure_factor_xy", _has_spins, _has_positions)
+def _in_the_plane(state: State, reported: Reported) -> Expectations:
+    pairs = 4 * state.on_pairs("Sx(i) Sx(j)", "Sy(i) Sy(j)")
+    return _transformed(state, "structure_factor_xy", reported, pairs)
+
+
+def _structure_factor_at(state: State, q: np.ndarray) -> np.ndarray:
+    waves = np.exp(1j * q @ state.geometry.positions.T)
+    pairs = 4 * state.on_pairs("S(i).S(j)")[..., 0, 0]
+    return np.einsum("qi,qj,ij->q", waves, waves.conj(), pairs).real / state.sites.count
+
+
+@observable("binder", _has_spins, _has_positions, _is_one_state)
+def _binder(state: State, reported: Reported) -> Expectations:
+    wave = np.exp(1j * state.geometry.positions @ reported["binder"]["peak"])
+    order = state.basis.matrix((phase, "Sz(i)", [i]) for i, phase in enumerate(wave)).diagonal()
+    second, fourth = (abs(state.vectors[:, 0]) ** 2 @ abs(order) ** k for k in (2, 4))
+    if second < 1e-12:
+        # The peak lies where a conserved S^z leaves nothing to fluctuate.
+        return {}
+    return {"binder": exactly(1 - fourth / (3 * second**2), grows=True)}
+
+
+@observable("correlation_ratio", _has_spins, lambda s: s.geometry.steps is not None, _is_one_state)
+def _correlation_ratio(state: State, reported: Reported) -> Expectations:
+    peak = np.array([reported["correlation_ratio"]["peak"]])
+    at_the_peak, *beside = _structure_factor_at(
+        state, np.vstack([peak, peak + state.geometry.steps])
+    )
+    return {"correlation_ratio": exactly(1 - np.mean(beside) / at_the_peak)}
+
+
+@observable("dimer_correlations", _has_spins, lambda s: bool(s.geometry.bonds), _is_one_state)
+def _dimer_correlations(state: State, reported: Reported) -> Expectations:
+    bonds, psi = reported["dimer_correlations"]["bonds"], state.vectors[:, 0]
+    assert sorted(map(sorted, bonds)) == sorted(map(sorted, state.geometry.bonds))
+    moved = np.array([state.basis.matrix([(4, "S(i).S(j)", bond)]) @ psi for bond in bonds])
+    own, scale = (moved @ psi.conj()).real, _two_s(state) ** 2
+    return {
+        "dimer_correlations": exactly(
+            (moved.conj() @ moved.T).real - np.outer(own, own), 4 * scale**2
+        ),
+        "dimer_correlations.dimers": exactly(own, scale, grows=True),
+    }
+
+
 @observable("order", _on("electron"), _has_positions)
 def _order(state: State, reported: Reported) -> Expectations:
     wave = np.exp(1j * state.geometry.positions @ reported["order"]["q"]) / state.sites.count
@@ -109,7 +160,7 @@ def _order(state: State, reported: Reported) -> Expectations:
     return {"order": over_level(moment)}
 
 
-@observable("spin_squared", _on("electron"))
+@observable("spin_squared", _has_spins)
 def _spin_squared(state: State, _: Reported) -> Expectations:
     return {"spin_squared": over_level(state.on_pairs("S(i).S(j)").sum(axis=(0, 1)), grows=True)}
 
@@ -128,23 +179,38 @@ def _density_correlations(state: State, _: Reported) -> Expectations:
     return {"density_correlations": over_level(state.on_pairs("n(i) n(j)"), grows=is_unbounded)}
 
 
+@observable("connected_density_correlations", _on_sites, _has_densities, _is_one_state)
+def _connected_density_correlations(state: State, _: Reported) -> Expectations:
+    own, pairs = state.on_sites("n(i)")[:, 0, 0].real, state.on_pairs("n(i) n(j)")[..., 0, 0].real
+    return {"connected_density_correlations": exactly(pairs - np.outer(own, own), grows=True)}
+
+
 @observable("density_structure_factor", _on_sites, _has_densities, _has_positions)
 def _density_structure_factor(state: State, reported: Reported) -> Expectations:
     return _transformed(state, "density_structure_factor", reported, state.on_pairs("n(i) n(j)"))
 
 
-@observable("one_body", _on("boson", "fermion", "electron"))
-def _one_body(state: State, _: Reported) -> Expectations:
+def _hops(state: State) -> np.ndarray:
     hops = {
         "boson": ["bdag(i) b(j)"],
         "fermion": ["cdag(i) c(j)"],
         "electron": ["cdag_up(i) c_up(j)", "cdag_down(i) c_down(j)"],
     }
-    return with_imaginary("one_body", state.on_pairs(*hops[state.sites.kind]))
+    return state.on_pairs(*hops[state.sites.kind])
 
 
-@observable("pairing", _on("electron"), lambda state: bool(state.geometry.bonds))
-def _pairing(state: State, reported: Reported) -> Expectations:
+@observable("one_body", _on("boson", "fermion", "electron"))
+def _one_body(state: State, _: Reported) -> Expectations:
+    return with_imaginary("one_body", _hops(state))
+
+
+@observable("momentum_distribution", _on("boson", "fermion", "electron"), _has_positions)
+def _momentum_distribution(state: State, reported: Reported) -> Expectations:
+    return _transformed(state, "momentum_distribution", reported, _hops(state))
+
+
+def _singlets(state: State) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Return <D_a^+ D_b>, and the form factor of each wave."""
     bonds = state.geometry.bonds
     created = {1: "cdag_down(j) cdag_up(i)", -1: "cdag_up(j) cdag_down(i)"}
     removed = {1: "c_up(k) c_down(l)", -1: "c_down(k) c_up(l)"}
@@ -152,24 +218,43 @@ def _pairing(state: State, reported: Reported) -> Expectations:
     matrix = hermitian(
         len(bonds), lambda a, b: state.between((c, op, (*bonds[a], *bonds[b])) for c, op in texts)
     )
-    order = [[*map(set, bonds)].index(set(bond)) for bond in reported["pairing"]["bonds"]]
-    found = with_imaginary("pairing", matrix[np.ix_(order, order)])
-    forms = {"pairing_s": np.ones(len(bonds))}
+    forms = {"s": np.ones(len(bonds))}
     if state.geometry.angles:
-        forms["pairing_d"] = np.cos(2 * np.array(state.geometry.angles))
-    for name, form in forms.items():
+        forms["d"] = np.cos(2 * np.array(state.geometry.angles))
+    return matrix, forms
+
+
+@observable("pairing", _on("electron"), lambda state: bool(state.geometry.bonds))
+def _pairing(state: State, reported: Reported) -> Expectations:
+    matrix, forms = _singlets(state)
+    listed = [*map(set, state.geometry.bonds)]
+    order = [listed.index(set(bond)) for bond in reported["pairing"]["bonds"]]
+    found = with_imaginary("pairing", matrix[np.ix_(order, order)])
+    for wave, form in forms.items():
         total = np.einsum("i,j,ijab->ab", form, form, matrix)
-        found[name] = over_level(total / state.sites.count, grows=True)
+        found[f"pairing_{wave}"] = over_level(total / state.sites.count, grows=True)
     return found
 
 
-@observable("renyi2", _on("spin", "boson"), _is_one_state)
+@observable("pairing_by_distance", _on("electron"), lambda s: s.geometry.distances is not None)
+def _pairing_by_distance(state: State, _: Reported) -> Expectations:
+    (matrix, forms), distances = _singlets(state), state.geometry.distances.round(6)
+    touches = np.array(
+        [[i in bond for bond in state.geometry.bonds] for i in range(len(distances))]
+    )
+    found = {}
+    for path, form in {"": forms["d"], ".s_wave": forms["s"]}.items():
+        fields = touches * form / np.sqrt(touches.sum(axis=1, keepdims=True))
+        pairs = np.einsum("ik,jl,klab->ijab", fields, fields, matrix, optimize=True)
+        means = [pairs[distances == each].mean(axis=0) for each in np.unique(distances)]
+        found[f"pairing_by_distance{path}"] = over_level(np.array(means))
+    return found
+
+
+@observable("renyi2", _on_sites, _is_one_state)
 def _renyi2(state: State, reported: Reported) -> Expectations:
-    levels, inside = state.basis.levels(), reported["renyi2"]["region"]
-    psi = np.zeros((state.sites.n_levels,) * state.sites.count, state.vectors.dtype)
-    psi[*levels.T] = state.vectors[:, 0]
-    psi = np.moveaxis(psi, inside, range(len(inside)))
-    weights = np.linalg.svdvals(psi.reshape(state.sites.n_levels ** len(inside), -1)) ** 2
+    psi = state.basis.split(state.vectors[:, 0], reported["renyi2"]["region"])
+    weights = np.linalg.svdvals(psi) ** 2
     purity = weights @ weights
     entropy = exactly(-math.log(purity), grows=True)._replace(may_be_null=True)
     return {"renyi2": entropy, "renyi2.purity": exactly(purity)}

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 Product = tuple[complex, str, Sequence[int]]
-"""A coefficient, a product such as "Sp(i) Sm(j)", and the sites of its indices i, j, k and l."""
+"""A coefficient, a product such as "Sp(i) Sm(j)", and the sites of its indices i, j, k and so on."""
 
 
 class Step(NamedTuple):
@@ -64,7 +64,7 @@ class Sites:
         """Return the coefficient of each string of steps in a sum of products."""
         total: dict[tuple[Step, ...], complex] = collections.defaultdict(complex)
         for coefficient, text, sites in products:
-            site_of = dict(zip("ijkl", sites, strict=False))
+            site_of = dict(zip("ijklmn", sites, strict=False))
             factors = [
                 self._dot(site_of[left], site_of[index])
                 if left

@@ -25,6 +25,10 @@ class Geometry(NamedTuple):
     """Cartesian, [sites, axes]."""
     angles: Sequence[float] = ()
     """Of each bond, to the x axis."""
+    distances: np.ndarray | None = None
+    """Between all sites, by the shortest way."""
+    steps: np.ndarray | None = None
+    """The shortest momenta that the lattice resolves."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.survey.draws import Draw, Setting
-from benchmarks.survey.families import electrons, evolutions, spins, tasks, terms
+from benchmarks.survey.families import cells, electrons, evolutions, spins, tasks, terms
 
 _SHARES: dict[Callable[[Setting], Draw], int] = {
     spins.heisenberg: 3,
@@ -27,6 +27,10 @@ _SHARES: dict[Callable[[Setting], Draw], int] = {
     terms.rydberg: 1,
     terms.four_spins: 1,
     terms.netket: 1,
+    cells.kitaev: 1,
+    cells.clusters: 1,
+    cells.kondo: 1,
+    cells.open_filling: 1,
     tasks.excited: 1,
     tasks.sector: 3,
     tasks.scan: 1,

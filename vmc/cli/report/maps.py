@@ -42,6 +42,7 @@ class _Drawing:
         self._shifts = np.reshape(counts, (len(counts), -1)) @ periods
         self._page = np.array([[1, 0], [0, 1], [0.35, 0.25]])[:n_dimensions]
         self.sites = self._positions @ self._page
+        self.x, self.y = self.sites.T
         self.dot = min(120, 3000 / len(self.sites))
 
     def paths(self, rows: np.ndarray) -> np.ndarray:
@@ -82,10 +83,10 @@ def lattice_plots(geometry: dict[str, Json] | None, title: str = "") -> Iterator
                 "label": "\n".join(labels[key][:3]),
             }
             axes.add_collection(LineCollection([*drawing.paths(rows[key])], **style))
-        axes.scatter(*drawing.sites.T, s=drawing.dot, c="white", edgecolors="black", zorder=3)
+        axes.scatter(drawing.x, drawing.y, s=drawing.dot, c="white", edgecolors="black", zorder=3)
         if len(drawing.sites) <= _MOST_NUMBERED_SITES:
-            for number, site in enumerate(drawing.sites):
-                axes.text(*site, str(number), size=drawing.dot**0.5 * 0.6, ha="center", va="center")
+            for number, (x, y) in enumerate(drawing.sites):
+                axes.text(x, y, str(number), size=drawing.dot**0.5 * 0.6, ha="center", va="center")
         if shown:
             axes.legend(
                 loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="x-small"
@@ -135,9 +136,9 @@ def _around_a_site(drawing: _Drawing, matrix: np.ndarray, symbol: str) -> Axes:
     # A site without the operator has no correlations.
     having = np.flatnonzero(np.nan_to_num(matrix).any(axis=1) | ~np.nan_to_num(matrix).any())
     axes, site = drawing.axes(), having[_most_central(drawing.sites[having])]
-    style = {"s": 2.5 * drawing.dot, "edgecolors": "grey", "linewidths": 0.5}
-    dots = axes.scatter(*drawing.sites.T, c=matrix[site], **style, **_scale(matrix[site]))
-    axes.scatter(*drawing.sites[site], s=2.5 * drawing.dot, c="black", marker="*")
+    style: dict[str, Json] = {"s": 2.5 * drawing.dot, "edgecolors": "grey", "linewidths": 0.5}
+    dots = axes.scatter(drawing.x, drawing.y, c=matrix[site], **style, **_scale(matrix[site]))
+    axes.scatter(drawing.x[site], drawing.y[site], s=2.5 * drawing.dot, c="black", marker="*")
     axes.figure.colorbar(dots, label=f"{symbol}, for i = {site} at the star")
     return axes
 
@@ -151,7 +152,7 @@ def _around_a_bond(drawing: _Drawing, entry: dict[str, Json]) -> Axes:
     coloured = LineCollection([*lines[is_apart]], array=values, linewidth=width, **_scale(values))
     axes.add_collection(coloured)
     axes.plot(*lines[bond].T, color="black", linewidth=width)
-    axes.scatter(*drawing.sites.T, s=drawing.dot / 4, c="grey", zorder=3)
+    axes.scatter(drawing.x, drawing.y, s=drawing.dot / 4, c="grey", zorder=3)
     axes.figure.colorbar(
         coloured, ax=axes, label=r"$\langle B_a B_b\rangle_c$, for the black bond a"
     )
@@ -188,7 +189,9 @@ def _over_momenta(entry: dict[str, Json], geometry: dict[str, Json], symbol: str
     dots = axes.scatter(q[:, 0], q[:, 1], c=mean, s=min(500, 9000 / len(q)), cmap="viridis")
     for name, k in points.items():
         box = {"boxstyle": "round,pad=0.1", "color": "white", "alpha": 0.75}
-        axes.text(*k[:2] / np.pi, name, ha="center", va="center", size="x-small", bbox=box)
+        axes.text(
+            k[0] / np.pi, k[1] / np.pi, name, ha="center", va="center", size="x-small", bbox=box
+        )
     axes.set_aspect("equal", adjustable="datalim")
     axes.margins(0.15)
     axes.figure.colorbar(dots, label=symbol)

@@ -46,7 +46,7 @@ def finished_points(run: StoredRun) -> list[Point]:
     points = [Point({key: value(each.config, key) for key in keys}, each) for each in finished]
     linked = dict.fromkeys(key for each in run.config["scan"].get("points", ()) for key in each)
     # A key that only follows another, as a filling does the size, tells no two curves apart.
-    leader = size_key(points) if points and size_key(points) in linked else next(iter(linked), None)
+    leader = next((key for key in linked if key.endswith(_SIZE_KEYS)), next(iter(linked), ""))
     kept = [
         key for key in keys if key == leader or key not in linked or _varies(points, key, leader)
     ]
@@ -143,7 +143,8 @@ def _gap_plots(points: list[Point]) -> Iterator[Plot]:
             if name in each
         ]
         axes = new_axes("1 / sites", name)
-        axes.errorbar(*np.array(rows, float).T, fmt="o", color=colour(0), markersize=4)
+        x, y, errors = np.array(rows, float).T
+        axes.errorbar(x, y, errors, fmt="o", color=colour(0), markersize=4)
         axes.set_xlim(left=0)
         yield as_plot(f"Scan: {name}", axes)
 

@@ -137,7 +137,7 @@ def _expectation(name: str, source: str | list[TermTable], setting: Setting[Syst
             operator = call_factory(source, setting.sources[source], {}, offered(system))
         is_hermitian = bool(getattr(operator, "is_hermitian", False))
         if isinstance(system, OpenSystem):
-            return observables.Expectation((name,), on_rows(operator, space.size), is_hermitian)
+            return observables.Expectation.of(name, on_rows(operator, space.size), is_hermitian)
     except InputError as error:
         raise InputError(f"{key}: {error}") from None
     if isinstance(operator, Terms):
@@ -153,7 +153,7 @@ def _expectation(name: str, source: str | list[TermTable], setting: Setting[Syst
             f"NetKet operator on the system's {space.size} sites. Give the function a parameter "
             "`hilbert` to get that space."
         )
-    return observables.Expectation((name,), operator, is_hermitian)
+    return observables.Expectation.of(name, operator, is_hermitian)
 
 
 def _reference(path: str | None, system: System, context: Context) -> Wavefunction:

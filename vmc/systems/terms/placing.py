@@ -93,6 +93,7 @@ class Placing:
         coefficient = entry.coefficient(self._parameters)
         n_indices = 1 + max(index for factor in factors for index in factor.indices)
         rows, weights, all_turns = self.locator.places(entry, n_indices)
+        coefficient /= len(rows) if entry.mean else 1
         self.placed.append(PlacedTerm(entry.op + " + h.c." * entry.hc, coefficient, rows))
         patterns: dict[object, Terms] = {}
         for row, weight, turns in zip(rows.tolist(), weights.tolist(), all_turns, strict=True):
