@@ -84,7 +84,7 @@ def test_random_clusters_on_random_cells_have_the_matrix_of_kronecker_products(d
     rows = []
     for cell in cells:
         moved = [np.add(cell, each[:-1]) for each in cluster]
-        if all((periodic | ((0 <= each) & (each < size))).all() for each in moved):
+        if all((periodic | ((each >= 0) & (each < size))).all() for each in moved):
             numbers = [len(kinds) * cells.index(tuple(each % size)) for each in moved]
             rows.append([first + each[-1] for first, each in zip(numbers, cluster, strict=True)])
     vectors = np.eye(len(size), 3).tolist()

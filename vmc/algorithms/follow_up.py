@@ -43,7 +43,11 @@ class FollowUp(Phase[FollowUpState]):
 
     @abc.abstractmethod
     def result(self, state: FollowUpState) -> Json:
-        """Return its section of result.json, the same on all ranks. It may have `warnings`."""
+        """Return its section of result.json, the same on all ranks."""
+
+    def warnings(self, section: Json) -> list[str]:
+        """Return the lines that its section adds to the run's verdict."""
+        return []
 
     def step(self, state: FollowUpState, seconds_left: float) -> tuple[FollowUpState, Report]:
         key = random_key(self.chains.seed, Stream.FOLLOW_UPS, zlib.crc32(self.name.encode()))

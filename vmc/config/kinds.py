@@ -110,5 +110,7 @@ ALGORITHMS = Registry(
 )
 """A config picks one by a table of its name. Without any, it minimises the system's own loss."""
 
-FOLLOW_UPS = Registry("projector vmc.job.plan.projecting:ProjectorKind")
+FOLLOW_UPS = Registry(
+    "spectrum vmc.job.plan.spectra:SpectrumKind", "projector vmc.job.plan.projecting:ProjectorKind"
+)
 """Phases after training. A config asks for each by a table of its name."""

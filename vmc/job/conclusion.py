@@ -106,7 +106,7 @@ class Conclusion:
         for name, table in follow_ups_of(plan.config).items():
             phase = table.build(name, trained)
             section = phase.result(carry_out(phase, self.journal))
-            result = result.with_warnings(section.pop("warnings", []))
+            result = result.with_warnings(phase.warnings(section))
             result = result.with_sections(**{name: section})
         return dataclasses.replace(result, seconds=self._seconds())
 

@@ -1,6 +1,5 @@
 """What `vmc exact` finds: the lowest energies of a config's sector, and its observables."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -18,17 +17,15 @@ from vmc.kinds.systems.building import Inputs, build_system
 from vmc.measure.accumulators import Blocks
 from vmc.measure.entanglement import Renyi2
 from vmc.measure.passes import Estimator, SampleRows, rows_at_once
-from vmc.models.table import AmplitudeTable, Listing
+from vmc.models.table import table_of
 from vmc.policy.base import Setting
 from vmc.policy.measuring import with_observables
-from vmc.spaces.base import levels_of
 from vmc.systems.base import System
 from vmc.systems.diagonalization import Diagonalization, require_diagonalisable
 from vmc.systems.sectors import Sector
-from vmc.wavefunction.psi import Ansatz, Wavefunction
 
 _OF_A_TRAINED_STATE = "fidelity", "lanczos"
-_AMPLITUDES_IN_A_CHUNK, _ROWS_IN_A_CHUNK = 2**14, 2**10
+_ROWS_IN_A_CHUNK = 2**10
 
 
 class Exact(NamedTuple):
@@ -86,15 +83,13 @@ def _measured(
     estimator: Estimator, system: System, vectors: np.ndarray, energy: float
 ) -> dict[str, Json]:
     """Sum an estimator over all configurations, for the even mixture of some states."""
-    states = (listing := _listing(system.space)).states
+    states = system.space.all_states()
     if isinstance(estimator, Renyi2):
         return estimator.of_exact_states(states, vectors)
-    model, levels = AmplitudeTable(listing, vectors.dtype), levels_of(system.space)
-    ansatz = Ansatz(model, "complex", _AMPLITUDES_IN_A_CHUNK, "general", levels=levels)
 
     @jax.jit
     def total(estimator: Estimator, vector: jax.Array, x: jax.Array) -> jax.Array:
-        psi = Wavefunction(ansatz, {"amplitudes": vector}, {}).tabulated(x).confined(system.space)
+        psi = table_of(system.space, vector).tabulated(x).confined(system.space)
 
         def add(x: jax.Array, weights: jax.Array) -> jax.Array:
             values = estimator.channels(psi, SampleRows(x, jnp.full(len(x), energy), x, weights))
@@ -105,6 +100,3 @@ def _measured(
 
     means = np.mean([total(estimator, vector, states) for vector in vectors.T], axis=0)
     return estimator.results(Blocks(means[None], np.ones(1), len(states), is_exact=True))
-
-
-_listing = functools.lru_cache(1)(Listing)

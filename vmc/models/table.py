@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import linen as nn
@@ -11,8 +12,12 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from vmc.models.determinants import signed_log
-from vmc.spaces.base import Space
+from vmc.parallel.communicator import Communicator
+from vmc.spaces.base import Space, levels_of
 from vmc.wavefunction.fast_paths import FastPaths, Variables
+from vmc.wavefunction.psi import Ansatz, Wavefunction
+
+_AMPLITUDES_IN_A_CHUNK = 2**14
 
 
 @dataclass(frozen=True)
@@ -94,3 +99,30 @@ class AmplitudeTable(nn.Module):
             return _Logarithms(self.listing, parent=None), {"params": {"logs": logs}}
 
         return FastPaths(for_system=logarithms)
+
+
+def table_of(space: Space, amplitudes: Array | np.ndarray) -> Wavefunction:
+    """Return the state with these amplitudes, in the order of `Space.all_states`."""
+    ansatz = _ansatz_of_a_table(space, np.dtype(amplitudes.dtype))
+    return Wavefunction(ansatz, {"amplitudes": amplitudes}, {})
+
+
+@functools.lru_cache(maxsize=1)
+def _ansatz_of_a_table(space: Space, dtype: np.dtype) -> Ansatz:
+    model = AmplitudeTable(Listing(space), dtype)
+    return Ansatz(model, "complex", _AMPLITUDES_IN_A_CHUNK, "general", levels=levels_of(space))
+
+
+def listed(psi: Wavefunction, space: Space, comm: Communicator) -> Wavefunction:
+    """Return the same state as a table. Each rank computes its share of the amplitudes."""
+    states = space.all_states()
+
+    @jax.jit
+    def logarithms(psi: Wavefunction, x: Array, comm: Communicator) -> Array:
+        logs = psi.tabulated(x).quick_log_amplitudes(x) + jnp.log(psi.sign(x) + 0j)
+        return comm.concatenate(logs)
+
+    logs = np.asarray(logarithms(psi, states[comm.shard(len(states)).indices], comm))[: len(states)]
+    with np.errstate(invalid="ignore"):
+        amplitudes = np.nan_to_num(np.exp(logs - np.nanmax(logs.real)))
+    return table_of(space, amplitudes)

@@ -168,17 +168,23 @@ class Rows:
 
     def local_values_of_each(self, psi: Wavefunction, x: Array) -> Array:
         """Return the local values of all operators, [n, operators]."""
-        operators, changes = self._tables.elements.T
 
         def of_chunk(x: Array) -> Array:
-            elements = self.elements(x).T
-            uses = jax.ops.segment_sum(1 * (elements != 0), changes, len(self.changes.sites) + 1)
-            ratios = self._ratios(psi, x, uses[1:].T > 0).T
-            ratios = jnp.pad(ratios, ((1, 0), (0, 0)), constant_values=1)
-            terms = jnp.where(elements != 0, elements * ratios[changes], 0)
-            return segment_sums(terms, operators, operators[-1] + 1).T
+            ratios = self._ratios(psi, x, self.are_open(x)[:, 1:])
+            return self.applied(x, jnp.pad(ratios, ((0, 0), (1, 0)), constant_values=1))
 
         return self._in_chunks(of_chunk, x)
+
+    def are_open(self, x: Array) -> Array:
+        """Return whether any operator has an element for no change, and for each, [n, 1 + changes]."""
+        changes, count = self._tables.elements[:, 1], len(self.changes.sites) + 1
+        return jax.ops.segment_sum((self.elements(x).T != 0).astype(np.int32), changes, count).T > 0
+
+    def applied(self, x: Array, amplitudes: Array) -> Array:
+        """Return (A f)(x) for all operators, from f at x and after each change, [n, 1 + changes]."""
+        (operators, changes), elements = self._tables.elements.T, self.elements(x).T
+        terms = jnp.where(elements != 0, elements * amplitudes.T[changes], 0)
+        return segment_sums(terms, operators, operators[-1] + 1).T
 
     def _in_chunks(self, function: PyTree, x: Array) -> PyTree:
         return map_chunks(function, x, max(_MOST_PRODUCTS_AT_ONCE // (len(self._weights) + 1), 16))

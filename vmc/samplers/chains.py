@@ -39,6 +39,7 @@ class Stream(enum.IntEnum):
     FOLLOW_UPS = 13
     PROJECTOR = 14
     """Its first walkers."""
+    SPECTRUM = 15
     LATER_PASSES = 1000
 
 

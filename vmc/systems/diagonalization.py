@@ -4,49 +4,26 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from scipy.linalg import eigh
-from scipy.sparse import csr_array, triu, vstack
+from scipy.sparse import csr_array, triu
 from scipy.sparse.csgraph import breadth_first_order
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from vmc.errors import InputError
 from vmc.objectives.examples import Examples
+from vmc.operators.matrices import matrix_of
 from vmc.spaces.base import MAX_LISTED_STATES, Continuum
 from vmc.systems.base import System
 from vmc.systems.orbits import sector_basis
 from vmc.systems.sectors import Sector
 
-_MOST_STATES_FOR_A_DENSE_SOLVE, _ROWS_IN_A_CHUNK = 512, 1024
+_MOST_STATES_FOR_A_DENSE_SOLVE = 512
 _MOST_ELEMENTS = 300_000_000
 MOST_CLOSE_STATES = 12
 # Gaps, as shares of the spectrum's width. Lanczos leaves a residual of 1e-11 and rounding one of
 # 1e-16, so beyond these gaps each mixes two levels by an angle of less than 1e-5.
 _CLOSE, _UNRESOLVED = 1e-6, 1e-11
-
-
-def _matrix(system: System, states: np.ndarray) -> csr_array:
-    """Find each connected configuration among the states by a hash of 64 bits."""
-    weights = np.random.default_rng(0).integers(2**63, size=states.shape[1])
-
-    @jax.jit
-    def hashed(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        _, others, elements = system.hamiltonian.connections(x)
-        return (others.astype(int) * weights).sum(-1), elements
-
-    size = min(_ROWS_IN_A_CHUNK, len(states))
-    chunks = [states[start : start + size] for start in range(0, len(states), size)]
-    keys = np.concatenate([chunk.astype(int) @ weights for chunk in chunks])
-    order, blocks = np.argsort(keys).astype(np.int32), []
-    keys = keys[order]
-    for chunk in chunks:
-        others, elements = jax.device_get(hashed(np.resize(chunk, (size, chunk.shape[1]))))
-        rows, slots = np.nonzero(elements[: len(chunk)])
-        columns = order[np.searchsorted(keys, others[rows, slots])]
-        entries = elements[rows, slots], (rows.astype(np.int32), columns)
-        blocks.append(csr_array(entries, (len(chunk), len(states))))
-    return vstack(blocks, format="csr")
 
 
 def _width(matrix: csr_array) -> float:
@@ -126,7 +103,8 @@ def _lowest_level(matrix: csr_array) -> np.ndarray:
 
 def ground_level(system: System) -> GroundLevel:
     """Return one state of the lowest level."""
-    level = _lowest_level(_matrix(system, states := system.space.all_states()))
+    states = system.space.all_states()
+    level = _lowest_level(matrix_of(system.hamiltonian, states, states))
     vector, degeneracy = level[:, 0], level.shape[1]
     kept = (sizes := np.abs(vector)) > 1e-9 * np.abs(vector).max()
     return GroundLevel(Examples(states[kept], np.log(vector[kept] + 0j), sizes[kept]), degeneracy)
@@ -151,7 +129,8 @@ class Diagonalization:
 
     def __init__(self, system: System, sector: Sector | None = None) -> None:
         require_diagonalisable(system)
-        self.sector, self._matrix = sector, _matrix(system, states := system.space.all_states())
+        states = system.space.all_states()
+        self.sector, self._matrix = sector, matrix_of(system.hamiltonian, states, states)
         self._basis = None if sector is None else sector_basis(system, sector, states)
         if self._basis is not None:
             self._matrix = csr_array(self._basis.conj().T @ self._matrix @ self._basis)

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from vmc.operators.matrices import hashes
 from vmc.spaces.base import is_local
 from vmc.systems.base import System
 from vmc.systems.sectors import Sector
@@ -10,13 +11,10 @@ from vmc.systems.sectors import Sector
 
 def sector_basis(system: System, sector: Sector, states: np.ndarray) -> csr_array:
     """Return orthonormal columns, [states, orbits]. The generators alone find the orbits."""
-    weights = np.random.default_rng(0).integers(2**63, size=states.shape[1])
-    order = np.argsort(keys := states @ weights)
+    order = np.argsort(keys := hashes(states))
     steps = []
     for g in sector.group.generators:
-        images = order[
-            np.searchsorted(keys[order], sector.group[[g]].images(states)[:, 0] @ weights)
-        ]
+        images = order[np.searchsorted(keys[order], hashes(sector.group[[g]].images(states)[:, 0]))]
         signs = _fermion_signs(system, states, sector.group.permutations[g])
         steps.append((images, signs * np.conj(sector.characters[g])))
     # psi(x) = factor psi(image). Each state learns so its ratio to the first of its orbit.

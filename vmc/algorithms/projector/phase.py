@@ -146,6 +146,9 @@ class Projector(FollowUp):
             "warnings": [f"Projector: {line}" for line in warnings],
         }
 
+    def warnings(self, section: Json) -> list[str]:
+        return section["warnings"]
+
     def _after_a_block(self, shared: _Shared, own: _Own, key: Array) -> tuple[_Shared, _Own]:
         block, series, walkers = shared.n_blocks, [*shared.series], [*own.walkers]
         for k, time_step in enumerate(self._schedule.time_steps):

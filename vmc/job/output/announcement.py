@@ -53,6 +53,12 @@ def quantities(result: Mapping[str, Json]) -> Iterator[tuple[str, str]]:
     yield from _observables(result.get("observables", {}))
     if projector := result.get("projector"):
         yield from _projected(projector)
+    for entry in result.get("spectrum", ()):
+        poles, weights, text = entry["poles"], entry["weights"], "none, as it has no weight"
+        if poles["mean"]:
+            text = f"{number(poles['mean'][0], poles['error'][0])}, of the weight "
+            text += number(weights["mean"][0], weights["error"][0])
+        yield f"Lowest pole of {entry['operator']} at {entry['momentum']}, {entry['name']}", text
 
 
 def _projected(section: Mapping[str, Json]) -> Iterator[tuple[str, str]]:
