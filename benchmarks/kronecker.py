@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array, eye_array, kron
 
 Product = tuple[complex, str, Sequence[int]]
-"""A coefficient, a product such as "Sp(i) Sm(j)", and the sites of its indices i, j, k and so on."""
+"""A coefficient, a product such as "Sp(i) Sm(j)", and the sites of its indices from i on."""
 
 
 class Kronecker:

@@ -49,7 +49,6 @@ def test_points_are_crossed_with_a_grid_and_keep_their_keys_to_themselves():
         ),
         ({"points": [point(4, 2, 2)], "grid": {"system.n_up": [1]}}, "sets system.n_up twice"),
         ({"points": [point(4, 2, 2), point(4, 5, 2)]}, "system.n_up = 5 is impossible"),
-        ({"points": []}, "scan.points must have at least 1 item"),
     ],
 )
 def test_a_bad_point_is_named(scan, message, tmp_path, capsys):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numpy.random import Generator
 
 from benchmarks.survey.exact.molecules import Molecule
+from benchmarks.survey.exact.spectral import Spectrum
 from benchmarks.survey.exact.states import State
 
 FEWEST_SITES, MOST_SITES = 7, 20
@@ -57,3 +58,4 @@ class Draw(NamedTuple):
     """A run that must come first."""
     only: Sequence[str] | None = None
     """If the exact side has other sites than the run: the observables that agree all the same."""
+    spectrum: Spectrum | None = None

@@ -14,6 +14,7 @@ from benchmarks.survey.exact.states import State
 
 ERRORS_ALLOWED = 4
 _UNTIL_ROUNDING = 1e-9
+_POLE_SHARE, _WEIGHT_SHARE, _FAINT = 0.01, 0.05, 0.01
 _NOT_PROJECTED = "v_score", "renyi2", "forces", "lanczos", "fidelity"
 
 
@@ -52,7 +53,27 @@ def numbers(draw: Draw, result: Mapping[str, Any]) -> list[Number]:
             found += _compared(place + path, _entry(reported, path), each)
     if "projector" in draw.tables:
         found += _projected(draw, result["projector"], result["energy"])
+    for entry in result.get("spectrum", ()):
+        found += _lowest_pole(draw, entry)
     return found
+
+
+def _lowest_pole(draw: Draw, entry: Mapping[str, Any]) -> Iterator[Number]:
+    """A run may miss faint poles below the first strong one."""
+    (poles, weights), name = draw.spectrum.at(np.array(entry["q"])), f"spectrum {entry['momentum']}"
+    total = weights.sum()
+    yield from _compared(f"{name}: sum", entry["sum_rules"]["weight"], exactly(total, 0.1, True))
+    if not (is_strong := weights > _FAINT * entry["usual_weight"]).any():
+        return
+    pole, weight = (
+        {part: (values or [None])[0] for part, values in entry[key].items()}
+        for key in ("poles", "weights")
+    )
+    k = np.abs(poles[: is_strong.argmax() + 1] - (pole["mean"] or 0)).argmin()
+    size = max(abs(poles[k]), draw.states[0].span / draw.states[0].sites.count)
+    yield from _compared(f"{name}: pole", pole, Expected(poles[k], poles[k], _POLE_SHARE * size))
+    tolerance = _WEIGHT_SHARE * max(weights[k], _FAINT * entry["usual_weight"])
+    yield from _compared(f"{name}: weight", weight, Expected(weights[k], weights[k], tolerance))
 
 
 def _projected(draw: Draw, section: Mapping[str, Any], trained: Reported) -> Iterator[Number]:

@@ -1,4 +1,4 @@
-"""Print a row of results for each run, each point of a scan, and each of several states."""
+"""Print a row for each run, each point of a scan, each state and each lowest pole."""
 
 import argparse
 import csv
@@ -16,7 +16,10 @@ from vmc.parallel.world import world
 if TYPE_CHECKING:
     from vmc.cli.runs import StoredRun
 
-_LABELS, _VERDICT = ("member", "state", "time"), ("status", "converged", "warnings")
+_LABELS, _VERDICT = (
+    ("member", "state", "time", "momentum", "point"),
+    ("status", "converged", "warnings"),
+)
 _PLACE, _IS_EXACT = ("geometry", "sites", "sector"), "projector_exact"
 _FORMULA = re.compile(r"\s*[=+@-]")
 _NUMBER = re.compile(r"-?\d+(\.\d*)?(e[+-]?\d+)?")
@@ -87,7 +90,7 @@ def _table(runs: list["StoredRun"], at: list[str]) -> tuple[list[str], list[_Row
     numbers = [
         _numbers(found)
         | _at_momenta(found, runs[k].result.get("geometry"), at)
-        | ({} if labels.get("state") else of_sectors[k])
+        | ({} if labels.get("state") or "momentum" in labels else of_sectors[k])
         for k, labels, found in states
     ]
     for text in at:
@@ -105,7 +108,7 @@ def _table(runs: list["StoredRun"], at: list[str]) -> tuple[list[str], list[_Row
         cells |= _place(run.result) | labels | {"status": run.status}
         cells[_IS_EXACT] = as_text(found.get("projector", {}).get("exact"))
         cells |= {"converged": as_text(converged), "warnings": " | ".join(warnings)}
-        estimates = {"energy": found["energy"]} if found else {}
+        estimates = {"energy": found["energy"]} if "energy" in found else {}
         estimates |= {names[name]: entry for name, entry in own.items()}
         for column, entry in estimates.items():
             cells |= {column: entry["mean"], f"{column}_error": entry["error"]}
@@ -182,6 +185,14 @@ def _states(run: "StoredRun") -> Iterator[tuple[dict[str, Json], dict[str, Json]
     members = run.result.get("members", [])
     if len(members) <= 1:
         yield {"time": run.time}, run.result
+        for entry in run.result.get("spectrum", ()):
+            lowest = {
+                name: {key: each[0] for key, each in entry[f"{name}s"].items()}
+                for name in ("pole", "weight")
+                if entry["poles"]["mean"]
+            }
+            labels = {"momentum": str(entry["momentum"]).replace(" ", ""), "point": entry["name"]}
+            yield labels, {"observables": lowest | {"total_weight": entry["sum_rules"]["weight"]}}
         return
     for member in members:
         labels = {"member": "system", "state": "state"}

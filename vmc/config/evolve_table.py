@@ -12,6 +12,7 @@ from vmc.config import paths
 from vmc.config.coefficients import names_in, number_in
 from vmc.config.control_tables import AlgorithmTable
 from vmc.config.fields import AnyCase, FilePath, Integer, NonNegative, Positive, Table
+from vmc.config.term_table import TermList
 from vmc.io.text import Json
 
 MOST_TIMES = 10_000
@@ -94,19 +95,21 @@ def _fault_of(ramp: dict[str, Json]) -> str | None:
 class EvolveTable(AlgorithmTable):
     """Real-time evolution."""
 
-    fixed_keys: ClassVar = ("start", "system")
+    fixed_keys: ClassVar = ("start", "system", "kick")
     budget_keys: ClassVar = ("time",)
     takes_warm_starts: ClassVar = False
     is_needed_to_load: ClassVar = True
 
     start: StartKey = "ground"
     """The state at t = 0: `ground`, `x`, `z`, `neel`, a configuration, or another run."""
+    kick: TermList | None = None
+    """Terms on single sites, whose sum K is Hermitian. The start is then exp(iK) psi."""
     system: dict[str, Json] | None = None
     """The keys of `[system]` that differ from t = 0 on. Any number may be a ramp."""
     time: Positive
     """When the evolution ends."""
     measure_every: Positive | None = None
-    """The time between two measurements. A tenth of `time`, if left out."""
+    """The time between two measurements. If left out, a tenth of `time`, or less after a kick."""
     tolerance: Annotated[Positive, Field(le=0.1)] | None = None
     """A step's error, over the angle by which it turns psi: 0.002, or 0.0005 for `amplitudes`."""
     step: Positive | None = None

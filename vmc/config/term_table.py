@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from vmc.config.coefficients import Coefficient, CoefficientKey
-from vmc.config.fields import Positive, Table
+from vmc.config.fields import Integer, OneOrMany, Positive, Table
 from vmc.io.text import Json
 
 MAX_ORDERS, MAX_TERMS = 64, 100_000
@@ -64,6 +64,8 @@ class TermTable(Table):
     """Whether to add the Hermitian conjugate."""
     mean: bool | None = None
     """Whether to divide by the number of its places, as an observable on any size needs."""
+    cosine: Annotated[list[Integer], OneOrMany] | None = None
+    """A momentum q, as `model.momentum`. The coefficient is then c cos(q . r) at the first site."""
     power: Annotated[Positive, Field(le=64)] | None = None
     """With "pairs": the coefficient is c / r^power, at the shortest distance r."""
 

@@ -52,7 +52,7 @@ def matrix_of(operator: DiscreteOperator, rows: np.ndarray, columns: np.ndarray)
 
 
 def reached_from(first: Terms, states: np.ndarray, then: Terms) -> np.ndarray:
-    """Return the configurations in one operator's rows at some states, and all beyond in another's."""
+    """Return where one operator's rows lead from some states, and where another's lead on to."""
     connections = jax.jit(lambda rows, x: rows.connections(x))
     reached, newest, operator = states[:0], states, first
     while len(newest):

@@ -176,12 +176,12 @@ class Rows:
         return self._in_chunks(of_chunk, x)
 
     def are_open(self, x: Array) -> Array:
-        """Return whether any operator has an element for no change, and for each, [n, 1 + changes]."""
+        """Return whether any operator has a diagonal element, and one for each change."""
         changes, count = self._tables.elements[:, 1], len(self.changes.sites) + 1
         return jax.ops.segment_sum((self.elements(x).T != 0).astype(np.int32), changes, count).T > 0
 
     def applied(self, x: Array, amplitudes: Array) -> Array:
-        """Return (A f)(x) for all operators, from f at x and after each change, [n, 1 + changes]."""
+        """Return (A f)(x) of all operators, from f at x and after each change, [n, 1 + changes]"""
         (operators, changes), elements = self._tables.elements.T, self.elements(x).T
         terms = jnp.where(elements != 0, elements * amplitudes.T[changes], 0)
         return segment_sums(terms, operators, operators[-1] + 1).T

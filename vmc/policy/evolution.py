@@ -1,11 +1,12 @@
 """The model, the samples and the solve of an evolution, where its config does not say."""
 
+import math
 from collections.abc import Callable
 from typing import Self, TypeVar
 
 from vmc.algorithms.velocities import usual_method
 from vmc.config.control_tables import Stop
-from vmc.config.evolve_table import EvolveTable
+from vmc.config.evolve_table import MOST_TIMES, EvolveTable
 from vmc.config.measure_table import Measure
 from vmc.config.schema import Config, Model, Sampler
 from vmc.errors import InputError
@@ -28,6 +29,7 @@ _SHARE_OF_THE_GROUND_STATE = 0.4
 # Its error stays in the state for all times, so it is trained far beyond the usual tolerance.
 _SHARE_OF_THE_TOLERANCE = 0.002
 _MOST_SITES_OF_A_WIDE_MODEL = 36
+_TIMES_IN_A_RADIAN = 1.5
 _NEEDS_PHASES = (
     "model: a state in real time has phases, which this model lacks. Set model.dtype = "
     '"complex", or choose a kind that has that key.'
@@ -60,7 +62,7 @@ def with_model(
         given = translated if keeps(translated) else given
     given = given.filled(symmetry="none")
     if not keeps(given):
-        raise InputError("model.symmetry: evolve.system breaks that symmetry. Remove its keys.")
+        raise InputError("model.symmetry: evolve.system or evolve.kick breaks it. Remove its keys.")
     if given.kind == "rbm_symm":
         # Shared weights cost few parameters. Correlations spread further along more axes.
         is_small = system.space.size <= _MOST_SITES_OF_A_WIDE_MODEL
@@ -102,9 +104,14 @@ def with_tables(config: Config, model: Model, system: System) -> Config:
     return config.updated(model=model, sampler=sampler, measure=measure)
 
 
-def with_times(given: T) -> T:
-    """Fill in ten measurements."""
-    return given.filled(measure_every=float(f"{given.time / 10:.12g}"))
+def with_times(given: T, energy_scale: float) -> T:
+    """Fill in ten measurements, or after a kick enough to resolve a local excitation's period."""
+    count = 10
+    if given.kick:
+        count = min(
+            max(math.ceil(_TIMES_IN_A_RADIAN * energy_scale * given.time), count), MOST_TIMES
+        )
+    return given.filled(measure_every=float(f"{given.time / count:.12g}"))
 
 
 def for_a_product(given: Model) -> Model:

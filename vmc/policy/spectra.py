@@ -53,7 +53,7 @@ def basis(
     size: int | None = None,
     n_exchanges: int | None = None,
 ) -> Basis:
-    """Fill in the sizes that are None. Exchanges come first: no number of products replaces them."""
+    """Fill in the sizes that are None. Exchanges come first, as no products replace them."""
     n_momenta, count = len(excitations.momenta), system.space.n_states
     is_tabulated = count <= min(_MOST_STATES_IN_A_TABLE, _SHARE_OF_A_TABLE * time / costs.amplitude)
     fewest, most = _USUAL_OPERATORS

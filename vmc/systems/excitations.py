@@ -212,7 +212,7 @@ class Excitations:
         for row, each in zip(factors, operators, strict=True):
             row[:, : len(each.modes)] = self._mode_moves[:, each.modes]
         zone = Zone(lattice.cell.vectors)
-        q = np.linalg.solve(lattice.translations.matrix, self.momenta.T).T @ zone.reciprocal
+        q = lattice.momentum(self.momenta)
         shifts = lattice.positions[self._moves[:, 0]] - lattice.positions[0]
         probe = np.exp(1j * q @ lattice.positions[self._firsts].T)
         labels: list[dict[str, Json]] = [

@@ -154,6 +154,10 @@ class Lattice:
         """The Cartesian momentum of one whole wave along each period, [axes, dimensions]."""
         return 2 * np.pi * np.linalg.pinv(self.torus.matrix @ self.cell.vectors).T
 
+    def momentum(self, counts: ArrayLike) -> np.ndarray:
+        """Return the Cartesian momenta with so many waves along each period, [..., axes]."""
+        return np.asarray(counts) @ self._momentum_steps
+
     @property
     def shortest_momenta(self) -> np.ndarray:
         """The shortest Cartesian momenta that the lattice resolves, but for 0."""

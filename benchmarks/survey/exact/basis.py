@@ -56,6 +56,10 @@ class Basis:
         )
         return self._index_of_code[codes]
 
+    def index_of(self, codes: np.ndarray) -> np.ndarray:
+        """Return the indices of another basis' configurations."""
+        return self._index_of_code[codes]
+
     def split(self, vector: np.ndarray, region: Sequence[int]) -> np.ndarray:
         """Return a state as a matrix between a region and the rest, whose fermions come last."""
         count = self.sites.count

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 Product = tuple[complex, str, Sequence[int]]
-"""A coefficient, a product such as "Sp(i) Sm(j)", and the sites of its indices i, j, k and so on."""
+"""A coefficient, a product such as "Sp(i) Sm(j)", and the sites of its indices from i on."""
 
 
 class Step(NamedTuple):

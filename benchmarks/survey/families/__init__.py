@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from benchmarks.survey.draws import Draw, Setting
-from benchmarks.survey.families import cells, electrons, evolutions, spins, tasks, terms
+from benchmarks.survey.families import cells, electrons, evolutions, spectra, spins, tasks, terms
 
 _SHARES: dict[Callable[[Setting], Draw], int] = {
     spins.heisenberg: 3,
@@ -39,6 +39,7 @@ _SHARES: dict[Callable[[Setting], Draw], int] = {
     tasks.blocks: 1,
     tasks.pairs: 1,
     tasks.projected: 2,
+    spectra.spectrum: 3,
     evolutions.quench: 3,
     evolutions.ordered_quench: 1,
     evolutions.hubbard_quench: 1,

@@ -43,7 +43,7 @@ def kitaev(setting: Setting) -> Draw:
 
 
 def clusters(setting: Setting) -> Draw:
-    """An Ising ring or chain with a product of three to five Pauli matrices, at two linked points."""
+    """An Ising ring or chain with a product of three to five spins, at two linked points."""
     graph = chain(n_sites := setting.n_sites(12), is_periodic := setting.one_of(True, False))
     offsets = sorted(setting.rng.choice(6, setting.one_of(3, 4, 5), replace=False).tolist())
     op = " ".join(f"{setting.one_of('X', 'Z')}({index})" for index in "ijklm"[: len(offsets)])

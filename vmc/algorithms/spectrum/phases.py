@@ -1,4 +1,4 @@
-"""The spectrum as a phase after training: sampled batch by batch, or summed momentum by momentum."""
+"""The spectrum as a phase after training: sampled by batches, or summed by momenta."""
 
 import json
 import math

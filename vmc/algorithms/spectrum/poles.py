@@ -22,7 +22,7 @@ _EARLIER_SHARE = 2 / 3
 
 
 class Pencil(NamedTuple):
-    """G and K of one momentum, [1 + blocks, states, states]: of all samples, then without a block."""
+    """G and K of a momentum, [1 + blocks, states, states]: of all samples, then less a block."""
 
     overlaps: np.ndarray
     energies: np.ndarray

@@ -81,7 +81,7 @@ class Sampling(struct.PyTreeNode):
     def _amplitudes(
         self, psi: Wavefunction, x: Array, near: Array, is_near: Array, wanted: Array
     ) -> Array:
-        """Return psi / psi(x) after each change of each neighbour of y, [neighbours, n, changes]."""
+        """Return psi / psi(x) after each change of y's neighbours, [neighbours, n, changes]."""
         (m, n, size), changes = near.shape, self.seeds.changes
         wanted = wanted.reshape(m, n, -1) & is_near[:, :, None]
         if not self.tables.has_fast_ratios:
@@ -107,7 +107,7 @@ class Sampling(struct.PyTreeNode):
         return jnp.where(jnp.isfinite(found), found, 0)
 
     def _states(self, psi: Wavefunction, energy: Array, x: Array, lots: Array) -> Array:
-        """Return phi and (H - E) phi at y, over the root of its density, [n, 2, momenta, states]."""
+        """Return phi and (H - E) phi at y, over the root of p(y), [n, 2, momenta, states]."""
         subspace, (y, total_chance) = self.tables.subspace, self._moved(x, lots)
         _, near, elements = self.hamiltonian.connections(y)
         is_near = (elements != 0).at[:, 0].set(True).T

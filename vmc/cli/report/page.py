@@ -10,6 +10,7 @@ from vmc.cli.report.axes import Plot, colour
 from vmc.cli.report.evolution import evolution_plots
 from vmc.cli.report.extrapolation import Extrapolation
 from vmc.cli.report.projector import projector_plots
+from vmc.cli.report.spectra import spectrum_plots
 from vmc.cli.runs import StoredRun, as_text, differing_settings, points_of
 from vmc.job.output.announcement import number, quantities
 from vmc.stats import format_with_error
@@ -153,7 +154,9 @@ def _details(index: int, run: StoredRun) -> Iterator[str]:
         yield _table(("Result", "Value"), rows)
     if "scan" not in run.config:
         plots = *maps.lattice_plots(shown.get("geometry")), *maps.observable_maps(shown)
-        yield _plots([*plots, *figures.energy_plots(run), *projector_plots(shown)])
+        yield _plots(
+            [*plots, *figures.energy_plots(run), *spectrum_plots(shown), *projector_plots(shown)]
+        )
     has_spins = run.config.get("system", {}).get("kind") in ("heisenberg", "ising", "couplings")
     has_pairs = {"correlations", "structure_factor"} & {*run.observables}
     if has_spins and run.result and not (has_pairs or "evolution" in run.result):

@@ -9,6 +9,7 @@ import numpy as np
 from vmc.cli.gaps import gaps
 from vmc.cli.report.axes import Plot, add_legend, as_plot, colour, new_axes, plain
 from vmc.cli.report.maps import lattice_plots, observable_maps
+from vmc.cli.report.spectra import spectrum_plots
 from vmc.cli.runs import StoredRun, as_text, points_of, scanned_keys
 from vmc.io.text import Json
 
@@ -157,3 +158,4 @@ def point_maps(run: StoredRun) -> Iterator[Plot]:
         yield from lattice_plots(point.run.result.get("geometry"), f": {point.label('')}")
     for point in points[-_MOST_MAPS:]:
         yield from observable_maps(point.run.result, f": {point.label('')}")
+        yield from spectrum_plots(point.run.result, f": {point.label('')}")

@@ -24,7 +24,16 @@ class Locator:
         return [self._orders[order][1] for order in sorted(self._orders)]
 
     def places(self, entry: TermTable, n_indices: int) -> Places:
-        """Return where an entry with so many indices acts."""
+        """Return where an entry with so many indices acts, and how strongly."""
+        found, lattice = self._places(entry, n_indices), self._lattice
+        if entry.cosine is None:
+            return found
+        if lattice is None or len(entry.cosine) != len(lattice.size):
+            raise InputError("'cosine' needs a lattice of cells, and a whole number for each axis.")
+        waves = np.cos(lattice.positions[found.rows[:, 0]] @ lattice.momentum(entry.cosine))
+        return found._replace(weights=found.weights * waves.round(14))
+
+    def _places(self, entry: TermTable, n_indices: int) -> Places:
         on, n_sites = entry.on, self._n_sites
         if entry.power is not None and not (on == "pairs" and self._lattice):
             raise InputError("'power' needs on = \"pairs\", and a lattice with distances.")

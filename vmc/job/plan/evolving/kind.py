@@ -24,7 +24,7 @@ from vmc.io.text import Json
 from vmc.io.trees import Arrays
 from vmc.job.plan.algorithms import AlgorithmKind, Measure
 from vmc.job.plan.context import Context
-from vmc.job.plan.evolving import ground, starts
+from vmc.job.plan.evolving import ground, kicks, starts
 from vmc.job.plan.evolving.quench import Quench, keys_named, quench_of, require_evolvable
 from vmc.job.searches.starts import Start
 from vmc.kinds.known_states import SOFTENING, KnownState, product_state
@@ -32,6 +32,8 @@ from vmc.kinds.optimizers import OptimizerKind
 from vmc.kinds.sectors import space_group
 from vmc.kinds.systems.building import build_system, system_kind
 from vmc.measure.final import Measurements
+from vmc.operators.invariance import Invariance
+from vmc.operators.terms import Terms
 from vmc.parallel.world import world
 from vmc.phase import Journal, carry_out
 from vmc.policy import evolution, optimizers
@@ -40,6 +42,7 @@ from vmc.preconditioners.sr import NaturalGradient
 from vmc.samplers.chains import Chains
 from vmc.spaces.groups import Group
 from vmc.systems.base import System
+from vmc.systems.spins.system import SpinSystem
 
 _CLOSE_ENOUGH = 1e-3
 
@@ -50,6 +53,7 @@ class EvolveKind(EvolveTable, AlgorithmKind):
     has_its_own_end: ClassVar = True
 
     _quench: Quench
+    _kick: Terms | None = None
     _source: starts.StoredStart | None = None
     _ground_folder: Path
     _lists_its_states: bool
@@ -59,15 +63,24 @@ class EvolveKind(EvolveTable, AlgorithmKind):
         """Return the config with a model that can hold the start and follow, and its system."""
         if given.run.init_from is not None:
             raise InputError('run.init_from: an evolution takes evolve.start = { run = "..." }.')
-        ranks, table = context.comm.world, evolution.with_times(self)
-        table._ground_folder, is_product = given.folder / files.GROUND, self._is_from_a_product
+        ranks, is_product = context.comm.world, self._is_from_a_product
         if self.start != "ground":
             given = given.updated(system=system_kind(given).in_all_sectors())
         if is_product:
             given = given.updated(model=evolution.for_a_product(given.model))
         with ranks.agreeing():
             require_evolvable(system := build_system(given, context.inputs))
-        table._quench = quench = quench_of(self, given, system, ranks)
+            kick = self.kick and kicks.kick_of(self.kick, system)
+        quench = quench_of(self, given, system, ranks)
+        table = evolution.with_times(self, quench.energy_scale)
+        table._quench, table._kick, table._ground_folder = (
+            quench,
+            kick or None,
+            given.folder / files.GROUND,
+        )
+        if kick:
+            # What K does not conserve, the state does not keep.
+            quench = quench._replace(systems=[*quench.systems, _with_terms(system, kick)])
         if path := None if context.resumes else table._path_of_the_start(given, context):
             table._source = starts.source_in(path, system, context)
         with ranks.agreeing():
@@ -76,6 +89,8 @@ class EvolveKind(EvolveTable, AlgorithmKind):
             if start := product or source:
                 walker = start.configuration if isinstance(start, KnownState) else start.walker
                 given, system = starts.in_the_starts_sector(given, system, walker, quench, context)
+            if kick:
+                kicks.require_possible(kick, system)
             if not quench.keeps_the_sector_of(system):
                 raise InputError(
                     f"{keys_named(self)}: that does not conserve the sector of [system], which is "
@@ -100,6 +115,7 @@ class EvolveKind(EvolveTable, AlgorithmKind):
                 table._translations = whole.group[: len(whole.torus)]
             table._lists_its_states = model.kind == "amplitudes"
             given = evolution.with_tables(given, model, system).updated(evolve=table)
+            given = kicks.with_its_observable(given, self.kick) if self.kick else given
         return given, _with_the_moves_of(quench, system)
 
     @property
@@ -150,6 +166,7 @@ class EvolveKind(EvolveTable, AlgorithmKind):
         system, ranks = setting.system, algorithm.chains.comm.world
         assert isinstance(algorithm, Evolution)
         wanted, angle = self._wanted(system, algorithm)
+        wanted = kicks.kicked(wanted, self._kick, system) if self._kick else wanted
         params = algorithm.chains.comm.broadcast(model.holding(wanted, start.psi, setting))
         psi, walkers = start.psi.replace(params=params), None
         if not self._lists_its_states:
@@ -213,7 +230,21 @@ class EvolveKind(EvolveTable, AlgorithmKind):
                 f"The evolution has reached only t = {reached:.4g} of {self.time:g}. Raise "
                 "run.max_minutes, and run again."
             )
-        return {"evolution": timeline.as_series(entries, self.trusted_bound), "warnings": warnings}
+        series = timeline.as_series(entries, self.trusted_bound)
+        if self.kick and self.start == "ground" and not self.system and len(entries) > 2:
+            series["response"] = kicks.response(series)
+        return {"evolution": series, "warnings": warnings}
+
+
+def _with_terms(system: System, terms: Terms) -> System:
+    """Return the system with other terms, for what those conserve."""
+    is_of_spins = isinstance(system, SpinSystem)
+    flipped = np.arange(system.space.size)
+    flipped = flipped if is_of_spins else np.roll(flipped, len(flipped) // 2)
+    has_spin_flip = system.has_spin_flip and Invariance(terms).under_permutation(
+        flipped, is_of_spins
+    )
+    return dataclasses.replace(system, hamiltonian=terms, has_spin_flip=has_spin_flip)
 
 
 def _with_the_moves_of(quench: Quench, system: System) -> System:
