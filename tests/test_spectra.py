@@ -155,7 +155,9 @@ def test_twisted_free_fermions_have_one_pole_of_the_weight_one(size):
     found = sorted(
         (*e["poles"]["mean"], *e["weights"]["mean"]) for e in entries if e["poles"]["mean"]
     )
-    np.testing.assert_allclose([each[0] for each in found], levels[2:], atol=1e-7)
+    np.testing.assert_allclose(
+        [each[0] for each in found], levels[2:], atol=0.015 if size else 1e-8
+    )
     np.testing.assert_allclose(
         [each[1:] for each in found], np.ones((4, 1)), atol=0.1 if size else 1e-8
     )

@@ -9,7 +9,7 @@ from vmc.systems.base import System
 from vmc.systems.excitations import Excitations
 
 MOST_OPERATORS = 1024
-_USUAL_OPERATORS = 32, 192
+_USUAL_OPERATORS = 32, 224
 # Of all momenta's matrices together. Each is kept for two dozen blocks of samples.
 _USUAL_ENTRIES, MOST_ENTRIES = 2**19, 2**22
 _SAMPLES_OF_AN_OPERATOR = 200
@@ -88,13 +88,18 @@ def _sample_seconds(
     if excitations.is_diagonal:
         n_changes = min(n_changes - n_cells, 2 * system.n_connected)
     n_amplitudes = n_near * (1 + n_changes / 2)
+    # Each operator's factors are changed by the terms around two or three sites.
+    n_products = n_cells * size * 12 * n_near / system.space.size
+    if not excitations.is_diagonal:
+        n_products += 8 * n_near * n_changes
+    work = Work(
+        ratios=_RATIOS_IN_A_PRODUCT * n_products,
+        matrix_flops=16 * len(excitations.momenta) * size * (size + n_cells),
+    )
+    # A kernel's ratio takes about as long as any other of a sample's moves and matrix elements.
     amplitude = costs.sample / (n_near + system.space.size)
     if is_tabulated or not excitations.keeps_the_sector:
         amplitude = 0 if is_tabulated else costs.amplitude
-    n_products = 2 * n_near * n_cells * (size + 4 * n_exchanges)
-    n_levels = 2 * n_near * n_changes * system.space.size
-    work = Work(
-        ratios=n_amplitudes + _RATIOS_IN_A_PRODUCT * n_products + _RATIOS_IN_A_LEVEL * n_levels,
-        matrix_flops=16 * len(excitations.momenta) * size * (size + n_cells),
-    )
+        n_levels = 2 * n_near * n_changes * system.space.size
+        work = work.plus(Work(ratios=n_amplitudes + _RATIOS_IN_A_LEVEL * n_levels))
     return costs.sample + n_amplitudes * amplitude + seconds(work, devices.planned())

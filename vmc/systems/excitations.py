@@ -110,10 +110,14 @@ class Excitations:
             strings[change_of(string, hamiltonian.levels)].append((string, weight))
         return {change: self._sites.zero.like(each) for change, each in strings.items() if change}
 
-    def _seed(self, site: int, change: Change, cell: int) -> Terms:
-        probe = self._probe(int(self._moves[cell, site]))
-        moved = tuple(sorted((int(self._mode_moves[cell, i]), step) for i, step in change))
-        return self._terms[moved] @ probe if change else probe
+    def _seed(self, site: int | None, change: Change) -> Terms:
+        """Return the probe on a site, if any, times the terms that make a change, if any."""
+        terms = self._terms[change] if change else self._sites.zero + 1
+        return terms if site is None else self._probe(site) @ terms
+
+    def _seed_in(self, cell: int, operator: _Candidate) -> tuple[int | None, Change]:
+        site = None if self.is_diagonal else int(self._moves[cell, operator.site])
+        return site, tuple(sorted((int(self._mode_moves[cell, i]), k) for i, k in operator.change))
 
     def _distances(self, site: int) -> np.ndarray:
         """Return how many bonds each mode lies from a site."""
@@ -166,7 +170,7 @@ class Excitations:
         zero, seen, cells = self._sites.zero, set[object](), self._mode_moves.argmin(axis=0)
         for each in candidates:
             factors = (zero.like([(((i, (0, 1)),), 1)]) for i in each.modes)
-            product = math.prod(factors, start=zero + 1) @ self._seed(each.site, each.change, 0)
+            product = math.prod(factors, start=zero + 1) @ self._seed(each.site, each.change)
             largest = max(map(abs, product.strings.values()), default=0)
             forms = (
                 sorted(
@@ -205,7 +209,9 @@ class Excitations:
 
     def _assembled(self, operators: list[_Candidate]) -> Subspace:
         lattice, cells = self._lattice, range(self.n_cells)
-        seeds = [*dict.fromkeys((each.site, each.change) for each in operators)]
+        placed = [[self._seed_in(cell, each) for cell in cells] for each in operators]
+        seeds = {seed: k for k, seed in enumerate(dict.fromkeys(itertools.chain(*placed)))}
+        ranks = [self._firsts.index(each.site) for each in operators]
         factors = np.full(
             (len(operators), len(cells), max(1, *(len(e.modes) for e in operators))), -1
         )
@@ -225,9 +231,11 @@ class Excitations:
             for m, k in zip(self.momenta.tolist(), q, strict=True)
         ]
         return Subspace(
-            [[self._seed(*seed, cell) for cell in cells] for seed in seeds],
-            np.array([seeds.index((each.site, each.change)) for each in operators]),
+            [*map(self._probe, self._moves[:, self._firsts].T.ravel().tolist())],
+            [*itertools.starmap(self._seed, seeds)],
+            np.array([[seeds[seed] for seed in row] for row in placed]),
             factors,
+            np.add.outer(len(cells) * np.array(ranks), cells) if self.is_diagonal else None,
             np.exp(1j * q @ shifts.T),
             probe / math.sqrt(len(cells) * len(self._firsts)),
             labels,

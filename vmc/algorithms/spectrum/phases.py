@@ -32,6 +32,8 @@ _FEWEST_BATCHES = 8
 _SHARE_OF_THE_TOLERANCE, _ERROR_OF_A_WEIGHT, _SAMPLES_OF_AN_OPERATOR = 0.15, 0.01, 200
 # Of the usual weight: the rounding, and the most that is blamed on the trained state.
 _ROUNDING, _MOST_IMPURITY = 1e-13, 5e-3
+# A low level that is mixed in adds far less to the variance than the usual high ones do.
+_MARGIN_ON_THE_IMPURITY = 1000
 
 
 class Question(NamedTuple):
@@ -48,7 +50,7 @@ class Question(NamedTuple):
     @property
     def limits(self) -> Limits:
         """What cannot be told from nothing."""
-        shares = min(self.impurity, _MOST_IMPURITY), _ROUNDING
+        shares = min(_MARGIN_ON_THE_IMPURITY * self.impurity, _MOST_IMPURITY), _ROUNDING
         return Limits(*np.multiply(shares, self.subspace.local_weight), 1e-9 * self.energy_scale)
 
     def entry(self, momentum: int, found: dict[str, Json]) -> dict[str, Json]:

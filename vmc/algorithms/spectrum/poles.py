@@ -17,6 +17,8 @@ _ERRORS_OF_A_DIRECTION, _ROUNDING = 4.0, 1e-9
 # Two poles that lie within so many errors share their weight by chance, and so count as one.
 _ERRORS_BETWEEN_POLES = 3.0
 _ERRORS_OF_A_WEIGHT = 2.0
+# A larger bias is no longer small, and so not of the order 1 / samples.
+_ERRORS_OF_A_BIAS = 3.0
 # The basis last grew from this share of its size.
 _EARLIER_SHARE = 2 / 3
 
@@ -34,6 +36,11 @@ class Pencil(NamedTuple):
         count = len(self.shares)
         parts = (values[1:] - values[0]).T * (1 - self.shares)
         return np.sqrt((np.abs(parts) ** 2).sum(axis=-1).T * count / max(count - 1, 1))
+
+    def unbiased(self, values: np.ndarray) -> np.ndarray:
+        """Noise lowers the low eigenvalues, as 1 / samples. The jackknife shows by how much."""
+        bias, error = (1 - self.shares) @ (values[1:] - values[0]), self.error(values)
+        return values - np.clip(bias, -_ERRORS_OF_A_BIAS * error, _ERRORS_OF_A_BIAS * error)
 
     def estimate(self, values: np.ndarray) -> dict[str, Json]:
         """Return an entry of result.json."""
@@ -64,6 +71,8 @@ def without_psi(pencil: Pencil) -> Pencil:
 
 def _above_the_noise(pencil: Pencil) -> Pencil:
     """Return the pencil of state 0, and of the directions beside it that the samples resolve."""
+    if not len(pencil.shares):
+        return pencil
     sizes = np.sqrt(pencil.overlaps[0].diagonal().real.clip(0))
     others = np.eye(len(sizes))[:, 1:][:, sizes[1:] > np.sqrt(_ROUNDING) * sizes.max()]
     others = others / (sizes @ others) + 0j
@@ -109,7 +118,9 @@ def _poles(pencil: Pencil, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
     # A rich basis also holds low states of other symmetries, which A cannot reach.
     is_sure = weights[0] > np.maximum(limits.weight, _ERRORS_OF_A_WEIGHT * pencil.error(weights))
     is_kept = (np.cumsum(is_sure) > 0) & (weights[0] > limits.rounding)
-    return moments[:, is_kept] / weights[:, is_kept], weights[:, is_kept]
+    poles = pencil.unbiased(moments[:, is_kept] / weights[:, is_kept])
+    rising = np.argsort(poles[0])
+    return poles[:, rising], weights[:, is_kept][:, rising]
 
 
 def spectrum_of(

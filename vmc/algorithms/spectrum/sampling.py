@@ -17,6 +17,7 @@ import numpy as np
 from flax import struct
 from jax import Array
 
+from vmc.algorithms.spectrum.products import Products
 from vmc.algorithms.spectrum.subspace import Subspace
 from vmc.kernels.chunks import map_chunks, sum_chunks
 from vmc.measure.observables import fixed
@@ -34,6 +35,7 @@ _ROWS_OF_A_PRODUCT = 256
 @dataclass(frozen=True, eq=False)
 class _Tables:
     subspace: Subspace
+    products: Products
     has_fast_ratios: bool
     """Whether all that the seeds start from lies in psi's sector, so that its kernels serve."""
 
@@ -45,23 +47,26 @@ class Sampling(struct.PyTreeNode):
     seeds: Rows
     backward: Rows
     """The adjoints of the seeds, whose changes lead from x to y."""
+    probes: Rows
     tables: _Tables = fixed()
 
     @classmethod
     def of(cls, hamiltonian: Terms, subspace: Subspace, is_tabulated: bool) -> "Sampling":
         """A table of psi is as fast as any kernel, and has no trouble with a node."""
-        seeds = [each for seed in subspace.seeds for each in seed]
-        forward, backward = (
-            Rows.of(hamiltonian.n_sites, hamiltonian.levels, [each.strings for each in listed])
-            for listed in (seeds, [each.H for each in seeds])
+        listed = subspace.seeds, [each.H for each in subspace.seeds], subspace.probes
+        size, levels = hamiltonian.n_sites, hamiltonian.levels
+        rows = (Rows.of(size, levels, [each.strings for each in part]) for part in listed)
+        tables = _Tables(
+            subspace,
+            Products(subspace, hamiltonian.rows.changes),
+            subspace.keeps_the_sector and not is_tabulated,
         )
-        tables = _Tables(subspace, subspace.keeps_the_sector and not is_tabulated)
-        return cls(hamiltonian.rows, forward, backward, tables)
+        return cls(hamiltonian.rows, *rows, tables)
 
     def _chances(self, rows: Rows) -> np.ndarray:
         """Return those of no change and of each. The probe's own take half, as A_q counts most."""
         subspace = self.tables.subspace
-        own = subspace.seeds[0][0].rows.changes.sites
+        own = self.probes.changes.sites
         lengths = (rows.changes.sites >= 0).sum(axis=1)
         is_own = lengths <= (own >= 0).sum(axis=1).max(initial=0)
         count = max(is_own.sum(), 1)
@@ -119,19 +124,14 @@ class Sampling(struct.PyTreeNode):
         density = jnp.abs(amplitudes[0]) ** 2 @ self._chances(self.seeds)
         scale = jnp.where(density > 0, jnp.sqrt(total_chance / density), 0)
 
-        seeds = self.seeds.applied(flat, amplitudes.reshape(len(flat), -1)).T
-        levels = 2.0 * psi.levels.of(flat) / psi.levels.tops - 1
-        levels = jnp.pad(levels.T, ((0, 1), (0, 0)), constant_values=1).reshape(-1, *is_near.shape)
-        seeds = seeds.reshape(len(subspace.seeds), -1, *is_near.shape)
+        def by_neighbour(values: Array) -> Array:
+            return values.T.reshape(-1, *is_near.shape)
 
-        def on_cells(neighbours: slice) -> Array:
-            """[operators, cells, neighbours, n]"""
-            found = seeds[:, :, neighbours][subspace.seed_of]
-            for modes in np.moveaxis(subspace.factors, 2, 0):
-                found *= levels[:, neighbours][modes]
-            return found
-
-        both = jnp.stack([on_cells(slice(1))[:, :, 0], (on_cells(slice(None)) * elements).sum(2)])
+        seeds = by_neighbour(self.seeds.applied(flat, amplitudes.reshape(len(flat), -1)))
+        factors = 2.0 * psi.levels.of(flat) / psi.levels.tops - 1
+        if subspace.probe_of is not None:
+            factors = jnp.hstack([factors, self.probes.elements(flat)])
+        both = self.tables.products(seeds, by_neighbour(factors), elements)
         states = jnp.einsum("qc,kacn->nkqa", subspace.waves, both)
         own = jnp.stack([amplitudes[0, :, 0], (elements * amplitudes[:, :, 0]).sum(axis=0)], axis=1)
         own = jnp.broadcast_to(own[:, :, None, None], (*states.shape[:3], 1))
@@ -141,9 +141,9 @@ class Sampling(struct.PyTreeNode):
     def entries_of_a_sample(self) -> int:
         """About how many numbers a sample holds at once."""
         subspace, n_near = self.tables.subspace, 1 + len(self.hamiltonian.changes.sites)
-        n_seeds = sum(len(each.strings) for seed in subspace.seeds for each in seed)
+        n_seeds = sum(len(each.strings) for each in subspace.seeds)
         n_configurations = (1 + len(self.seeds.changes.sites)) * self.seeds.n_sites // 8
-        return n_near * (subspace.factors[:, :, 0].size + n_seeds + n_configurations)
+        return n_near * (n_seeds + n_configurations) + 4 * subspace.seed_of.size
 
     @functools.partial(jax.jit, static_argnames="n_chains")
     def sums(
