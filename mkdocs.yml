@@ -22,9 +22,11 @@ nav:
   - Tasks:
       - running.md
       - studies.md
+      - paper.md
       - measuring.md
       - excited-and-open.md
       - real-time.md
+      - spectra.md
       - projector.md
       - models.md
       - symmetry.md

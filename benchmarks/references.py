@@ -151,3 +151,34 @@ LONG_RUNS = {
     "heisenberg_6x6": (-97.7575895972357, -97.73),
     "heisenberg_10x10": (-268.7, -268.2),
 }
+
+
+class Pole(NamedTuple):
+    """The lowest pole of an operator at a momentum, by diagonalisation."""
+
+    system: dict[str, Any]
+    operator: str
+    momentum: list[int]
+    pole: float
+    weight: float
+
+
+_RING_OF_12 = on_lattice("heisenberg", "chain", [12])
+_HUBBARD_RING = on_lattice("hubbard", "chain", [6], u=4, n_up=3, n_down=3)
+POLES = {
+    "ring_pi": Pole(_RING_OF_12, "Z", [6], 1.423390, 3.312556),
+    "ring_half_pi": Pole(_RING_OF_12, "Z", [3], 6.906387, 0.629269),
+    "4x4": Pole(on_lattice("heisenberg", "square", [4, 4]), "Z", [2, 2], 2.314393, 5.821855),
+    "4x4_j2": Pole(
+        on_lattice("heisenberg", "square", [4, 4], j=[1, 0.5]), "Z", [2, 2], 3.460621, 3.294144
+    ),
+    "removal": Pole(_HUBBARD_RING, "c_up", [1], -0.686244, 0.759855),
+    "addition": Pole(_HUBBARD_RING, "cdag_up", [2], 3.313756, 0.759855),
+}
+
+PROJECTED = {
+    "heisenberg_10x10": Target(on_lattice("heisenberg", "square", [10, 10]), [-268.62106], 0, 20),
+    "o_ccecp": TARGETS["o_ccecp"]._replace(tolerance=2e-3, minutes=25),
+    "h10": TARGETS["h10"]._replace(tolerance=5e-3, minutes=40),
+}
+"""What training and a projector reach in so many minutes together, beside two errors."""

@@ -21,6 +21,7 @@ SHORTER = {
     "hubbard_gaps": [
         'scan.points=[{"system.lattice.size"=[4], "system.n_up"=2, "system.n_down"=2}]'
     ],
+    "magnons_8x8": ["model.alpha=1", "spectrum.n_samples=8", "spectrum.basis_size=4"],
     "ising_quench_8x8": ["evolve.time=0.002", "evolve.trusted_bound=2"],
     "ising_ramp": ["evolve.time=0.002"],
     "water_forces": ["model.pretrain_steps=0", "model.width=8", "model.depth=1"],
@@ -39,6 +40,7 @@ LARGE = {
     "kitaev_heisenberg",
     "hubbard_gaps",
     "kondo_chain",
+    "magnons_8x8",
     "ising_ramp",
     "water_forces",
 }

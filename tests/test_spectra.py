@@ -153,14 +153,14 @@ def test_twisted_free_fermions_have_one_pole_of_the_weight_one(size):
     entries = on_the_exact_state(table, "cdag", size, exchanges=2)
     levels = np.sort(-2 * np.cos(2 * np.pi * (np.arange(6) + 0.2) / 6))
     found = sorted(
-        (*e["poles"]["mean"], *e["weights"]["mean"]) for e in entries if e["poles"]["mean"]
+        (e["poles"]["mean"][0], e["weights"]["mean"][0], sum(e["weights"]["mean"][1:]))
+        for e in entries
+        if e["poles"]["mean"]
     )
-    np.testing.assert_allclose(
-        [each[0] for each in found], levels[2:], atol=0.015 if size else 1e-8
-    )
-    np.testing.assert_allclose(
-        [each[1:] for each in found], np.ones((4, 1)), atol=0.1 if size else 1e-8
-    )
+    poles, weights, rest = np.transpose(found)
+    assert poles == pytest.approx(levels[2:], abs=2e-3 if size else 1e-8)
+    assert weights == pytest.approx(1, abs=0.1 if size else 1e-8)
+    assert rest == pytest.approx(0, abs=0.01 if size else 1e-8)
 
 
 def test_a_cell_of_two_kinds_has_the_same_poles_both_ways():

@@ -36,6 +36,7 @@ def all_runs(slow):
 
 # Nearly all the time goes into compiling.
 SCANS = {"scan_of_an_operator", "scan_of_the_field", "scan_of_the_rate", "study", "rounded_cell"}
+SCANS |= {"linked_scan_with_a_projector"}
 LOADED = all_runs(slow={"family", "directed_edges_in_stages", "imaginary_j", *SCANS})
 QUICKLY_RESUMED = {"format_1", "jastrow_exact_sum", "scan_of_the_rate", "directed_edges"}
 RESUMED = all_runs(slow=EXPECTED.keys() - QUICKLY_RESUMED)
@@ -92,7 +93,8 @@ def test_every_kind_has_a_stored_run(tmp_path):
     }
     for key, known in names.items():
         assert {run[key] for run in stored if key in run} == {*known}, key
-    assert {*kinds.ALGORITHMS.names} <= {key.partition(".")[0] for run in stored for key in run}
+    tables = {key.partition(".")[0] for run in stored for key in run}
+    assert {*kinds.ALGORITHMS.names, *kinds.FOLLOW_UPS.names} <= tables
 
 
 @pytest.mark.parametrize("name", EXPECTED)

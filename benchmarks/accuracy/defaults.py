@@ -161,6 +161,40 @@ def script(path: Path, seed: int, folder: Path) -> Row:
     return Row((mean - exact) / abs(exact), max(error, 1e-6) / abs(exact), 1e-3, 0)
 
 
+def study(name: str, seed: int, folder: Path) -> Row:
+    """Return the largest relative deviation from diagonalisation, among a driver's points."""
+    config = tomllib.loads((DRIVERS / f"{name}.toml").read_text())
+    result = run_config(config | {"seed": seed}, folder)
+    points, exact = result.get("scan", [result]), []
+    for point in points:
+        path = folder / "out" / point.get("folder", "") / "config.toml"
+        command = [sys.executable, "-m", "vmc", "exact", path, "--set=model={}", "--set=measure={}"]
+        exact += json.loads(subprocess.check_output(command).splitlines()[-1])["energies"]
+    return _worst(points, Target({}, exact, 1e-3), result)
+
+
+def lowest_pole(case: references.Pole, seed: int, folder: Path) -> Row:
+    """Return the relative deviation of the pole, or a fifth of that of its weight."""
+    table = {"operator": case.operator, "momenta": [case.momentum]}
+    result = run_config({"seed": seed, "system": case.system, "spectrum": table}, folder)
+    (entry,), rows = result["spectrum"], []
+    for key, exact, share in (("poles", case.pole, 1), ("weights", case.weight, 0.2)):
+        mean, error = (entry[key][part][0] / exact for part in ("mean", "error"))
+        rows.append(Row(share * abs(mean - 1), share * abs(error), 0.01, len(result["warnings"])))
+    return max(rows)
+
+
+def projected(target: Target, seed: int, folder: Path) -> Row:
+    """Return how far a projector ends above the exact energy, less two errors."""
+    minutes = {"run": {"max_minutes": 0.6 * target.minutes}}
+    minutes["projector"] = {"max_minutes": 0.4 * target.minutes}
+    result = run_config({"seed": seed, "system": target.system} | minutes, folder)
+    mean, error = (result["projector"]["energy"][key] for key in ("mean", "error"))
+    excess = mean - target.exact[0]
+    excess -= min(max(excess, 0), 2 * error)
+    return Row(excess, error, target.tolerance, len(result["warnings"]))
+
+
 CHECKS: dict[str, Callable[[int, Path], Row]] = {
     **{
         name: partial(energies, target)
@@ -173,6 +207,9 @@ CHECKS: dict[str, Callable[[int, Path], Row]] = {
     **{"steady_{}_j{}_h{}_decay{}".format(*c): partial(steady_state, c) for c in STEADY_STATES},
     "structure_factor": structure_factor,
     "lanczos_step": lanczos_step,
+    **{name: partial(study, name) for name in ("kitaev_heisenberg", "hubbard_gaps", "kondo_chain")},
+    **{f"pole_{name}": partial(lowest_pole, case) for name, case in references.POLES.items()},
+    **{f"projected_{name}": partial(projected, t) for name, t in references.PROJECTED.items()},
     **{f"netket_{path.stem}": partial(script, path) for path in SCRIPTS},
     **{name: partial(long_run, name) for name in references.LONG_RUNS},
     **{name: partial(record, case) for name, case in references.RECORDS.items()},

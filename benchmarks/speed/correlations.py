@@ -1,7 +1,7 @@
 """All-pairs correlations on 10x10 beside NetKet's, operator by operator: part of `make bench`.
 
 Both sides take the same real RBM and 1,024 samples, on one core, after compiling. Building
-NetKet's operators is not timed.
+NetKet's operators is not timed. Further observables are then timed against the correlations.
 """
 
 import itertools
@@ -12,11 +12,30 @@ from collections.abc import Callable
 from typing import Any
 
 from benchmarks.harness import ONE_THREAD
+from benchmarks.references import on_lattice
 from benchmarks.speed.cases import CASES
 
 CASE = CASES["heisenberg"]
 # NetKet takes the same time for each of its 4,950 operators, so a share of them is timed.
 N_PAIRS, N_TIMED = 4950, 330
+_OF_SPINS = "structure_factor_zz", "structure_factor_xy", "binder", "correlation_ratio"
+_HUBBARD = {
+    "system": on_lattice("hubbard", "square", [10, 10], u=4, n_up=41, n_down=41),
+    "model": {"kind": "pair_product", "symmetry": "none", "spin_flip": 0, "start": "random"},
+    "sampler": {"n_samples": 128},
+}
+FURTHER = [
+    (CASE.config, [*_OF_SPINS, "spin_squared", "dimer_correlations"]),
+    (
+        _HUBBARD,
+        [
+            "momentum_distribution",
+            "connected_density_correlations",
+            "renyi2",
+            "pairing_by_distance",
+        ],
+    ),
+]
 
 
 def seconds(action: Callable[[], Any]) -> float:
@@ -29,15 +48,15 @@ def seconds(action: Callable[[], Any]) -> float:
     return min(times[1:])
 
 
-def ours() -> float:
-    """Time the whole measurement: a batch of samples, their energies, and all pairs."""
+def ours(name: str = "correlations", config: dict[str, Any] = CASE.config) -> float:
+    """Time the whole measurement: a batch of samples, their energies, and one observable."""
     from vmc.job import entry
     from vmc.phase import Journal
 
-    tables = {"measure": {"observables": ["correlations"], "n_samples": 1024}}
-    tables["sampler"] = CASE.config["sampler"] | {"n_burn_in": 0}
+    tables = {"measure": {"observables": [name], "n_samples": config["sampler"]["n_samples"]}}
+    tables["sampler"] = config["sampler"] | {"n_burn_in": 0}
     with tempfile.TemporaryDirectory() as unused:
-        plan = entry.prepare(CASE.config | tables | {"output": unused})
+        plan = entry.prepare(config | tables | {"output": unused})
     state = plan.algorithm.init(plan.psi)
     return seconds(lambda: plan.measurements.take(plan.algorithm.subject(state), Journal()))
 
@@ -64,6 +83,11 @@ def main() -> None:
     own, theirs = ours(), netkets()
     print("\n| Correlations | NetKet (s) | vmc (s) | Ratio |\n|---|---:|---:|---:|")
     print(f"| 10x10 | {theirs:.1f} | {own:.2f} | {theirs / own:.0f} |")
+    print("\n| Observable | Its time over that of the correlations |\n|---|---:|")
+    for config, names in FURTHER:
+        usual = ours(config=config)
+        for name in names:
+            print(f"| {name} | {ours(name, config) / usual:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def matrix_of(operator: DiscreteOperator, rows: np.ndarray, columns: np.ndarray)
     hashed = jax.jit(lambda x: _hashed_rows(operator, x))
     if isinstance(operator, Terms):
         hashed = jax.tree_util.Partial(_hashed_rows_of_terms, operator.rows)  # type: ignore[assignment]
-    keys = np.concatenate([hashes(chunk[:count]) for count, chunk in _chunks(columns)] or [[]])
+    keys = np.hstack([hashes(columns[:0]), *(hashes(x[:count]) for count, x in _chunks(columns))])
     order, blocks = np.argsort(keys).astype(np.int32), [csr_array((0, len(columns)))]
     keys = keys[order]
     for count, chunk in _chunks(rows):

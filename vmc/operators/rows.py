@@ -136,6 +136,10 @@ class Rows:
         # What rounding leaves of an element that cancels could lead out of the space.
         return jnp.where(jnp.abs(sums) > self._floors[:, None], sums, 0).T
 
+    def diagonal(self, x: Array) -> Array:
+        """Return <x|A|x> for one operator, [n]."""
+        return self.elements(x)[:, 0]
+
     def connections(self, x: Array) -> Connections:
         """Return the rows of one operator at x."""
         others = jnp.concatenate([x[:, None], self.changes.applied(x, self.levels)], axis=1)

@@ -156,7 +156,7 @@ class Terms(Sealed):
 
     def diagonal(self, x: Array) -> Array:
         """Return <x|A|x>, [n]."""
-        return self.rows.elements(x)[:, 0]
+        return self.rows.diagonal(x)
 
     def connections(self, x: Array) -> Connections:
         """Return the rows at x."""

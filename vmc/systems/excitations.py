@@ -58,7 +58,7 @@ class Excitations:
         self._system, self._lattice, self._name = system, lattice, name
         self._sites: AnySites = sites
         try:
-            having = sites.having(name) or [sites.operator(name, 0)]
+            sites.operator(name, next(iter(having := sites.having(name)), 0))
         except InputError as error:
             raise InputError(f"spectrum.operator: {error}") from None
         self._moves = lattice_group(lattice, with_point_group=False).group.permutations

@@ -217,6 +217,30 @@ RUNS = {
         "sampler": FEW,
         "scan": {"grid": {"system.lattice.size": [[3], [4]], "system.h": [1.0, 0.5]}},
     },
+    "kondo_spectrum": {
+        "system": {"kind": "terms", "n_fermions": 2, "parameters": {"J": 2}}
+        | {"lattice": {"kind": "cell", "vectors": [[1, 0]], "sites": [[0, 0], [0, 0.4]], "size": 3}}
+        | {"site": [{"kind": "electron"}, {"kind": "spin"}]}
+        | {
+            "terms": [
+                {"c": "J", "op": "S(i).S(j)", "on": 1},
+                {"op": "cdag_up(i) c_up(j)", "on": {"cluster": [[0, 0], [1, 0]]}, "hc": True},
+                {"op": "cdag_down(i) c_down(j)", "on": {"cluster": [[0, 0], [1, 0]]}, "hc": True},
+            ]
+        },
+        "model": SMALL,
+        "sampler": FEW,
+        "spectrum": {"operator": "Sz", "momenta": [[1]], "n_samples": 64, "basis_size": 4},
+    },
+    "linked_scan_with_a_projector": {
+        "system": ISING,
+        "model": {"kind": "jastrow"},
+        "sampler": FEW,
+        "projector": {"n_walkers": 16, "max_minutes": 0.01},
+        "scan": {
+            "points": [{"system.h": 1.0, "system.j": 1.0}, {"system.h": 2.0, "system.j": 0.5}]
+        },
+    },
     # The next four were read in another way than a new run of their config is.
     "directed_edges": {"system": DIRECTED, "model": {"kind": "jastrow"}, "sampler": FEW},
     "directed_edges_in_stages": {

@@ -44,21 +44,28 @@ class Question(NamedTuple):
     energy: Stats
     """Of the trained state."""
     energy_scale: float
-    impurity: float
-    """About the weight in it of other states than the ground state."""
+    distance: float
+    """How far that energy likely lies above the exact one."""
 
     @property
     def limits(self) -> Limits:
         """What cannot be told from nothing."""
-        shares = min(_MARGIN_ON_THE_IMPURITY * self.impurity, _MOST_IMPURITY), _ROUNDING
-        return Limits(*np.multiply(shares, self.subspace.local_weight), 1e-9 * self.energy_scale)
+        # About the weight in psi of other states than the ground state.
+        impurity = self.distance**2 / self.energy.variance if self.energy.variance else 0.0
+        share, usual = (
+            min(_MARGIN_ON_THE_IMPURITY * impurity, _MOST_IMPURITY),
+            self.subspace.local_weight,
+        )
+        return Limits(share * usual, _ROUNDING * usual, 1e-9 * self.energy_scale)
 
     def entry(self, momentum: int, found: dict[str, Json]) -> dict[str, Json]:
         """Return a momentum's entry with its labels and its faults."""
         subspace = self.subspace
         entry = subspace.labels[momentum] | found | {"usual_weight": subspace.local_weight}
         return entry | {
-            "faults": [*verdict.faults(entry, self.energy_scale, subspace.keeps_the_sector)]
+            "faults": [
+                *verdict.faults(entry, self.energy_scale, self.distance, subspace.keeps_the_sector)
+            ]
         }
 
 
@@ -147,7 +154,7 @@ class SampledSpectrum(_Spectrum):
         self._n_settling = self.chains.sampler.burn_in_batches
 
     def init(self) -> FollowUpState:
-        return FollowUpState(_Sums(np.zeros(0, complex), np.zeros(0)), self.subject.walkers)
+        return FollowUpState(_Sums(np.zeros(0), np.zeros(0)), self.subject.walkers)
 
     def is_over(self, state: FollowUpState) -> bool:
         return state.replicated.is_over
@@ -210,9 +217,9 @@ class SampledSpectrum(_Spectrum):
         question, subspace = self._question, self._question.subspace
         weights = sums.weights.sum() - np.append(0, sums.weights)
         for momentum in momenta:
-            blocks = np.pad(sums.matrices[:, momentum], ((1, 0), (0, 0), (0, 0)))
-            means = unpacked((blocks.sum(axis=0) - blocks) / weights[:, None, None])
-            pencil = Pencil(means[:, 0], means[:, 1], sums.weights / weights[0])
+            blocks = np.pad(sums.matrices[:, momentum], [(1, 0)] + [(0, 0)] * 3)
+            means = unpacked((blocks.sum(axis=0) - blocks) / weights[:, None, None, None])
+            pencil = Pencil(*means, sums.weights / weights[0])
             # State 1 becomes A_q psi. The others of its cell stay.
             columns, probe = np.eye(1 + subspace.size, dtype=complex), subspace.probe[momentum]
             columns[1 : 1 + len(probe), 1] = probe

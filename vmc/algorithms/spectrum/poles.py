@@ -17,8 +17,6 @@ _ERRORS_OF_A_DIRECTION, _ROUNDING = 4.0, 1e-9
 # Two poles that lie within so many errors share their weight by chance, and so count as one.
 _ERRORS_BETWEEN_POLES = 3.0
 _ERRORS_OF_A_WEIGHT = 2.0
-# A larger bias is no longer small, and so not of the order 1 / samples.
-_ERRORS_OF_A_BIAS = 3.0
 # The basis last grew from this share of its size.
 _EARLIER_SHARE = 2 / 3
 
@@ -37,11 +35,6 @@ class Pencil(NamedTuple):
         parts = (values[1:] - values[0]).T * (1 - self.shares)
         return np.sqrt((np.abs(parts) ** 2).sum(axis=-1).T * count / max(count - 1, 1))
 
-    def unbiased(self, values: np.ndarray) -> np.ndarray:
-        """Noise lowers the low eigenvalues, as 1 / samples. The jackknife shows by how much."""
-        bias, error = (1 - self.shares) @ (values[1:] - values[0]), self.error(values)
-        return values - np.clip(bias, -_ERRORS_OF_A_BIAS * error, _ERRORS_OF_A_BIAS * error)
-
     def estimate(self, values: np.ndarray) -> dict[str, Json]:
         """Return an entry of result.json."""
         return {"mean": values[0].real.tolist(), "error": self.error(values.real).tolist()}
@@ -52,11 +45,15 @@ class Pencil(NamedTuple):
 
     def within(self, columns: np.ndarray) -> "Pencil":
         """Return the pencil of some sums of its states, [..., states, sums]."""
-        return self.mapped(lambda matrix: columns.conj().swapaxes(-1, -2) @ matrix @ columns)
+        return self.mapped(lambda matrix: _adjoint(columns) @ matrix @ columns)
 
     def first(self, count: int) -> "Pencil":
         """Return the pencil of a smaller basis."""
         return self.mapped(lambda matrix: matrix[:, :count, :count])
+
+
+def _adjoint(matrices: np.ndarray) -> np.ndarray:
+    return matrices.conj().swapaxes(-1, -2)
 
 
 def without_psi(pencil: Pencil) -> Pencil:
@@ -89,7 +86,13 @@ def _solved(pencil: Pencil) -> tuple[np.ndarray, np.ndarray]:
     """Return poles and weights, [1 + blocks, poles]. A pole is followed by its eigenvector."""
     sizes, turns = np.linalg.eigh(pencil.overlaps)
     roots = turns / np.sqrt(sizes.clip(_ROUNDING * sizes[:, -1:]))[:, None]
-    poles, vectors = np.linalg.eigh(pencil.within(roots).energies)
+    energies = pencil.within(roots).energies
+    poles, vectors = np.linalg.eigh((energies + _adjoint(energies)) / 2)
+    # The sampled K as it is has no noise in an exact eigenstate. Its Hermitian part has, which
+    # pushes the low poles down. So the rest of K is put back, to second order.
+    rest = np.abs(_adjoint(vectors) @ (energies - _adjoint(energies)) @ vectors / 2) ** 2
+    gaps = poles[:, None] - poles[:, :, None]
+    poles = poles + (rest * gaps / np.maximum(gaps**2 + rest, np.finfo(float).tiny)).sum(axis=2)
     vectors = roots @ vectors
     weights = np.abs(pencil.overlaps[:, :1] @ vectors)[:, 0] ** 2
     likeness = np.abs((pencil.overlaps[0] @ vectors[0]).conj().T @ vectors)
@@ -111,6 +114,7 @@ class Limits(NamedTuple):
 def _poles(pencil: Pencil, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
     """Return those from the first on whose weight is beyond doubt, [1 + blocks, poles] each."""
     poles, weights = _solved(pencil)
+    poles, weights = (each[:, np.argsort(poles[0])] for each in (poles, weights))
     errors = pencil.error(poles)
     gaps = limits.gap + _ERRORS_BETWEEN_POLES * np.minimum(errors[1:], errors[:-1])
     firsts = np.flatnonzero(np.append(True, np.diff(poles[0]) > gaps))
@@ -118,9 +122,7 @@ def _poles(pencil: Pencil, limits: Limits) -> tuple[np.ndarray, np.ndarray]:
     # A rich basis also holds low states of other symmetries, which A cannot reach.
     is_sure = weights[0] > np.maximum(limits.weight, _ERRORS_OF_A_WEIGHT * pencil.error(weights))
     is_kept = (np.cumsum(is_sure) > 0) & (weights[0] > limits.rounding)
-    poles = pencil.unbiased(moments[:, is_kept] / weights[:, is_kept])
-    rising = np.argsort(poles[0])
-    return poles[:, rising], weights[:, is_kept][:, rising]
+    return moments[:, is_kept] / weights[:, is_kept], weights[:, is_kept]
 
 
 def spectrum_of(

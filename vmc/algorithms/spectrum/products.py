@@ -72,7 +72,9 @@ class Products:
                 return total + terms[n_near * group.seeds + neighbours] * change, None
 
             here = product(0)
-            applied, _ = jax.lax.scan(corrected, here * totals[group.seeds], group.neighbours)
+            applied, _ = jax.lax.scan(
+                corrected, here * totals[group.seeds], jnp.asarray(group.neighbours)
+            )
             return jnp.stack([here * seeds[:, 0][group.seeds], applied])
 
         return jnp.concatenate([*map(of_group, self._groups)], axis=1)[:, self._order]

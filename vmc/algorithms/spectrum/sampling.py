@@ -55,13 +55,15 @@ class Sampling(struct.PyTreeNode):
         """A table of psi is as fast as any kernel, and has no trouble with a node."""
         listed = subspace.seeds, [each.H for each in subspace.seeds], subspace.probes
         size, levels = hamiltonian.n_sites, hamiltonian.levels
-        rows = (Rows.of(size, levels, [each.strings for each in part]) for part in listed)
+        seeds, backward, probes = (
+            Rows.of(size, levels, [each.strings for each in part]) for part in listed
+        )
         tables = _Tables(
             subspace,
             Products(subspace, hamiltonian.rows.changes),
             subspace.keeps_the_sector and not is_tabulated,
         )
-        return cls(hamiltonian.rows, *rows, tables)
+        return cls(hamiltonian.rows, seeds, backward, probes, tables)
 
     def _chances(self, rows: Rows) -> np.ndarray:
         """Return those of no change and of each. The probe's own take half, as A_q counts most."""
@@ -155,7 +157,7 @@ class Sampling(struct.PyTreeNode):
         comm: Communicator,
         n_chains: int,
     ) -> tuple[Array, Array]:
-        """Return G + i K over all ranks, [momenta, states, states], and the samples' weight."""
+        """Return G and K over all ranks, [momenta, 3, states, states], and the samples' weight."""
         keys = jax.vmap(jax.random.fold_in, (None, 0))(key, comm.shard(n_chains).indices)
         lots = jax.vmap(lambda key: jax.random.uniform(key, batch.weights.shape[2:]))(keys)
         psi, device = psi.tabulated(batch.rows), devices.planned()
@@ -171,12 +173,13 @@ class Sampling(struct.PyTreeNode):
         overlaps, energies = sum_chunks(
             add, (batch.rows, lots.ravel()), batch.weights.ravel(), n_rows
         )
-        # Both are Hermitian, so one matrix holds them.
-        packed = overlaps + 0.5j * (energies + energies.conj().swapaxes(1, 2))
+        # G is Hermitian, so one real matrix holds it.
+        packed = jnp.stack([overlaps.real + overlaps.imag, energies.real, energies.imag], axis=1)
         return comm.sum((packed, batch.weights.sum()))
 
 
-def unpacked(sums: np.ndarray) -> np.ndarray:
-    """[..., states, states] -> G and K, [..., 2, states, states]"""
-    adjoint = sums.conj().swapaxes(-1, -2)
-    return np.stack([(sums + adjoint) / 2, (sums - adjoint) / 2j], axis=-3)
+def unpacked(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """[..., 3, states, states] -> G and K"""
+    both, real, imaginary = np.moveaxis(sums, -3, 0)
+    turned = both.swapaxes(-1, -2)
+    return (both + turned + 1j * (both - turned)) / 2, real + 1j * imaginary

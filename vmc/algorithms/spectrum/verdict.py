@@ -19,8 +19,14 @@ def size_of(entry: Entry, energy_scale: float) -> float:
     return max(abs(entry["poles"]["mean"][0]), _LEAST_SIZE * energy_scale)
 
 
-def faults(entry: Entry, energy_scale: float, keeps_the_sector: bool) -> Iterator[str]:
-    """Yield the key of each of `_WARNINGS` that holds for a momentum."""
+def faults(
+    entry: Entry, energy_scale: float, distance: float, keeps_the_sector: bool
+) -> Iterator[str]:
+    """Yield the key of each of `_WARNINGS` that holds for a momentum.
+
+    Args:
+        distance: How far the trained state's energy likely lies above the exact one.
+    """
     rules = entry["sum_rules"]
     if not entry["poles"]["mean"]:
         yield from ["lost"] * (rules["weight"]["mean"] > _LOST_WEIGHT * entry["usual_weight"])
@@ -29,6 +35,9 @@ def faults(entry: Entry, energy_scale: float, keeps_the_sector: bool) -> Iterato
     tolerance = TOLERANCE * size_of(entry, energy_scale)
     if not error <= tolerance:
         yield "noisy"
+    # A rich basis also mends the errors of psi itself, which the energy of psi still has.
+    if distance > tolerance:
+        yield "untrained"
     if abs(entry["moved"]["mean"]) - 2 * entry["moved"]["error"] > tolerance:
         yield "moving"
     if rules["weight_of_the_poles"] < (1 - _LOST_WEIGHT) * rules["weight"]["mean"]:
@@ -49,6 +58,10 @@ _WARNINGS = {
         "The basis has not resolved the lowest pole at {}: the time allowed no exchanges, without "
         "which a pole stays a few percent too high. Raise spectrum.max_minutes, or set "
         "spectrum.exchanges."
+    ),
+    "untrained": (
+        "The lowest pole at {} may be over 1% too low, since it counts from the energy of the "
+        "trained state, which is likely that much too high. Train for longer, or a larger model."
     ),
     "noisy": "The lowest pole at {} has an error of over 1%. Raise spectrum.max_minutes.",
     "lost": (

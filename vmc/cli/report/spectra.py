@@ -43,7 +43,7 @@ def _along_the_path(
     if len(zone.vectors) == 1:
         order = np.argsort(places := q @ zone.vectors[0] % (2 * np.pi))
         return places[order], [entries[k] for k in order], {0: "0", np.pi: "π", 2 * np.pi: "2π"}
-    found, ticks, length = {}, dict(enumerate(zone.path[:1])), 0.0
+    found, ticks, length = dict[float, Json](), {0.0: "".join(zone.path[:1])}, 0.0
     for first, last in itertools.pairwise(zone.path):
         start, way = zone.points[first], zone.points[last] - zone.points[first]
         images = q[:, None] + zone.around(2) - start
@@ -54,10 +54,10 @@ def _along_the_path(
         for k, image in np.argwhere(is_on):
             found.setdefault(round(length + shares[k, image] * np.linalg.norm(way), 2), entries[k])
         length += float(np.linalg.norm(way))
-        ticks[length] = last  # type: ignore[index]
+        ticks[length] = last
     if len({id(each) for each in found.values()}) < min(len(entries), 3):
         return np.arange(len(entries)), entries, {k: each["name"] for k, each in enumerate(entries)}
-    return np.array(sorted(found)), [found[place] for place in sorted(found)], ticks  # type: ignore[return-value]
+    return np.array(sorted(found)), [found[place] for place in sorted(found)], ticks
 
 
 def _intensity(places: np.ndarray, entries: list[Json]) -> Axes:
@@ -65,7 +65,7 @@ def _intensity(places: np.ndarray, entries: list[Json]) -> Axes:
         [np.array(e[key]["mean"], float) for e in entries] for key in ("poles", "weights")
     )
     ends = [
-        p[[0, np.argmax(w.cumsum() >= _SHOWN_WEIGHT * w.sum())]]
+        (p[0], p[np.argmax(w.cumsum() >= _SHOWN_WEIGHT * w.sum())])
         for p, w in zip(poles, weights, strict=True)
         if len(p)
     ]

@@ -63,8 +63,8 @@ class SpectrumKind(FollowUpKind):
     def build(self, name: str, trained: Trained) -> FollowUp:
         plan, subject, energy, _ = trained
         system, excitations = plan.system, self._excitations(plan.system)
-        impurity = system.error_model.angle(energy.mean.real, energy.variance) ** 2
-        facts = energy, system.energy_scale, impurity
+        distance = system.error_model.distance(energy.mean.real, energy.variance)
+        facts = energy, system.energy_scale, distance
         if subject.chains.sampler.is_exact:
             question = Question(system.hamiltonian, excitations.subspace(1, 0), *facts)
             return SummedSpectrum(name, subject, question, self.basis_size)
