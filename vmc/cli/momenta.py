@@ -34,16 +34,16 @@ def _are_alike(geometry: dict[str, Json], q: np.ndarray, others: np.ndarray) -> 
 
 
 def centred(geometry: dict[str, Json], q: np.ndarray) -> np.ndarray:
-    """Return the shortest momentum at which a structure factor is that at q."""
+    """Return the shortest momenta at which a structure factor is that at q, [n, dimensions]."""
     zone = zone_of(geometry)
     images = zone.folded(q) + zone.around(4)
     alike = images[_are_alike(geometry, q, images)]
-    return zone.shortest(np.vstack([alike, q]))
+    return zone.shortest(alike) if len(alike) else q[None]
 
 
 def name_of(geometry: dict[str, Json], q: list[float]) -> str:
     """Return the name of a structure factor's momentum."""
-    return zone_of(geometry).name_of(centred(geometry, np.array(q)))
+    return zone_of(geometry).name_of(centred(geometry, np.array(q))[0])
 
 
 def place_of(text: str, entry: dict[str, Json], geometry: dict[str, Json]) -> int | None:

@@ -34,14 +34,14 @@ class Zone(NamedTuple):
     def folded(self, q: np.ndarray) -> np.ndarray:
         """Return the same momentum in the first zone."""
         near = q - np.rint(self.vectors @ q / (2 * np.pi)) @ self.reciprocal
-        return self.shortest(near + self.around(2))
+        return self.shortest(near + self.around(2))[0]
 
     @staticmethod
     def shortest(momenta: np.ndarray) -> np.ndarray:
-        """Return the shortest. Among equals, that is the most positive."""
+        """Return all the shortest, from the most positive on."""
         lengths = np.linalg.norm(momenta, axis=1)
         shortest = momenta[lengths < lengths.min() + PRECISION]
-        return np.array(max(shortest.tolist(), key=lambda each: np.round(each, 2).tolist())) + 0.0
+        return shortest[np.lexsort(-shortest.round(2).T[::-1])] + 0.0
 
     @property
     def _kind(self) -> str:

@@ -75,7 +75,7 @@ def lattice_plots(geometry: dict[str, Json] | None, title: str = "") -> Iterator
         # Wide lines go below, so that terms which share some bonds all show.
         for index, key in enumerate(sorted(shown, key=lambda key: -len(rows[key]))):
             width = (
-                drawing.dot**0.5 / 2.2 * 0.55 ** sum(len(rows[k]) > len(rows[key]) for k in shown)
+                drawing.dot**0.5 / 1.6 * 0.4 ** sum(len(rows[k]) > len(rows[key]) for k in shown)
             )
             style = {
                 "color": colour(index),
@@ -172,7 +172,8 @@ def _over_momenta(entry: dict[str, Json], geometry: dict[str, Json], symbol: str
     q, mean, error = (np.array(entry[key], float) for key in ("q", "mean", "error"))
     points = {}
     if geometry:
-        q = np.array([momenta.centred(geometry, each) for each in q])
+        images = [momenta.centred(geometry, each) for each in q]
+        q, (mean, error) = np.vstack(images), np.repeat([mean, error], [*map(len, images)], axis=1)
         points = momenta.zone_of(geometry).points
     q = q / np.pi
     if q.shape[1] == 1:

@@ -14,7 +14,7 @@ from vmc.cli.runs import StoredRun, as_text, points_of, scanned_keys
 from vmc.io.text import Json
 
 _SIZE_KEYS = ("size", "supercell", "n_sites")
-_MOST_MAPS = 12
+_MOST_MAPS, _LINKED = 12, "scan.points"
 
 
 class Point(NamedTuple):
@@ -26,11 +26,17 @@ class Point(NamedTuple):
     def label(self, without: str) -> str:
         """Return its values of all keys but one."""
         others = (
-            f"{k.rpartition('.')[2]} = {as_text(v)}"
+            v if k == _LINKED else f"{k.rpartition('.')[2]} = {as_text(v)}"
             for k, v in self.settings.items()
             if k != without
         )
         return ", ".join(others)
+
+    def joined(self, linked: list[str]) -> "Point":
+        """Return the point with keys that vary together as one setting, in words."""
+        label = self._replace(settings={key: self.settings[key] for key in linked}).label("")
+        others = {key: value for key, value in self.settings.items() if key not in linked}
+        return self._replace(settings={_LINKED: label} | others)
 
 
 def finished_points(run: StoredRun) -> list[Point]:
@@ -45,13 +51,14 @@ def finished_points(run: StoredRun) -> list[Point]:
         return []
     finished = (each for each in points_of(run) if each.result and not each.is_cut_short)
     points = [Point({key: value(each.config, key) for key in keys}, each) for each in finished]
-    linked = dict.fromkeys(key for each in run.config["scan"].get("points", ()) for key in each)
-    # A key that only follows another, as a filling does the size, tells no two curves apart.
-    leader = next((key for key in linked if key.endswith(_SIZE_KEYS)), next(iter(linked), ""))
-    kept = [
-        key for key in keys if key == leader or key not in linked or _varies(points, key, leader)
-    ]
-    return [each._replace(settings={key: each.settings[key] for key in kept}) for each in points]
+    linked = [*dict.fromkeys(key for each in run.config["scan"].get("points", ()) for key in each)]
+    if size := next((key for key in linked if key.endswith(_SIZE_KEYS)), None):
+        # A key that only follows the size, as a filling does, tells no two curves apart.
+        idle = {key for key in linked if key != size and not _varies(points, key, size)}
+        return [
+            p._replace(settings={k: p.settings[k] for k in keys if k not in idle}) for p in points
+        ]
+    return [each.joined(linked) for each in points] if len(linked) > 1 else points
 
 
 def _varies(points: list[Point], key: str, fixed: str) -> bool:
@@ -111,7 +118,7 @@ def study_plots(run: StoredRun) -> Iterator[Plot]:
     numeric = [
         key for key in keys if key not in (of_size, "seed") and _places(points, key) is not None
     ]
-    along = (numeric or keys)[-1]
+    along = (numeric or [key for key in keys if key == _LINKED] or keys)[-1]
     names = [*dict.fromkeys(as_text(point.settings[along]) for point in points)]
     found = _places(points, along)
     places = [names.index(as_text(p.settings[along])) for p in points] if found is None else found
@@ -128,7 +135,10 @@ def study_plots(run: StoredRun) -> Iterator[Plot]:
             style: dict[str, Any] = {"color": colour(index), "linewidth": 1, "markersize": 4}
             axes.errorbar(x, y, errors, fmt=fmt, label=plain(label), **style)
         if found is None:
-            axes.set_xticks(range(len(names)), [plain(each[-24:]) for each in names])
+            axes.set_xticks(
+                range(len(names)), [plain(each[-24:]).replace(", ", "\n") for each in names]
+            )
+            axes.tick_params("x", labelsize="small")
         add_legend(axes, len(by_label))
         yield as_plot(f"Scan: {name}", axes)
     yield from _gap_plots(points)
