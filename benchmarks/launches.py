@@ -80,7 +80,29 @@ def compile_step(plan: Any) -> dict[str, Phase]:
     )
     if "projector" in follow_ups_of(plan.config):
         calls["projector"] = _call_of_a_projector(plan, state.psi, batch, loop.chains.comm)
+    if "spectrum" in follow_ups_of(plan.config) and not loop.chains.sampler.is_exact:
+        calls["spectrum"] = _call_of_a_spectrum(plan, state.psi, batch, loop.chains)
     return _compiled(calls)
+
+
+def _call_of_a_spectrum(plan: Any, psi: Any, batch: Any, chains: Any) -> tuple[Any, ...]:
+    """Return the sums over one batch."""
+    import jax
+
+    from vmc.algorithms.spectrum.sampling import Sampling
+
+    subspace = plan.config.spectrum.sampled_subspace(plan)
+    sampling = Sampling.of(plan.system.hamiltonian, subspace, is_tabulated=False)
+    sums = partial(Sampling.sums, n_chains=chains.sampler.n_chains)
+    return (
+        sums,
+        sampling,
+        psi.confined(plan.system.space),
+        batch,
+        0.0,
+        jax.random.key(0),
+        chains.comm,
+    )
 
 
 def _call_of_a_projector(plan: Any, psi: Any, batch: Any, comm: Any) -> tuple[Any, ...]:

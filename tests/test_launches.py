@@ -95,6 +95,16 @@ def test_a_projectors_time_step_compiles(system, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("system", "operator"),
+    [(FRUSTRATED, "Sz"), (on_lattice("hubbard", "square", [4, 4], u=4, n_up=8, n_down=8), "c_up")],
+)
+def test_the_sums_of_a_spectrum_compile(system, operator, tmp_path):
+    tables = {"system": system, "run": {"max_minutes": 10}, "spectrum": {"operator": operator}}
+    assert "spectrum: " in compiled_step(write_config(tmp_path / "c.toml", tables))["text"]
+
+
+@pytest.mark.slow
 def test_the_steps_of_a_family_compile(tmp_path):
     folder = shutil.copytree(ROOT / "drivers", tmp_path / "drivers")
     for seed, name in enumerate(("family", "unseen")):

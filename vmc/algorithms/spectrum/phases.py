@@ -178,7 +178,7 @@ class SampledSpectrum(_Spectrum):
         n_samples, seconds = sums.n_batches * chains.sampler.n_samples, sums.seconds + passed
         n_left = min(
             (length.n_samples - n_samples) / chains.sampler.n_samples,
-            (length.seconds - seconds) / passed - 1,
+            (length.seconds - seconds) / seconds * sums.n_batches - 1,
         )
         is_over = sums.n_batches >= _FEWEST_BATCHES and (n_left <= 0 or self._is_precise(sums))
         state = FollowUpState(sums._replace(seconds=seconds, is_over=is_over), walkers)

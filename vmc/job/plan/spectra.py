@@ -7,6 +7,7 @@ from pydantic import Field
 
 from vmc.algorithms.follow_up import FollowUp
 from vmc.algorithms.spectrum.phases import Length, Question, SampledSpectrum, SummedSpectrum
+from vmc.algorithms.spectrum.subspace import Subspace
 from vmc.config.fields import Count, Integer, OneOrMany, Positive, Whole
 from vmc.config.schema import Config
 from vmc.errors import InputError
@@ -68,13 +69,19 @@ class SpectrumKind(FollowUpKind):
         if subject.chains.sampler.is_exact:
             question = Question(system.hamiltonian, excitations.subspace(1, 0), *facts)
             return SummedSpectrum(name, subject, question, self.basis_size)
-        size, n_exchanges, is_tabulated, n_afforded = self._basis(plan, excitations)
-        question = Question(system.hamiltonian, excitations.subspace(size, n_exchanges), *facts)
+        *_, is_tabulated, n_afforded = self._basis(plan, excitations)
+        question = Question(system.hamiltonian, self.sampled_subspace(plan), *facts)
         # Without minutes no clock counts, so that any number of ranks gives the same result.
         minutes, is_open = self._minutes(plan), self.n_samples is None
         n_samples = self.n_samples or (math.inf if minutes else n_afforded)
         length = Length(n_samples, 60 * minutes if minutes and is_open else math.inf, is_open)
         return SampledSpectrum(name, subject, question, length, is_tabulated)
+
+    def sampled_subspace(self, plan: Plan) -> Subspace:
+        """Return the operators that the time affords."""
+        excitations = self._excitations(plan.system)
+        size, n_exchanges, *_ = self._basis(plan, excitations)
+        return excitations.subspace(size, n_exchanges)
 
     def _excitations(self, system: System) -> Excitations:
         return Excitations(system, self.operator.strip(), self.momenta)

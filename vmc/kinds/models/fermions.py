@@ -101,7 +101,7 @@ class DenseBackflowKind(BackflowKind):
 
 
 class SpinOrbitalBackflowKind(ModelKind[SpinSystem]):
-    """The same for fermions of which only the total is fixed, also among spins or bosons."""
+    """Dense backflow for fermions of which only the total is fixed, also among spins or bosons."""
 
     width: Width
     depth: Depth = 2
