@@ -61,7 +61,7 @@ def folder(name, tmp_path, monkeypatch):
 
 
 def whole_runs(folder):
-    return sorted([*folder.glob("scan/*"), *folder.glob("stages/*")]) or [folder]
+    return sorted([*folder.glob("scan/[0-9]*"), *folder.glob("stages/*")]) or [folder]
 
 
 def newest_checkpoint(run):

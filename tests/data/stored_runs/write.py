@@ -306,7 +306,7 @@ def longer(config: dict, steps: int) -> list[str]:
 def first_resumed_row(vmc, config: dict, folder: Path, steps: int) -> dict[str, float]:
     """Return what is minimised, in the step after the last. No update has come before it."""
     vmc.solve(config, overrides=longer(config, steps + MORE_STEPS))
-    last = max([*folder.glob("scan/*"), *folder.glob("stages/*")], default=folder)
+    last = max([*folder.glob("scan/[0-9]*"), *folder.glob("stages/*")], default=folder)
     with h5py.File(last / "metrics.h5") as metrics:
         names = [name for name in ("energy", "loss", "cost") if name in metrics]
         return {name: float(metrics[name][-MORE_STEPS]) for name in names}

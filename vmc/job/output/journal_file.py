@@ -50,7 +50,7 @@ class JournalFile(Journal):
         self._n_unwritten, self._writing_seconds = 0, 0.0
         self._last_write, self._last_line = time.monotonic(), -math.inf
         self._last_pause: float | None = None
-        self._last_unit = working_seconds()
+        self._last_unit, self._unit_seconds = working_seconds(), math.inf
 
     def stored(self, name: str) -> Page | None:
         return self._stored.get(name)
@@ -76,8 +76,10 @@ class JournalFile(Journal):
             self._began, self._earlier_seconds = now - self._earlier_seconds, None
         # A job's first unit has compiled, so its time says little about the next.
         needed = 0.0 if self._last_pause is None else 2 * (now - self._last_pause)
+        before, self._unit_seconds = self._unit_seconds, working_seconds() - self._last_unit
         if now - self._last_line > _SECONDS_BETWEEN_LINES:
-            left = time_left(n_left * (working_seconds() - self._last_unit))
+            # A single long unit, which compiles or solves, says nothing about the rest.
+            left = time_left(n_left * min(before, self._unit_seconds))
             self.say(f"{progress}  {left} {of and f'in {of}'}".rstrip() if n_left > 0 else progress)
         # The next phase may have to compile.
         self._supervisor.watchdog.expect_delay()
