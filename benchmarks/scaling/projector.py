@@ -23,7 +23,7 @@ CASES = {
     "O with ccECP": {
         "system": {"kind": "molecule", "atoms": [["O", 0, 0, 0]], "unit": "bohr", "ecp": "ccecp"},
         "model": {"pretrain_steps": 100},
-        "projector": {"n_walkers": 512, "max_minutes": 0.4},
+        "projector": {"n_walkers": 512, "max_minutes": 0.8},
     },
 }
 _BRIEF = {

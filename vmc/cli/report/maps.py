@@ -194,6 +194,7 @@ def _over_momenta(entry: dict[str, Json], geometry: dict[str, Json], symbol: str
             k[0] / np.pi, k[1] / np.pi, name, ha="center", va="center", size="x-small", bbox=box
         )
     axes.set_aspect("equal", adjustable="datalim")
-    axes.margins(0.15)
+    # An equal aspect would cut into plain margins.
+    axes.update_datalim(1.15 * q[:, :2])
     axes.figure.colorbar(dots, label=symbol)
     return axes

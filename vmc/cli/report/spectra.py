@@ -75,9 +75,11 @@ def _intensity(places: np.ndarray, entries: list[Json]) -> Axes:
     width = _BROADENING * np.ptp(omega)
     lorentzians = (width / np.pi / ((omega[:, None] - p) ** 2 + width**2) for p in poles)
     intensity = np.array([each @ w for each, w in zip(lorentzians, weights, strict=True)])
-    axes, step = new_axes("Momentum", r"$\omega$"), np.diff(places).min(initial=1)
+    axes, step = new_axes("Momentum", r"$\omega$"), min(np.diff(places), default=1.0)
     # Momenta that were not measured stay blank.
-    edges = np.ravel(places[:, None] + step * np.array([-0.5, 0.5]))
+    gaps = np.diff(1.0 * places, prepend=-np.inf, append=np.inf)
+    halves = np.where(gaps < 1.9 * step, gaps, step) / 2
+    edges = np.column_stack([places - halves[:-1], places + halves[1:]]).ravel()
     columns = np.full((len(edges) - 1, len(omega) - 1), np.nan)
     columns[::2] = intensity[:, :-1]
     mesh = axes.pcolormesh(
