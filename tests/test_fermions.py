@@ -179,7 +179,7 @@ def test_a_file_that_is_cut_anywhere_is_refused(radical, share):
         ({"model": {"kind": "rbm"}}, "rbm is for other systems"),
         ({"model": {"spin_flip": 1}}, "spin_flip"),
         ({"sampler": {"rule": "flip"}}, "flip is for other systems. Use swap or hop"),
-        ({"measure": {"observables": "renyi2"}}, "renyi2 is for other systems"),
+        ({"measure": {"observables": "forces"}}, "forces is for other systems"),
     ],
 )
 def test_bad_input_is_refused(tmp_path, tables, message):

@@ -92,11 +92,18 @@ def with_coefficient(c):
     return system | {"site": {"kind": "fermion"}, "terms": [HOP | {"c": c, "on": 1}]}
 
 
-@pytest.mark.parametrize("c", ["J", "-J", "j", "2J", "0.5 j", "1+j", "I", "1 2", "1. 5", "-t"])
+@pytest.mark.parametrize("c", ["2J", "0.5 j", "1+j", "1 2", "1. 5"])
 def test_a_coefficient_that_is_not_one_number_is_refused(command, c):
     code, text = command(with_coefficient(c), "exact")
     assert code == 2
     assert f"system.terms[0].c is '{c}', but must be one number" in text
+
+
+@pytest.mark.parametrize("c", ["J", "-J", "j", "I", "-t"])
+def test_a_letter_is_a_parameter_and_never_the_imaginary_unit(command, c):
+    code, text = command(with_coefficient(c), "exact")
+    assert code == 2
+    assert f"'{c[-1]}' is not in system.parameters" in text
 
 
 @pytest.mark.parametrize(

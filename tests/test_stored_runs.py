@@ -201,10 +201,11 @@ def test_a_stored_config_keeps_its_edges_turned(name, folder, capsys):
 @pytest.mark.parametrize("name", ["imaginary_j"])
 def test_a_stored_j_goes_on_as_the_imaginary_unit(name, folder):
     config = EXPECTED[name]["config"]
-    with pytest.raises(vmc.InputError, match='"1j" for the imaginary unit'):
-        entry.check(config)
+    with pytest.raises(vmc.InputError, match="cannot go on"):
+        entry.check(config | {"system": config["system"] | {"parameters": {"J": 1}}})
     terms = [term | {"c": "1j"} for term in config["system"]["terms"]]
     for mended in (
+        config,
         config | {"format": 1},
         config | {"system": config["system"] | {"terms": terms}},
     ):

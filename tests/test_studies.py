@@ -42,7 +42,7 @@ def finished(tmp_path_factory):
 @pytest.mark.mpi
 def test_the_table_has_the_closed_form_at_each_point(finished, capsys):
     rows = list(csv.DictReader(io.StringIO(printed(capsys, "table", finished / "study", "--csv"))))
-    assert [*rows[0]][:5] == ["run", "system.h", "system.lattice.size", "energy", "energy_error"]
+    assert [*rows[0]][:5] == ["run", "system.h", "system.lattice.size", "geometry", "sites"]
     assert len(rows) == 4
     for row in rows:
         exact = ising_ring(*json.loads(row["system.lattice.size"]), float(row["system.h"]))

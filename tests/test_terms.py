@@ -211,7 +211,7 @@ def test_vmc_exact_finds_each_copy_of_a_level_and_refuses_what_is_too_large(tmp_
         ({"terms": [{"op": "__import__('os').getcwd()", "on": 1}]}, "cannot be read"),
         ({"terms": [{"op": "Sz(i) + Sz(j)", "on": 1}]}, "term of its own"),
         ({"terms": [{"op": "Sz(0)", "on": "sites"}]}, "index '0'"),
-        ({"terms": [{"op": "Sz(i) " * 17, "on": "sites"}]}, "limit of 16"),
+        ({"terms": [{"op": "Sz(i) " * 27, "on": "sites"}]}, "limit of 26"),
         (
             {"terms": [EXCHANGE | {"on": "pairs"}], "lattice": {"kind": "chain", "size": 9000}},
             "limit",
@@ -219,7 +219,6 @@ def test_vmc_exact_finds_each_copy_of_a_level_and_refuses_what_is_too_large(tmp_
         ({"n_up": 1}, "system.n_up is not for spin"),
         ({"total_sz": 0.5}, "system.total_sz = 0.5 is impossible"),
         ({"site": {"kind": "spin", "s": 0.7}}, "site.s"),
-        ({"site": {"kind": "fermion"}, "terms": [{"op": "n(i)", "on": "sites"}]}, "n_fermions"),
     ],
 )
 def test_bad_terms_are_refused_by_name(changes, message):

@@ -65,13 +65,14 @@ def _sectors(model: Model, system: System, sources: Sources) -> list[Sector | No
     level = "none" if model.momentum is None else "translation"
     level = level if model.irrep is None else "full"
     group = model.group if level == "full" else None
-    named = model.updated(kind=None, symmetry=level, group=group).filled(spin_flip=0)
+    named = model.updated(kind=None, symmetry=level, group=group, spin_flip=model.spin_flip or 0)
     choices = sector_choices(named, system, sources)
     return [*choices.require_some()] if choices else [None]
 
 
 def _estimators(config: Config, setting: Setting[System], lines: list[str]) -> list[Estimator]:
-    table = with_observables(config.measure.filled(observables=[]), setting.system)
+    asked = config.measure.updated(observables=config.measure.observables or [])
+    table = with_observables(asked, setting.system)
     names = [name for name in table.observables or () if name not in _OF_A_TRAINED_STATE]
     if left_out := sorted({*(table.observables or ())} - {*names}):
         lines.append(f"Left out, as they judge a trained state: {', '.join(left_out)}.")

@@ -10,7 +10,7 @@ from benchmarks.survey.short_forms import heisenberg_model, hubbard_model, ising
 
 
 def _magnet(setting: Setting) -> tuple[Tables, Spectrum]:
-    graph = chain(setting.one_of(*(n for n in setting.sizes(12) if n % 2 == 0)), True)
+    graph = chain(setting.one_of(*setting.sizes(12)) // 2 * 2, True)
     graph = torus("square", 3, 4) if 12 in setting.sizes() and setting.one_of(0, 0, 1) else graph
     j, name = [setting.unit, setting.coupling(-0.5, 0.4)], setting.one_of("Z", "Sz", "Sp")
     both = Basis(
