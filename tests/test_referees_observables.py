@@ -18,7 +18,6 @@ from benchmarks.survey.exact.sites import Sites
 from benchmarks.survey.exact.states import Model
 from benchmarks.survey.graphs import chain, torus
 from benchmarks.survey.short_forms import heisenberg_model, ising_model
-from tiers import cases
 
 OF_A_TRAINED_STATE = {"lanczos", "v_score"}
 
@@ -71,9 +70,17 @@ def draw_of(name, only=None):
     return Draw({"system": system, "measure": {"observables": names, "region": [0, 2, 3]}}, states)
 
 
-@pytest.mark.parametrize("name", cases(SYSTEMS, slow_ones=["spin_one"]))
-def test_exact_observables_are_those_of_independent_states(name, tmp_path, capsys):
-    found = exact(tmp_path, capsys, (draw := draw_of(name)).tables)
+@pytest.mark.parametrize(
+    ("name", "only"),
+    [
+        *((name, None) for name in SYSTEMS if name != "spin_one"),
+        pytest.param("spin_one", None, marks=pytest.mark.slow),
+        # Alone, it takes a cheaper estimator.
+        ("hubbard", ["pairing_by_distance"]),
+    ],
+)
+def test_exact_observables_are_those_of_independent_states(name, only, tmp_path, capsys):
+    found = exact(tmp_path, capsys, (draw := draw_of(name, only)).tables)
     energy = {"mean": found["energies"][0], "error": 0}
     numbers = judging.numbers(draw, found | {"energy": energy, "members": []})
     assert len(numbers) > len(draw.tables["measure"]["observables"])

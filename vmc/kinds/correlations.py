@@ -181,9 +181,11 @@ def of_singlets(names: Sequence[str], sites: AnySites, graph: Graph | None) -> J
         # A singlet across an antiperiodic boundary takes the sign -1.
         signs = np.where(paths.turns % 1, -1, 1)
         forms["d"] = (squares[:, 0] - squares[:, 1]) / squares.sum(axis=1)
+    bundle, shaped = correlations.real_pairing, cast(OfMeans, correlations.matrix)
+    if "pairing" in names:
+        bundle, shaped = correlations.pairing, correlations.hermitian_matrix
     matrix = (joining := Joining()).add(
-        correlations.pairing(sites, bonds),
-        lambda means: np.outer(signs, signs) * correlations.hermitian_matrix(means),
+        bundle(sites, bonds), lambda means: np.outer(signs, signs) * shaped(means)
     )
 
     def total(form: np.ndarray) -> Entry:

@@ -23,7 +23,7 @@ _HOPS = ("bdag", "b"), ("cdag", "c"), ("cdag_up", "c_up"), ("cdag_down", "c_down
 
 
 class Bundle(struct.PyTreeNode):
-    """Hermitian operators that share their ratios of amplitudes."""
+    """The real parts of operators that share their ratios of amplitudes."""
 
     rows: Rows
     n_channels: int = fixed()
@@ -143,14 +143,22 @@ def one_body(sites: AnySites) -> Bundle:
     return _bundle(sites, _hermitian_parts(sites, hop, _upper(sites.n_sites)))
 
 
-def pairing(sites: AnySites, bonds: np.ndarray) -> Bundle:
-    """Return <D_a^+ D_b> for singlets D = (c_i,up c_j,down - c_i,down c_j,up) / sqrt 2 on bonds."""
+def _pair_hop(few: AnySites, *row: int) -> Terms:
+    """Return D_a^+ D_b for singlets D = (c_i,up c_j,down - c_i,down c_j,up) / sqrt 2 on bonds."""
 
-    def singlet(few: AnySites, i: int, j: int) -> Terms:
+    def singlet(i: int, j: int) -> Terms:
         return (few.c_up(i) @ few.c_down(j) - few.c_down(i) @ few.c_up(j)) / math.sqrt(2)
 
-    def product(few: AnySites, *row: int) -> Terms:
-        return singlet(few, *row[:2]).H @ singlet(few, *row[2:])
+    return singlet(*row[:2]).H @ singlet(*row[2:])
 
+
+def pairing(sites: AnySites, bonds: np.ndarray) -> Bundle:
+    """Return <D_a^+ D_b>, for `hermitian_matrix`."""
     require_few_strings(16 * len(bonds) ** 2)
-    return _bundle(sites, _hermitian_parts(sites, product, _pairs_of(bonds)))
+    return _bundle(sites, _hermitian_parts(sites, _pair_hop, _pairs_of(bonds)))
+
+
+def real_pairing(sites: AnySites, bonds: np.ndarray) -> Bundle:
+    """Return the upper triangle of Re <D_a^+ D_b>. A pair hops only one way, for half the work."""
+    require_few_strings(16 * len(bonds) ** 2)
+    return _bundle(sites, _on_rows(sites, _pair_hop, _pairs_of(bonds)))

@@ -1,7 +1,6 @@
 """The projector as a phase. A step takes each population through one block of imaginary time."""
 
 import functools
-import math
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -219,6 +218,6 @@ class Projector(FollowUp):
 
     def _progress(self, shared: _Shared) -> str:
         later = shared.series[0].energy[shared.n_blocks // 2 :]
-        scatter = later.std() if len(later) > 1 else math.nan
+        scatter = later.std() if len(later) > 1 else self._variational.error
         energy = format_with_error(later.mean(), scatter).partition(" +- ")[0]
         return f"Projector: time {shared.n_blocks * self._schedule.block_time:.4g}, energy {energy}"

@@ -101,7 +101,10 @@ def exchanged(table: Array, rows: Array, columns: Array) -> Array:
 
 def trues_first(chosen: Array) -> Array:
     """Return the places of each row [n, m] in order: those that are chosen, and then the others."""
-    return jnp.argsort(~chosen, stable=True).astype(jnp.int32)
+    # Counting is several times faster than a sort.
+    places, counts = jnp.arange(chosen.shape[1], dtype=jnp.int32), chosen.cumsum(1, jnp.int32)
+    ranks = jnp.where(chosen, counts - 1, counts[:, -1:] + places - counts)
+    return jax.vmap(lambda own: places.at[own].set(places, unique_indices=True))(ranks)
 
 
 def _block_value(b: Array, is_pfaffian: bool) -> Array:
