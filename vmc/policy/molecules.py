@@ -57,9 +57,8 @@ def pretraining_sampler(setting: Setting[Molecule]) -> Sampler:
 def _ferminet(given: Model, setting: Setting[Molecule]) -> Model:
     """Fill in a width that grows with the root of the number of electrons."""
     space, is_single = setting.system.space, setting.system.n_levels == 1
-    n_with_cores = sum(space.cores) + space.n_fermions
-    is_heavy = n_with_cores > _MOST_ELECTRONS_WITHOUT_PRETRAINING
-    is_small = n_with_cores <= _MOST_ELECTRONS_OF_A_SMALL_NETWORK
+    is_heavy = sum(space.cores) + space.n_fermions > _MOST_ELECTRONS_WITHOUT_PRETRAINING
+    is_small = space.n_fermions <= _MOST_ELECTRONS_OF_A_SMALL_NETWORK
     return given.filled(
         width=16 * setting.device.width * int(min(math.sqrt(space.n_fermions), 8) + 0.25),
         depth=2 if is_small else 3,
