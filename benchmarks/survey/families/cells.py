@@ -47,8 +47,8 @@ def clusters(setting: Setting) -> Draw:
     graph = chain(n_sites := setting.n_sites(12), is_periodic := setting.one_of(True, False))
     offsets = sorted(setting.rng.choice(6, setting.one_of(3, 4, 5), replace=False).tolist())
     op = " ".join(f"{setting.one_of('X', 'Z')}({index})" for index in "ijklm"[: len(offsets)])
-    rows = [[first + k for k in offsets] for first in range(-5, n_sites)]
-    rows = [row for row in rows if 0 <= row[0] < n_sites and (is_periodic or row[-1] < n_sites)]
+    rows = [[first + k for k in offsets] for first in range(n_sites)]
+    rows = [row for row in rows if is_periodic or row[-1] < n_sites]
     terms = [
         {"c": -setting.unit, "op": "Z(i) Z(j)", "on": 1},
         {"c": "-h", "op": "X(i)", "on": "sites"},
