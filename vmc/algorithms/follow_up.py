@@ -1,6 +1,7 @@
 """The contract of a phase that follows training, and works with the trained state's chains."""
 
 import abc
+import time
 import zlib
 from typing import NamedTuple
 
@@ -36,6 +37,12 @@ class FollowUp(Phase[FollowUpState]):
 
     def __init__(self, name: str, subject: Subject, n_rows: int) -> None:
         self.name, self.subject, self.chains, self.n_rows = name, subject, subject.chains, n_rows
+        self._lap_began = time.monotonic()
+
+    def _lap(self) -> float:
+        """Return the slowest rank's seconds since the last call, or since the phase was built."""
+        before, self._lap_began = self._lap_began, time.monotonic()
+        return self.chains.comm.world.largest(self._lap_began - before)[0]
 
     @abc.abstractmethod
     def advance(self, state: FollowUpState, key: Array) -> tuple[FollowUpState, Report]:

@@ -1,7 +1,6 @@
 """The projector as a phase. A step takes each population through one block of imaginary time."""
 
 import functools
-import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -77,7 +76,7 @@ class Projector(FollowUp):
     ) -> None:
         super().__init__(name, subject, schedule.n_walkers)
         self._propagator, self._estimators, self._variational = propagator, estimators, variational
-        self._comm, self._clock = self.chains.comm, time.monotonic()
+        self._comm = self.chains.comm
         self._reading_seconds: float | None = None
         self._guide = jax.jit(Wavefunction.tabulated)(subject.psi, subject.walkers.walkers)
         self._keep_to(schedule)
@@ -203,9 +202,7 @@ class Projector(FollowUp):
         return self._reading_seconds or 0.0
 
     def _timed(self, shared: _Shared) -> _Shared:
-        before, self._clock = self._clock, time.monotonic()
-        (passed,) = self._comm.world.largest(self._clock - before)
-        return shared._replace(seconds=shared.seconds + passed)
+        return shared._replace(seconds=shared.seconds + self._lap())
 
     def _has_met_its_target(self, shared: _Shared) -> bool:
         n, target = shared.n_blocks, self._schedule.target_error

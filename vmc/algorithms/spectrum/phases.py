@@ -2,7 +2,6 @@
 
 import json
 import math
-import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -145,7 +144,6 @@ class SampledSpectrum(_Spectrum):
     def __init__(
         self, name: str, subject: Subject, question: Question, length: Length, is_tabulated: bool
     ) -> None:
-        self._clock = time.monotonic()
         super().__init__(name, subject._replace(chains=subject.chains.measuring), question)
         self._length, space = length, self.chains.sampler.space
         psi = listed(subject.psi, space, self.chains.comm) if is_tabulated else subject.psi
@@ -173,9 +171,7 @@ class SampledSpectrum(_Spectrum):
         added = self._sampling.sums(self._psi, batch, energy, key, chains.comm, n_chains)
         sums = _with_a_batch(sums, *jax.device_get(added))
 
-        before, self._clock = self._clock, time.monotonic()
-        (passed,) = self._world.largest(self._clock - before)
-        n_samples, seconds = sums.n_batches * chains.sampler.n_samples, sums.seconds + passed
+        n_samples, seconds = sums.n_batches * chains.sampler.n_samples, sums.seconds + self._lap()
         n_left = min(
             (length.n_samples - n_samples) / chains.sampler.n_samples,
             (length.seconds - seconds) / seconds * sums.n_batches - 1,
